@@ -1,0 +1,46 @@
+"""Regularized least squares in constrained and penalized form, with the map between t and λ."""
+
+from tlambda.errors import InfeasibleError, InputError, SolverError, TlambdaError
+from tlambda.penalties import (
+    Berhu,
+    ElasticNet,
+    FusedLasso,
+    GeneralizedLasso,
+    GroupLasso,
+    Lasso,
+    Norm,
+    Penalty,
+    Ridge,
+    Slope,
+    SparseGroupLasso,
+    Tikhonov,
+    TrendFilter,
+    penalty,
+)
+from tlambda.results.certificate import Certificate
+from tlambda.results.fit import Fit
+from tlambda.results.path import Path
+
+__all__ = [
+    "Berhu",
+    "Certificate",
+    "ElasticNet",
+    "Fit",
+    "FusedLasso",
+    "GeneralizedLasso",
+    "GroupLasso",
+    "InfeasibleError",
+    "InputError",
+    "Lasso",
+    "Norm",
+    "Path",
+    "Penalty",
+    "Ridge",
+    "Slope",
+    "SolverError",
+    "SparseGroupLasso",
+    "Tikhonov",
+    "TlambdaError",
+    "TrendFilter",
+    "penalty",
+]

@@ -1,0 +1,79 @@
+"""Array types, and the checks that turn users' numbers into them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tlambda.errors import InputError
+
+Array = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+EPS = float(np.finfo(np.float64).eps)
+
+
+def as_floats(values: Any, name: str) -> Array:
+    """Real numbers as float64, without a copy where they already are."""
+    if np.ma.is_masked(values):
+        raise InputError(f"{name} has masked (missing) values; drop or fill them")
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind not in "cmM":
+            return array.astype(np.float64, copy=False)
+        reason = f"its type is {array.dtype}"
+    except (TypeError, ValueError) as error:
+        reason = str(error)
+    raise InputError(f"{name} must hold real numbers only ({reason})")
+
+
+def as_vector(values: Any, name: str, *, nonnegative: bool = False) -> Array:
+    """A finite one-dimensional copy. A single column counts as a vector."""
+    array = as_floats(values, name)
+    if array.ndim != 1 and array.shape[1:] != (1,):
+        raise InputError(f"{name} must be one-dimensional, but has shape {array.shape}")
+    vector = array.flatten()
+    require_finite(vector, name)
+    if nonnegative and (vector < 0).any():
+        at = int(np.argmax(vector < 0))
+        raise InputError(f"{name} must not be negative, but {name}[{at}] is {vector[at]:g}")
+    return vector
+
+
+def as_number(value: Any, name: str) -> float:
+    """One real number, which may be infinite but not NaN."""
+    array = None if value is None or isinstance(value, str) else as_floats(value, name)
+    if array is None or array.ndim != 0:
+        raise InputError(f"{name} must be one number, not {value!r}")
+    if np.isnan(array):
+        raise InputError(f"{name} is NaN; pass a number")
+    return float(array)
+
+
+def require_finite(array: Array, name: str) -> None:
+    """Name the first entry that is NaN or infinite."""
+    if not np.isfinite(array).all():
+        at = tuple(np.argwhere(~np.isfinite(array))[0])
+        raise non_finite_error(name, array[at], *at)
+
+
+def non_finite_error(name: str, value: float, row: int, column: int | None = None) -> InputError:
+    what = "NaN (a missing value)" if np.isnan(value) else "infinity"
+    where = f"row {row}" if column is None else f"row {row}, column {column}"
+    return InputError(f"{name} contains {what} at {where}, counting from 0; drop or fill it")
+
+
+def read_only(array: Array) -> Array:
+    array.flags.writeable = False
+    return array
+
+
+def soft_threshold(values: Array, threshold: Array | float) -> Array:
+    """sign(v)·max(|v| − threshold, 0)."""
+    return values - np.clip(values, -threshold, threshold)
+
+
+def squared_norms(rows: Array) -> Array:
+    """‖row‖² along the last axis, without a temporary."""
+    squares: Array = np.einsum("...i,...i->...", rows, rows)
+    return squares

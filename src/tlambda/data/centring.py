@@ -1,0 +1,165 @@
+"""A = √w·(X − mean)/scale, in one copy of X and without losing digits to large means."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from tlambda.arrays import EPS, Array, as_floats, non_finite_error, require_finite
+from tlambda.data.matrix import DenseMatrix, Matrix, SparseMatrix
+from tlambda.data.transform import Scale
+from tlambda.errors import InputError
+
+LARGE_MEAN = 4.0
+"""Past this many standard deviations, the rounding of a mean shows in the centred column."""
+
+SIZE_RANGE = (1e-140, 1e140)
+"""Column norms whose squares and products stay within float64."""
+
+
+def centre(
+    X: Any, weights: Array | None, intercept: bool, scale: Scale, name: str = "X"
+) -> tuple[Matrix, Array, Array]:
+    """The matrix A, the means taken off and the scales divided by."""
+    with np.errstate(all="ignore"):  # NaN and overflow are looked for, and named, below
+        if sparse.issparse(X):
+            return _centre_sparse(X, weights, intercept, scale)
+        return _centre_dense(X, weights, intercept, scale, name)
+
+
+def is_constant(low: Array, high: Array) -> Any:
+    """Whether a column's whole range is round-off."""
+    return high - low <= 4 * EPS * np.maximum(np.abs(low), np.abs(high))
+
+
+def divisors(scale: Scale, sd: Array, low: Array, high: Array) -> Array:
+    """What each column is divided by. A constant column is left as it is."""
+    if scale == "none":
+        return np.ones_like(sd)
+    return np.where(is_constant(low, high), 1.0, sd if scale == "standard" else high - low)
+
+
+def _centre_dense(
+    X: Array, weights: Array | None, intercept: bool, scale: Scale, name: str
+) -> tuple[Matrix, Array, Array]:
+    n, p = X.shape
+    total = n if weights is None else weights.sum()
+    shares = np.full(n, 1 / n) if weights is None else weights / total
+    mean = shares @ X
+    if not np.isfinite(mean).all() or (weights is not None and not weights.all()):
+        require_finite(X, name)
+    A = X - mean if intercept or scale == "standard" else X.copy(order="K")
+    squares = _weighted_squares(A, weights)
+    x_scale = np.ones(p)
+
+    if scale != "none" or (intercept and (mean**2 * total >= LARGE_MEAN**2 * squares).any()):
+        counted = True if weights is None else (weights > 0)[:, None]
+        low = X.min(axis=0, where=counted, initial=np.inf)
+        high = X.max(axis=0, where=counted, initial=-np.inf)
+        if intercept or scale == "standard":
+            rounding = shares @ A
+            A -= rounding
+            mean += rounding
+            A[:, is_constant(low, high)] = 0.0
+            squares = _weighted_squares(A, weights)
+        _require_moderate(A, squares, weights, name)
+        if not intercept and scale == "standard":
+            x_scale = divisors(scale, np.sqrt(squares / total), low, high)
+            A[:] = X
+            squares = _weighted_squares(A, weights)
+        else:
+            x_scale = divisors(scale, np.sqrt(squares / total), low, high)
+        if scale != "none":
+            A /= x_scale
+    else:
+        _require_moderate(A, squares, weights, name)
+
+    if weights is not None:
+        A *= np.sqrt(weights)[:, None]
+    return DenseMatrix(A, np.sqrt(squares) / x_scale), mean if intercept else np.zeros(p), x_scale
+
+
+def _weighted_squares(A: Array, weights: Array | None) -> Array:
+    squares: Array = (
+        np.einsum("ij,ij->j", A, A) if weights is None else np.einsum("i,ij,ij->j", weights, A, A)
+    )
+    return squares
+
+
+def _require_moderate(A: Any, squares: Array, weights: Array | None, name: str) -> None:
+    smallest, largest = SIZE_RANGE
+    odd = np.flatnonzero(~((squares >= smallest**2) & (squares <= largest**2)))
+    if odd.size:
+        counted = np.ones(A.shape[0]) if weights is None else np.sign(weights)
+        odd = odd[counted @ abs(A[:, odd]) != 0]
+    if odd.size:
+        which = f"column {odd[0]} of X" if name == "X" else name
+        raise InputError(
+            f"{which} has a size outside {smallest:g} to {largest:g}, where squares overflow or "
+            "vanish; change its units"
+        )
+
+
+def _centre_sparse(
+    X: Any, weights: Array | None, intercept: bool, scale: Scale
+) -> tuple[Matrix, Array, Array]:
+    n, p = X.shape
+    entries = sparse.csc_array(X, copy=True)
+    entries.data = as_floats(entries.data, "X")
+    entries.sum_duplicates()
+    require_finite_entries(entries)
+    w = np.ones(n) if weights is None else weights
+    total = w.sum()
+    mean = (w @ entries) / total
+    squares = _sparse_squares(entries, w, mean)
+
+    # A column with a large mean is nearly full already, so it is centred outright.
+    full = np.flatnonzero((mean != 0) & (mean**2 * total >= LARGE_MEAN**2 * squares))
+    x_scale = np.ones(p)
+    if scale != "none":
+        counted = entries if weights is None else entries[np.flatnonzero(w)]
+        low, high = counted.min(axis=0).toarray().ravel(), counted.max(axis=0).toarray().ravel()
+        x_scale = divisors(scale, np.sqrt(squares / total), low, high)
+    implicit = mean.copy() if intercept else np.zeros(p)
+    if intercept and full.size:
+        block, mean[full], _ = _centre_dense(entries[:, full].toarray(), weights, True, "none", "X")
+        centred = np.divide(
+            block.rows(), np.sqrt(w)[:, None], out=np.zeros(block.shape), where=w[:, None] > 0
+        )
+        others = np.setdiff1d(np.arange(p), full)
+        order = np.argsort(np.concatenate([others, full]))
+        entries = sparse.hstack([entries[:, others], sparse.csc_array(centred)], format="csc")
+        entries = entries[:, order]
+        implicit[full] = 0.0
+    if not intercept or full.size:
+        squares = _sparse_squares(entries, w, implicit)
+    _require_moderate(entries, squares, weights, "X")
+
+    if weights is not None:
+        entries.data *= np.sqrt(w)[entries.indices]
+    if scale != "none":
+        entries.data /= np.repeat(x_scale, np.diff(entries.indptr))
+    matrix = SparseMatrix(entries, np.sqrt(w), implicit / x_scale, np.sqrt(squares) / x_scale)
+    return matrix, mean if intercept else np.zeros(p), x_scale
+
+
+def _sparse_squares(entries: Any, w: Array, mean: Array) -> Array:
+    """Σ wᵢ(xᵢⱼ − meanⱼ)², the stored entries and the zeros summed apart."""
+    p = mean.size
+    column = np.repeat(np.arange(p), np.diff(entries.indptr))
+    stored_weights = w[entries.indices]
+    stored = np.bincount(column, stored_weights * (entries.data - mean[column]) ** 2, p)
+    zeros_weight = w.sum() - np.bincount(column, stored_weights, p)
+    zeros_weight[zeros_weight <= w.size * EPS * w.sum()] = 0.0
+    squares: Array = stored + zeros_weight * mean**2
+    return squares
+
+
+def require_finite_entries(X: Any) -> None:
+    """Name the first entry of a dense or sparse X that is NaN or infinite."""
+    if not sparse.issparse(X):
+        require_finite(X, "X")
+    elif not np.isfinite((X if X.format in ("csr", "csc") else X.tocoo()).data).all():
+        listed = X.tocoo()
+        at = int(np.argmin(np.isfinite(listed.data)))
+        raise non_finite_error("X", listed.data[at], listed.row[at], listed.col[at])

@@ -1,0 +1,147 @@
+"""RSS(b) = ‖target − matrix·b‖² + offset: the data as every engine sees it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, lsmr
+
+from tlambda.arrays import EPS, Array, as_vector, squared_norms
+from tlambda.data.centring import centre
+from tlambda.data.features import Features, learn_features
+from tlambda.data.matrix import DenseMatrix, Matrix
+from tlambda.data.row_space import RowSpace, rank_tolerance
+from tlambda.data.transform import Scale, Transform, check_options
+from tlambda.data.triangular import triangular_factor
+from tlambda.errors import InputError
+
+SPARSE_FACTOR_LIMIT = 2000
+"""Sparse data with more columns than this is never reduced to a dense factor."""
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Checked, centred, scaled and weighted data. It shares no memory with the caller's."""
+
+    matrix: Matrix
+    target: Array
+    transform: Transform
+    offset: float = 0.0
+    weights: Array | None = None
+    """The rows' weights, whose square roots are already in `matrix` and `target`."""
+
+    @classmethod
+    def from_data(
+        cls, X: Any, y: Any, *, intercept: bool = True, scale: Scale = "none", weights: Any = None
+    ) -> "Design":
+        """From whatever a user may pass as X."""
+        check_options(intercept, scale)
+        numeric, features = learn_features(X)
+        return cls.from_numbers(numeric, y, features, intercept, scale, weights)
+
+    @classmethod
+    def from_numbers(
+        cls, X: Any, y: Any, features: Features, intercept: bool, scale: Scale, weights: Any
+    ) -> "Design":
+        """From a float64 array or a sparse matrix whose columns are `features`."""
+        n, p = X.shape
+        if n == 0 or p == 0:
+            raise InputError(f"X is empty: it has {n} rows and {p} columns")
+        y = _one_per_row(as_vector(y, "y"), "y", n)
+        if weights is not None:
+            weights = _one_per_row(as_vector(weights, "weights", nonnegative=True), "weights", n)
+            if not weights.any():
+                raise InputError("weights are all zero; at least one row needs a positive weight")
+        matrix, x_mean, x_scale = centre(X, weights, intercept, scale)
+        target, y_mean, _ = centre(y[:, None], weights, intercept, "none", "y")
+        counted = n if weights is None else int(np.count_nonzero(weights))
+        total = float(n if weights is None else weights.sum())
+        transform = Transform(
+            features, bool(intercept), scale, x_mean, x_scale, float(y_mean[0]), counted, total
+        )
+        return cls(matrix, target.rows().ravel(), transform, weights=weights)
+
+    @property
+    def p(self) -> int:
+        return self.matrix.shape[1]
+
+    @property
+    def is_dense(self) -> bool:
+        return isinstance(self.matrix, DenseMatrix)
+
+    @property
+    def tolerance(self) -> float:
+        """The rank tolerance for this much data."""
+        return rank_tolerance(self.transform.n, self.p)
+
+    @cached_property
+    def tss(self) -> float:
+        """RSS at b = 0."""
+        return float(self.target @ self.target) + self.offset
+
+    @cached_property
+    def correlations(self) -> Array:
+        """Aᵀz."""
+        return self.matrix.tdot(self.target)
+
+    def residuals(self, coefs: Array) -> Array:
+        return self.target - self.matrix.dot(coefs)
+
+    def rss(self, coefs: Array) -> Array:
+        return squared_norms(self.residuals(coefs)) + self.offset
+
+    @property
+    def reduced(self) -> "Design":
+        """The same RSS from p rows, where the data has more; otherwise this design itself."""
+        n, p = self.matrix.shape
+        return self._square if n > p and (self.is_dense or p <= SPARSE_FACTOR_LIMIT) else self
+
+    @cached_property
+    def _square(self) -> "Design":
+        factor, target, constant = triangular_factor(self.matrix, self.target)
+        matrix = DenseMatrix(factor, self.matrix.norms)
+        return Design(matrix, target, self.transform, self.offset + constant)
+
+    @cached_property
+    def row_space(self) -> RowSpace | None:
+        """The SVD of `reduced`, or None where only a large sparse matrix is at hand."""
+        if self.reduced is not self:
+            return self.reduced.row_space
+        n, p = self.matrix.shape
+        if not self.is_dense and n * p > max(4 * self.matrix.stored, 250_000):
+            return None
+        return RowSpace.of(self.matrix.rows(), self.tolerance, self.matrix.norms)
+
+    @cached_property
+    def ordinary_solution(self) -> Array:
+        """One minimizer of RSS, whatever its penalty."""
+        if self.row_space is None:
+            return self._iterate_least_squares(self.target)
+        return self.row_space.solve(self.reduced.target)
+
+    def removable(self, coef: Array) -> float:
+        """RSS(b) minus the least RSS, without subtracting them."""
+        residual = self.reduced.residuals(coef)
+        if self.row_space is None:
+            return float(squared_norms(self.matrix.dot(self._iterate_least_squares(residual))))
+        return float(squared_norms(residual @ self.row_space.left))
+
+    def _iterate_least_squares(self, target: Array) -> Array:
+        matrix = self.matrix
+        units = np.where(matrix.norms > 0, matrix.norms, np.inf)
+        operator = LinearOperator(
+            matrix.shape,
+            lambda b: matrix.dot(b / units),
+            lambda r: matrix.tdot(r) / units,
+            dtype=float,
+        )
+        steps = 20 * min(matrix.shape) + 100
+        solution: Array = lsmr(operator, target, atol=EPS, btol=EPS, conlim=0, maxiter=steps)[0]
+        return solution / units
+
+
+def _one_per_row(vector: Array, name: str, n: int) -> Array:
+    if vector.size != n:
+        raise InputError(f"X has {n} rows but {name} has length {vector.size}; they must match")
+    return vector

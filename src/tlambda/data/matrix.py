@@ -1,0 +1,128 @@
+"""The few operations that engines need from the centred, scaled, weighted matrix A."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tlambda.arrays import Array, Indices
+
+
+class Matrix(ABC):
+    """A, dense or sparse. Products take one vector, or several as the rows of an array."""
+
+    norms: Array
+    """‖aⱼ‖ for each column; exactly 0 for a column that centring removed."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    @abstractmethod
+    def stored(self) -> int:
+        """How many numbers are held."""
+
+    @abstractmethod
+    def dot(self, coefs: Array) -> Array:
+        """A·b."""
+
+    @abstractmethod
+    def tdot(self, residuals: Array) -> Array:
+        """Aᵀ·r."""
+
+    @abstractmethod
+    def take(self, columns: Indices) -> "Matrix":
+        """Some columns, as a matrix of the same kind."""
+
+    @abstractmethod
+    def rows(self, rows: slice = slice(None)) -> Array:
+        """Some rows as a dense array, which the caller must not write to."""
+
+    @abstractmethod
+    def gram(self, other: Any = None) -> Array:
+        """AᵀB as a new array, for B a matrix of the same kind; by default AᵀA."""
+
+
+@dataclass(frozen=True, eq=False)
+class DenseMatrix(Matrix):
+    array: Array
+    norms: Array
+
+    @classmethod
+    def of(cls, array: Array) -> "DenseMatrix":
+        return cls(array, np.sqrt(np.einsum("ij,ij->j", array, array)))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.array.shape[0], self.array.shape[1]
+
+    @property
+    def stored(self) -> int:
+        return self.array.size
+
+    def dot(self, coefs: Array) -> Array:
+        if self.stored > 100_000:
+            used = np.flatnonzero(np.atleast_2d(coefs).any(axis=0))
+            # Gathering a column costs about as much as streaming ten.
+            if 10 * used.size < self.shape[1]:
+                return coefs[..., used] @ self.array[:, used].T
+        return coefs @ self.array.T
+
+    def tdot(self, residuals: Array) -> Array:
+        return residuals @ self.array
+
+    def take(self, columns: Indices) -> "DenseMatrix":
+        return DenseMatrix(self.array[:, columns], self.norms[columns])
+
+    def rows(self, rows: slice = slice(None)) -> Array:
+        return self.array[rows]
+
+    def gram(self, other: Any = None) -> Array:
+        return self.array.T @ (other or self).array  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, eq=False)
+class SparseMatrix(Matrix):
+    """A = entries − left·rightᵀ, so that centring fills nothing in."""
+
+    entries: Any
+    """A SciPy CSC array."""
+    left: Array
+    right: Array
+    norms: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.left.size, self.right.size
+
+    @property
+    def stored(self) -> int:
+        return int(self.entries.nnz)
+
+    def dot(self, coefs: Array) -> Array:
+        product: Array = (self.entries @ coefs.T).T
+        product -= np.multiply.outer(coefs @ self.right, self.left)
+        return product
+
+    def tdot(self, residuals: Array) -> Array:
+        product: Array = (self.entries.T @ residuals.T).T
+        product -= np.multiply.outer(residuals @ self.left, self.right)
+        return product
+
+    def take(self, columns: Indices) -> "SparseMatrix":
+        return SparseMatrix(
+            self.entries[:, columns], self.left, self.right[columns], self.norms[columns]
+        )
+
+    def rows(self, rows: slice = slice(None)) -> Array:
+        block: Array = self.entries[rows].toarray()
+        return block - np.outer(self.left[rows], self.right)
+
+    def gram(self, other: Any = None) -> Array:
+        other = other or self
+        product: Array = (self.entries.T @ other.entries).toarray()
+        # `right` holds the column means, so entriesᵀ·left = ‖left‖²·right.
+        product -= np.outer((self.left @ self.left) * self.right, other.right)
+        return product

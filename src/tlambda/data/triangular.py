@@ -1,0 +1,59 @@
+"""Tall data as a square problem: ‖z − A·b‖² = ‖c − R·b‖² + a constant."""
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import lapack
+
+from tlambda.arrays import Array
+from tlambda.data.matrix import Matrix
+
+BLOCK_ENTRIES = 2_000_000
+"""Rows are folded in this many numbers at a time, so that A is never copied whole."""
+
+
+def triangular_factor(matrix: Matrix, target: Array) -> tuple[Array, Array, float]:
+    """R, c and the constant: by Cholesky where that loses nothing that matters, else by QR."""
+    factor = safe_cholesky(matrix.gram(), matrix.norms)
+    if factor is None:
+        return _by_householder(matrix, target)
+    solvable = factor + np.diag(matrix.norms == 0)
+    rotated = linalg.solve_triangular(solvable, matrix.tdot(target), trans="T", check_finite=False)
+    constant = target @ target - rotated @ rotated
+    if constant < 1e-3 * (target @ target):  # the subtraction cancelled
+        residual = target - matrix.dot(linalg.solve_triangular(solvable, rotated))
+        constant = residual @ residual
+    return factor, rotated, float(constant)
+
+
+def safe_cholesky(gram: Array, norms: Array) -> Array | None:
+    """R with RᵀR = gram, or None where squaring the condition number has cost too many digits.
+
+    `gram` is overwritten. A column of norm 0 gives a zero row and column.
+    """
+    dead = np.flatnonzero(norms == 0)
+    units = np.where(norms > 0, norms, 1.0)
+    gram /= units
+    gram /= units[:, None]
+    gram[dead, dead] = 1.0
+    factor, failed = lapack.dpotrf(gram.T, overwrite_a=True)
+    # dtrcon works in the 1-norm, which typically overstates the condition number by √p.
+    if failed or lapack.dtrcon(factor)[0] * 100 * np.sqrt(norms.size) < 1:
+        return None
+    factor *= norms
+    return factor  # type: ignore[no-any-return]
+
+
+def fold_rows(factor: Array, rows: Array) -> Array:
+    """The triangular factor of a square upper-triangular `factor` stacked on more `rows`."""
+    block = min(32, factor.shape[1])
+    return lapack.dtpqrt(0, block, factor, rows)[0]  # type: ignore[no-any-return]
+
+
+def _by_householder(matrix: Matrix, target: Array) -> tuple[Array, Array, float]:
+    n, p = matrix.shape
+    factor = np.zeros((p + 1, p + 1))
+    step = max(p, BLOCK_ENTRIES // p)
+    for start in range(0, n, step):
+        rows = slice(start, start + step)
+        factor = fold_rows(factor, np.column_stack([matrix.rows(rows), target[rows]]))
+    return factor[:p, :p].copy(), factor[:p, p].copy(), float(factor[p, p] ** 2)

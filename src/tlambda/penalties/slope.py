@@ -1,0 +1,56 @@
+"""g(b) = Σ wᵢ|b|₍ᵢ₎, the sorted ℓ₁ norm."""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy.optimize import isotonic_regression
+
+from tlambda.arrays import Array, as_vector, read_only
+from tlambda.data.features import Features
+from tlambda.errors import InputError
+from tlambda.penalties.arguments import require_length
+from tlambda.penalties.base import Catalogued
+
+
+class Slope(Catalogued):
+    """g(b) = Σ wᵢ|b|₍ᵢ₎, the largest coefficient first. `weights` must not increase."""
+
+    def __init__(self, weights: Any) -> None:
+        self.weights = w = read_only(as_vector(weights, "weights", nonnegative=True))
+        if (rising := np.flatnonzero(np.diff(w) > 0)).size:
+            i = rising[0]
+            raise InputError(
+                f"SLOPE weights must be non-increasing, or g is not convex, but they increase "
+                f"from weights[{i}]={w[i]:g} to weights[{i + 1}]={w[i + 1]:g}; sort them largest first"
+            )
+        if not w.any():
+            raise InputError("SLOPE weights are all zero; the first must be positive")
+
+    def bind(self, features: Features) -> "Slope":
+        require_length(self.weights, features.count, "weights")
+        return self
+
+    def expression(self, b: Any) -> Any:
+        return cp.dotsort(cp.abs(b), self.weights)
+
+    def value(self, b: Array) -> Any:
+        return np.sort(np.abs(b)) @ self.weights[::-1]
+
+    def prox(self, v: Array, step: float) -> Array:
+        order = np.argsort(-np.abs(v))
+        pooled = isotonic_regression(np.abs(v[order]) - step * self.weights, increasing=False).x
+        sizes = np.empty(v.size)
+        sizes[order] = np.maximum(pooled, 0)
+        return np.sign(v) * sizes + 0.0
+
+    def dual_norm(self, v: Array) -> Any:
+        largest_first = np.sort(np.abs(v))[..., ::-1]
+        return (np.cumsum(largest_first, axis=-1) / np.cumsum(self.weights)).max(axis=-1)
+
+    def null_space(self, p: int) -> Array:
+        return np.zeros((p, 0))
+
+    def df(self, b: Array) -> Any:
+        """The number of distinct nonzero sizes."""
+        return np.count_nonzero(np.diff(np.sort(np.abs(b)), prepend=0), axis=-1)

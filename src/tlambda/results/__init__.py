@@ -1,0 +1,1 @@
+"""Results: frozen, certified when made, and plain data, so that they pickle."""

@@ -1,0 +1,30 @@
+"""How far a fit can be from optimal."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """Computed from the answer itself, never from a solver's status.
+
+    Attributes:
+        gap: the duality gap over the RSS that least squares can remove.
+        infeasibility: the largest relative violation of the budget or a side constraint.
+        rigorous: whether `gap` comes from a dual-feasible point in closed form, or is an estimate.
+        tol: what both were held to: the tolerance asked for, or the gap's own rounding floor.
+    """
+
+    gap: float
+    infeasibility: float
+    rigorous: bool
+    tol: float
+
+    @property
+    def passed(self) -> bool:
+        """Always true, unless the fit was asked for with `polish=False`."""
+        return self.gap <= self.tol and self.infeasibility <= self.tol
+
+    def __str__(self) -> str:
+        kind = "rigorous" if self.rigorous else "estimated"
+        verdict = "" if self.passed else f", NOT within {self.tol:.0e}"
+        return f"gap {self.gap:.1e} ({kind}), infeasibility {self.infeasibility:.1e}{verdict}"

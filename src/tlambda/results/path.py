@@ -1,0 +1,98 @@
+"""Certified solutions at many levels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tlambda.arrays import Array
+from tlambda.results.certificate import Certificate
+from tlambda.results.display import Displayed, Summary
+from tlambda.results.fit import Fit, Setting
+from tlambda.solution import Form, SolverStats
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Provenance(NamedTuple):
+    """How one point of a path was reached."""
+
+    certificate: Certificate
+    duals: tuple[Any, ...]
+    solver: str
+    stats: SolverStats | None
+    exact_zeros: bool
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Path(Displayed):
+    """Fits along t or λ, in the order asked for. `path[i]` is a `Fit`.
+
+    Attributes:
+        lams: λ at each point.
+        ts: g as achieved at each point.
+        coefs: (points, p), in the data's own units.
+        dfs: degrees of freedom, NaN where they cannot be known.
+    """
+
+    lams: Array
+    ts: Array
+    coefs: Array
+    intercepts: Array
+    scaled_coefs: Array
+    rss: Array
+    dfs: Array
+    provenance: tuple[Provenance, ...]
+    form: Form
+    setting: Setting
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return self.setting.transform.features.names
+
+    def __len__(self) -> int:
+        return self.lams.size
+
+    def __iter__(self) -> Iterator[Fit]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, i: int) -> Fit:
+        return Fit(
+            coef=self.coefs[i],
+            intercept=float(self.intercepts[i]),
+            scaled_coef=self.scaled_coefs[i],
+            t=float(self.ts[i]),
+            lam=float(self.lams[i]),
+            rss=float(self.rss[i]),
+            df=None if np.isnan(self.dfs[i]) else float(self.dfs[i]),
+            form=self.form,
+            setting=self.setting,
+            **self.provenance[i]._asdict(),
+        )
+
+    def predict(self, X: Any) -> Array:
+        """(rows, points): a column of predictions for each point."""
+        return self.setting.predict(X, self.coefs, self.intercepts)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row per point: lam, t, rss, df, intercept, then each coefficient."""
+        import pandas as pd
+
+        columns = ["lam", "t", "rss", "df", "intercept", *self.feature_names]
+        table = [self.lams, self.ts, self.rss, self.dfs, self.intercepts, self.coefs]
+        return pd.DataFrame(np.column_stack(table), columns=columns)
+
+    def summary(self) -> Summary:
+        def row(i: int, fit: Fit) -> list[Any]:
+            nonzero = None if fit.support is None else fit.support.size
+            return [i, fit.lam, fit.t, fit.rss, fit.df, nonzero]
+
+        worst = max(self.provenance, key=lambda point: point.certificate.gap).certificate
+        return Summary(
+            f"{self.setting.penalty}, path of {len(self)} points",
+            [("worst certificate", worst)],
+            ["point", "lam", "t", "rss", "df", "nonzero"],
+            [row(i, fit) for i, fit in enumerate(self)],
+        )

@@ -1,0 +1,1 @@
+"""Functions of a Problem: verify, compare, cross-validate, check and convert."""

@@ -1,0 +1,68 @@
+"""Data, penalty and side constraints: everything but the level t or λ."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tlambda.arrays import Array
+from tlambda.data.design import Design
+from tlambda.data.row_space import RowSpace
+from tlambda.penalties.base import Penalty
+
+SideConstraints = Callable[[Any], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    design: Design
+    penalty: Penalty
+    """Already bound to the design's features."""
+    subject_to: SideConstraints | None = None
+
+    def offers(self, method: str) -> bool:
+        """Whether a closed form of the penalty applies: side constraints void them all."""
+        return self.subject_to is None and self.penalty.offers(method)
+
+    @property
+    def reduced(self) -> "Task":
+        """The same task on the design's triangular factor."""
+        return self if self.design.reduced is self.design else self._reduced
+
+    @cached_property
+    def _reduced(self) -> "Task":
+        return replace(self, design=self.design.reduced)
+
+    @cached_property
+    def null_space(self) -> Array | None:
+        """A basis N of where g = 0 = t_min, or None if no closed form says so."""
+        if self.offers("null_space"):
+            return self.penalty.null_space(self.design.p)
+        if self.offers("dual_norm"):
+            with np.errstate(all="ignore"):  # a seminorm's dual norm is infinite
+                generic = np.random.default_rng(0).normal(size=self.design.p)
+                if np.isfinite(self.penalty.dual_norm(generic)):
+                    return np.zeros((self.design.p, 0))
+        return None
+
+    @cached_property
+    def free_space(self) -> RowSpace | None:
+        """The SVD of A·N, the part of the fit that costs nothing; None if there is none."""
+        basis, matrix = self.null_space, self.design.matrix
+        if basis is None or basis.shape[1] == 0:
+            return None
+        sizes = np.linalg.norm(matrix.norms[:, None] * basis, axis=0)
+        return RowSpace.of(matrix.dot(basis.T).T, self.design.tolerance, sizes)
+
+    @cached_property
+    def free_fit(self) -> Array:
+        """The least-squares fit within the null space; zeros where none is known."""
+        if self.null_space is None or self.free_space is None:
+            return np.zeros(self.design.p)
+        return self.null_space @ self.free_space.solve(self.design.target)
+
+    def unexplained(self, residuals: Array) -> Array:
+        """Residuals less the part that the null space can fit."""
+        return residuals - self.free_space.project(residuals) if self.free_space else residuals
