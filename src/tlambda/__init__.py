@@ -17,6 +17,7 @@ from tlambda.penalties import (
     TrendFilter,
     penalty,
 )
+from tlambda.problem import Problem
 from tlambda.results.certificate import Certificate
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
@@ -35,6 +36,7 @@ __all__ = [
     "Norm",
     "Path",
     "Penalty",
+    "Problem",
     "Ridge",
     "Slope",
     "SolverError",

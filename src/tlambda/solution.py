@@ -1,11 +1,12 @@
 """An engine's answer, before it is certified."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from tlambda.arrays import Array
 
 Form = Literal["constrained", "penalized", "residual"]
+LEVEL_NAMES: dict[Form, str] = {"constrained": "t", "penalized": "lam", "residual": "rss"}
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,17 @@ class SolverStats:
     variables: int
     constraints: int
     nonzeros: int
+
+    def after(self, earlier: "SolverStats | None") -> "SolverStats":
+        """These figures, with the time and iterations of an earlier round added."""
+        if earlier is None:
+            return self
+        return replace(
+            self,
+            compile_seconds=self.compile_seconds + earlier.compile_seconds,
+            solve_seconds=self.solve_seconds + earlier.solve_seconds,
+            iterations=self.iterations + earlier.iterations,
+        )
 
 
 class Solution(NamedTuple):

@@ -113,6 +113,15 @@ class Design:
             return None
         return RowSpace.of(self.matrix.rows(), self.tolerance, self.matrix.norms)
 
+    @property
+    def has_full_rank(self) -> bool:
+        """Whether least squares is known to have one solution."""
+        if self.transform.n - self.transform.intercept < self.p:
+            return False
+        if self.matrix.diagonal() is not None:
+            return True
+        return self.row_space is not None and self.row_space.rank == self.p
+
     @cached_property
     def ordinary_solution(self) -> Array:
         """One minimizer of RSS, whatever its penalty."""

@@ -44,6 +44,10 @@ class Matrix(ABC):
     def gram(self, other: Any = None) -> Array:
         """AᵀB as a new array, for B a matrix of the same kind; by default AᵀA."""
 
+    def diagonal(self) -> Array | None:
+        """d, where A is a sparse diag(d) with no zero in d."""
+        return None
+
 
 @dataclass(frozen=True, eq=False)
 class DenseMatrix(Matrix):
@@ -126,3 +130,10 @@ class SparseMatrix(Matrix):
         # `right` holds the column means, so entriesᵀ·left = ‖left‖²·right.
         product -= np.outer((self.left @ self.left) * self.right, other.right)
         return product
+
+    def diagonal(self) -> Array | None:
+        n, p = self.shape
+        if n != p or self.stored != p or self.right.any():
+            return None
+        diagonal: Array = self.entries.diagonal()
+        return diagonal if diagonal.all() else None

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+from tlambda.arrays import Array
+from tlambda.errors import InputError
 from tlambda.solution import Solution
 from tlambda.task import Task
 
@@ -17,9 +19,23 @@ class Engine(ABC):
     """
 
     name: str
+    noise: float = 0.0
+    """The relative error in g of its answers, where that is above rounding."""
 
-    def __init__(self, task: Task, tol: float) -> None:
-        self.task, self.design, self.penalty, self.tol = task, task.design, task.penalty, tol
+    def __init__(self, task: Task, tol: float, points: int) -> None:
+        """`points` is how many levels the caller means to ask for."""
+        self.task = task.reduced if self.prefers_reduced(task, points) else task
+        self.design, self.penalty, self.tol = self.task.design, task.penalty, tol
+
+    @classmethod
+    def accepts(cls, task: Task) -> bool:
+        """Whether it can take this data, given that the penalty offers what it needs."""
+        return True
+
+    @classmethod
+    def prefers_reduced(cls, task: Task, points: int) -> bool:
+        """Whether tall data is worth reducing to its triangular factor first."""
+        return True
 
     @abstractmethod
     def penalized(self, lam: float) -> Solution:
@@ -41,5 +57,43 @@ class Engine(ABC):
         """The least-squares solution of least g, at λ = 0."""
         return None
 
+    def knots(self) -> list[Solution]:
+        """Where a piecewise linear path bends, from lam_max down to 0."""
+        raise NotImplementedError
+
     def start_from(self, solution: Solution) -> None:  # noqa: B027
         """Begin the next solve at another solver's answer, which has no exact zeros."""
+
+
+class GeneralEngine(Engine):
+    """An engine for any penalty and side constraints, which can also minimize g alone."""
+
+    @abstractmethod
+    def least_penalty(self) -> list[Array]:
+        """Candidates for a minimizer of g, for the caller to judge by their true values."""
+
+    @abstractmethod
+    def least_squares(self) -> Solution: ...
+
+    @abstractmethod
+    def least_rss(self) -> Solution:
+        """The solver's own answer at λ = 0, whatever its g."""
+
+    @abstractmethod
+    def least_penalty_like(self, fit: Solution) -> Solution:
+        """The least g among coefficients with the fitted values of `fit`."""
+
+    @abstractmethod
+    def constrained(self, t: float) -> Solution:
+        """Unlike a native engine's, for a binding t only."""
+
+    @abstractmethod
+    def scales_at(self, coef: Array) -> tuple[float, float]:
+        """How much RSS and g change as the coefficients move by their own size."""
+
+
+def unbounded_error(task: Task) -> InputError:
+    return InputError(
+        f"penalty {task.penalty} is unbounded below, so there is no smallest budget; add a term "
+        "or a constraint that bounds it"
+    )

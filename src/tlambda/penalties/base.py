@@ -171,6 +171,19 @@ def expression_parts(penalty: Penalty, b: Any) -> tuple[Any, list[Any]]:
     return written, []
 
 
+def encoding_names(penalty: Penalty) -> list[str]:
+    """Every way to write this penalty's budget, the plain one first."""
+    return list(dict.fromkeys([penalty.direct_encoding, *penalty.encodings]))
+
+
+def written_encoding(penalty: Penalty, name: str | None) -> str | None:
+    """The key in `penalty.encodings` that a user asked for; None for the plain g(b) <= t."""
+    if name is not None and name not in encoding_names(penalty):
+        known = ", ".join(encoding_names(penalty))
+        raise InputError(f"encoding={name!r} is unknown for {penalty}; use one of: {known}")
+    return name if name in penalty.encodings else None
+
+
 def _brief(value: Any) -> str:
     shape = getattr(value, "shape", (len(value),) if isinstance(value, list | tuple) else ())
     if len(shape) > 1 or (shape and shape[0] > 6):

@@ -22,7 +22,7 @@ class Slope(Catalogued):
             i = rising[0]
             raise InputError(
                 f"SLOPE weights must be non-increasing, or g is not convex, but they increase "
-                f"from weights[{i}]={w[i]:g} to weights[{i + 1}]={w[i + 1]:g}; sort them largest first"
+                f"from weights[{i}]={w[i]:g} to weights[{i + 1}]={w[i + 1]:g}; sort them"
             )
         if not w.any():
             raise InputError("SLOPE weights are all zero; the first must be positive")

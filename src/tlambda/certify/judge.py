@@ -1,0 +1,148 @@
+"""Certificates for the solutions of any form."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tlambda.arrays import EPS, Array, squared_norms
+from tlambda.certify import bounds
+from tlambda.certify.estimates import Estimator
+from tlambda.forms.evaluate import Evaluator
+from tlambda.results.certificate import Certificate
+from tlambda.solution import Form, Solution
+from tlambda.task import Task
+
+RIGOROUS_TOL = 1e-8
+ESTIMATED_TOL = 1e-6
+ROUNDING = 16 * EPS
+SOLVER_NOISE = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class Measures:
+    """Several solutions, a row or an entry each. Sizes are in units of RSS."""
+
+    coefs: Array
+    residuals: Array
+    ts: Array
+    rss: Array
+    lams: Array
+    """The λ at which each is certified."""
+    removable: Array
+    """A lower bound on the RSS that least squares can remove."""
+    noise: Array
+    """The rounding in the length of each residual."""
+    floors: Array
+    """The rounding in each gap."""
+    slack: Array
+    """What missing the budget or the residual bound adds to each gap."""
+    infeasibility: Array
+
+
+class Judge:
+    """Holds cvxpy objects, so it lives for one public call."""
+
+    def __init__(self, task: Task, tol: float | None) -> None:
+        self.task, self.design, self.tol = task, task.design, tol
+        self._evaluator = Evaluator(task)
+        self._estimator = Estimator(task, self._evaluator)
+
+    def certify(
+        self, form: Form, levels: Array, solutions: Sequence[Solution], may_solve: bool
+    ) -> tuple[Measures, list[Certificate]]:
+        """`may_solve` lets an estimate from one more cvxpy solve stand in for a loose bound."""
+        with np.errstate(all="ignore"):  # a wild answer gets a gap of inf, and fails
+            m = self._measure(form, levels, solutions)
+            gaps, rigorous = np.full(len(solutions), np.inf), bounds.has_dual_point(self.task)
+            if rigorous:
+                gaps = bounds.duality_gaps(self.task, m.coefs, m.lams, m.ts, m.residuals)
+            certificates = self._certificates(m, slice(None), gaps, rigorous)
+            for i, solution in enumerate(solutions):
+                if not certificates[i].passed:
+                    for other in self._second_looks(m, i, solution, may_solve):
+                        certificates[i] = min(certificates[i], other, key=lambda c: c.gap / c.tol)
+                        if other.passed:
+                            break
+        return m, certificates
+
+    def _second_looks(
+        self, m: Measures, i: int, solution: Solution, may_solve: bool
+    ) -> Iterator[Certificate]:
+        task, at = self.task, slice(i, i + 1)
+        point = m.coefs[i], float(m.lams[i]), float(m.ts[i]), m.residuals[i]
+        for gap, rounding in bounds.tighter_gaps(task, *point, float(m.noise[i])):
+            # Past this cap the bound would prove nothing, and an estimate says more.
+            yield from self._certificates(
+                m, at, gap, True, min(rounding, ESTIMATED_TOL * m.removable[i])
+            )
+        if m.lams[i] == np.inf:
+            if task.null_space is None:
+                yield from self._certificates(m, at, solution.drift or 0.0, False)
+            else:
+                fitted = m.residuals[i] - task.unexplained(m.residuals[i])
+                yield from self._certificates(m, at, squared_norms(fitted), True)
+            return
+        if task.offers("prox") and not bounds.has_dual_point(task):
+            yield from self._certificates(m, at, self._estimator.by_prox(*point), False)
+        if may_solve:
+            size = squared_norms(self.design.target - m.residuals[i])
+            size += abs(m.lams[i] * m.ts[i]) if m.lams[i] else 0.0
+            gap = self._estimator.by_minorant(*point)
+            yield from self._certificates(m, at, gap, False, SOLVER_NOISE * size)
+
+    def _certificates(
+        self, m: Measures, at: slice, gaps: Array | float, rigorous: bool, rounding: float = 0.0
+    ) -> list[Certificate]:
+        floors = m.floors[at] + rounding
+        units = np.maximum(np.maximum(m.removable[at], floors), 1e-300)
+        relative = (np.maximum(gaps, 0.0) + m.slack[at]) / units
+        relative[np.isnan(relative)] = np.inf
+        tols = np.fmax(self.tol or (RIGOROUS_TOL if rigorous else ESTIMATED_TOL), floors / units)
+        rows = zip(relative.tolist(), m.infeasibility[at].tolist(), tols.tolist(), strict=True)
+        return [Certificate(gap, infeasibility, rigorous, tol) for gap, infeasibility, tol in rows]
+
+    def _measure(self, form: Form, levels: Array, solutions: Sequence[Solution]) -> Measures:
+        design, norms = self.design, self.design.matrix.norms
+        coefs = np.array([solution.coef for solution in solutions])
+        lams = np.array([s.lam if s.lam_max is None else s.lam_max for s in solutions])
+        lowest = np.array([s.lam_max is not None for s in solutions])
+        ts, residuals = self._evaluator.values(coefs), design.residuals(coefs)
+        if self.task.null_space is not None:
+            ts[lowest] = 0.0  # rather than the rounding in a basis of the null space
+        squares, whole = squared_norms(residuals), design.target @ design.target
+        rss = squares + design.offset
+        by_one_column = np.max((design.correlations / norms) ** 2, where=norms > 0, initial=0.0)
+        removable = np.fmax(whole - squares, by_one_column)
+
+        spread = np.abs(coefs) @ norms
+        noise = ROUNDING * (np.sqrt(whole) + spread)
+        binding = (lams > 0) & ~lowest
+        floors = noise * (noise + 2 * spread) + np.where(binding, ROUNDING * lams * np.abs(ts), 0)
+        slack = infeasibility = np.zeros(len(coefs))
+        if form == "constrained":
+            slack = np.where(binding, lams * np.abs(levels - ts), 0.0)
+            infeasibility = self._overspent(coefs, ts, levels)
+        elif form == "residual":
+            rounding = 2 * noise * np.sqrt(rss) + ROUNDING * rss
+            slack = np.where(binding, np.maximum(np.abs(levels - rss) - rounding, 0), 0.0)
+            infeasibility = np.nan_to_num(
+                np.maximum(rss - levels - rounding, 0) / np.maximum(removable, rss)
+            )
+        if self.task.subject_to is not None:
+            infeasibility = np.maximum(infeasibility, list(map(self._evaluator.violation, coefs)))
+        if self.task.null_space is None:  # outside g's domain
+            infeasibility = np.where(np.isfinite(ts) | (lams == 0), infeasibility, np.inf)
+        return Measures(
+            coefs, residuals, ts, rss, lams, removable, noise, floors, slack, infeasibility
+        )
+
+    def _overspent(self, coefs: Array, ts: Array, budgets: Array) -> Array:
+        """g − t, relative to t or, where t may be near 0 by cancellation, to how much g varies."""
+        over, sizes = np.fmax(ts - budgets, 0.0), np.abs(budgets)
+        if not self.task.penalty.absolute:
+            uneven = 1 - np.random.default_rng(0).uniform(0, 0.5, self.design.p)
+            for i in np.flatnonzero(over > RIGOROUS_TOL * sizes):
+                variation = abs(self._evaluator.value(coefs[i] * uneven) - ts[i])
+                sizes[i] = max(sizes[i], variation if variation < np.inf else abs(ts[i]))
+        return np.where(over > 0, over / sizes, 0.0)

@@ -1,0 +1,207 @@
+"""Choose an engine, certify its answers, and retry those that fail, or raise."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tlambda import solvers
+from tlambda.arrays import Array, as_number
+from tlambda.certify.judge import RIGOROUS_TOL, Judge
+from tlambda.duality.ends import Ends
+from tlambda.duality.map import DualityMap
+from tlambda.engines.base import Engine
+from tlambda.engines.conic import Conic
+from tlambda.engines.native import native_engine
+from tlambda.errors import InputError, SolverError
+from tlambda.forms.zoom import whitening_choices
+from tlambda.penalties.base import written_encoding
+from tlambda.results.assemble import Point
+from tlambda.solution import LEVEL_NAMES, Form, Solution
+from tlambda.task import Task
+
+FALLBACK_LIMIT = 3_000_000
+"""Past this many entries of X, "auto" raises rather than hand a failed fit to cvxpy for hours."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """How to solve: the keywords of `Problem.constrained` and its kin."""
+
+    solver: str = "auto"
+    encoding: str | None = None
+    polish: bool = True
+    tol: float | None = None
+    by_root: bool = False
+    """Meet a budget by root-finding on penalized solves, not by the constrained model."""
+    accuracy: float | None = None
+    """The cvxpy solver's own stopping tolerance, where it should not be the tightest."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "solver", str(self.solver).lower())
+        if self.solver not in ("auto", "native", "cvxpy"):
+            solvers.require_installed(self.solver)
+        if self.tol is not None and not 0 < as_number(self.tol, "tol") < 1:
+            raise InputError(f"tol={self.tol} must be between 0 and 1")
+        if self.solver == "native" and self.encoding is not None:
+            raise InputError("an encoding is a cvxpy model; drop it, or use solver='cvxpy'")
+
+
+class Attempt(NamedTuple):
+    """One way to get answers."""
+
+    engine: Engine
+    solve: Callable[[Sequence[float]], list[Solution]]
+    name: str
+    may_estimate: bool
+
+
+def find_ends(task: Task) -> Ends:
+    return Ends(task, partial(native_engine, task, RIGOROUS_TOL, 100), partial(Conic, task))
+
+
+def solve(ends: Ends, form: Form, levels: Array, request: Request) -> list[Point]:
+    """Certified solutions, in the order of `levels`."""
+    order = np.argsort(levels if form == "constrained" else -levels, kind="stable").tolist()
+    done: dict[int, Point] = {}
+    unproven: dict[int, Point] = {}
+    tried = []
+    for attempt in _attempts(ends, form, request, len(order)):
+        pending = [i for i in order if i not in done]
+        try:
+            solutions = attempt.solve(levels[pending].tolist())
+        except SolverError as error:
+            tried.append(f"{attempt.name}: {error}")
+            continue
+        points = certify(
+            attempt.engine, form, levels[pending], solutions, request.tol, attempt.may_estimate
+        )
+        failed = {
+            i: point
+            for i, point in zip(pending, points, strict=True)
+            if not point.certificate.passed
+        }
+        done |= {i: point for i, point in zip(pending, points, strict=True) if i not in failed}
+        for i, point in failed.items():
+            unproven[i] = min(point, unproven.get(i, point), key=lambda p: p.certificate.gap)
+        if not failed:
+            break
+        tried.append(f"{attempt.name}: {next(iter(failed.values())).certificate}")
+    if not request.polish and request.solver != "auto":
+        done = unproven | done
+    if missing := [i for i in order if i not in done]:
+        raise SolverError(
+            f"no answer at {LEVEL_NAMES[form]}={levels[missing[0]]:.10g} passed its certificate. Tried "
+            f"{'; '.join(tried)}. Try scale='standard', another solver, or a looser tol"
+        )
+    return [done[i] for i in range(len(order))]
+
+
+def certify(
+    engine: Engine,
+    form: Form,
+    levels: Array,
+    solutions: Sequence[Solution],
+    tol: float | None,
+    may_estimate: bool,
+) -> list[Point]:
+    measures, certificates = Judge(engine.task, tol).certify(form, levels, solutions, may_estimate)
+    rows = zip(solutions, measures.ts.tolist(), measures.rss.tolist(), certificates, strict=True)
+    return [Point(*row, engine.name) for row in rows]
+
+
+def multipliers(ends: Ends, t: float, request: Request) -> tuple[float, float]:
+    """The interval of λ for which the penalized form has the budget's solution."""
+    (point,) = solve(ends, "constrained", np.array([t]), request)
+    if ends.is_lowest(t):
+        return point.solution.lam, np.inf
+    engine = next(_attempts(ends, "constrained", request, 3)).engine
+    duality = DualityMap(engine, ends, request.by_root)
+    return point.solution.lam, duality.highest_multiplier(t, point.solution)
+
+
+def knots(ends: Ends) -> list[Point]:
+    """The certified solutions at which the support of a piecewise linear path changes."""
+    task = ends.task
+    engine = native_engine(task, RIGOROUS_TOL, 100) if task.offers("l1_weights") else None
+    if engine is None:
+        raise InputError(
+            f"knots() needs the lasso with no side constraints, whose path is piecewise linear; "
+            f"use path() for {task.penalty}"
+        )
+    solutions = engine.knots() if ends.lam_max else [ends.lowest]
+    lams = np.array([solution.lam for solution in solutions])
+    points = certify(engine, "penalized", lams, solutions, None, may_estimate=False)
+    if failed := [point for point in points if not point.certificate.passed]:
+        raise SolverError(
+            f"the knot at lam={failed[0].solution.lam:.10g} missed its certificate "
+            f"({failed[0].certificate}); use path(), which can turn to other engines"
+        )
+    return points
+
+
+def _attempts(ends: Ends, form: Form, request: Request, points: int) -> Iterator[Attempt]:
+    task, solver = ends.task, request.solver
+    encoding = written_encoding(task.penalty, request.encoding)
+    native = partial(native_engine, task, request.tol or RIGOROUS_TOL)
+
+    if solver in ("auto", "native") and request.encoding is None:
+        if engine := native(points):
+            yield Attempt(
+                engine, partial(_unaided, DualityMap(engine, ends), form), engine.name, False
+            )
+            if solver == "native" or task.design.reduced.matrix.stored > FALLBACK_LIMIT:
+                return
+        elif solver == "native":
+            raise InputError(
+                f"no native engine takes {task.penalty}"
+                + (" with side constraints" if task.subject_to else ", as it offers no prox")
+                + "; use solver='auto' or 'cvxpy'"
+            )
+
+    names = [solver]
+    if solver in ("auto", "cvxpy"):
+        names = [name for name in ("clarabel", "ecos") if name in solvers.installed()]
+    for name in names:
+        for whiten in whitening_choices(task.design):
+            conic = Conic(task, name, encoding, whiten, request.accuracy or solvers.TIGHTEST)
+            try:
+                conic.require_support("penalized" if request.by_root else form)
+            except solvers.UnsupportedError:
+                if name == names[0]:
+                    raise
+                break
+            duality = DualityMap(conic, ends, request.by_root, untouched=not request.polish)
+            label = f"{name}, whitened" if whiten else name
+            if request.polish and (engine := native(points)):
+                polish = partial(_polished, duality, DualityMap(engine, ends), form)
+                yield Attempt(conic, polish, f"{label}, polished", False)
+            # Ridge and the lasso promise a rigorous gap; for the rest an estimate may serve.
+            exact = task.offers("l1_weights") or task.offers("quadratic_root")
+            solve_with = (
+                partial(_unaided, duality, form) if request.polish else partial(duality.solve, form)
+            )
+            yield Attempt(conic, solve_with, label, not exact)
+
+
+def _unaided(duality: DualityMap, form: Form, levels: Sequence[float]) -> list[Solution]:
+    solutions = duality.solve(form, levels)
+    return solutions if form == "penalized" else list(map(duality.least_multiplier, solutions))
+
+
+def _polished(
+    rough: DualityMap, fine: DualityMap, form: Form, levels: Sequence[float]
+) -> list[Solution]:
+    """A solver's answers, each finished by the native engine: exact zeros, and all digits."""
+
+    def finish(level: float, start: Solution) -> Solution:
+        if start.stats is None:  # an end, which is exact already
+            return start
+        fine.engine.start_from(start)
+        solution = fine.at(form, level, guess=start.lam)
+        solution = solution if form == "penalized" else fine.least_multiplier(solution)
+        return solution._replace(stats=start.stats)
+
+    return list(map(finish, levels, rough.solve(form, levels)))

@@ -1,0 +1,126 @@
+"""The two ends of the map: least g (t_min, lam_max) and least squares (t_max, λ = 0)."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from tlambda.arrays import EPS
+from tlambda.duality import limits
+from tlambda.duality.limits import Floor
+from tlambda.engines.base import Engine, GeneralEngine
+from tlambda.errors import InfeasibleError, SolverError
+from tlambda.forms.evaluate import Evaluator
+from tlambda.solution import Solution
+from tlambda.task import Task
+
+
+class Ends:
+    """Each end is found once, when first needed, by a fresh engine: no call affects another."""
+
+    def __init__(
+        self,
+        task: Task,
+        native: Callable[[], Engine | None],
+        general: Callable[[], GeneralEngine],
+    ) -> None:
+        self.task, self._native, self._general = task, native, general
+
+    @cached_property
+    def floor(self) -> Floor:
+        if self.task.null_space is None:
+            return limits.least_value(self._general())
+        return Floor(0.0, at_zero=True)
+
+    @cached_property
+    def least_squares(self) -> Solution:
+        """The least-squares solution of least g."""
+        engine = self._native()
+        if engine is not None:
+            with suppress(SolverError):
+                if solution := engine.least_squares():
+                    return solution
+        return self._general().least_squares()
+
+    @cached_property
+    def t_max(self) -> float:
+        return max(Evaluator(self.task).value(self.least_squares.coef), self.floor.t_min)
+
+    def is_slack(self, t: float) -> bool:
+        accuracy = 8 * EPS if self.least_squares.exact_zeros else limits.ACCURACY / 10
+        margin = accuracy * abs(self.t_max) if self.t_max < np.inf else 0.0
+        return t >= self.t_max - margin - self.floor.noise
+
+    def is_lowest(self, t: float) -> bool:
+        """Whether t is t_min. A budget that no coefficients meet is refused."""
+        t_min, noise, attained, _ = self.floor
+        if t < t_min - noise or (t <= t_min and not attained):
+            raise self._infeasible(t, attained)
+        return t <= t_min + noise
+
+    def _infeasible(self, t: float, attained: bool) -> InfeasibleError:
+        t_min = f"{self.floor.t_min:.10g}"
+        if attained:
+            return InfeasibleError(
+                f"t={t:.10g} is below t_min={t_min}, the smallest budget this penalty allows; "
+                f"use t >= {t_min}"
+            )
+        return InfeasibleError(
+            f"no coefficients meet t={t:.10g}: g approaches t_min={t_min} but never attains it; "
+            f"use t > {t_min}"
+        )
+
+    @property
+    def has_closed_form(self) -> bool:
+        """Whether `lowest` costs no solve."""
+        offers = self.task.offers
+        return self.task.null_space is not None and (offers("dual_norm") or offers("lam_max"))
+
+    @cached_property
+    def anchor(self) -> Solution | None:
+        """The least RSS among the minimizers of g, without its λ; None if g has no minimizer."""
+        task = self.task
+        if task.null_space is not None:
+            rank = task.free_space.rank if task.free_space else 0
+            return Solution(task.free_fit, np.inf, df=rank)
+        if not self.floor.attained:
+            return None
+        if self.is_slack(self.floor.t_min):
+            return self.least_squares
+        return limits.limit_fit(self._general(), self.floor, self.least_squares)
+
+    @cached_property
+    def lowest(self) -> Solution:
+        """The fit at t_min, with λ = lam_max."""
+        anchor = self.anchor
+        if anchor is None:
+            raise self._infeasible(self.floor.t_min, attained=False)
+        if self.task.null_space is not None:
+            lam = self._lam_max_by_formula()
+            if lam is not None:
+                return anchor._replace(lam=lam, lam_max=lam)
+        if self.is_slack(self.floor.t_min):
+            return self.least_squares._replace(lam_max=0.0)
+        engine = self._general()
+        span = self.t_max - self.floor.t_min
+        span = span if span < np.inf else engine.scales_at(anchor.coef)[1]
+        near = limits.limit_multiplier(engine, self.floor, anchor.coef, span)
+        return anchor._replace(lam=near.lam, lam_max=near.lam, duals=near.duals)
+
+    @property
+    def lam_max(self) -> float:
+        return np.inf if self.anchor is None else self.lowest.lam
+
+    def _lam_max_by_formula(self) -> float | None:
+        task, design = self.task, self.task.design
+        if task.free_space is None:
+            pull = design.correlations
+        else:
+            pull = design.matrix.tdot(design.residuals(task.free_fit))
+        size = np.linalg.norm(design.target) + np.abs(task.free_fit) @ design.matrix.norms
+        if (np.abs(pull) <= 8 * EPS * size * design.matrix.norms).all():
+            return 0.0  # the free fit is already least squares
+        if task.offers("lam_max"):
+            return task.penalty.lam_max(2 * pull)
+        return float(task.penalty.dual_norm(2 * pull)) if task.offers("dual_norm") else None

@@ -1,0 +1,56 @@
+"""The levels t, λ and s at which to solve: checked if given, chosen if not."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from tlambda.arrays import Array, as_floats, as_number
+from tlambda.duality.ends import Ends
+from tlambda.errors import InputError
+from tlambda.solution import LEVEL_NAMES, Form
+
+
+def one_of(t: Any, lam: Any, names: tuple[str, str] = ("t", "lam")) -> tuple[Form, Any]:
+    """The form that exactly one of a budget and a multiplier asks for, and that argument."""
+    if (t is None) == (lam is None):
+        given = "neither was" if t is None else "both were"
+        raise InputError(f"give exactly one of {names[0]} and {names[1]}; {given} given")
+    return ("constrained", t) if lam is None else ("penalized", lam)
+
+
+def checked_level(form: Form, level: Any) -> Array:
+    return checked_levels(form, [as_number(level, LEVEL_NAMES[form])])
+
+
+def checked_levels(form: Form, levels: Any) -> Array:
+    name = LEVEL_NAMES[form]
+    array = as_floats(levels, f"{name}s")
+    if array.ndim != 1 or array.size == 0:
+        raise InputError(f"{name}s must be a non-empty list of numbers, not of shape {array.shape}")
+    if np.isnan(array).any():
+        raise InputError(f"{name}s contains NaN; pass numbers")
+    if form == "penalized" and array.min() < 0:
+        raise InputError(f"lam={array.min():g} is negative, which rewards g; use lam >= 0")
+    return array
+
+
+def default_grid(ends: Ends, points: int = 100, ratio: float | None = None) -> tuple[Form, Array]:
+    """Geometric in λ down from lam_max; or even in t, from t_min to t_max, where that is inf."""
+    if not isinstance(points, Integral) or points < 1:
+        raise InputError(f"points={points!r} must be a whole number, 1 or more")
+    design = ends.task.design
+    if ratio is None:
+        ratio = 1e-4 if design.transform.n > design.p else 1e-2
+    if not 0 < as_number(ratio, "ratio") < 1:
+        raise InputError(f"ratio={ratio:g} must be between 0 and 1")
+    if ends.lam_max == 0:
+        return "penalized", np.zeros(1)
+    if ends.lam_max < np.inf:
+        return "penalized", ends.lam_max * ratio ** np.linspace(0, 1, points)
+    if ends.t_max == np.inf:
+        raise InputError(
+            "both lam_max and t_max are infinite, so there is no default grid; pass lams or ts"
+        )
+    skipped = int(not ends.floor.attained)
+    return "constrained", np.linspace(ends.floor.t_min, ends.t_max, points + skipped)[skipped:]

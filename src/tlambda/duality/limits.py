@@ -1,0 +1,129 @@
+"""The lower end for a penalty with no closed form, found as a limit of ordinary solves.
+
+Solving at t_min itself would be degenerate: the feasible set has no interior, and any large
+number is a valid dual.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tlambda.arrays import EPS, Array
+from tlambda.engines.base import GeneralEngine, unbounded_error
+from tlambda.errors import SolverError
+from tlambda.forms.evaluate import Evaluator
+from tlambda.solution import Solution
+
+ACCURACY = 1e-9
+"""How well a solver finds a value of g, relative to g's variation."""
+
+STEPS = 40
+
+
+class Floor(NamedTuple):
+    """The least value of g."""
+
+    t_min: float
+    noise: float = 0.0
+    attained: bool = True
+    at_zero: bool = False
+    """Whether b = 0 attains it, which makes it exact."""
+
+
+def least_value(engine: GeneralEngine) -> Floor:
+    evaluator, p = Evaluator(engine.task), engine.design.p
+
+    def along(ray: Array, *multiples: float) -> Array:
+        points = [multiple * ray for multiple in multiples]
+        return np.array([evaluator.value(b) if evaluator.allows(b) else np.nan for b in points])
+
+    candidates = engine.least_penalty()
+    # A solver proves unboundedness only along straight lines, and so misses −log b.
+    for ray in [] if evaluator.solves else [*candidates, np.ones(p), -np.ones(p)]:
+        first, second = -np.diff(along(ray, 1e30, 1e60, 1e90))
+        if second >= first / 2 > 0:
+            raise unbounded_error(engine.task)
+    candidates = [b for b in candidates if evaluator.violation(b) <= 1e3 * ACCURACY]
+    if not candidates:
+        raise SolverError(f"{engine.name} could not minimize penalty {engine.penalty} by itself")
+    best = min(candidates, key=evaluator.value)
+    t_min = evaluator.value(best)
+    if not evaluator.solves:
+        further = along(best, 1, 2, 4, 1e30)
+        if (np.diff(further[:3]) < -1e-6 * np.abs(further[:2])).all() and further[3] <= further[2]:
+            return Floor(0.0 if abs(further[3]) < EPS * abs(t_min) else further[3], attained=False)
+    noise = ACCURACY * max(abs(t_min), engine.scales_at(best)[1])
+    if (at_zero := along(best, 0)[0]) <= t_min + noise:
+        return Floor(float(at_zero), 8 * EPS * abs(at_zero), at_zero=True)
+    return Floor(t_min, noise)
+
+
+def limit_fit(engine: GeneralEngine, floor: Floor, start: Solution) -> Solution | None:
+    """b(λ) as λ grows without end, from the least-squares fit; None if it runs away."""
+    evaluator, design = Evaluator(engine.task), engine.design
+    current, step = start, np.inf
+    for _ in range(STEPS):
+        rss_size, g_size = engine.scales_at(current.coef)
+        before, last_step = current, step
+        current = engine.penalized(10 * max(current.lam, rss_size / g_size))
+        step = _distance(engine, current.coef, before.coef)
+        if floor.at_zero and _distance(engine, current.coef, 0 * current.coef) <= 1e-8:
+            return current._replace(coef=np.zeros(design.p), drift=0.0)
+        if step <= 1e-6 and evaluator.value(current.coef) - floor.t_min <= 1e-6 * g_size:
+            ratio = min(step / last_step, 0.5) if last_step else 0.0
+            coef = current.coef + (current.coef - before.coef) * ratio / (1 - ratio)
+            if floor.at_zero and _distance(engine, coef, 0 * coef) <= 1e-7:
+                coef = np.zeros(design.p)
+            drift = abs(float(design.rss(coef) - design.rss(current.coef)))
+            return current._replace(coef=coef, drift=drift * ratio)
+    return None
+
+
+def limit_multiplier(engine: GeneralEngine, floor: Floor, anchor: Array, span: float) -> Solution:
+    """The solution nearest t_min, with λ*(t) extrapolated to t_min: inf if it keeps growing.
+
+    `span` is t_max − t_min. A kink in g makes λ* level off, and a smooth minimum does not. A
+    kink finer than the last budget tried is taken for smooth, so inf is a heuristic.
+    """
+    # Zooming in costs no digits where g is measured from its minimum; elsewhere noise stops it.
+    zoomable = floor.t_min == 0 and (engine.task.null_space is not None or not anchor.any())
+    g_size = engine.scales_at(anchor)[1]
+    smallest = 0.0 if zoomable else 1e-7 * min(max(g_size, abs(floor.t_min)), 100 * span)
+    nearest = 1e-15 if not anchor.any() else 1e-9
+    excess, lams, limits = min(span, 1e10 * (smallest or span)) / 10, [], [np.nan]
+    solution = None
+    while len(lams) < STEPS and (excess >= smallest or len(lams) < 3):
+        try:
+            solution = engine.constrained(floor.t_min + excess)
+        except SolverError:
+            if len(lams) < 3:
+                raise
+            break
+        lams.append(solution.lam)
+        limits.append(_aitken(lams))
+        distance = _distance(engine, solution.coef, anchor)
+        settled = abs(limits[-1] - limits[-2]) <= 1e-8 * limits[-1] < np.inf
+        if (settled and distance <= 1e-3) or (distance <= nearest and len(lams) >= 3):
+            break
+        excess /= 100 if zoomable else 10
+    assert solution is not None
+    return solution._replace(lam=limits[-1])
+
+
+def _aitken(values: list[float]) -> float:
+    """The limit of an increasing sequence whose steps shrink geometrically."""
+    if len(values) < 3:
+        return np.nan
+    earlier, later = np.diff(values[-3:]).tolist()
+    if later <= 0 or earlier <= 0:
+        return values[-1]
+    if later >= 0.9 * earlier:
+        return np.inf if later > 1e-5 * values[-1] else values[-2]
+    return values[-1] + later**2 / (earlier - later)
+
+
+def _distance(engine: GeneralEngine, coef: Array, other: Array) -> float:
+    """The largest change in one column's contribution, relative to the size of the fit."""
+    norms = engine.design.matrix.norms
+    size = max(np.linalg.norm(engine.design.target), np.abs(norms * coef).max())
+    return float(np.abs(norms * (coef - other)).max() / size) if size else 0.0

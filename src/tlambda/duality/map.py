@@ -1,0 +1,198 @@
+"""All three forms from one engine, with the ends exact and λ the least multiplier."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tlambda.arrays import EPS
+from tlambda.duality.ends import Ends
+from tlambda.duality.root import RootFinder
+from tlambda.engines.base import Engine, GeneralEngine
+from tlambda.errors import InfeasibleError
+from tlambda.forms.evaluate import Evaluator
+from tlambda.solution import Form, Solution
+
+NEAR_SLACK = 1e-5
+"""Below this share of its natural size, λ may really be 0: least squares is worth finding."""
+
+NUDGE = 1e-5
+"""One-sided limits in t are extrapolated from steps of this share of t − t_min."""
+
+
+class DualityMap:
+    """One engine's view of the map.
+
+    `by_root` ignores the engine's own constrained solve, and root-finds on `penalized`.
+    `untouched` has a cvxpy solver give its own coefficients even where an end is known.
+    """
+
+    def __init__(
+        self, engine: Engine, ends: Ends, by_root: bool = False, untouched: bool = False
+    ) -> None:
+        self.engine, self.ends, self.by_root, self.untouched = engine, ends, by_root, untouched
+        self.task, self.design = engine.task, engine.design
+        self._evaluator = Evaluator(self.task)
+
+    def solve(self, form: Form, levels: Sequence[float]) -> list[Solution]:
+        """Solutions at levels that run from the most regularized to the least."""
+        if form != "penalized":
+            return [self.at(form, level) for level in levels]
+        ends = [self._penalized_end(lam) for lam in levels]
+        inner = [lam for lam, end in zip(levels, ends, strict=True) if end is None]
+        solved = iter(self.engine.penalized_path(inner) if inner else [])
+        return [end or next(solved) for end in ends]
+
+    def at(self, form: Form, level: float, guess: float | None = None) -> Solution:
+        """One solution. `guess` is a λ believed to be close."""
+        if form == "penalized":
+            return self._penalized_end(level) or self.engine.penalized(level)
+        return (
+            self._constrained(level, guess)
+            if form == "constrained"
+            else self._residual(level, guess)
+        )
+
+    def least_multiplier(self, solution: Solution) -> Solution:
+        """At a kink a solver's dual lies anywhere in the interval; move it to the lower end."""
+        if self._multiplier_is_unique or solution.lam == 0 or solution.lam_max is not None:
+            return solution
+        return self._one_sided(solution, +1)
+
+    def highest_multiplier(self, t: float, solution: Solution) -> float:
+        if self.ends.is_lowest(t):
+            return np.inf
+        if self._multiplier_is_unique:
+            return solution.lam
+        if solution.lam == 0 and t - self.ends.t_max > NUDGE**2 * abs(t) + self.ends.floor.noise:
+            return 0.0
+        return self._one_sided(solution, -1).lam
+
+    @property
+    def _multiplier_is_unique(self) -> bool:
+        penalty = self.task.penalty
+        return self.task.subject_to is None and (penalty.smooth_rays or penalty.offers("dual_norm"))
+
+    def _one_sided(self, solution: Solution, side: int) -> Solution:
+        """The same fit, with the limit of λ*(t) from the right (+1) or from the left (−1)."""
+        t, lam = self._evaluator.value(solution.coef), solution.lam
+        step = side * NUDGE * (t - self.ends.floor.t_min)
+        if not 1e-9 * abs(t) < abs(step) < np.inf:
+            return solution
+        near = self._constrained(t + step, lam or None)
+        if abs(near.lam - lam) <= 3 * NUDGE * lam:
+            return solution
+        far = self._constrained(t + 2 * step, near.lam or None)
+        # Without a kink λ* moves about as much in the first step as in the second.
+        if side * (lam - near.lam) <= 3 * abs(near.lam - far.lam) or far.lam == 0 < near.lam:
+            return solution
+        if near.lam == 0:  # t is within a step of t_max, so λ* has no room to show its slope
+            return solution
+        duals = tuple(map(_extrapolated, near.duals, far.duals))
+        return solution._replace(lam=max(2 * near.lam - far.lam, 0.0), duals=duals)
+
+    def _penalized_end(self, lam: float) -> Solution | None:
+        ends = self.ends
+        _ = ends.floor  # refuses a g that is unbounded below, and contradictory constraints
+        if lam == 0:
+            return self._least_squares()
+        if self.untouched and lam < np.inf:
+            return None
+        if lam == np.inf or ((ends.has_closed_form or self._is_large(lam)) and lam >= ends.lam_max):
+            if lam == np.inf or self.task.subject_to is None:  # their duals depend on λ
+                return ends.lowest._replace(lam=lam)
+        return None
+
+    def _least_squares(self) -> Solution:
+        if self.untouched and isinstance(self.engine, GeneralEngine):
+            return self.engine.least_penalty_like(self.engine.least_rss())
+        return self.ends.least_squares
+
+    def _is_large(self, lam: float) -> bool:
+        """Whether λ is so large that a solver would see only g, and lose RSS in its noise."""
+        return isinstance(self.engine, GeneralEngine) and lam > 1e3 * self._natural_lam
+
+    @cached_property
+    def _natural_lam(self) -> float:
+        """A λ at which RSS and g pull about equally."""
+        if self.ends.has_closed_form and 0 < self.ends.lam_max < np.inf:
+            return self.ends.lam_max
+        norms = self.design.matrix.norms
+        alone = np.divide(
+            self.design.correlations, norms**2, out=np.zeros_like(norms), where=norms > 0
+        )
+        lam = self.design.tss / (abs(self._evaluator.value(alone) - self.ends.floor.t_min) or 1.0)
+        return lam if 0 < lam < np.inf else 1.0
+
+    def _constrained(self, t: float, guess: float | None) -> Solution:
+        ends = self.ends
+        if ends.is_lowest(t):
+            return ends.lowest
+        if (t == np.inf or isinstance(self.engine, GeneralEngine)) and ends.is_slack(t):
+            return self._least_squares()
+
+        # t_max can cost far more than the fit, so a native engine goes without until λ is small.
+        def is_slack(lam: float) -> bool:
+            return lam <= NEAR_SLACK * self._natural_lam and ends.is_slack(t)
+
+        if ends.has_closed_form and ends.lam_max == 0:
+            return ends.lowest
+        solution = None if self.by_root else self.engine.constrained(t)
+        solution = solution or self._root(self._g_roots, t, guess, is_slack)
+        if solution is None or (solution.lam > 0 and is_slack(solution.lam)):
+            return ends.least_squares
+        return solution
+
+    def _residual(self, rss: float, guess: float | None) -> Solution:
+        ends, design = self.ends, self.design
+        if ends.anchor is not None and rss >= design.rss(ends.anchor.coef) * (1 - 8 * EPS):
+            return ends.lowest
+        if rss == np.inf:
+            return ends.lowest
+
+        def is_tightest(lam: float = 0.0) -> bool:
+            if lam > NEAR_SLACK * self._natural_lam:
+                return False
+            least = float(design.rss(ends.least_squares.coef))
+            accuracy = 64 * EPS if ends.least_squares.exact_zeros else 1e-11
+            margin = accuracy * (np.sqrt(least * design.tss) + accuracy * design.tss)
+            if rss < least - margin:
+                raise InfeasibleError(
+                    f"rss={rss:.10g} is below {least:.10g}, the least that any coefficients "
+                    f"reach; use rss >= {least:.10g}"
+                )
+            return bool(rss <= least + margin)
+
+        is_tall = design.transform.n > design.p
+        if (rss <= 0 or is_tall or isinstance(self.engine, GeneralEngine)) and is_tightest():
+            return ends.least_squares
+        solution = None if self.by_root else self.engine.residual(rss)
+        solution = solution or self._root(self._rss_roots, -rss, guess, is_tightest)
+        return ends.least_squares if solution is None or is_tightest(solution.lam) else solution
+
+    @cached_property
+    def _g_roots(self) -> RootFinder:
+        return RootFinder(self.engine, self._evaluator.value)
+
+    @cached_property
+    def _rss_roots(self) -> RootFinder:
+        return RootFinder(self.engine, lambda coef: -float(self.design.rss(coef)))
+
+    def _root(
+        self,
+        finder: RootFinder,
+        level: float,
+        guess: float | None,
+        is_slack: Callable[[float], bool],
+    ) -> Solution | None:
+        if self.ends.has_closed_form and self.ends.lam_max < np.inf:
+            finder.remember(self.ends.lowest._replace(lam_max=None))
+        is_close = guess is not None and 0 < guess < np.inf
+        return finder.root(
+            level, guess if guess and is_close else self._natural_lam, is_close, is_slack
+        )
+
+
+def _extrapolated(near: Any, far: Any) -> Any:
+    return list(map(_extrapolated, near, far)) if isinstance(near, list) else 2 * near - far

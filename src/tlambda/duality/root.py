@@ -1,0 +1,71 @@
+"""λ*(t) by bracketed root-finding on the active constraint."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import brentq
+
+from tlambda.arrays import EPS, Array
+from tlambda.engines.base import Engine
+from tlambda.errors import SolverError
+from tlambda.solution import Solution
+
+DECADES = 100
+
+
+class RootFinder:
+    """Solves measure(b(λ)) = level, for a measure that never rises with λ: g, or −RSS.
+
+    It remembers every solve, so that later roots start from a tight bracket.
+    """
+
+    def __init__(self, engine: Engine, measure: Callable[[Array], float]) -> None:
+        self._engine, self._measure = engine, measure
+        self._solved: dict[float, tuple[Solution, float]] = {}
+
+    def remember(self, solution: Solution) -> None:
+        self._solved[solution.lam] = solution, self._measure(solution.coef)
+
+    def root(
+        self, level: float, guess: float, is_close: bool, is_slack: Callable[[float], bool]
+    ) -> Solution | None:
+        """The solution at the root, or None if `is_slack(λ)` says so as the search nears λ = 0."""
+        noise = max(self._engine.noise, 4 * EPS) * abs(level)
+
+        def excess(lam: float) -> float:
+            if lam not in self._solved:
+                self.remember(self._engine.penalized(lam))
+            over = self._solved[lam][1] - level
+            return over if abs(over) > noise else 0.0
+
+        if is_close or not self._solved:
+            excess(guess)
+        factor = 1.001 if is_close else 2.0
+        for _ in range(DECADES):
+            low, high = self._bracket(excess)
+            if high < np.inf and excess(high) == 0:
+                return self._solved[high][0]
+            if low > 0 and high <= 16 * low:
+                break
+            if low == 0 and is_slack(high):
+                return None
+            nearest = min(low, high, key=lambda lam: abs(np.log(lam / guess)) if lam else np.inf)
+            excess(low * factor if nearest == low else high / factor)
+            factor = min(factor**4 if is_close else factor**1.5, 10.0)
+        else:
+            raise SolverError(f"no λ between {low:g} and {high:g} brackets the constraint")
+        rtol = 1e-8 if self._engine.noise else 1e-11
+        found = brentq(excess, low, high, xtol=1e-300, rtol=rtol, disp=False)
+        return self._solved[found][0] if excess(found) == 0 else self._between(excess)
+
+    def _bracket(self, excess: Callable[[float], float]) -> tuple[float, float]:
+        high = min((lam for lam in self._solved if excess(lam) <= 0), default=np.inf)
+        return max((lam for lam in self._solved if lam < high), default=0.0), high
+
+    def _between(self, excess: Callable[[float], float]) -> Solution:
+        """Interpolating meets the level even where λ has no digits left to do so, near lam_max."""
+        low, high = self._bracket(excess)
+        share = excess(high) / (excess(high) - excess(low))
+        outer, inner = self._solved[low][0], self._solved[high][0]
+        coef = inner.coef + share * (outer.coef - inner.coef)
+        return outer._replace(coef=coef, lam=high + share * (low - high))

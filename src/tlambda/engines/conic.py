@@ -1,0 +1,144 @@
+"""The cvxpy route, for every penalty and any side constraints."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from tlambda import solvers
+from tlambda.arrays import Array
+from tlambda.engines.base import GeneralEngine, unbounded_error
+from tlambda.errors import InfeasibleError
+from tlambda.forms.evaluate import Evaluator
+from tlambda.forms.model import Model
+from tlambda.forms.zoom import Zoom
+from tlambda.solution import Form, Solution, SolverStats
+from tlambda.solvers import NoAnswerError, exclusive
+from tlambda.task import Task
+
+ZOOM_ROUNDS = 5
+
+
+class Conic(GeneralEngine):
+    """Solves, and solves again in better units if the answer is not of the size expected."""
+
+    noise = 1e-11
+
+    def __init__(
+        self,
+        task: Task,
+        solver: str = "clarabel",
+        encoding: str | None = None,
+        whiten: bool = False,
+        eps: float = solvers.TIGHTEST,
+    ) -> None:
+        super().__init__(task, eps, points=1)
+        self.name, self.encoding, self.whiten = solver, encoding, whiten
+        self._model: Model | None = None
+
+    @exclusive
+    def require_support(self, form: Form) -> None:
+        """Refuse a solver or an encoding that cannot take the form, whatever the level."""
+        level = self.design.offset + 1 + self.design.tss if form == "residual" else 1.0
+        self._current().require_support(form, level, self.encoding)
+
+    def penalized(self, lam: float) -> Solution:
+        return self._zoomed(lambda model: model.penalized(lam))
+
+    def constrained(self, t: float) -> Solution:
+        return self._zoomed(lambda model: model.constrained(t, self.encoding))
+
+    def residual(self, rss: float) -> Solution:
+        return self._zoomed(lambda model: model.residual(rss))
+
+    def least_squares(self) -> Solution:
+        """First the least RSS, then the least g with the same fitted values."""
+        evaluator, coef = Evaluator(self.task), self.design.ordinary_solution
+        if evaluator.allows(coef):
+            return self.least_penalty_like(Solution(coef, 0.0, duals=evaluator.slack_duals()))
+        return self.least_penalty_like(self.least_rss())
+
+    def least_rss(self) -> Solution:
+        return self._zoomed(Model.least_rss)
+
+    def least_penalty_like(self, fit: Solution) -> Solution:
+        if self.design.has_full_rank:
+            return fit
+        try:
+            best = self._zoomed(lambda model: model.least_penalty(fit.coef))
+        except NoAnswerError:  # the constraints left no interior; a vanishing λ needs none
+            rss_size, g_size = self.scales_at(fit.coef)
+            best = self.penalized(1e-9 * rss_size / g_size)
+        return best._replace(lam=0.0, duals=fit.duals)
+
+    @exclusive
+    def least_penalty(self) -> list[Array]:
+        """g knows nothing of the data's units, so try both theirs and its own."""
+        candidates, statuses = [], set()
+        for zoom in (Zoom.of_units(self.task), Zoom.of_data(self.task)):
+            self._model = self._build(zoom)
+            try:
+                candidates.append(self._zoomed(Model.least_penalty, rounds=2).coef)
+            except NoAnswerError as error:
+                statuses.add(error.status.removesuffix("_inaccurate"))
+        self._model = None
+        if not candidates and "unbounded" in statuses:
+            raise unbounded_error(self.task)
+        if not candidates and "infeasible" in statuses:
+            raise InfeasibleError(
+                "the constraints are infeasible: those in subject_to contradict each other or the "
+                "penalty's domain, so no coefficients satisfy them all"
+            )
+        return candidates
+
+    @exclusive
+    def scales_at(self, coef: Array) -> tuple[float, float]:
+        model = self._build(Zoom.around(self.task, coef))
+        return model.rss_size, model.g_size
+
+    def _build(self, zoom: Zoom) -> Model:
+        return Model(self.task, zoom, self.name, self.tol, self.whiten)
+
+    def _current(self) -> Model:
+        self._model = self._model or self._build(Zoom.of_data(self.task))
+        return self._model
+
+    @exclusive
+    def _zoomed(self, solve: Callable[[Model], Solution], rounds: int = ZOOM_ROUNDS) -> Solution:
+        solution = self._first_answer(solve)
+        model, stats = self._current(), solution.stats
+        for _ in range(rounds):
+            wanted = Zoom.around(self.task, solution.coef, model.zoom)
+            if model.zoom.serves(wanted):
+                self._model = model  # kept for the next level, unless it only ever found dust
+                break
+            try:
+                model = self._build(wanted)
+                solution = solve(model)
+            except NoAnswerError:
+                break
+            assert isinstance(solution.stats, SolverStats)
+            stats = solution.stats.after(stats)
+        return solution._replace(coef=self._tidied(solution.coef), stats=stats)
+
+    def _first_answer(self, solve: Callable[[Model], Solution]) -> Solution:
+        try:
+            return solve(self._current())
+        except NoAnswerError as error:
+            for zoom in (Zoom.of_data(self.task), Zoom.of_units(self.task)):
+                if not self._current().zoom.serves(zoom):
+                    self._model = self._build(zoom)
+                    with suppress(NoAnswerError):
+                        return solve(self._model)
+            raise error
+
+    def _tidied(self, coef: Array) -> Array:
+        """A constant column's coefficient is 0 wherever the penalty leaves that optimal."""
+        dead = self.design.matrix.norms == 0
+        if not coef[dead].any():
+            return coef
+        evaluator, zeroed = Evaluator(self.task), np.where(dead, 0.0, coef)
+        before = evaluator.value(coef)
+        no_worse = evaluator.value(zeroed) <= before + self.noise * abs(before)
+        feasible = evaluator.violation(zeroed) <= max(evaluator.violation(coef), self.noise)
+        return zeroed if no_worse and feasible else coef

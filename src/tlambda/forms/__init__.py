@@ -1,0 +1,1 @@
+"""Each form as a cvxpy model. Start with `formulas`; the rest keeps solvers accurate."""

@@ -1,0 +1,129 @@
+"""g(b) and the side constraints at given coefficients."""
+
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from tlambda import solvers
+from tlambda.arrays import Array
+from tlambda.forms.balance import Balancer, row_sizes
+from tlambda.forms.formulas import Terms
+from tlambda.forms.zoom import Zoom
+from tlambda.penalties.base import for_each
+from tlambda.solvers import NoAnswerError, exclusive
+from tlambda.task import Task
+
+DUST = 1e-9
+"""A solver's answer may miss the edge of g's domain by this share of its size."""
+
+
+class Evaluator:
+    """Holds cvxpy objects, so it lives for one public call."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+    @cached_property
+    def _terms(self) -> Terms:
+        return Terms.of(self.task)
+
+    @cached_property
+    @exclusive
+    def solves(self) -> bool:
+        """Whether g has variables of its own, so that evaluating its expression takes a solve."""
+        return any(self._has_auxiliary(part) for part in [self._terms.g, *self._terms.auxiliary])
+
+    def values(self, coefs: Array) -> Array:
+        """g of each row; inf outside its domain."""
+        if not self.task.penalty.offers("value"):
+            return np.array([self.written_value(coef) for coef in coefs])
+        with np.errstate(all="ignore"):
+            values = for_each(self.task.penalty, "value", coefs)
+        for i in np.flatnonzero(~np.isfinite(values)):
+            values[i] = self.written_value(coefs[i])
+        return values
+
+    def value(self, coef: Array) -> float:
+        return float(self.values(coef[None])[0])
+
+    @exclusive
+    def written_value(self, coef: Array) -> float:
+        """g from the cvxpy expression alone."""
+        terms = self._terms
+        if self.solves:
+            return self._minimum_over_auxiliary(coef)
+        if self._violation(coef, self._domain) > 100 * DUST:
+            return np.inf
+        for point in (coef, np.where(np.abs(coef) > DUST * np.abs(coef).max(), coef, 0.0)):
+            terms.b.value = point
+            if np.isfinite(value := np.sum(terms.g.value)):
+                return float(value)
+        return np.inf
+
+    @exclusive
+    def violation(self, coef: Array) -> float:
+        """The largest relative violation of a side constraint."""
+        return self._violation(coef, self._terms.side)
+
+    @exclusive
+    def allows(self, coef: Array) -> bool:
+        """Whether coef is known to meet the side constraints and to lie in g's domain."""
+        side = self._terms.side
+        if any(self._has_auxiliary(constraint) for constraint in side):
+            return False
+        self._terms.b.value = coef
+        checkable = [c for c in [*side, *self._domain] if not self._has_auxiliary(c)]
+        met = all(np.all(constraint.violation() <= 0) for constraint in checkable)
+        return met and bool(np.isfinite(self.value(coef)))
+
+    @exclusive
+    def slack_duals(self) -> tuple[Any, ...]:
+        """The multipliers of side constraints that do not bind."""
+        return tuple(np.zeros(c.shape) if c.shape else 0.0 for c in self._terms.side)
+
+    @cached_property
+    def _domain(self) -> list[Any]:
+        return [*self._terms.g.domain, *self._terms.auxiliary]
+
+    def _has_auxiliary(self, item: Any) -> bool:
+        return any(variable is not self._terms.b for variable in item.variables())
+
+    def _violation(self, coef: Array, constraints: list[Any]) -> float:
+        constraints = [c for c in constraints if not self._has_auxiliary(c)]
+        if not constraints:
+            return 0.0
+        b = self._terms.b
+        b.value = coef
+        sizes = Zoom.around(self.task, coef).sizes(self.task.design)
+        balancer = Balancer(b, b, coef, sizes)
+        worst = 0.0
+        for constraint in constraints:
+            sides = [balancer.visit(side) for side in constraint.args]
+            if isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality):
+                excess = constraint.residual / row_sizes(sides)
+            else:
+                excess = constraint.violation() / max(side.size for side in sides)
+            worst = max(worst, float(np.nan_to_num(excess, nan=0.0, posinf=np.inf).max()))
+        return worst
+
+    def _minimum_over_auxiliary(self, coef: Array) -> float:
+        """After a solve, auxiliary variables are optimal for g only if g was what it minimized."""
+        terms, x = self._terms, cp.Variable(coef.size)
+        radius = float(np.abs(coef).max()) or 1.0
+        balancer = Balancer(terms.b, radius * x, np.zeros(coef.size), np.full(coef.size, radius))
+        balancer.size_variables(terms.auxiliary)
+        g = balancer.visit(terms.g)
+        constraints = [balancer.constraint(constraint)[0] for constraint in terms.auxiliary]
+        problem = cp.Problem(
+            cp.Minimize(g.expression / g.size), [x == coef / radius, *constraints, *balancer.links]
+        )
+        try:
+            solvers.solve(problem, "clarabel")
+        except NoAnswerError as error:
+            if error.status.startswith(("infeasible", "unbounded")):
+                return np.inf if error.status.startswith("infeasible") else -np.inf
+            raise
+        least = float(problem.solution.opt_val)
+        return 0.0 if abs(least) < DUST / 10 else least * g.size

@@ -1,0 +1,115 @@
+"""The three forms, as they are written on paper."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from tlambda.data.matrix import Matrix, SparseMatrix
+from tlambda.errors import InputError
+from tlambda.penalties.base import expression_parts
+from tlambda.solution import Form
+from tlambda.solvers import exclusive
+from tlambda.task import Task
+
+MODEL_LIMIT = 25_000_000
+"""The most entries of X in a cvxpy model; compiling takes about 250 bytes for each."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The parts of a task as cvxpy objects in b, the scaled coefficients."""
+
+    b: Any
+    g: Any
+    auxiliary: list[Any]
+    """The constraints on g's own variables."""
+    side: list[Any]
+
+    @classmethod
+    def of(cls, task: Task) -> "Terms":
+        b = cp.Variable(task.design.p, name="b")
+        g, auxiliary = expression_parts(task.penalty, b)
+        side = []
+        if task.subject_to is not None:
+            transform = task.design.transform
+            written = task.subject_to(b if transform.scale == "none" else b / transform.x_scale)
+            side = list(written) if isinstance(written, Sequence) else [written]
+        return cls(b, g, auxiliary, side)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """g(b) <= t in some encoding."""
+
+    constraints: list[Any]
+    to_lam: Callable[[list[Any]], Any]
+    tighten: Callable[[Any], Any] | None = None
+
+    @classmethod
+    def of(cls, task: Task, terms: Terms, t: Any, encoding: str | None) -> "Budget":
+        if encoding is None:
+            return cls([terms.g <= t, *terms.auxiliary], lambda duals: duals[0])
+        return cls.written(task.penalty.encodings[encoding](terms.b, t))
+
+    @classmethod
+    def written(cls, encoded: Any) -> "Budget":
+        if not (isinstance(encoded, Sequence) and len(encoded) in (2, 3) and callable(encoded[1])):
+            raise InputError(
+                "an encoding must return (constraints, to_lam), such as "
+                "([cp.norm1(b) <= t], lambda duals: duals[0])"
+            )
+        return cls(list(encoded[0]), *encoded[1:])
+
+
+def penalized(rss: Any, g: Any, lam: Any, constraints: list[Any]) -> Any:
+    """min RSS + λ·g(b)."""
+    return cp.Problem(cp.Minimize(rss + lam * g), constraints)
+
+
+def constrained(rss: Any, budget: list[Any], constraints: list[Any]) -> Any:
+    """min RSS subject to g(b) <= t."""
+    return cp.Problem(cp.Minimize(rss), [*budget, *constraints])
+
+
+def residual(g: Any, bound: Any, constraints: list[Any]) -> Any:
+    """min g(b) subject to RSS <= s."""
+    return cp.Problem(cp.Minimize(g), [bound, *constraints])
+
+
+def product(matrix: Matrix, b: Any) -> tuple[Any, list[Any]]:
+    """A·b, and a constraint that keeps the centring of a sparse A from filling it in."""
+    if not isinstance(matrix, SparseMatrix):
+        return matrix.rows() @ b, []
+    if not matrix.right.any():
+        return matrix.entries @ b, []
+    shift, length = cp.Variable(name="shift"), np.linalg.norm(matrix.left)
+    fitted = matrix.entries @ b - shift * (matrix.left / length)
+    return fitted, [shift == (length * matrix.right) @ b]
+
+
+def require_room(matrix: Matrix) -> None:
+    if matrix.stored > MODEL_LIMIT:
+        raise InputError(
+            f"a cvxpy model of this data would hold {matrix.stored:,} entries of X, past the limit "
+            f"of {MODEL_LIMIT:,}; use a penalty with a prox and no side constraints, under "
+            "solver='auto', or fewer features"
+        )
+
+
+@exclusive
+def plain_model(task: Task, form: Form, level: float, encoding: str | None) -> tuple[Any, Any]:
+    """The constrained or the penalized form with nothing rescaled, and its variable."""
+    design, terms = task.design, Terms.of(task)
+    require_room(design.matrix)
+    fitted, links = product(design.matrix, terms.b)
+    rss = cp.sum_squares(design.target - fitted)
+    rss = rss + design.offset if design.offset else rss
+    if form == "penalized":
+        return penalized(rss, terms.g, level, [*terms.auxiliary, *terms.side, *links]), terms.b
+    budget = Budget.of(task, terms, level, encoding)
+    if budget.tighten:
+        raise InputError(f"encoding={encoding!r} is a loop over models, not one; choose another")
+    return constrained(rss, budget.constraints, [*terms.side, *links]), terms.b

@@ -1,0 +1,88 @@
+"""Units in which the answer, and everything about it, is of size 1."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from tlambda.arrays import Array
+from tlambda.data.design import Design
+from tlambda.task import Task
+
+MISMATCH = 30.0
+"""A zoom serves answers up to this factor larger or smaller than it expected."""
+
+DEEPEST_STEP = 1e-6
+"""An answer smaller than this share of its zoom may be a solver's dust."""
+
+WHITENING_LIMIT = 1000
+"""The most features for which the dense change of variable is affordable."""
+
+
+def whitening_choices(design: Design) -> tuple[bool, ...]:
+    """The cheap diagonal change of variable first, then the dense one if it is affordable."""
+    n, p = design.reduced.matrix.shape
+    return (False, True) if p <= WHITENING_LIMIT and n <= 2 * WHITENING_LIMIT else (False,)
+
+
+@dataclass(frozen=True, eq=False)
+class Zoom:
+    """Where the answer b is expected: about this far from `centre`, by three measures."""
+
+    centre: Array
+    radius: float
+    """The largest |bⱼ − centreⱼ|."""
+    spread: float
+    """The largest ‖aⱼ‖·|bⱼ − centreⱼ|."""
+    reach: float
+    """‖A(b − centre)‖."""
+
+    @classmethod
+    def of_data(cls, task: Task) -> "Zoom":
+        """As far as a single feature could usefully go."""
+        norms = task.design.matrix.norms
+        reach = float(np.linalg.norm(task.design.residuals(task.free_fit)))
+        if reach == 0 or not norms.any():
+            return cls.of_units(task)
+        return cls(task.free_fit, reach / norms[norms > 0].min(), reach, reach)
+
+    @classmethod
+    def of_units(cls, task: Task) -> "Zoom":
+        """Coefficients of size 1, for answers that g or the side constraints dictate."""
+        spread = float(task.design.matrix.norms.max()) or 1.0
+        return cls(task.free_fit, 1.0, spread, spread)
+
+    @classmethod
+    def around(cls, task: Task, coef: Array, before: "Zoom | None" = None) -> "Zoom":
+        """Fitted to an answer, which was found under the zoom `before`."""
+        step, matrix = coef - task.free_fit, task.design.matrix
+        if before is None and not step.any():
+            return cls.of_data(task)
+        radius, spread = np.abs(step).max(), np.abs(matrix.norms * step).max()
+        if before is not None:
+            radius = max(radius, DEEPEST_STEP * before.radius)
+            spread = max(spread, DEEPEST_STEP * before.spread)
+        spread = spread or radius
+        reach = np.linalg.norm(matrix.dot(step))
+        if reach <= DEEPEST_STEP**2 * spread:  # a step that the data cannot see
+            reach = spread
+        return cls(task.free_fit, float(radius), float(spread), float(reach))
+
+    def serves(self, other: "Zoom") -> bool:
+        ratios = np.array([self.radius / other.radius, self.spread / other.spread])
+        return bool(np.abs(np.log(ratios)).max() <= np.log(MISMATCH))
+
+    def sizes(self, design: Design) -> Array:
+        """The plausible size of each coefficient: held back by the data, or by the penalty."""
+        sizes: Array = 1 / np.hypot(design.matrix.norms / self.spread, 1 / self.radius)
+        return sizes
+
+    def whitening(self, design: Design) -> Array:
+        """T such that b = centre + T·u makes A, stacked on a ridge of this radius, orthonormal."""
+        stacked = np.vstack([design.matrix.rows() / self.reach, np.eye(design.p) / self.radius])
+        inverse: Array = linalg.solve_triangular(np.linalg.qr(stacked, mode="r"), np.eye(design.p))
+        return inverse
+
+    def rss_size(self, design: Design) -> float:
+        """How much RSS changes within this zoom."""
+        return self.reach * max(self.reach, float(np.linalg.norm(design.residuals(self.centre))))

@@ -1,0 +1,147 @@
+"""The one place that calls a cvxpy solver: its options, its statuses and its costs."""
+
+import threading
+from collections.abc import Callable
+from functools import cache, wraps
+from time import perf_counter
+from typing import Any, ParamSpec, TypeVar
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from tlambda.errors import InputError, SolverError
+from tlambda.solution import SolverStats
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+TESTED = ("clarabel", "ecos", "osqp")
+
+TIGHTEST = 1e-13
+"""Beyond what solvers usually reach, so that they stop only when they make no more progress."""
+
+_OPTIONS: dict[str, Callable[[float], dict[str, Any]]] = {
+    "clarabel": lambda eps: {
+        "tol_gap_abs": eps,
+        "tol_gap_rel": eps,
+        "tol_feas": eps,
+        "max_iter": 200,
+        "accept_unknown": True,
+    },
+    "ecos": lambda eps: {"abstol": eps, "reltol": eps, "feastol": eps, "max_iters": 200},
+    # OSQP's own polishing prints, even when told not to.
+    "osqp": lambda eps: {
+        "eps_abs": max(eps, 1e-11),
+        "eps_rel": max(eps, 1e-11),
+        "max_iter": 50_000,
+        "polishing": False,
+    },
+    "scs": lambda eps: {"eps_abs": max(eps, 1e-10), "eps_rel": max(eps, 1e-10)},
+}
+
+_CVXPY = threading.RLock()
+
+
+class NoAnswerError(SolverError):
+    """A solver returned no point. Its status is a hint, not a fact."""
+
+    def __init__(self, status: str) -> None:
+        super().__init__(status)
+        self.status = status
+
+    def __str__(self) -> str:
+        return f"the solver reported {self.status}"
+
+
+class UnsupportedError(InputError):
+    """This solver cannot take this kind of model."""
+
+
+def exclusive(function: Callable[P, T]) -> Callable[P, T]:
+    """cvxpy numbers its objects from one unguarded counter, so threads take turns with it."""
+
+    @wraps(function)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+        with _CVXPY, np.errstate(all="ignore"):
+            return function(*args, **kwargs)
+
+    return guarded
+
+
+@cache
+def installed() -> tuple[str, ...]:
+    """The cvxpy solvers present, the tested ones first."""
+    names = [name.lower() for name in cp.installed_solvers()]
+    return (*(n for n in TESTED if n in names), *(n for n in names if n not in TESTED))
+
+
+def require_installed(solver: str) -> None:
+    if solver == "ecos" and solver not in installed():
+        raise InputError("solver='ecos' is not installed here; run `pip install ecos` (GPL-3)")
+    if solver not in installed():
+        known = ", ".join(["auto", "native", "cvxpy", *installed()])
+        raise InputError(f"solver={solver!r} is unknown; use one of: {known}")
+
+
+def require_support(problem: Any, solver: str, what: str) -> None:
+    """Refuse a model that this solver cannot take, naming those that can."""
+    if not _takes(problem, solver):
+        able = [name for name in installed() if name in _OPTIONS and _takes(problem, name)]
+        reason = ", which is not a quadratic program" if solver == "osqp" else ""
+        raise UnsupportedError(
+            f"solver={solver!r} cannot take {what}{reason}; use one of: {', '.join(able)}"
+        )
+
+
+def _takes(problem: Any, solver: str) -> bool:
+    try:
+        _compile(problem, solver)
+    except cp.SolverError:
+        return False
+    return True
+
+
+def _compile(problem: Any, solver: str) -> Any:
+    # Keeping parameters symbolic saves recompiling, but long ones exhaust memory.
+    symbolic = 0 < sum(p.size for p in problem.parameters()) < 2000 and _is_dpp(problem)
+    constant = bool(problem.parameters()) and not symbolic
+    return problem.get_problem_data(solver.upper(), ignore_dpp=constant, solver_opts={})
+
+
+def _is_dpp(problem: Any) -> bool:
+    return bool(problem.is_dcp(dpp=True))
+
+
+def solve(problem: Any, solver: str, eps: float = TIGHTEST) -> SolverStats:
+    """Fill the problem's variables and duals, or raise `NoAnswerError`.
+
+    The steps of `Problem.solve` are taken one by one: it would warn about inaccurate answers,
+    which certificates judge better, and would keep stale values after a failure. Starts are
+    cold, so that no option or iterate survives from an earlier solve.
+    """
+    options = _OPTIONS[solver](eps) if solver in _OPTIONS else {}
+    started = perf_counter()
+    try:
+        data, chain, inverse = _compile(problem, solver)
+        compiled = perf_counter()
+        raw = chain.solve_via_data(problem, data, warm_start=False, solver_opts=options)
+        solved = perf_counter()
+        solution = chain.invert(raw, inverse)
+    except (cp.SolverError, ValueError) as error:  # ValueError: the model's data overflowed
+        raise NoAnswerError(f"an error ({error})") from error
+    if solution.status not in cp.settings.SOLUTION_PRESENT:
+        raise NoAnswerError(solution.status)
+    if not all(np.isfinite(value).all() for value in solution.primal_vars.values()):
+        raise NoAnswerError("values that are not finite")
+    problem.unpack(solution)
+    matrices = [data[key] for key in ("A", "F", "G") if sparse.issparse(data.get(key))]
+    return SolverStats(
+        status=solution.status,
+        compile_seconds=compiled - started,
+        solve_seconds=solved - compiled,
+        iterations=int(solution.attr.get(cp.settings.NUM_ITERS) or 0),
+        variables=max((matrix.shape[1] for matrix in matrices), default=0),
+        constraints=sum(matrix.shape[0] for matrix in matrices),
+        nonzeros=sum(matrix.nnz for matrix in matrices),
+    )
