@@ -17,6 +17,7 @@ from tlambda.penalties import (
     TrendFilter,
     penalty,
 )
+from tlambda.polynomial import polynomial
 from tlambda.problem import Problem
 from tlambda.results.certificate import Certificate
 from tlambda.results.fit import Fit
@@ -45,4 +46,5 @@ __all__ = [
     "TlambdaError",
     "TrendFilter",
     "penalty",
+    "polynomial",
 ]
