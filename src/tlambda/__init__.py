@@ -22,6 +22,9 @@ from tlambda.problem import Problem
 from tlambda.results.certificate import Certificate
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
+from tlambda.studies.check_penalty import check_penalty
+from tlambda.studies.verification import Verification
+from tlambda.studies.verify import verify
 
 __all__ = [
     "Berhu",
@@ -45,6 +48,9 @@ __all__ = [
     "Tikhonov",
     "TlambdaError",
     "TrendFilter",
+    "Verification",
+    "check_penalty",
     "penalty",
     "polynomial",
+    "verify",
 ]

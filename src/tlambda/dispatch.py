@@ -88,7 +88,7 @@ def solve(ends: Ends, form: Form, levels: Array, request: Request) -> list[Point
             unproven[i] = min(point, unproven.get(i, point), key=lambda p: p.certificate.gap)
         if not failed:
             break
-        tried.append(f"{attempt.name}: {next(iter(failed.values())).certificate}")
+        tried.append(f"{attempt.name}: {failed[min(failed)].certificate}")
     if not request.polish and request.solver != "auto":
         done = unproven | done
     if missing := [i for i in order if i not in done]:

@@ -28,6 +28,9 @@ _OPTIONS: dict[str, Callable[[float], dict[str, Any]]] = {
         "tol_feas": eps,
         "max_iter": 200,
         "accept_unknown": True,
+        "iterative_refinement_abstol": eps / 100,
+        "iterative_refinement_reltol": eps / 100,
+        "iterative_refinement_stop_ratio": 1.5,
     },
     "ecos": lambda eps: {"abstol": eps, "reltol": eps, "feastol": eps, "max_iters": 200},
     # OSQP's own polishing prints, even when told not to.
@@ -39,6 +42,10 @@ _OPTIONS: dict[str, Callable[[float], dict[str, Any]]] = {
     },
     "scs": lambda eps: {"eps_abs": max(eps, 1e-10), "eps_rel": max(eps, 1e-10)},
 }
+
+CENTRED_STEP = 0.8
+"""On curved cones, Clarabel's usual steps of 0.99 leave the central path, and the answer is only
+as good as the square root of the gap. Shorter ones gain about three digits."""
 
 _CVXPY = threading.RLock()
 
@@ -125,6 +132,8 @@ def solve(problem: Any, solver: str, eps: float = TIGHTEST) -> SolverStats:
     try:
         data, chain, inverse = _compile(problem, solver)
         compiled = perf_counter()
+        if solver == "clarabel" and data["dims"].zero + data["dims"].nonneg < data["b"].size:
+            options["max_step_fraction"] = CENTRED_STEP
         raw = chain.solve_via_data(problem, data, warm_start=False, solver_opts=options)
         solved = perf_counter()
         solution = chain.invert(raw, inverse)

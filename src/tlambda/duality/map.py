@@ -99,15 +99,23 @@ class DualityMap:
             return self._least_squares()
         if self.untouched and lam < np.inf:
             return None
-        if lam == np.inf or ((ends.has_closed_form or self._is_large(lam)) and lam >= ends.lam_max):
-            if lam == np.inf or self.task.subject_to is None:  # their duals depend on λ
-                return ends.lowest._replace(lam=lam)
+        # With side constraints the fit stops changing at lam_max, but their duals do not.
+        worth_asking = ends.has_closed_form or (
+            self.task.subject_to is None and self._is_large(lam)
+        )
+        if lam == np.inf or (worth_asking and lam >= ends.lam_max):
+            return ends.lowest._replace(lam=lam)
         return None
 
-    def _least_squares(self) -> Solution:
-        if self.untouched and isinstance(self.engine, GeneralEngine):
-            return self.engine.least_penalty_like(self.engine.least_rss())
-        return self.ends.least_squares
+    def _least_squares(self, budget: float = np.inf) -> Solution:
+        engine, ends = self.engine, self.ends
+        if not (self.untouched and isinstance(engine, GeneralEngine)):
+            return ends.least_squares
+        # Any slack budget is the same problem, and a vast one would only strain the solver.
+        t = min(budget, 2 * ends.t_max - ends.floor.t_min)
+        if budget < np.inf and not self.by_root and not ends.is_lowest(t):
+            return engine.least_penalty_like(engine.constrained(t)._replace(lam=0.0))
+        return engine.least_penalty_like(engine.least_rss())
 
     def _is_large(self, lam: float) -> bool:
         """Whether λ is so large that a solver would see only g, and lose RSS in its noise."""
@@ -130,7 +138,7 @@ class DualityMap:
         if ends.is_lowest(t):
             return ends.lowest
         if (t == np.inf or isinstance(self.engine, GeneralEngine)) and ends.is_slack(t):
-            return self._least_squares()
+            return self._least_squares(budget=t)
 
         # t_max can cost far more than the fit, so a native engine goes without until λ is small.
         def is_slack(lam: float) -> bool:

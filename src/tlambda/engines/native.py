@@ -14,10 +14,12 @@ ENGINES: tuple[tuple[str, str], ...] = (
 )
 
 
-def native_engine(task: Task, tol: float, points: int) -> Engine | None:
+def native_kind(task: Task) -> type[Engine] | None:
     """The first engine that can take the task, if any."""
-    for offer, name in ENGINES:
-        if task.offers(offer) and (kind := resolve_name(name)).accepts(task):
-            engine: Engine = kind(task, tol, points)
-            return engine
-    return None
+    kinds = (resolve_name(name) for offer, name in ENGINES if task.offers(offer))
+    return next((kind for kind in kinds if kind.accepts(task)), None)
+
+
+def native_engine(task: Task, tol: float, points: int) -> Engine | None:
+    kind = native_kind(task)
+    return kind(task, tol, points) if kind else None

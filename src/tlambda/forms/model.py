@@ -63,7 +63,7 @@ class Model:
         return self._answer(self._solve(self._problems["penalized"]), lam, self.rss_size)
 
     def minorant(self, coef: Array, lam: float, curvature: float) -> Array:
-        """The penalized answer when RSS keeps its slope at `coef` but only part of its curvature."""
+        """The penalized answer if RSS keeps its slope at `coef` and part of its curvature."""
         design, root = self.task.design, np.sqrt(self.rss_size)
         if "minorant" not in self._problems:
             aim, slope = cp.Parameter(design.target.size), cp.Parameter(design.p)

@@ -15,22 +15,28 @@ from tlambda.solvers import exclusive
 from tlambda.task import Task
 
 
-def checked_task(design: Design, penalty: Any, subject_to: Any) -> Task:
+def require_penalty(penalty: Any) -> None:
     if not isinstance(penalty, Penalty):
         raise InputError(
             f"penalty={penalty!r} is not a Penalty; pass an instance such as tl.Lasso(), or wrap "
             "a function with tl.penalty(function)"
         )
+
+
+def checked_task(design: Design, penalty: Penalty, subject_to: Any) -> Task:
+    require_penalty(penalty)
     if subject_to is not None and not callable(subject_to):
         raise InputError("subject_to must be a function, such as lambda b: [b >= 0]")
     task = Task(design, penalty.bind(design.transform.features), subject_to)
     if subject_to is not None or not penalty.trusted:
-        _validate(task)
+        require_convex(task)
+    if not penalty.trusted and any(map(task.penalty.offers, ("value", "prox", "dual_norm"))):
+        _spot_check(task)
     return task
 
 
 @exclusive
-def _validate(task: Task) -> None:
+def require_convex(task: Task) -> None:
     """g must be one convex scalar, and every constraint convex."""
     try:
         terms = Terms.of(task)
@@ -52,18 +58,16 @@ def _validate(task: Task) -> None:
             f"{name} is not convex by cvxpy's DCP rules (its curvature is {g.curvature.lower()}); "
             "if it is convex, write it with atoms that show it, such as cp.norm or cp.sum_squares"
         )
-    _require_convex(terms.auxiliary, name)
-    _require_convex(terms.side, "subject_to")
+    _require_constraints(terms.auxiliary, name)
+    _require_constraints(terms.side, "subject_to")
     written = cp.Problem(cp.Minimize(g), [*terms.auxiliary, *terms.side])
     if written.is_mixed_integer():
         raise InputError(f"{name} or subject_to has an integer variable, which is not convex")
     if any(parameter.value is None for parameter in written.parameters()):
         raise InputError(f"{name} or subject_to has a cvxpy Parameter with no value")
-    if not task.penalty.trusted and any(map(task.penalty.offers, ("value", "prox", "dual_norm"))):
-        _spot_check(task)
 
 
-def _require_convex(constraints: list[Any], whose: str) -> None:
+def _require_constraints(constraints: list[Any], whose: str) -> None:
     for i, constraint in enumerate(constraints):
         if not isinstance(constraint, cp.Constraint):
             raise InputError(

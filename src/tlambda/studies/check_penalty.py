@@ -1,0 +1,170 @@
+"""The laws that every penalty obeys, tested against cvxpy."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from tlambda import solvers
+from tlambda.arrays import Array
+from tlambda.data.design import Design
+from tlambda.errors import InputError, TlambdaError
+from tlambda.forms.evaluate import Evaluator
+from tlambda.forms.formulas import Terms
+from tlambda.forms.validate import require_convex, require_penalty
+from tlambda.penalties.base import Penalty
+from tlambda.problem import Problem
+from tlambda.task import Task
+
+SIZES = (0.1, 1.0, 10.0)
+RTOL = 1e-5
+
+Comparisons = Iterator[tuple[Any, Any]]
+"""Pairs of what the penalty says and what is right."""
+
+
+def check_penalty(
+    penalty: Penalty, reference: Callable[[Array], float] | None = None, p: int | None = None
+) -> tuple[str, ...]:
+    """Test a penalty, and raise an `InputError` that names the first law it breaks.
+
+    Args:
+        penalty: the penalty to test.
+        reference: g in NumPy, written independently of the expression.
+        p: the number of features; by default 6, or the nearest that the penalty accepts.
+
+    Returns:
+        The names of the laws that were tested.
+    """
+    require_penalty(penalty)
+    bench = _Bench(_task(penalty, p) if p else _any_task(penalty))
+    laws: dict[str, Callable[[], Comparisons]] = {}
+    if reference is not None:
+        laws["value of the expression against the reference"] = lambda: bench.value(reference)
+    offered = {
+        "value": lambda: bench.value(bench.penalty.value),
+        "prox": bench.prox,
+        "dual_norm": bench.dual_norm,
+        "conjugate": bench.conjugate,
+    }
+    laws |= {
+        f"{name} against the expression": law
+        for name, law in offered.items()
+        if bench.penalty.offers(name)
+    }
+    p = bench.task.design.p
+    laws["round trip"] = lambda: bench.round_trip(3 * p)
+    laws["round trip with p > n"] = lambda: bench.round_trip(max(2 * p // 3, 1))
+    for name in bench.penalty.encodings:
+        if p <= 12 or not penalty.trusted:
+            laws[f"encoding {name!r}"] = lambda name=name: bench.encoding(name)  # type: ignore[misc]
+
+    require_convex(bench.task)
+    for name, law in laws.items():
+        try:
+            broken = next((pair for pair in law() if not _close(*pair)), None)
+        except TlambdaError as error:
+            raise InputError(f"penalty {penalty} breaks the law '{name}': {error}") from error
+        if broken:
+            got, right = (np.array2string(np.asarray(x), precision=7, threshold=8) for x in broken)
+            raise InputError(f"penalty {penalty} breaks the law '{name}': got {got}, not {right}")
+    return "convexity", *laws
+
+
+def _task(penalty: Penalty, p: int) -> Task:
+    design = Design.from_data(np.ones((1, p)), [1.0], intercept=False)
+    return Task(design, penalty.bind(design.transform.features))
+
+
+@solvers.exclusive
+def _any_task(penalty: Penalty) -> Task:
+    lengths = [np.shape(value)[-1] for value in penalty.parameters.values() if np.ndim(value)]
+    for p in [6, *lengths, *range(5, 1, -1), *range(7, 201), 1]:
+        with suppress(Exception):  # the user's own code, which may raise anything
+            Terms.of(task := _task(penalty, p))
+            return task
+    return _task(penalty, 6)  # whose error the convexity law reports
+
+
+def _close(got: Any, right: Any) -> bool:
+    if np.shape(got) != np.shape(right):
+        return False
+    scale = np.max(np.abs(right), where=np.isfinite(right), initial=1e-2)
+    return bool(np.isclose(got, right, rtol=0, atol=RTOL * scale).all())
+
+
+class _Bench:
+    def __init__(self, task: Task) -> None:
+        self.task, self.penalty = task, task.penalty
+        self._random = np.random.default_rng(1)
+
+    def _points(self) -> Iterator[Array]:
+        for size in SIZES:
+            v = size * self._random.normal(size=self.task.design.p)
+            yield from (v, np.abs(v))
+
+    def _dual_points(self) -> Iterator[Array]:
+        offered = self.penalty.offers("null_space")
+        for v in self._points():
+            basis = self.penalty.null_space(v.size) if offered else np.zeros((v.size, 0))
+            yield v - basis @ np.linalg.lstsq(basis, v)[0]
+
+    @solvers.exclusive
+    def _minimum(self, model: Callable[[Any, Any], tuple[Any, list[Any]]]) -> tuple[float, Array]:
+        """The least value and the minimizer of a model in (b, g), by plain cvxpy."""
+        terms = Terms.of(self.task)
+        objective, constraints = model(terms.b, terms.g)
+        problem = cp.Problem(cp.Minimize(objective), [*constraints, *terms.auxiliary])
+        try:
+            solvers.solve(problem, "clarabel")
+        except solvers.NoAnswerError as error:
+            if error.status.startswith("unbounded"):
+                return -np.inf, np.zeros(0)
+            raise
+        return float(problem.solution.opt_val), terms.b.value
+
+    def value(self, function: Callable[[Array], float]) -> Comparisons:
+        evaluator = Evaluator(self.task)
+        for v in self._points():
+            if np.isfinite(written := evaluator.written_value(v)):
+                yield np.squeeze(function(v.copy())), written
+
+    def prox(self) -> Comparisons:
+        for v, step in zip(self._points(), (0.02, 0.3, 0.3, 2.0, 0.7, 5.0), strict=True):
+            right = self._minimum(lambda b, g: (cp.sum_squares(b - v) / 2 + step * g, []))[1]  # noqa: B023
+            yield v - self.penalty.prox(v.copy(), step), v - right
+
+    def dual_norm(self) -> Comparisons:
+        for v in self._dual_points():
+            yield (
+                self.penalty.dual_norm(v.copy()),
+                -self._minimum(lambda b, g: (-v @ b, [g <= 1]))[0],
+            )
+
+    def conjugate(self) -> Comparisons:
+        for v in self._dual_points():
+            yield self.penalty.conjugate(v.copy()), -self._minimum(lambda b, g: (g - v @ b, []))[0]  # noqa: B023
+
+    def _problem(self, n: int) -> tuple[Problem, float]:
+        """Random data, and a budget halfway between its ends."""
+        X = self._random.normal(size=(n, self.task.design.p))
+        y = X @ (2 * self._random.normal(size=X.shape[1])) + self._random.normal(size=n)
+        problem = Problem(X, y, self.penalty, intercept=False)
+        span = problem.t_max - problem.t_min
+        return problem, problem.t_min + (span / 2 if span < np.inf else 1.0)
+
+    def round_trip(self, n: int) -> Comparisons:
+        problem, t = self._problem(n)
+        fit, fitted = problem.constrained(t, "cvxpy"), problem.design.matrix.dot
+        back = problem.penalized(problem.lambda_star(t))
+        yield back.t, t
+        yield back.lam, fit.lam
+        yield fitted(back.scaled_coef), fitted(fit.scaled_coef)
+
+    def encoding(self, name: str) -> Comparisons:
+        problem, t = self._problem(3 * self.task.design.p)
+        fit = problem.constrained(t, "cvxpy", name, polish=False)
+        yield fit.coef, problem.constrained(t).coef
+        yield fit.lam, np.clip(fit.lam, *problem.multipliers(t))
