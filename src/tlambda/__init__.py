@@ -23,12 +23,15 @@ from tlambda.results.certificate import Certificate
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
 from tlambda.studies.check_penalty import check_penalty
+from tlambda.studies.convert import convert, convert_from
+from tlambda.studies.cross_validate import CrossValidation, cross_validate
 from tlambda.studies.verification import Verification
 from tlambda.studies.verify import verify
 
 __all__ = [
     "Berhu",
     "Certificate",
+    "CrossValidation",
     "ElasticNet",
     "Fit",
     "FusedLasso",
@@ -50,6 +53,9 @@ __all__ = [
     "TrendFilter",
     "Verification",
     "check_penalty",
+    "convert",
+    "convert_from",
+    "cross_validate",
     "penalty",
     "polynomial",
     "verify",

@@ -65,38 +65,28 @@ def find_ends(task: Task) -> Ends:
 def solve(ends: Ends, form: Form, levels: Array, request: Request) -> list[Point]:
     """Certified solutions, in the order of `levels`."""
     order = np.argsort(levels if form == "constrained" else -levels, kind="stable").tolist()
-    done: dict[int, Point] = {}
-    unproven: dict[int, Point] = {}
-    tried = []
-    for attempt in _attempts(ends, form, request, len(order)):
-        pending = [i for i in order if i not in done]
+    best: dict[int, Point] = {}
+    pending, tried = order, []
+    for engine, solve_at, label, may_estimate in _attempts(ends, form, request, len(order)):
         try:
-            solutions = attempt.solve(levels[pending].tolist())
+            solutions = solve_at(levels[pending].tolist())
         except SolverError as error:
-            tried.append(f"{attempt.name}: {error}")
+            tried.append(f"{label}: {error}")
             continue
-        points = certify(
-            attempt.engine, form, levels[pending], solutions, request.tol, attempt.may_estimate
-        )
-        failed = {
-            i: point
-            for i, point in zip(pending, points, strict=True)
-            if not point.certificate.passed
-        }
-        done |= {i: point for i, point in zip(pending, points, strict=True) if i not in failed}
-        for i, point in failed.items():
-            unproven[i] = min(point, unproven.get(i, point), key=lambda p: p.certificate.gap)
-        if not failed:
+        points = certify(engine, form, levels[pending], solutions, request.tol, may_estimate)
+        for i, point in zip(pending, points, strict=True):
+            if i not in best or point.certificate.miss < best[i].certificate.miss:
+                best[i] = point
+        pending = [i for i in pending if not best[i].certificate.passed]
+        if not pending:
             break
-        tried.append(f"{attempt.name}: {failed[min(failed)].certificate}")
-    if not request.polish and request.solver != "auto":
-        done = unproven | done
-    if missing := [i for i in order if i not in done]:
+        tried.append(f"{label}: {best[pending[0]].certificate}")
+    if pending and (request.polish or not best):
         raise SolverError(
-            f"no answer at {LEVEL_NAMES[form]}={levels[missing[0]]:.10g} passed its certificate. Tried "
-            f"{'; '.join(tried)}. Try scale='standard', another solver, or a looser tol"
+            f"no answer at {LEVEL_NAMES[form]}={levels[pending[0]]:.10g} passed its certificate. "
+            f"Tried {'; '.join(tried)}. Try scale='standard', another solver, or a looser tol"
         )
-    return [done[i] for i in range(len(order))]
+    return [best[i] for i in range(len(order))]
 
 
 def certify(

@@ -7,6 +7,7 @@ import numpy as np
 from tlambda import dispatch
 from tlambda.arrays import Array
 from tlambda.data.design import Design
+from tlambda.data.stream import Chunks, design_from_chunks
 from tlambda.data.transform import Scale
 from tlambda.dispatch import Request
 from tlambda.duality.levels import checked_level, checked_levels, default_grid, one_of
@@ -49,6 +50,14 @@ class Problem(Displayed):
         self._pose(design, penalty, subject_to)
 
     @classmethod
+    def from_frame(cls, frame: Any, target: str, penalty: Penalty, **options: Any) -> Self:
+        """Regress one column of a frame on all the others. `weights` may name a column too."""
+        from tlambda.data.frames import split_frame
+
+        X, y, weights = split_frame(frame, target, options.pop("weights", None))
+        return cls(X, y, penalty, weights=weights, **options)
+
+    @classmethod
     def from_design(
         cls, design: Design, penalty: Penalty, subject_to: SideConstraints | None = None
     ) -> Self:
@@ -56,6 +65,23 @@ class Problem(Displayed):
         problem = cls.__new__(cls)
         problem._pose(design, penalty, subject_to)
         return problem
+
+    @classmethod
+    def from_chunks(
+        cls,
+        chunks: Chunks,
+        penalty: Penalty,
+        intercept: bool = True,
+        scale: Scale = "none",
+        subject_to: SideConstraints | None = None,
+    ) -> Self:
+        """A problem on more rows than fit in memory, read in one pass.
+
+        `chunks` holds tuples (X, y) or (X, y, weights), or is a function that yields them.
+        Cross-validation reads them once more.
+        """
+        design = design_from_chunks(chunks, None, intercept, scale)
+        return cls.from_design(design, penalty, subject_to)
 
     def _pose(self, design: Design, penalty: Penalty, subject_to: SideConstraints | None) -> None:
         self.design, self.penalty, self.subject_to = design, penalty, subject_to

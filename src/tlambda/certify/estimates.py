@@ -43,19 +43,20 @@ class Estimator:
 
         That is 1 to 2 times the true distance, to the accuracy of one more cvxpy solve.
         """
-        zoom = Zoom.around(self.task, coef)
-        gap = np.inf
-        for whiten in whitening_choices(self.task.design):
+        task, gap = self.task, np.inf
+        zoom = Zoom.around(task, coef)
+        for whiten in (False, *whitening_choices(task.design)):
             if whiten or self._model is None or not self._model.zoom.serves(zoom):
-                self._model = Model(self.task, zoom, "clarabel", whiten=whiten)
+                self._model = Model(task, zoom, "clarabel", whiten=whiten)
             try:
                 other = self._model.minorant(coef, lam, CURVATURE)
             except NoAnswerError:
                 continue
-            shift = self.task.design.matrix.dot(other - coef)
+            shift = task.design.matrix.dot(other - coef)
             saved = lam * (t - self._evaluator.value(other)) if lam else 0.0
             gain = float(saved + 2 * residual @ shift - CURVATURE * squared_norms(shift))
             gap = min(gap, abs(gain))
-            if gain > -1e-8 * self._model.rss_size:  # otherwise it is this solve that went wrong
+            if gain > -1e-8 * self._model.rss_size:
                 break
+            zoom = Zoom.around(task, other, zoom)  # worse than b, so it is this solve that erred
         return gap

@@ -61,7 +61,7 @@ class Judge:
             for i, solution in enumerate(solutions):
                 if not certificates[i].passed:
                     for other in self._second_looks(m, i, solution, may_solve):
-                        certificates[i] = min(certificates[i], other, key=lambda c: c.gap / c.tol)
+                        certificates[i] = min(certificates[i], other, key=lambda c: c.miss)
                         if other.passed:
                             break
         return m, certificates

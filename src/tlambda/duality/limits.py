@@ -90,8 +90,9 @@ def limit_multiplier(engine: GeneralEngine, floor: Floor, anchor: Array, span: f
     g_size = engine.scales_at(anchor)[1]
     smallest = 0.0 if zoomable else 1e-7 * min(max(g_size, abs(floor.t_min)), 100 * span)
     nearest = 1e-15 if not anchor.any() else 1e-9
-    excess, lams, limits = min(span, 1e10 * (smallest or span)) / 10, [], [np.nan]
-    solution = None
+    excess = min(span, 1e10 * (smallest or span)) / 10
+    lams: list[float] = []
+    limit, best, best_change = np.nan, np.nan, np.inf
     while len(lams) < STEPS and (excess >= smallest or len(lams) < 3):
         try:
             solution = engine.constrained(floor.t_min + excess)
@@ -100,14 +101,15 @@ def limit_multiplier(engine: GeneralEngine, floor: Floor, anchor: Array, span: f
                 raise
             break
         lams.append(solution.lam)
-        limits.append(_aitken(lams))
+        before, limit = limit, _aitken(lams)
         distance = _distance(engine, solution.coef, anchor)
-        settled = abs(limits[-1] - limits[-2]) <= 1e-8 * limits[-1] < np.inf
-        if (settled and distance <= 1e-3) or (distance <= nearest and len(lams) >= 3):
+        # Noise grows as the budget shrinks, so the steadiest extrapolation beats the last.
+        if distance <= 1e-3 and abs(limit - before) < best_change:
+            best, best_change = limit, abs(limit - before)
+        if best_change <= 1e-8 * best or (distance <= nearest and len(lams) >= 3):
             break
         excess /= 100 if zoomable else 10
-    assert solution is not None
-    return solution._replace(lam=limits[-1])
+    return solution._replace(lam=best if best_change <= 1e-5 * best else limit)
 
 
 def _aitken(values: list[float]) -> float:

@@ -17,6 +17,9 @@ from tlambda.solution import Form, Solution
 NEAR_SLACK = 1e-5
 """Below this share of its natural size, λ may really be 0: least squares is worth finding."""
 
+FAINT = 1e-4
+"""Below this share of its natural size, λ is lost in the noise of a solver's dual."""
+
 NUDGE = 1e-5
 """One-sided limits in t are extrapolated from steps of this share of t − t_min."""
 
@@ -147,7 +150,10 @@ class DualityMap:
         if ends.has_closed_form and ends.lam_max == 0:
             return ends.lowest
         solution = None if self.by_root else self.engine.constrained(t)
-        solution = solution or self._root(self._g_roots, t, guess, is_slack)
+        if solution is None:
+            solution = self._root(self._g_roots, t, guess, is_slack)
+        elif self._refines and solution.lam < FAINT * self._natural_lam:
+            solution = self._root(self._g_roots, t, solution.lam, is_slack)
         if solution is None or (solution.lam > 0 and is_slack(solution.lam)):
             return ends.least_squares
         return solution
@@ -176,8 +182,16 @@ class DualityMap:
         if (rss <= 0 or is_tall or isinstance(self.engine, GeneralEngine)) and is_tightest():
             return ends.least_squares
         solution = None if self.by_root else self.engine.residual(rss)
-        solution = solution or self._root(self._rss_roots, -rss, guess, is_tightest)
+        if solution is None or self._refines:
+            solution = self._root(
+                self._rss_roots, -rss, solution.lam if solution else guess, is_tightest
+            )
         return ends.least_squares if solution is None or is_tightest(solution.lam) else solution
+
+    @property
+    def _refines(self) -> bool:
+        """Whether a solver's weak duals, of a faint budget or a residual bound, become roots."""
+        return isinstance(self.engine, GeneralEngine) and not self.untouched
 
     @cached_property
     def _g_roots(self) -> RootFinder:

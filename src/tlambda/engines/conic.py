@@ -22,7 +22,7 @@ ZOOM_ROUNDS = 5
 class Conic(GeneralEngine):
     """Solves, and solves again in better units if the answer is not of the size expected."""
 
-    noise = 1e-11
+    noise = 1e-13
 
     def __init__(
         self,
@@ -139,6 +139,6 @@ class Conic(GeneralEngine):
             return coef
         evaluator, zeroed = Evaluator(self.task), np.where(dead, 0.0, coef)
         before = evaluator.value(coef)
-        no_worse = evaluator.value(zeroed) <= before + self.noise * abs(before)
-        feasible = evaluator.violation(zeroed) <= max(evaluator.violation(coef), self.noise)
+        no_worse = evaluator.value(zeroed) <= before + 1e-11 * abs(before)
+        feasible = evaluator.violation(zeroed) <= max(evaluator.violation(coef), 1e-11)
         return zeroed if no_worse and feasible else coef

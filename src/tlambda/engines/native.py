@@ -9,8 +9,8 @@ from tlambda.task import Task
 ENGINES: tuple[tuple[str, str], ...] = (
     # ("l1_weights", "tlambda.engines.homotopy:Homotopy"),
     # ("quadratic_root", "tlambda.engines.spectral:Spectral"),
-    # ("blocks", "tlambda.engines.blocks:BlockDescent"),
-    # ("prox", "tlambda.engines.proximal:Proximal"),
+    ("blocks", "tlambda.engines.blocks:BlockDescent"),
+    ("prox", "tlambda.engines.proximal:Proximal"),
 )
 
 

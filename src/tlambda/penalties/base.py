@@ -31,6 +31,20 @@ class Blocks:
     group_weights: Array
 
 
+@dataclass(frozen=True, eq=False)
+class Face:
+    """Where g is smooth around b: the points b + basis·u with room + edges·u > 0.
+
+    `basis` and `edges` are SciPy sparse arrays. The derivatives are those of g in u.
+    """
+
+    basis: Any
+    gradient: Array
+    edges: Any
+    room: Array
+    hessian: Array | None = None
+
+
 class Penalty(ABC):
     """A convex function g of the scaled coefficients. It holds neither t nor λ.
 
@@ -88,6 +102,10 @@ class Penalty(ABC):
 
     def blocks(self, p: int) -> Blocks:
         """g as a sum of absolute values, squares and group norms."""
+        raise NotImplementedError
+
+    def face(self, b: Array) -> Face:
+        """The smooth piece of g on which b lies, for Newton's method."""
         raise NotImplementedError
 
     def offers(self, method: str) -> bool:

@@ -4,13 +4,14 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 from scipy.optimize import isotonic_regression
 
-from tlambda.arrays import Array, as_vector, read_only
+from tlambda.arrays import Array, Indices, as_vector, read_only
 from tlambda.data.features import Features
 from tlambda.errors import InputError
 from tlambda.penalties.arguments import require_length
-from tlambda.penalties.base import Catalogued
+from tlambda.penalties.base import Catalogued, Face
 
 
 class Slope(Catalogued):
@@ -38,11 +39,25 @@ class Slope(Catalogued):
         return np.sort(np.abs(b)) @ self.weights[::-1]
 
     def prox(self, v: Array, step: float) -> Array:
-        order = np.argsort(-np.abs(v))
-        pooled = isotonic_regression(np.abs(v[order]) - step * self.weights, increasing=False).x
-        sizes = np.empty(v.size)
-        sizes[order] = np.maximum(pooled, 0)
-        return np.sign(v) * sizes + 0.0
+        # An entry below the smallest threshold ends at 0 and moves no other, so it is not sorted.
+        order = _largest_first(v, above=step * self.weights[-1])
+        x, kept = np.zeros(v.size), v[order]
+        if order.size:
+            shrunk = np.abs(kept) - step * self.weights[: order.size]
+            pooled = isotonic_regression(shrunk, increasing=False).x
+            x[order] = np.sign(kept) * np.maximum(pooled, 0) + 0.0
+        return x
+
+    def face(self, b: Array) -> Face:
+        """Coefficients of equal size move together, until they meet the next size or 0."""
+        order = _largest_first(b, above=0.0)
+        sizes = np.abs(b[order])
+        starts = np.flatnonzero(np.diff(sizes, prepend=np.inf))
+        m = starts.size
+        basis = sparse.csc_array((np.sign(b[order]), order, [*starts, order.size]), (b.size, m))
+        gradient = np.add.reduceat(self.weights[: order.size], starts)
+        edges = sparse.diags_array([1.0, -1.0], offsets=[0, 1], shape=(m, m + 1), format="csr")
+        return Face(basis, gradient, edges[:, :m], -np.diff(sizes[starts], append=0.0))
 
     def dual_norm(self, v: Array) -> Any:
         largest_first = np.sort(np.abs(v))[..., ::-1]
@@ -54,3 +69,9 @@ class Slope(Catalogued):
     def df(self, b: Array) -> Any:
         """The number of distinct nonzero sizes."""
         return np.count_nonzero(np.diff(np.sort(np.abs(b)), prepend=0), axis=-1)
+
+
+def _largest_first(v: Array, above: float) -> Indices:
+    sizes = np.abs(v)
+    kept = np.flatnonzero(sizes > above)
+    return kept[np.argsort(-sizes[kept])]

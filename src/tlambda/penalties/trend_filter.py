@@ -5,11 +5,12 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
 from tlambda.arrays import Array
 from tlambda.data.features import Features
 from tlambda.errors import InputError
-from tlambda.penalties.base import Catalogued
+from tlambda.penalties.base import Catalogued, Face
 
 
 class TrendFilter(Catalogued):
@@ -51,6 +52,15 @@ class Chain(TrendFilter):
         from tlambda.kernels.total_variation import total_variation_prox  # loads Numba
 
         return total_variation_prox(np.ascontiguousarray(v, dtype=float), float(step))
+
+    def face(self, b: Array) -> Face:
+        """Runs of equal coefficients move together, until a jump between two closes."""
+        starts = np.flatnonzero(np.diff(b, prepend=np.inf))
+        jumps, m = np.diff(b[starts]), starts.size
+        basis = sparse.csc_array((np.ones(b.size), np.arange(b.size), [*starts, b.size]))
+        signs = np.sign(jumps)
+        edges = sparse.diags_array([-signs, signs], offsets=[0, 1], shape=(m - 1, m), format="csr")
+        return Face(basis, -np.diff(signs, prepend=0, append=0), edges, np.abs(jumps))
 
     def df(self, b: Array) -> Any:
         return 1 + np.count_nonzero(np.diff(b), axis=-1)

@@ -24,6 +24,11 @@ class Certificate:
         """Always true, unless the fit was asked for with `polish=False`."""
         return self.gap <= self.tol and self.infeasibility <= self.tol
 
+    @property
+    def miss(self) -> float:
+        """The worse of the gap and the infeasibility, in multiples of `tol`."""
+        return max(self.gap, self.infeasibility) / self.tol
+
     def __str__(self) -> str:
         kind = "rigorous" if self.rigorous else "estimated"
         verdict = "" if self.passed else f", NOT within {self.tol:.0e}"

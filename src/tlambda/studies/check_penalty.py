@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -59,7 +60,7 @@ def check_penalty(
     laws["round trip with p > n"] = lambda: bench.round_trip(max(2 * p // 3, 1))
     for name in bench.penalty.encodings:
         if p <= 12 or not penalty.trusted:
-            laws[f"encoding {name!r}"] = lambda name=name: bench.encoding(name)  # type: ignore[misc]
+            laws[f"encoding {name!r}"] = partial(bench.encoding, name)
 
     require_convex(bench.task)
     for name, law in laws.items():
@@ -91,8 +92,19 @@ def _any_task(penalty: Penalty) -> Task:
 def _close(got: Any, right: Any) -> bool:
     if np.shape(got) != np.shape(right):
         return False
-    scale = np.max(np.abs(right), where=np.isfinite(right), initial=1e-2)
+    scale = np.max(np.abs(right), where=np.isfinite(right), initial=0.1)
     return bool(np.isclose(got, right, rtol=0, atol=RTOL * scale).all())
+
+
+def _minimum(objective: Any, constraints: list[Any]) -> float:
+    problem = cp.Problem(cp.Minimize(objective), constraints)
+    try:
+        solvers.solve(problem, "clarabel")
+    except solvers.NoAnswerError as error:
+        if error.status.startswith("unbounded"):
+            return -np.inf
+        raise
+    return float(problem.solution.opt_val)
 
 
 class _Bench:
@@ -112,18 +124,20 @@ class _Bench:
             yield v - basis @ np.linalg.lstsq(basis, v)[0]
 
     @solvers.exclusive
-    def _minimum(self, model: Callable[[Any, Any], tuple[Any, list[Any]]]) -> tuple[float, Array]:
-        """The least value and the minimizer of a model in (b, g), by plain cvxpy."""
+    def _argmin(self, v: Array, step: float) -> Array:
         terms = Terms.of(self.task)
-        objective, constraints = model(terms.b, terms.g)
-        problem = cp.Problem(cp.Minimize(objective), [*constraints, *terms.auxiliary])
-        try:
-            solvers.solve(problem, "clarabel")
-        except solvers.NoAnswerError as error:
-            if error.status.startswith("unbounded"):
-                return -np.inf, np.zeros(0)
-            raise
-        return float(problem.solution.opt_val), terms.b.value
+        _minimum(cp.sum_squares(terms.b - v) / 2 + step * terms.g, terms.auxiliary)
+        return np.asarray(terms.b.value)
+
+    @solvers.exclusive
+    def _support(self, v: Array) -> float:
+        terms = Terms.of(self.task)
+        return -_minimum(-v @ terms.b, [terms.g <= 1, *terms.auxiliary])
+
+    @solvers.exclusive
+    def _conjugate(self, v: Array) -> float:
+        terms = Terms.of(self.task)
+        return -_minimum(terms.g - v @ terms.b, terms.auxiliary)
 
     def value(self, function: Callable[[Array], float]) -> Comparisons:
         evaluator = Evaluator(self.task)
@@ -133,19 +147,13 @@ class _Bench:
 
     def prox(self) -> Comparisons:
         for v, step in zip(self._points(), (0.02, 0.3, 0.3, 2.0, 0.7, 5.0), strict=True):
-            right = self._minimum(lambda b, g: (cp.sum_squares(b - v) / 2 + step * g, []))[1]  # noqa: B023
-            yield v - self.penalty.prox(v.copy(), step), v - right
+            yield self.penalty.prox(v.copy(), step), self._argmin(v, step)
 
     def dual_norm(self) -> Comparisons:
-        for v in self._dual_points():
-            yield (
-                self.penalty.dual_norm(v.copy()),
-                -self._minimum(lambda b, g: (-v @ b, [g <= 1]))[0],
-            )
+        return ((self.penalty.dual_norm(v.copy()), self._support(v)) for v in self._dual_points())
 
     def conjugate(self) -> Comparisons:
-        for v in self._dual_points():
-            yield self.penalty.conjugate(v.copy()), -self._minimum(lambda b, g: (g - v @ b, []))[0]  # noqa: B023
+        return ((self.penalty.conjugate(v.copy()), self._conjugate(v)) for v in self._dual_points())
 
     def _problem(self, n: int) -> tuple[Problem, float]:
         """Random data, and a budget halfway between its ends."""

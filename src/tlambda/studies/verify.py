@@ -44,10 +44,9 @@ def verify(
     budgets = list(court.budget_witnesses(t))
     root, interval = court.root(t), _multipliers(problem, t)
     belongs = lam is None or interval is None or _belongs(problem, t, lam, interval, rtol)
-    if lam is None:
-        used = root
-    else:  # a pair that is right to its printed digits is tested at the exact λ
-        used = float(np.clip(lam, *interval)) if interval and belongs else lam
+    used = root if lam is None else lam
+    if lam is not None and interval and belongs:
+        used = float(np.clip(lam, *interval))  # right to its printed digits, so test the exact λ
     penalized = [] if used is None else [court.witness("penalized", used)]
     trial = _Trial(problem, (*budgets, *penalized, *court.native_witnesses(t)))
 
