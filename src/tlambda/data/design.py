@@ -1,6 +1,6 @@
 """RSS(b) = ‖target − matrix·b‖² + offset: the data as every engine sees it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,10 +8,12 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, lsmr
 
 from tlambda.arrays import EPS, Array, as_vector, squared_norms
-from tlambda.data.centring import centre
+from tlambda.data.centring import centre, divisors, is_constant
+from tlambda.data.factor import Factor
 from tlambda.data.features import Features, learn_features
 from tlambda.data.matrix import DenseMatrix, Matrix
 from tlambda.data.row_space import RowSpace, rank_tolerance
+from tlambda.data.source import Source
 from tlambda.data.transform import Scale, Transform, check_options
 from tlambda.data.triangular import triangular_factor
 from tlambda.errors import InputError
@@ -30,6 +32,10 @@ class Design:
     offset: float = 0.0
     weights: Array | None = None
     """The rows' weights, whose square roots are already in `matrix` and `target`."""
+    y: Array | None = None
+    """As it was given, for splitters that stratify."""
+    source: Source | None = None
+    """Set for streamed data, whose own rows are not those of `matrix`."""
 
     @classmethod
     def from_data(
@@ -46,21 +52,57 @@ class Design:
     ) -> "Design":
         """From a float64 array or a sparse matrix whose columns are `features`."""
         n, p = X.shape
-        if n == 0 or p == 0:
-            raise InputError(f"X is empty: it has {n} rows and {p} columns")
+        _require_some(n, p)
         y = _one_per_row(as_vector(y, "y"), "y", n)
         if weights is not None:
             weights = _one_per_row(as_vector(weights, "weights", nonnegative=True), "weights", n)
-            if not weights.any():
-                raise InputError("weights are all zero; at least one row needs a positive weight")
+        counted = n if weights is None else int(np.count_nonzero(weights))
+        _require_counted(counted)
         matrix, x_mean, x_scale = centre(X, weights, intercept, scale)
         target, y_mean, _ = centre(y[:, None], weights, intercept, "none", "y")
-        counted = n if weights is None else int(np.count_nonzero(weights))
         total = float(n if weights is None else weights.sum())
         transform = Transform(
             features, bool(intercept), scale, x_mean, x_scale, float(y_mean[0]), counted, total
         )
-        return cls(matrix, target.rows().ravel(), transform, weights=weights)
+        return cls(matrix, target.rows().ravel(), transform, weights=weights, y=y)
+
+    @classmethod
+    def from_source(
+        cls, source: Source, features: Features, intercept: bool, scale: Scale
+    ) -> "Design":
+        """From streamed data, once its first pass is over."""
+        _require_some(source.length, features.count)
+        _require_counted(source.whole.n)
+        return replace(cls.from_factor(source.whole, features, intercept, scale), source=source)
+
+    @classmethod
+    def from_factor(
+        cls,
+        factor: Factor,
+        features: Features,
+        intercept: bool,
+        scale: Scale,
+        shift: Array | float = 0.0,
+    ) -> "Design":
+        """From reduced rows. `shift` was taken off them earlier, and has left its rounding."""
+        low, high = factor.low, factor.high
+        constant = is_constant(low, high) | is_constant(low + shift, high + shift)
+        rows, offset = factor.centred()
+        rows[:, constant] = 0.0
+        with np.errstate(all="ignore"):  # `centre` names a column whose squares overflow
+            sd = np.sqrt(squared_norms(rows.T) / factor.weight)
+        x_scale = divisors(scale, sd, low, np.where(constant, low, high))[:-1]
+        mean = factor.origin + factor.drift
+        if not intercept:
+            rows, offset, mean = factor.about(0.0), 0.0, np.zeros_like(mean)
+        unscaled = centre(rows[:, :-1], None, False, "none")[0]
+        target = centre(rows[:, -1:], None, False, "none", "y")[0].rows().ravel()
+        matrix = DenseMatrix(unscaled.rows() / x_scale, unscaled.norms / x_scale)
+        x_mean, y_mean = mean[:-1], float(mean[-1])
+        transform = Transform(
+            features, bool(intercept), scale, x_mean, x_scale, y_mean, factor.n, factor.weight
+        )
+        return cls(matrix, target, transform, 0.0 if constant[-1] else offset)
 
     @property
     def p(self) -> int:
@@ -148,6 +190,16 @@ class Design:
         steps = 20 * min(matrix.shape) + 100
         solution: Array = lsmr(operator, target, atol=EPS, btol=EPS, conlim=0, maxiter=steps)[0]
         return solution / units
+
+
+def _require_some(n: int, p: int) -> None:
+    if n == 0 or p == 0:
+        raise InputError(f"X is empty: it has {n} rows and {p} columns")
+
+
+def _require_counted(n: int) -> None:
+    if n == 0:
+        raise InputError("weights are all zero; at least one row needs a positive weight")
 
 
 def _one_per_row(vector: Array, name: str, n: int) -> Array:

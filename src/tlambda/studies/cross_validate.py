@@ -1,0 +1,166 @@
+"""Choose λ, t or t/t_max by the error on held-out rows."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+import numpy as np
+
+from tlambda.arrays import Array, read_only
+from tlambda.dispatch import Request
+from tlambda.errors import InputError, TlambdaError
+from tlambda.penalties.base import Penalty
+from tlambda.problem import Problem
+from tlambda.progress import tracked
+from tlambda.results.display import Displayed, Summary
+from tlambda.results.fit import Fit
+from tlambda.results.path import Path
+from tlambda.studies.folds import Fold, make_folds, row_count
+from tlambda.studies.grids import Over, checked_grid, solve_grid
+from tlambda.studies.splits import make_splits
+from tlambda.task import SideConstraints
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation(Displayed):
+    """Held-out errors along a grid, and the fits on all the data that they choose.
+
+    Attributes:
+        over: what the grid holds: "lam", "t" or "fraction".
+        errors: (folds, points), each fold's weighted mean squared error on its test rows.
+        path: the fit on all the data at each point of the grid.
+    """
+
+    over: Over
+    grid: Array
+    errors: Array
+    path: Path
+
+    @property
+    def mean(self) -> Array:
+        """The mean of the folds' errors."""
+        mean: Array = self.errors.mean(axis=0)
+        return mean
+
+    @property
+    def se(self) -> Array:
+        """The standard error of `mean`; NaN where there is one fold."""
+        folds = len(self.errors)
+        if folds == 1:
+            return np.full(self.grid.size, np.nan)
+        se: Array = self.errors.std(axis=0, ddof=1) / np.sqrt(folds)
+        return se
+
+    @property
+    def best_index(self) -> int:
+        return self._most_regularized(self.mean.min())
+
+    @property
+    def one_se_index(self) -> int:
+        return self._most_regularized(self.mean.min() + np.nan_to_num(self.se[self.best_index]))
+
+    @property
+    def best(self) -> Fit:
+        """The fit of least mean error; among ties, the most regularized."""
+        return self.path[self.best_index]
+
+    @property
+    def one_se(self) -> Fit:
+        """The most regularized fit whose mean error is within one standard error of the least."""
+        return self.path[self.one_se_index]
+
+    def _most_regularized(self, ceiling: float) -> int:
+        within = np.flatnonzero(self.mean <= ceiling)
+        strength = self.grid if self.over == "lam" else -self.grid
+        return int(within[np.argmax(strength[within])])
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row per point: the grid, the rest of lam and t, then df, mean and se."""
+        import pandas as pd
+
+        columns = {self.over: self.grid, "lam": self.path.lams, "t": self.path.ts}
+        columns[self.over] = self.grid
+        return pd.DataFrame({**columns, "df": self.path.dfs, "mean": self.mean, "se": self.se})
+
+    def summary(self) -> Summary:
+        path, chosen = self.path, {"best": self.best_index, "one_se": self.one_se_index}
+        return Summary(
+            f"{path.setting.penalty}, cross-validated over {self.over}",
+            [("folds", len(self.errors)), ("points", self.grid.size)],
+            ["choice", "point", "lam", "t", "df", "mean", "se"],
+            [
+                [name, i, path.lams[i], path.ts[i], path[i].df, self.mean[i], self.se[i]]
+                for name, i in chosen.items()
+            ],
+        )
+
+
+def cross_validate(
+    problem: Problem,
+    over: Over = "lam",
+    folds: Any = 10,
+    seed: int = 0,
+    grid: Any = None,
+    n_jobs: int | None = None,
+    progress: bool = False,
+    *,
+    groups: Any = None,
+    solver: str = "auto",
+    tol: float | None = None,
+) -> CrossValidation:
+    """The held-out mean squared error along a grid. Each fold learns its own centring and scaling.
+
+    Args:
+        over: what the folds share. "lam" is λ per unit of weight, so a fold with nine tenths of
+            the weight solves 0.9·λ; "t" is the budget; "fraction" is t/t_max, by each fold's t_max.
+        folds: a number of shuffled folds, a scikit-learn splitter, or pairs (train, test) of rows.
+        seed: shuffles a number of folds as `KFold(shuffle=True, random_state=seed)` does.
+        grid: the values to try, in any order; by default 100.
+        n_jobs: how many folds joblib solves at once.
+        progress: whether to show a bar on standard error.
+        groups: one label per row, for a splitter such as `GroupKFold`.
+    """
+    from joblib import Parallel, delayed
+
+    if over not in get_args(Over):
+        raise InputError(f"over={over!r} is unknown; use 'lam', 't' or 'fraction'")
+    if n_jobs is not None and (not isinstance(n_jobs, int | np.integer) or n_jobs == 0):
+        raise InputError(f"n_jobs={n_jobs!r} must be a whole number other than 0; -1 is all cores")
+    design, request = problem.design, Request(solver, tol=tol)
+    splits = make_splits(folds, seed, groups, row_count(design), design.y)
+    grid = checked_grid(problem, over, grid)
+    path = solve_grid(problem, over, grid, request)
+
+    shared = grid / design.transform.total_weight if over == "lam" else grid
+    jobs = (
+        delayed(_fold_errors)(fold, problem.penalty, problem.subject_to, over, shared, request)
+        for fold in make_folds(design, splits)
+    )
+    # Arrays are sent whole: mapped from a file, they would be read-only.
+    results = Parallel(n_jobs, return_as="generator", max_nbytes=None)(jobs)
+    errors = np.array(list(tracked(results, splits.count, "Cross-validating", progress)))
+    if not errors.size:
+        raise InputError("no fold has a test row of positive weight; use other folds")
+    return CrossValidation(over, read_only(grid), read_only(errors), path)
+
+
+def _fold_errors(
+    fold: Fold,
+    penalty: Penalty,
+    subject_to: SideConstraints | None,
+    over: Over,
+    shared: Array,
+    request: Request,
+) -> Array:
+    problem = Problem.from_design(fold.train, penalty, subject_to)
+    if over == "lam":
+        shared = shared * fold.train.transform.total_weight
+    elif over == "t":  # under side constraints, a fold's own scaling moves t_min
+        shared = np.maximum(shared, problem.t_min)
+    try:
+        path = solve_grid(problem, over, shared, request)
+    except TlambdaError as error:
+        raise type(error)(f"in a fold of the cross-validation, {error}") from error
+    return fold.test.rss(path.coefs) / fold.test_weight

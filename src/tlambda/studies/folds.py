@@ -1,0 +1,102 @@
+"""A design's folds: each is centred and scaled by what its own training rows say."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tlambda.arrays import Array, Indices
+from tlambda.data.design import Design
+from tlambda.data.factor import Factor, merge
+from tlambda.data.matrix import DenseMatrix, Matrix, SparseMatrix
+from tlambda.errors import InputError
+from tlambda.studies.splits import Partition, Splits
+
+
+class Fold(NamedTuple):
+    """All that a worker needs of the data."""
+
+    train: Design
+    test: Design
+    """Less the training means, and not scaled: its RSS at `coef` is the held-out RSS."""
+    test_weight: float
+
+
+def row_count(design: Design) -> int:
+    return design.matrix.shape[0] if design.source is None else design.source.length
+
+
+def make_folds(design: Design, splits: Splits) -> Iterator[Fold]:
+    """One at a time, to bound memory. A fold whose test rows all have weight 0 is left out."""
+    if design.source is not None:
+        factors = design.source.reread(splits.select, splits.cover)
+        return _from_factors(design, splits, factors.__getitem__, 0.0)
+    n = row_count(design)
+    sets = [_counted(design, np.arange(n)[rows]) for rows in splits.select(0, n)]
+    if not design.is_dense:
+        return _from_sparse_rows(design, splits, sets)
+
+    def factor(i: int) -> Factor:
+        return _factor_of_rows(design, sets[i])
+
+    shift = np.append(design.transform.x_mean, design.transform.y_mean)
+    if isinstance(splits, Partition):  # each set serves every fold
+        return _from_factors(design, splits, list(map(factor, splits.cover)).__getitem__, shift)
+    return _from_factors(design, splits, factor, shift)
+
+
+def _from_factors(
+    design: Design, splits: Splits, factor: Callable[[int], Factor], shift: Array | float
+) -> Iterator[Fold]:
+    options = design.transform.features, design.transform.intercept, design.transform.scale
+    for k in range(splits.count):
+        trained, tested = splits.sets(k)
+        train, test = merge(list(map(factor, trained))), factor(tested)
+        _require_training_rows(train.n, k)
+        if test.n:
+            fitted = Design.from_factor(train, *options, shift)
+            rows = test.about(train.origin, train.drift) if options[1] else test.about(0.0)
+            held_out = Design(DenseMatrix.of(rows[:, :-1]), rows[:, -1], fitted.transform)
+            yield Fold(fitted, held_out, test.weight)
+
+
+def _factor_of_rows(design: Design, rows: Indices) -> Factor:
+    """The rows come back in the data's units but stay centred, so that no digits are lost."""
+    table = np.column_stack([design.matrix.rows()[rows], design.target[rows]])
+    if design.transform.scale != "none":
+        table[:, :-1] *= design.transform.x_scale
+    if design.weights is None:
+        return Factor.of(table, None)
+    table /= np.sqrt(design.weights[rows])[:, None]
+    return Factor.of(table, design.weights[rows])
+
+
+def _from_sparse_rows(design: Design, splits: Splits, sets: Sequence[Indices]) -> Iterator[Fold]:
+    matrix: Any = design.matrix
+    transform, roots = design.transform, matrix.left
+    unweight = np.divide(1.0, roots, out=np.zeros_like(roots), where=roots > 0)
+    weighted = matrix.entries.multiply(transform.x_scale).tocsr()
+    X, y = weighted.multiply(unweight[:, None]).tocsr(), design.target * unweight
+    options = transform.features, transform.intercept, transform.scale
+    for k in range(splits.count):
+        trained, tested = splits.sets(k)
+        train, test = np.sort(np.concatenate([sets[i] for i in trained])), sets[tested]
+        _require_training_rows(train.size, k)
+        if test.size:
+            weights = None if design.weights is None else design.weights[train]
+            fitted = Design.from_numbers(X[train], y[train], *options, weights)
+            means, ones = fitted.transform, roots[test]
+            rows: Matrix = SparseMatrix(weighted[test], ones, means.x_mean, matrix.norms)
+            held_out = Design(rows, design.target[test] - means.y_mean * ones, means)
+            yield Fold(fitted, held_out, float(ones @ ones))
+
+
+def _counted(design: Design, rows: Indices) -> Indices:
+    return rows if design.weights is None else rows[design.weights[rows] > 0]
+
+
+def _require_training_rows(n: int, fold: int) -> None:
+    if n == 0:
+        raise InputError(
+            f"fold {fold} (counting from 0) has no training row of positive weight; use other folds"
+        )
