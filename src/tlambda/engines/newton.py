@@ -1,0 +1,64 @@
+"""Newton's method on one smooth piece of the penalty."""
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from tlambda.arrays import EPS, Array
+from tlambda.errors import SolverError
+from tlambda.penalties.base import Face
+
+
+def newton_direction(face: Face, gram: Array, pull: Array, mu: float) -> Array:
+    """Descend the quadratic model, and slide along each edge of the face that is met on the way.
+
+    With Hessian RᵀR, and in the coordinates R·u, sliding is an orthogonal projection: an edge
+    costs two triangular solves, and no new factor.
+    """
+    factor, m = _factor(face, gram, mu), pull.size
+    downhill = blas.dtrsv(factor, pull - mu * face.gradient, trans=1)
+    edges, room = face.edges.tocsr(), face.room.copy()
+    moved, normals = np.zeros(m), np.empty((room.size, m))
+    for met in range(room.size + 1):
+        direction = blas.dtrsv(factor, downhill)
+        closing = -(edges @ direction)
+        blocking = np.flatnonzero(closing > room)
+        if not blocking.size:
+            break
+        edge = blocking[np.argmin(room[blocking] / closing[blocking])]
+        share = room[edge] / closing[edge]
+        moved += share * direction
+        room = np.maximum(room - share * closing, 0)
+        room[edge] = np.inf
+        row, stored = np.zeros(m), slice(*edges.indptr[edge : edge + 2])
+        row[edges.indices[stored]] = edges.data[stored]
+        normal = _outside(blas.dtrsv(factor, row, trans=1), normals[:met])
+        normals[met] = normal / (blas.dnrm2(normal) or 1.0)
+        downhill = (1 - share) * _outside(downhill, normals[: met + 1])
+    return moved + direction  # type: ignore[no-any-return]
+
+
+def degrees_of_freedom(face: Face, gram: Array, mu: float) -> float:
+    """The trace of the derivative of the fitted values in y: tr((gram + μ·hessian)⁻¹·gram)."""
+    inverse = lapack.dtrtri(_factor(face, gram, mu), overwrite_c=True)[0]
+    return float(np.einsum("ij,ij->", inverse, gram @ inverse))
+
+
+def _factor(face: Face, gram: Array, mu: float) -> Array:
+    """The Hessian's Cholesky factor, damped by as little as dependent columns make necessary."""
+    hessian = gram if face.hessian is None else gram + mu * face.hessian
+    diagonal = hessian.diagonal()
+    units = np.where(diagonal > 0, diagonal, diagonal.max() or 1.0)
+    for damping in (0.0, 1e-13, 1e-11, 1e-8):
+        damped = hessian.copy()
+        np.fill_diagonal(damped, diagonal + damping * units)
+        factor, failed = lapack.dpotrf(damped.T, overwrite_a=True)
+        if not failed and (factor.diagonal() ** 2 > 64 * EPS * units).all():
+            return factor  # type: ignore[no-any-return]
+    raise SolverError("the Hessian is not positive semidefinite, so g may not be convex")
+
+
+def _outside(vector: Array, orthonormal: Array) -> Array:
+    """The part orthogonal to some rows. A second pass removes what cancellation left."""
+    for _ in range(2):
+        vector = vector - (orthonormal @ vector) @ orthonormal
+    return vector

@@ -1,0 +1,138 @@
+"""Solve on a few columns, check the others in one product, and add those that should enter."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from math import log
+
+import numpy as np
+
+from tlambda.arrays import Array, Indices
+from tlambda.engines.base import Engine
+from tlambda.engines.subproblem import Subproblem
+from tlambda.solution import Solution
+from tlambda.task import Task
+
+FEW = 100
+"""So many columns cost almost nothing: they are taken at once, and solved to more digits."""
+
+ROUGH, FINE, FINEST = 1e-3, 1e-10, 1e-13
+"""The imbalance left in the optimality conditions, relative to λ."""
+
+BATCH = 8
+"""Values of λ that share a working set. Checking them all costs about two single checks."""
+
+MARGIN = 0.9
+"""Columns that would enter at this share of λ are taken too, which saves rounds."""
+
+
+class WorkingSetEngine(Engine):
+    def __init__(self, task: Task, tol: float, points: int) -> None:
+        super().__init__(task, tol, points)
+        self._known: dict[float, Array] = {}
+        self._active: Subproblem | None = None
+
+    @classmethod
+    def prefers_reduced(cls, task: Task, points: int) -> bool:
+        n, p = task.design.matrix.shape
+        return p <= FEW or (points > 1 and n >= 2 * p)
+
+    @abstractmethod
+    def restrict(self, chosen: Indices) -> Subproblem:
+        """The problem on these columns, and on any that must come with them."""
+
+    @abstractmethod
+    def urgency(self, coef: Array, pull: Array, mu: float) -> Array:
+        """For each column at 0, how far it is from optimal; 0 if it should stay there."""
+
+    def is_solved(self, active: Subproblem, coef: Array, pull: Array, mu: float) -> bool:
+        """Whether a solution on `active` solves the whole problem, given that no column enters."""
+        return True
+
+    def df(self, active: Subproblem, coef: Array, lam: float) -> float | None:
+        """The degrees of freedom, where the penalty alone cannot tell them."""
+        return None
+
+    @property
+    def takes_all(self) -> bool:
+        """Whether a working set would save nothing."""
+        return self.design.p <= FEW or self.design.matrix.shape[0] < self.design.transform.n
+
+    def start_from(self, solution: Solution) -> None:
+        self._known = {solution.lam if 0 < solution.lam < np.inf else 1.0: solution.coef}
+
+    def penalized(self, lam: float) -> Solution:
+        return self.penalized_path([lam])[0]
+
+    def penalized_path(self, lams: Sequence[float]) -> list[Solution]:
+        solutions: list[Solution] = []
+        while rest := lams[len(solutions) :]:
+            batch = [lam for lam in rest[:BATCH] if lam >= rest[0] / 2]
+            active = self._solve(batch)
+            for lam in batch:
+                coef = self._known[lam]
+                solutions.append(Solution(coef, lam, self.df(active, coef, lam)))
+        return solutions
+
+    def _solve(self, lams: list[float]) -> Subproblem:
+        active = self._first_set(lams[-1])
+        is_rough = True
+        while True:
+            size = active.columns.size
+            is_rough &= size < self.design.p
+            precision = min(FINEST if size <= FEW else FINE, self.tol / 100)
+            for lam in lams:
+                start = self._guess(lam)[active.columns]
+                found = active.minimize(start, lam / 2, ROUGH if is_rough else precision)
+                self._known[lam] = active.embed(found)
+            if size == self.design.p:
+                break
+            coefs = np.array([self._known[lam] for lam in lams])
+            pulls = self.design.matrix.tdot(self.design.residuals(coefs))
+            if (urgencies := self._urgencies(coefs, pulls, lams, active.columns)).any():
+                urgencies += self._urgencies(coefs[-1:], pulls[-1:], [MARGIN * lam], active.columns)
+                active = self._grown(active.columns, urgencies)
+            elif is_rough:
+                is_rough = False
+            elif all(map(partial(self.is_solved, active), coefs, pulls, np.divide(lams, 2))):
+                break
+            else:
+                active = self.restrict(np.arange(self.design.p))
+        self._active = active
+        return active
+
+    def _first_set(self, lam: float) -> Subproblem:
+        if self.takes_all:
+            return self._active or self.restrict(np.arange(self.design.p))
+        if self._active and any(abs(log(lam / known)) < 0.02 for known in self._known):
+            return self._active
+        coefs = self._guess(lam)[None]
+        pulls = self.design.matrix.tdot(self.design.residuals(coefs))
+        held = np.flatnonzero(coefs[0])
+        return self._grown(held, self._urgencies(coefs, pulls, [MARGIN * lam], held))
+
+    def _urgencies(self, coefs: Array, pulls: Array, lams: list[float], held: Indices) -> Array:
+        rows = zip(coefs, pulls, lams, strict=True)
+        urgencies: Array = np.max([self.urgency(b, pull, lam / 2) for b, pull, lam in rows], axis=0)
+        urgencies[held] = 0.0
+        return urgencies
+
+    def _grown(self, held: Indices, urgencies: Array) -> Subproblem:
+        wanted = np.flatnonzero(urgencies)
+        entering = wanted[np.argsort(-urgencies[wanted])[: max(FEW, held.size // 2)]]
+        chosen = np.union1d(held, entering)
+        if not chosen.size or 2 * chosen.size > self.design.p:
+            chosen = np.arange(self.design.p)
+        return self.restrict(chosen)
+
+    def _guess(self, lam: float) -> Array:
+        """Along the line through the two nearest solutions, if λ is not too far along it."""
+        nearest = sorted(self._known, key=lambda known: abs(log(known / lam)))[:2]
+        if not nearest:
+            return np.zeros(self.design.p)
+        near, far = nearest[0], nearest[-1]
+        coef = self._known[near]
+        if not 0 < abs(lam - near) < 2 * BATCH * abs(far - near):
+            return coef
+        guess = coef + (lam - near) / (far - near) * (self._known[far] - coef)
+        return np.where(guess * coef > 0, guess, 0.0)
