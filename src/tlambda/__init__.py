@@ -1,5 +1,8 @@
 """Regularized least squares in constrained and penalized form, with the map between t and λ."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from tlambda.errors import InfeasibleError, InputError, SolverError, TlambdaError
 from tlambda.penalties import (
     Berhu,
@@ -19,10 +22,12 @@ from tlambda.penalties import (
 )
 from tlambda.polynomial import polynomial
 from tlambda.problem import Problem
+from tlambda.report import export, html_report, to_csv, to_latex, to_markdown
 from tlambda.results.certificate import Certificate
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
 from tlambda.studies.check_penalty import check_penalty
+from tlambda.studies.compare import compare
 from tlambda.studies.convert import convert, convert_from
 from tlambda.studies.cross_validate import CrossValidation, cross_validate
 from tlambda.studies.verification import Verification
@@ -53,10 +58,25 @@ __all__ = [
     "TrendFilter",
     "Verification",
     "check_penalty",
+    "compare",
     "convert",
     "convert_from",
     "cross_validate",
+    "export",
+    "html_report",
     "penalty",
     "polynomial",
+    "to_csv",
+    "to_latex",
+    "to_markdown",
     "verify",
 ]
+
+if TYPE_CHECKING:
+    from tlambda import plot as plot
+else:
+
+    def __getattr__(name):
+        if name == "plot":  # Matplotlib is slow to import, so it waits until it is wanted
+            return import_module("tlambda.plot")
+        raise AttributeError(f"module 'tlambda' has no attribute {name!r}")

@@ -1,0 +1,20 @@
+"""Pictures on Matplotlib. Each function draws on `ax`, or on a new pyplot figure, and returns it."""
+
+from tlambda.plot.balls import geometry
+from tlambda.plot.canvas import offscreen, save
+from tlambda.plot.coefs import coefficients, path
+from tlambda.plot.curves import lambda_curve, tradeoff
+from tlambda.plot.studies import comparison, cross_validation, shrinkage
+
+__all__ = [
+    "coefficients",
+    "comparison",
+    "cross_validation",
+    "geometry",
+    "lambda_curve",
+    "offscreen",
+    "path",
+    "save",
+    "shrinkage",
+    "tradeoff",
+]

@@ -1,0 +1,83 @@
+"""Two coefficients: the contours of RSS, and the ball of the penalty that one of them touches."""
+
+from dataclasses import replace
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
+
+from tlambda.arrays import Array
+from tlambda.data.design import Design
+from tlambda.errors import InputError
+from tlambda.plot import style
+from tlambda.plot.canvas import axes
+from tlambda.plot.trace import marked
+from tlambda.problem import Problem
+from tlambda.studies.outline import outline
+
+REACH = 5
+"""The ball is traced this many times as far as the fit, least squares and 0 lie apart."""
+
+
+def geometry(
+    problem: Problem, t: float | None = None, lam: float | None = None, ax: Axes | None = None
+) -> Axes:
+    """Contours of RSS meeting {g(b) <= t}, in the scaled coefficients of two features.
+
+    Give `t` or `lam`; by default t is halfway from `t_min` to `t_max`.
+    """
+    design, task = problem.design.reduced, problem.task
+    if design.p != 2:
+        raise InputError(
+            f"geometry needs exactly two features, but the problem has {design.p}; "
+            "pose it on two columns of X"
+        )
+    t, fit = marked(problem, t, lam)
+    best, centre = fit.scaled_coef, design.ordinary_solution
+    seen = np.array([best, centre, np.zeros(2)])
+    span = float(np.ptp(seen, axis=0).max()) or 1.0
+    ball = outline(replace(task, subject_to=None), t, best, REACH * span)
+    if np.abs(ball - best).max() < 0.6 * REACH * span:  # bounded, and small enough to show whole
+        seen = np.vstack([seen, ball])
+
+    ax = axes(ax)
+    for draw_axis in (ax.axhline, ax.axvline):
+        draw_axis(0, color=style.FAINT, linewidth=0.6, zorder=0)
+    _fill(ax, ball, 0.18, f"g(b) ≤ {style.number(t)}")
+    if task.subject_to is not None:
+        _fill(ax, outline(task, t, best, REACH * span), 0.55, "with the side constraints")
+    _draw_contours(ax, design, centre, best, span)
+    ax.plot(*centre, "+", color="black", markersize=8, zorder=5, label="least squares")
+    ax.plot(*best, label=f"fit, λ = {style.number(fit.lam)}", **style.POINT)
+
+    middle, half = (seen.max(0) + seen.min(0)) / 2, 0.75 * (np.ptp(seen, axis=0).max() or span)
+    ax.set(xlim=(middle[0] - half, middle[0] + half), ylim=(middle[1] - half, middle[1] + half))
+    ax.set_aspect("equal")
+    what, text = style.coefficient_label(fit.setting), style.literal() | {"fontsize": "medium"}
+    for set_label, name in zip((ax.set_xlabel, ax.set_ylabel), fit.feature_names, strict=True):
+        set_label(f"{what} of {style.short(name)}", **text)
+    style.legend(ax)
+    return ax
+
+
+def _fill(ax: Axes, corners: Array, opacity: float, label: str) -> None:
+    ax.fill(*corners.T, fc=to_rgba(style.BLUE, opacity), ec=style.BLUE, lw=1.4, label=label)
+
+
+def _draw_contours(ax: Axes, design: Design, centre: Array, best: Array, span: float) -> None:
+    """The ellipses ‖A(b − centre)‖ = r, one of them through the fit."""
+    matrix = np.vstack([design.matrix.rows(), np.zeros(2)])  # so that one row has two directions
+    _, stretch, directions = np.linalg.svd(matrix, full_matrices=False)
+    touching = float(np.linalg.norm(matrix @ (best - centre)))
+    is_apart = touching > 1e-6 * span * stretch[0]
+    radius = touching if is_apart else 0.2 * span * stretch[0]
+    if radius == 0:
+        return
+    angles = np.linspace(0, 2 * np.pi, 721)
+    circle = np.column_stack([np.cos(angles), np.sin(angles)])
+    # Where RSS is flat in one direction, a very long ellipse stands for two parallel lines.
+    ellipse = circle * radius / np.maximum(stretch, radius / (1e3 * span)) @ directions
+    for size in (1 / 3, 2 / 3, 4 / 3):
+        ax.plot(*(centre + size * ellipse).T, color=style.GREY, linewidth=0.6, alpha=0.7)
+    colour, width = (style.RED, 1.4) if is_apart else (style.GREY, 0.6)
+    ax.plot(*(centre + ellipse).T, color=colour, linewidth=width, label="contour of RSS")

@@ -1,0 +1,82 @@
+"""Colours, labels and axes that all the pictures share."""
+
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.font_manager import get_font_names
+
+from tlambda.arrays import Array
+from tlambda.results.display import cell
+from tlambda.results.fit import Setting
+
+# Okabe and Ito's colours, which the colour-blind can tell apart; their yellow is too faint.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+BLUE, RED = COLOURS[:2]
+GREY, FAINT = "#666666", "#CCCCCC"
+POINT: dict[str, Any] = {"marker": "o", "ls": "none", "color": RED, "zorder": 4, "clip_on": False}
+
+LONGEST_NAME = 28
+_OTHER_SCRIPTS = (
+    *("Noto Sans CJK JP", "Noto Sans CJK SC", "WenQuanYi Zen Hei", "Noto Sans Devanagari"),
+    *("Noto Sans Thai", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic", "Nirmala UI"),
+)
+
+
+def line_style(i: int) -> dict[str, Any]:
+    """Once the colours run out, they return with dashes."""
+    lap, colour = divmod(i, len(COLOURS))
+    return {"color": COLOURS[colour], "linestyle": ("-", "--", ":")[lap % 3]}
+
+
+def short(name: str) -> str:
+    """A name as one line of bounded length. Its end is kept, as an indicator's level is there."""
+    text, half = cell(name), LONGEST_NAME // 2
+    return text if len(text) <= LONGEST_NAME else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def literal() -> dict[str, Any]:
+    """Text properties under which a user's name is drawn as it is written, never as mathematics."""
+    present = set(get_font_names())
+    families = [*matplotlib.rcParams["font.family"], *(f for f in _OTHER_SCRIPTS if f in present)]
+    return {"parse_math": False, "usetex": False, "fontfamily": families, "fontsize": "small"}
+
+
+def number(value: float) -> str:
+    """Four figures, as print has them."""
+    text = f"{value:.0f}" if 1e4 <= abs(value) < 1e7 else f"{value + 0.0:.4g}"
+    return text.replace("inf", "∞").replace("-", "−")
+
+
+def coefficient_label(setting: Setting) -> str:
+    return "coefficient" if setting.transform.scale == "none" else "scaled coefficient"
+
+
+def rows_that_fit(ax: Axes) -> int:
+    """How many lines of small text the Axes have room for, one above another."""
+    points = ax.get_position().height * ax.figure.bbox.height * 72 / ax.figure.dpi
+    return max(int(points / (1.1 * matplotlib.rcParams["font.size"])), 1)
+
+
+def name_rows(ax: Axes, names: list[str]) -> None:
+    """Label y = 0, 1, ... from the top down, in smaller type if they would otherwise collide."""
+    shrink = min(1.0, rows_that_fit(ax) / max(len(names), 1))
+    size = 0.85 * shrink * matplotlib.rcParams["font.size"]
+    ax.set_yticks(range(len(names)), names, **literal() | {"fontsize": size})
+    ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
+    ax.tick_params(axis="y", length=0)
+
+
+def lam_axis(ax: Axes, lams: Array) -> None:
+    """λ across, logarithmic, with a short linear stretch to reach 0 where that is among them."""
+    positive = lams[(lams > 0) & np.isfinite(lams)]
+    if positive.size and (lams == 0).any():
+        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive.min())), linscale=0.5)
+    elif positive.size:
+        ax.set_xscale("log")
+    ax.set_xlabel("multiplier λ")
+
+
+def legend(ax: Axes, **options: Any) -> None:
+    ax.legend(**{"fontsize": "small", "edgecolor": "none", "framealpha": 0.9} | options)
