@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from tlambda.errors import InfeasibleError, InputError, SolverError, TlambdaError
+from tlambda.files.model import load, save
 from tlambda.penalties import (
     Berhu,
     ElasticNet,
@@ -29,13 +30,16 @@ from tlambda.results.path import Path
 from tlambda.studies.check_penalty import check_penalty
 from tlambda.studies.compare import compare
 from tlambda.studies.convert import convert, convert_from
+from tlambda.studies.criteria import Criteria, information_criteria
 from tlambda.studies.cross_validate import CrossValidation, cross_validate
+from tlambda.studies.refit import refit
 from tlambda.studies.verification import Verification
 from tlambda.studies.verify import verify
 
 __all__ = [
     "Berhu",
     "Certificate",
+    "Criteria",
     "CrossValidation",
     "ElasticNet",
     "Fit",
@@ -64,8 +68,12 @@ __all__ = [
     "cross_validate",
     "export",
     "html_report",
+    "information_criteria",
+    "load",
     "penalty",
     "polynomial",
+    "refit",
+    "save",
     "to_csv",
     "to_latex",
     "to_markdown",

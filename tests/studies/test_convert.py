@@ -1,0 +1,183 @@
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from reference import error, regression
+from sklearn import linear_model
+from sklearn.preprocessing import StandardScaler
+
+import tlambda as tl
+
+X, y = regression(40, 6)
+X, y = X * [1, 2, 0.5, 1, 3, 1] + 1, 5 * y
+ROW_WEIGHTS = np.arange(40) % 4 + 0.5
+FACTORS = np.array([1, 2, 0.5, 3, 1, 1.5])
+GROUPS = ["b", "a", "b", "c", "a", "b"]
+SLOPE = tl.Slope([3, 2.5, 2, 1, 1, 0.5])
+
+
+def converted(penalty, library, **options):
+    """A fit and their arguments for it, which must read back as the same λ."""
+    problem = tl.Problem(X, y, penalty, **options)
+    fit = problem.penalized(60)
+    theirs = tl.convert(fit, to=library)
+    assert tl.convert_from(library, problem, **theirs) == {"lam": pytest.approx(60)}
+    return fit, theirs
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": ROW_WEIGHTS}, {"intercept": False}])
+@pytest.mark.parametrize("penalty", [tl.Lasso(), tl.Ridge(), tl.ElasticNet(0.3)], ids=repr)
+def test_sklearn(penalty, options):
+    fit, theirs = converted(penalty, "sklearn", **options)
+    model = getattr(linear_model, penalty.name)(**theirs, tol=1e-13)
+    assert error(model.fit(X, y, options.get("weights")).coef_, fit.coef) < 1e-6
+
+
+def test_the_setting_refers_to_scaled_columns():
+    fit, theirs = converted(tl.Lasso(), "scikit-learn", scale="standard")
+    assert theirs == {"alpha": 60 / 80}
+    model = linear_model.Lasso(**theirs, tol=1e-13).fit(StandardScaler().fit_transform(X), y)
+    assert error(model.coef_, fit.scaled_coef) < 1e-6
+
+
+@pytest.mark.parametrize(
+    "penalty",
+    [
+        tl.Lasso(),
+        tl.Lasso(FACTORS),
+        tl.Ridge(),
+        tl.ElasticNet(0.3),
+        tl.GroupLasso(GROUPS, {"a": 1, "b": 2, "c": 3}),
+        tl.SparseGroupLasso(GROUPS, 0.3),
+        SLOPE,
+    ],
+    ids=repr,
+)
+def test_skglm_penalties_have_our_objective(penalty):
+    """By value, since skglm takes seconds to compile a solver for each."""
+    penalties = pytest.importorskip("skglm.penalties")
+    fit, theirs = converted(penalty, "skglm")
+    if groups := theirs.pop("groups", None):
+        from skglm.utils.data import grp_converter
+
+        theirs["grp_indices"], theirs["grp_ptr"] = grp_converter(groups, 6)
+    kind = {
+        "Lasso": penalties.WeightedL1 if "weights" in theirs else penalties.L1,
+        "GroupLasso": penalties.WeightedGroupL2,
+        "SparseGroupLasso": penalties.WeightedL1GroupL2,
+        "Slope": penalties.SLOPE,
+    }.get(penalty.name, penalties.L1_plus_L2)
+    assert kind(**theirs).value(fit.coef) * 2 * len(y) == pytest.approx(fit.lam * fit.t)
+
+
+@pytest.mark.parametrize("weights", [None, ROW_WEIGHTS])
+def test_skglm_loss_is_rss_over_twice_the_total_weight(weights):
+    datafits = pytest.importorskip("skglm.datafits")
+    fit, theirs = converted(tl.Lasso(), "skglm", weights=weights)
+    loss = datafits.Quadratic() if weights is None else datafits.WeightedQuadratic(weights)
+    value = loss.value(y, fit.coef, fit.predict(X))
+    assert value / theirs["alpha"] == pytest.approx(fit.rss / fit.lam)
+
+
+@pytest.mark.parametrize(
+    "penalty", [tl.Lasso(FACTORS), tl.ElasticNet(0.3), tl.GroupLasso(GROUPS)], ids=repr
+)
+def test_celer(penalty):
+    fit, theirs = converted(penalty, "celer")
+    model = getattr(pytest.importorskip("celer"), penalty.name)(**theirs, tol=1e-13)
+    assert error(model.fit(X, y).coef_, fit.coef) < 1e-5
+
+
+def test_sortedl1():
+    fit, theirs = converted(SLOPE, "sortedl1")
+    model = pytest.importorskip("sortedl1").Slope(**theirs, tol=1e-12)
+    assert error(model.fit(X, y).coef_, fit.coef) < 1e-5
+
+
+@pytest.mark.parametrize("penalty", [tl.Lasso(), tl.Lasso(FACTORS)], ids=repr)
+@pytest.mark.parametrize("dropped", ["tau", "sigma", None])
+def test_spgl1(penalty, dropped):
+    spgl1 = pytest.importorskip("spgl1")
+    problem = tl.Problem(X, y, penalty)
+    fit = problem.penalized(60)
+    theirs = tl.convert(fit, to="spgl1")
+    theirs.pop(dropped, None)
+    tight = {"opt_tol": 1e-9, "dec_tol": 1e-12, "iter_lim": 9999}
+    coef = spgl1.spgl1(X - X.mean(axis=0), y - y.mean(), **theirs, **tight)[0]
+    assert error(coef, fit.coef) < 1e-4
+    ours = {"rss": fit.rss} if dropped == "tau" else {"t": fit.t}
+    assert tl.convert_from("spgl1", problem, **theirs) == pytest.approx(ours)
+
+
+def in_r(value):
+    if isinstance(value, bool):
+        return str(value).upper()
+    return f"c({', '.join(map(repr, np.ravel(value).tolist()))})"
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="R is not installed")
+def test_glmnet(tmp_path):
+    lines = ["if (!requireNamespace('glmnet')) quit(status = 77)"]
+    lines += [f"X <- matrix({in_r(X)}, 40, byrow = TRUE)", f"y <- {in_r(y)}"]
+    fits = []
+    factors = FACTORS * [1, 1, 1, 1, 1, 0]
+    for penalty in tl.Lasso(), tl.Ridge(), tl.ElasticNet(0.3), tl.Lasso(factors), tl.Ridge(factors):
+        for options in (
+            {},
+            {"weights": ROW_WEIGHTS, "scale": "standard"},
+            {"weights": ROW_WEIGHTS, "intercept": False},
+            {"intercept": False, "scale": "standard"},
+        ):
+            fit, theirs = converted(penalty, "glmnet", **options)
+            theirs["weights"] = options.get("weights", np.ones(40))
+            arguments = ", ".join(f"{name} = {in_r(value)}" for name, value in theirs.items())
+            lines.append(f"fit <- glmnet::glmnet(X, y, {arguments}, thresh = 1e-20)")
+            lines.append("cat(format(as.vector(fit$beta), digits = 15), '\\n')")
+            fits.append(fit)
+    (script := tmp_path / "fits.R").write_text("\n".join(lines))
+    ran = subprocess.run(["Rscript", script], capture_output=True, text=True, timeout=120)
+    if ran.returncode == 77:
+        pytest.skip("R's glmnet is not installed")
+    assert ran.returncode == 0, ran.stderr
+    for fit, coef in zip(fits, np.loadtxt(ran.stdout.splitlines()), strict=True):
+        assert error(coef, fit.coef) < 1e-6, fit.setting
+
+
+def test_glmnet_alpha_names_the_penalty_it_stands_for():
+    l1_ratio = 0.5 / (0.5 + 0.5 / y.std())
+    with pytest.raises(tl.InputError, match=f"l1_ratio={str(l1_ratio)[:10]}"):
+        tl.convert_from("glmnet", tl.Problem(X, y, tl.ElasticNet(0.5)), lambda_=1, alpha=0.5)
+    problem = tl.Problem(X, y, tl.ElasticNet(l1_ratio))
+    ours = tl.convert_from("glmnet", problem, lambda_=1, alpha=0.5)
+    assert ours == {"lam": pytest.approx(80 * (0.5 + 0.5 / y.std()))}
+
+
+@pytest.mark.parametrize(
+    ("library", "penalty", "theirs", "message"),
+    [
+        ("lars", tl.Lasso(), {"alpha": 1}, "unknown"),
+        ("sklearn", tl.Lasso(FACTORS), {"alpha": 1}, "no equivalent"),
+        ("glmnet", tl.FusedLasso(), {"lambda_": 1}, "no equivalent"),
+        ("spgl1", tl.Ridge(), {"tau": 1}, "no equivalent"),
+        ("spgl1", tl.Lasso(), {}, "tau"),
+        ("glmnet", tl.Lasso(), {"alpha": 1}, "lambda_"),
+        ("glmnet", tl.ElasticNet(0.5), {"lambda_": 1}, "alpha too"),
+        ("glmnet", tl.Lasso(), {"lambda_": 1, "standardize": True}, "another problem"),
+        ("sklearn", tl.Lasso(), {"alpha": -1}, "negative"),
+        ("sklearn", tl.Lasso(), {"alpha": 1, "l1_ratio": 0.5}, "another problem"),
+        ("sklearn", tl.Lasso(), {"alpha": 1, "fit_intercept": False}, "another problem"),
+        ("sklearn", tl.Lasso(), {"alpha": 1, "positive": True}, "positive"),
+    ],
+)
+def test_refusals(library, penalty, theirs, message):
+    with pytest.raises(tl.InputError, match=message):
+        tl.convert_from(library, tl.Problem(X, y, penalty), **theirs)
+
+
+def test_fits_without_an_equivalent():
+    bounded = tl.Problem(X, y, tl.Lasso(), subject_to=lambda b: [b <= 1])
+    with pytest.raises(tl.InputError, match="subject_to"):
+        tl.convert(bounded.penalized(1), to="sklearn")
+    with pytest.raises(tl.InputError, match="lam=inf"):
+        tl.convert(tl.Problem(X, y, tl.Ridge()).constrained(0), to="sklearn")
