@@ -15,7 +15,8 @@ def triangular_factor(matrix: Matrix, target: Array) -> tuple[Array, Array, floa
     """R, c and the constant: by Cholesky where that loses nothing that matters, else by QR."""
     factor = safe_cholesky(matrix.gram(), matrix.norms)
     if factor is None:
-        return _by_householder(matrix, target)
+        rows = compressed_rows(matrix, target)
+        return rows[:-1, :-1].copy(), rows[:-1, -1].copy(), float(rows[-1, -1] ** 2)
     solvable = factor + np.diag(matrix.norms == 0)
     rotated = linalg.solve_triangular(solvable, matrix.tdot(target), trans="T", check_finite=False)
     constant = target @ target - rotated @ rotated
@@ -49,11 +50,14 @@ def fold_rows(factor: Array, rows: Array) -> Array:
     return lapack.dtpqrt(0, block, factor, rows)[0]  # type: ignore[no-any-return]
 
 
-def _by_householder(matrix: Matrix, target: Array) -> tuple[Array, Array, float]:
+def compressed_rows(matrix: Matrix, target: Array) -> Array:
+    """The upper-triangular Householder factor of [A | z], with at most p + 1 rows."""
     n, p = matrix.shape
+    if n <= p:
+        return np.linalg.qr(np.column_stack([matrix.rows(), target]), mode="r")
     factor = np.zeros((p + 1, p + 1))
-    step = max(p, BLOCK_ENTRIES // p)
+    step = max(p, BLOCK_ENTRIES // max(p, 1))
     for start in range(0, n, step):
         rows = slice(start, start + step)
         factor = fold_rows(factor, np.column_stack([matrix.rows(rows), target[rows]]))
-    return factor[:p, :p].copy(), factor[:p, p].copy(), float(factor[p, p] ** 2)
+    return factor

@@ -1,0 +1,130 @@
+"""All three forms of the weighted lasso, read off the straight pieces of its path."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tlambda.arrays import Array
+from tlambda.engines.base import Engine
+from tlambda.engines.homotopy.segment import Segment
+from tlambda.engines.homotopy.tracer import FEW_COLUMNS, Tracer
+from tlambda.errors import SolverError
+from tlambda.solution import Solution
+from tlambda.task import Task
+
+FEW_POINTS = 3
+ROOT_STEPS = 500
+DUST = 1e-7
+"""A solver's coefficient that adds less than this share to the fit starts the polish at 0."""
+
+
+class Homotopy(Engine):
+    """min RSS + λ·Σ wⱼ|bⱼ|. Between knots b and t are linear in μ = λ/2, and RSS in μ²."""
+
+    name = "homotopy"
+
+    def __init__(self, task: Task, tol: float, points: int) -> None:
+        super().__init__(task, tol, points)
+        self._weights = np.array(self.penalty.l1_weights(self.design.p), dtype=float)
+        self._tracer = Tracer(self.design, self._weights, is_long=points > FEW_POINTS)
+        self._tracer.restart(self.task.free_fit)
+        self._top = self._tracer.segment.mu
+
+    @classmethod
+    def prefers_reduced(cls, task: Task, points: int) -> bool:
+        """One fit seldom needs every column, and so not the whole Gram matrix."""
+        return points > FEW_POINTS or task.design.p <= FEW_COLUMNS
+
+    def start_from(self, solution: Solution) -> None:
+        """The next solve refits on this support, then repairs it until it is optimal."""
+        shares = np.abs(solution.coef) * self.design.matrix.norms
+        if 0 < solution.lam < np.inf and np.isfinite(shares).all():
+            coef = np.where(shares > DUST * shares.max(), solution.coef, 0.0)
+            self._tracer.restart(coef, min(solution.lam / 2, self._top))
+
+    def penalized(self, lam: float) -> Solution:
+        return self.penalized_path([lam])[0]
+
+    def penalized_path(self, lams: Sequence[float]) -> list[Solution]:
+        coefs = self._tracer.solve(np.array(lams, dtype=float) / 2)
+        return list(map(self._solution, coefs, lams))
+
+    def least_squares(self) -> Solution:
+        return self.penalized(0.0)
+
+    def constrained(self, t: float) -> Solution:
+        return self._root(lambda piece: piece.mu + (piece.t - t) / piece.rate, t)
+
+    def residual(self, rss: float) -> Solution:
+        def crossing(piece: Segment) -> float:
+            surplus = float(self.design.rss(piece.coef)) - rss
+            return piece.mu * float(np.sqrt(max(1 - surplus / piece.rate / piece.mu / piece.mu, 0)))
+
+        return self._root(crossing)
+
+    def knots(self) -> list[Solution]:
+        knots = [self._solution(self.task.free_fit, 2 * self._top)]
+        piece = self._first_piece()
+        while (mu := piece.end) > 0:
+            following = self._piece_after(piece, mu)
+            if not following.has_signs_of(piece):
+                stays = (np.sign(following.coef) == np.sign(piece.coef)) | (self._weights == 0)
+                knot = self._solution(np.where(stays, piece.at(mu), 0.0), 2 * mu)
+                knots += [knot] if knot.lam < knots[-1].lam * (1 - 1e-9) else []
+            piece = following
+        return [*knots, self.least_squares()]
+
+    def _first_piece(self) -> Segment:
+        self._tracer.restart(self.task.free_fit)
+        return self._piece_after(self._tracer.segment, self._top)
+
+    def _piece_after(self, piece: Segment, knot: float) -> Segment:
+        """Solving just past a knot settles whatever ties there are at it."""
+        for margin in np.geomspace(1e-11, 0.1, 11):
+            following = self._tracer.move(knot * (1 - margin))
+            if not following.has_signs_of(piece):
+                break
+        return following
+
+    def _root(self, crossing: Callable[[Segment], float], t: float | None = None) -> Solution:
+        """Newton's method in a bracket, exact once it is on the right piece.
+
+        `crossing` is the μ at which a piece, if extended, meets the level.
+        """
+        tracer, low, high = self._tracer, 0.0, self._top
+        piece = tracer.segment
+        if not tracer.is_settled:
+            piece = tracer.move(piece.mu if 0 < piece.mu < high else tracer.next_stop)
+        for _ in range(ROOT_STEPS):
+            mu = crossing(piece) if piece.rate > 0 else 0.0
+            if mu >= self._top * (1 - 1e-11) and piece.mu >= self._top / 2:
+                first = self._first_piece()
+                if first.rate > 0 and (near := crossing(first)) >= first.mu:
+                    return self._near_top(first, near, t)
+            if abs(mu - piece.mu) <= 1e-11 * mu or high - low <= 1e-11 * high:
+                return self._on_piece(piece, mu, t)
+            low, high = (piece.mu, high) if mu > piece.mu else (low, piece.mu)
+            if piece.end == 0 and mu <= 1e-15 * piece.mu:
+                return self.least_squares()
+            probe = max(mu if low < mu < high else (low + high) / 2 if low else 0, tracer.next_stop)
+            before, piece = piece, tracer.move(probe)
+            if probe == mu and piece.has_signs_of(before):
+                return self._on_piece(piece, crossing(piece), t)
+        raise SolverError(f"no λ between {2 * low:g} and {2 * high:g} meets the constraint")
+
+    def _on_piece(self, piece: Segment, mu: float, t: float | None) -> Solution:
+        """The last step is taken in t, which near lam_max has more digits than λ."""
+        step = piece.mu - mu if t is None or not piece.rate else (t - piece.t) / piece.rate
+        coef = piece.coef + step * piece.direction
+        coef[(self._weights > 0) & (np.sign(coef) != np.sign(piece.coef))] = 0.0
+        return self._solution(coef, 2 * (mu if mu > 0 else piece.mu))
+
+    def _near_top(self, first: Segment, mu: float, t: float | None) -> Solution:
+        """Measured from lam_max, so that the smallest budget keeps all its digits."""
+        step = max(self._top - mu, 0.0) if t is None else t / first.rate
+        return self._solution(self.task.free_fit + step * first.direction, 2 * (self._top - step))
+
+    def _solution(self, coef: Array, lam: float) -> Solution:
+        free = self.task.free_space
+        df = np.count_nonzero(coef * self._weights) + free.rank if free else np.count_nonzero(coef)
+        return Solution(coef, lam, int(df))
