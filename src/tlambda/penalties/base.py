@@ -104,6 +104,10 @@ class Penalty(ABC):
         """g as a sum of absolute values, squares and group norms."""
         raise NotImplementedError
 
+    def kink_weight(self) -> float:
+        """c, where g(b) = c·Σ|bᵢ₋₁ − 2bᵢ + bᵢ₊₁|."""
+        raise NotImplementedError
+
     def face(self, b: Array) -> Face:
         """The smooth piece of g on which b lies, for Newton's method."""
         raise NotImplementedError

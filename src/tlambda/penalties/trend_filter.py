@@ -26,6 +26,12 @@ class TrendFilter(Catalogued):
     def bind(self, features: Features) -> "TrendFilter":
         return Chain() if self.order == 0 else self
 
+    def offers(self, method: str) -> bool:
+        return self.order == 1 if method == "kink_weight" else super().offers(method)
+
+    def kink_weight(self) -> float:
+        return 1.0
+
     def expression(self, b: Any) -> Any:
         return cp.norm1(cp.diff(b, self.order + 1)) if b.size > self.order + 1 else 0 * cp.sum(b)
 
