@@ -32,7 +32,9 @@ from tlambda.studies.compare import compare
 from tlambda.studies.convert import convert, convert_from
 from tlambda.studies.criteria import Criteria, information_criteria
 from tlambda.studies.cross_validate import CrossValidation, cross_validate
+from tlambda.studies.leave_one_out import LeaveOneOut, leave_one_out
 from tlambda.studies.refit import refit
+from tlambda.studies.ridge_svd import RidgeSVD, ridge_svd
 from tlambda.studies.verification import Verification
 from tlambda.studies.verify import verify
 
@@ -49,11 +51,13 @@ __all__ = [
     "InfeasibleError",
     "InputError",
     "Lasso",
+    "LeaveOneOut",
     "Norm",
     "Path",
     "Penalty",
     "Problem",
     "Ridge",
+    "RidgeSVD",
     "Slope",
     "SolverError",
     "SparseGroupLasso",
@@ -69,10 +73,12 @@ __all__ = [
     "export",
     "html_report",
     "information_criteria",
+    "leave_one_out",
     "load",
     "penalty",
     "polynomial",
     "refit",
+    "ridge_svd",
     "save",
     "to_csv",
     "to_latex",

@@ -4,10 +4,10 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 import pytest
+from reference import diabetes, error, regression
 from scipy import sparse
 
 import tlambda as tl
-from reference import diabetes, error, regression
 from tlambda.data import factor, source
 
 
@@ -118,7 +118,7 @@ def test_bad_chunks_are_refused(monkeypatch):
         ([X], "must be a tuple"),
         ([(X[:0], y[:0])], "X is empty"),
         ([(X, y), (X, y[1:])], "chunk of X at row 20 has 20 rows"),
-        ([(X, y), (X[:, 1:], y)], "starts at row 20.*2 columns"),
+        ([(X, y), (X[:, 1:], y)], "2 columns.*starts at row 20"),
         ([(X, y, 0 * y)], "weights are all zero"),
         ([(X * 1e-170, y)], "size outside"),
     ]:

@@ -13,7 +13,8 @@ from tlambda.data.factor import Factor
 from tlambda.data.features import Features, learn_features
 from tlambda.data.matrix import DenseMatrix, Matrix
 from tlambda.data.row_space import RowSpace, rank_tolerance
-from tlambda.data.source import Source
+from tlambda.data.source import Source, one_per_row
+from tlambda.data.stream_dask import dask_source, is_dask
 from tlambda.data.transform import Scale, Transform, check_options
 from tlambda.data.triangular import triangular_factor
 from tlambda.errors import InputError
@@ -43,7 +44,9 @@ class Design:
     ) -> "Design":
         """From whatever a user may pass as X."""
         check_options(intercept, scale)
-        numeric, features = learn_features(X)
+        if is_dask(X):
+            return cls.from_source(*dask_source(X, y, weights), intercept, scale)
+        numeric, features = learn_features(X, y, weights)
         return cls.from_numbers(numeric, y, features, intercept, scale, weights)
 
     @classmethod
@@ -53,9 +56,9 @@ class Design:
         """From a float64 array or a sparse matrix whose columns are `features`."""
         n, p = X.shape
         _require_some(n, p)
-        y = _one_per_row(as_vector(y, "y"), "y", n)
+        y = one_per_row(as_vector(y, "y"), "y", n)
         if weights is not None:
-            weights = _one_per_row(as_vector(weights, "weights", nonnegative=True), "weights", n)
+            weights = one_per_row(as_vector(weights, "weights", nonnegative=True), "weights", n)
         counted = n if weights is None else int(np.count_nonzero(weights))
         _require_counted(counted)
         matrix, x_mean, x_scale = centre(X, weights, intercept, scale)
@@ -200,9 +203,3 @@ def _require_some(n: int, p: int) -> None:
 def _require_counted(n: int) -> None:
     if n == 0:
         raise InputError("weights are all zero; at least one row needs a positive weight")
-
-
-def _one_per_row(vector: Array, name: str, n: int) -> Array:
-    if vector.size != n:
-        raise InputError(f"X has {n} rows but {name} has length {vector.size}; they must match")
-    return vector

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from tlambda.arrays import Array, Indices, as_floats, non_finite_error
 from tlambda.data.factor import Factor, merge, require_room
-from tlambda.data.features import Features
+from tlambda.data.features import Features, is_frame
 from tlambda.errors import InputError
 
 Selector = Callable[[int, int], Sequence[Indices | slice]]
@@ -42,7 +42,7 @@ class Source:
             return factors
         raise InputError(
             f"the data has changed since the Problem was built: it {change}. Build the Problem "
-            "again, from a source that gives the same rows each time (an iterator runs only once)"
+            "again, from a source that gives the same rows each time"
         )
 
 
@@ -56,10 +56,16 @@ def merge_each(*lists: Sequence[Factor]) -> list[Factor]:
 
 
 def encode_chunk(features: Features, X: Any, start: int) -> Any:
+    """A chunk as numbers. Errors name a row by its place in the whole."""
+    if is_frame(X):
+        from tlambda.data.frames import as_pandas
+
+        X = as_pandas(X)
+        X = X.set_axis(range(start, start + len(X)))
     try:
         return features.encode(X)
     except InputError as error:
-        raise InputError(f"in the chunk that starts at row {start}: {error}") from error
+        raise InputError(f"{error} (in the chunk that starts at row {start})") from error
 
 
 def reduce_chunk(X: Any, y: Any, weights: Any, start: int, select: Selector) -> list[Factor]:
@@ -88,6 +94,12 @@ def reduce_chunk(X: Any, y: Any, weights: Any, start: int, select: Selector) -> 
 
     step = max(PIECE_ENTRIES // (p + 1), 8 * p) * len(select(start, start))
     return merge_each(*(reduce_piece(at, min(at + step, n)) for at in range(0, n or 1, step)))
+
+
+def one_per_row(vector: Any, name: str, n: int) -> Any:
+    if vector.size != n:
+        raise InputError(f"X has {n} rows but {name} has length {vector.size}; they must match")
+    return vector
 
 
 def _checked_column(values: Any, name: str, n: int, start: int) -> Array:

@@ -1,7 +1,7 @@
 """Choose λ, t or t/t_max by the error on held-out rows."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 

@@ -1,0 +1,113 @@
+"""Dask arrays and frames, reduced by a tree on whatever scheduler the user has set up.
+
+Dask is optional, so it is imported only once one of its collections has been passed.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tlambda.arrays import Array, as_floats, as_vector
+from tlambda.data.factor import Factor
+from tlambda.data.features import Features, is_frame
+from tlambda.data.source import (
+    Selector,
+    Source,
+    encode_chunk,
+    every_row,
+    merge_each,
+    one_per_row,
+    reduce_chunk,
+)
+from tlambda.errors import InputError
+
+FAN_IN = 8
+
+
+def is_dask(X: Any) -> bool:
+    return type(X).__module__.partition(".")[0] == "dask"
+
+
+def dask_source(X: Any, y: Any, weights: Any) -> tuple[Source, Features]:
+    """Rows are paired by position; y and the weights may be chunked otherwise, or in memory."""
+    blocks, lengths = _row_blocks(_table(X))
+    features = Features.of_frame(X) if is_frame(X) else Features(X.shape[1])
+    ys = _cut_like(y, "y", lengths)
+    ws = [None] * len(blocks) if weights is None else _cut_like(weights, "weights", lengths)
+    starts = np.cumsum([0, *lengths[:-1]]).tolist()
+    scan = partial(_scan, list(zip(blocks, ys, ws, starts, strict=True)), features, sum(lengths))
+    (whole,), length = scan(every_row)
+    return Source(scan, whole, length), features
+
+
+def predict_lazily(predict: Callable[[Any], Array], X: Any, shape: tuple[int, ...]) -> Any:
+    """A Dask array of `predict` on each block of X's rows; `shape` is that of one row's answer."""
+    import dask
+    import dask.array as da
+
+    answers = [
+        da.from_delayed(dask.delayed(predict)(block), (length, *shape), float)
+        for block, length in zip(*_row_blocks(_table(X)), strict=True)
+    ]
+    return da.concatenate(answers)
+
+
+def _table(X: Any) -> Any:
+    if not (is_frame(X) or (hasattr(type(X), "rechunk") and X.ndim == 2)):
+        raise InputError(f"a Dask X must be a frame or a two-dimensional array, not {X!r:.80}")
+    return X
+
+
+def _row_blocks(collection: Any) -> tuple[list[Any], list[int]]:
+    """Delayed blocks of whole rows, and their lengths, which may take a pass to count."""
+    import dask
+
+    is_array = hasattr(type(collection), "rechunk")
+    if is_array and collection.ndim == 2:
+        collection = collection.rechunk({1: -1})
+    # Optimized apart, X and y would each repeat a shuffle they share, and get different orders.
+    blocks = collection.to_delayed(optimize_graph=False)
+    blocks = list(blocks.ravel()) if is_array else blocks
+    if is_array and not np.isnan(collection.shape[0]):
+        return blocks, list(collection.chunks[0])
+    return blocks, list(dask.compute(*(block.shape[0] for block in blocks)))
+
+
+def _cut_like(values: Any, name: str, lengths: Sequence[int]) -> list[Any]:
+    """One number per row, in pieces of the given lengths."""
+    import dask
+    import dask.array as da
+
+    if not is_dask(values):
+        vector = one_per_row(as_vector(values, name), name, sum(lengths))
+        return np.split(vector, np.cumsum(lengths)[:-1])
+    if values.ndim != 1 and values.shape[1:] != (1,):
+        raise InputError(f"{name} must be one-dimensional, but has shape {values.shape}")
+    pieces = [
+        da.from_delayed(dask.delayed(as_floats)(block, name).ravel(), (length,), float)
+        for block, length in zip(*_row_blocks(values), strict=True)
+    ]
+    whole = one_per_row(da.concatenate(pieces), name, sum(lengths))
+    return list(whole.rechunk((tuple(lengths),)).to_delayed(optimize_graph=False))
+
+
+def _scan(
+    chunks: Sequence[tuple[Any, ...]], features: Features, length: int, select: Selector
+) -> tuple[list[Factor], int]:
+    import dask
+
+    shared = dask.delayed(partial(_reduce_block, features, select))  # sent once, not per block
+    level = [dask.delayed(operator.call)(shared, *chunk) for chunk in chunks]
+    while len(level) > 1:
+        branches = range(0, len(level), FAN_IN)
+        level = [dask.delayed(merge_each)(*level[at : at + FAN_IN]) for at in branches]
+    return level[0].compute(), length
+
+
+def _reduce_block(
+    features: Features, select: Selector, X: Any, y: Any, weights: Any, start: int
+) -> list[Factor]:
+    return reduce_chunk(encode_chunk(features, X, start), y, weights, start, select)

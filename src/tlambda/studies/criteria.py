@@ -1,0 +1,104 @@
+"""AIC and BIC along a path, from its RSS and degrees of freedom."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tlambda.arrays import Array, as_number, read_only
+from tlambda.errors import InputError
+from tlambda.problem import Problem
+from tlambda.results.display import Displayed, Summary
+from tlambda.results.fit import Fit
+from tlambda.results.path import Path
+from tlambda.studies.refit import require_same_data
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Criteria(Displayed):
+    """n·log(2πσ²) + RSS/σ² + c·df at each point of `path`: c = 2 for AIC and log n for BIC."""
+
+    aic: Array
+    bic: Array
+    noise_variance: float
+    path: Path
+
+    @property
+    def best_aic(self) -> Fit:
+        return self.path[self._least(self.aic)]
+
+    @property
+    def best_bic(self) -> Fit:
+        return self.path[self._least(self.bic)]
+
+    def _least(self, values: Array) -> int:
+        """Among ties, the most regularized."""
+        return int(np.lexsort((-self.path.lams, values))[0])
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row per point: lam, t, rss, df, aic and bic."""
+        import pandas as pd
+
+        path = self.path
+        columns = {"lam": path.lams, "t": path.ts, "rss": path.rss, "df": path.dfs}
+        return pd.DataFrame({**columns, "aic": self.aic, "bic": self.bic})
+
+    def summary(self) -> Summary:
+        path, chosen = self.path, {"aic": self._least(self.aic), "bic": self._least(self.bic)}
+        return Summary(
+            f"{path.setting.penalty}, information criteria",
+            [("noise_variance", self.noise_variance), ("points", len(path))],
+            ["least", "point", "lam", "t", "df", "aic", "bic"],
+            [
+                [name, i, path.lams[i], path.ts[i], path.dfs[i], self.aic[i], self.bic[i]]
+                for name, i in chosen.items()
+            ],
+        )
+
+
+def information_criteria(
+    problem: Problem, path: Path | None = None, noise_variance: float | None = None
+) -> Criteria:
+    """AIC and BIC for Gaussian noise of one variance σ². A weight counts as that many rows.
+
+    Args:
+        path: fits of this problem; by default `problem.path()`.
+        noise_variance: σ². By default it is least squares' RSS over its residual degrees of
+            freedom, which needs more rows than features.
+    """
+    variance = _estimated_variance(problem) if noise_variance is None else noise_variance
+    if not 0 < as_number(variance, "noise_variance") < np.inf:
+        raise InputError(f"noise_variance={variance} must be positive and finite")
+    path = problem.path() if path is None else path
+    require_same_data(problem, path.setting, "path")
+    if np.isnan(path.dfs).any():
+        whose = path.setting.penalty + " with side constraints" * path.setting.has_side_constraints
+        raise InputError(
+            f"the degrees of freedom of {whose} are not known, so neither are AIC and BIC; "
+            "use tl.cross_validate"
+        )
+    n = problem.design.transform.total_weight
+    if n <= 1:
+        raise InputError(f"the weights count rows, but sum to {n:g}; scale them to sum to n")
+    deviance = n * np.log(2 * np.pi * variance) + path.rss / variance
+    aic, bic = (read_only(deviance + cost * path.dfs) for cost in (2.0, np.log(n)))
+    return Criteria(aic, bic, float(variance), path)
+
+
+def _estimated_variance(problem: Problem) -> float:
+    design, transform = problem.design, problem.design.transform
+    remedy = "pass noise_variance, or use tl.cross_validate"
+    space = design.row_space
+    used = (design.p if space is None else space.rank) + transform.intercept
+    if min(transform.n, transform.total_weight) <= used:
+        raise InputError(
+            f"least squares spends {used} degrees of freedom on {transform.n} rows of total weight "
+            f"{transform.total_weight:g}, which leaves none to estimate the noise; {remedy}"
+        )
+    rss = float(design.rss(design.ordinary_solution))
+    if rss <= design.tolerance**2 * design.tss:
+        raise InputError(f"least squares fits y exactly, so the noise has no estimate; {remedy}")
+    return rss / (transform.total_weight - used)

@@ -1,0 +1,68 @@
+"""Least squares on the features that a fit selected."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tlambda.arrays import Indices, read_only
+from tlambda.data.design import Design
+from tlambda.data.features import Features
+from tlambda.errors import InputError
+from tlambda.forms.evaluate import Evaluator
+from tlambda.penalties import Ridge
+from tlambda.problem import Problem
+from tlambda.results.fit import Fit, Setting
+
+
+def refit(problem: Problem, fit: Fit) -> Fit:
+    """min RSS(b) with b = 0 off the support of `fit`: its selection, without its shrinkage.
+
+    The result has every feature of the problem, λ = 0, and t = g(b). Where the selected columns
+    are dependent, it is the solution of least norm. Its certificate is for this least squares.
+    """
+    require_same_data(problem, fit.setting, "fit")
+    if problem.subject_to is not None:
+        raise InputError(
+            "refit ignores side constraints, so it could break them; to allow that, pass "
+            "tl.Problem.from_design(problem.design, problem.penalty)"
+        )
+    if fit.support is None:
+        raise InputError(
+            f"this fit of {fit.setting.penalty} by {fit.solver} has no exact zeros, so its support "
+            "is unknown; use solver='auto' and a penalty with a prox"
+        )
+    scaled = np.zeros(problem.design.p)
+    if fit.support.size:
+        narrow = Problem.from_design(_columns(problem.design, fit.support), Ridge()).penalized(0.0)
+        scaled[fit.support] = narrow.scaled_coef
+    else:  # an infinite ridge penalty is the certified way to ask for b = 0
+        narrow = Problem.from_design(problem.design, Ridge()).penalized(np.inf)
+    coef, intercept = problem.design.transform.unscale(scaled)
+    return replace(
+        narrow,
+        coef=read_only(coef),
+        intercept=float(intercept),
+        scaled_coef=read_only(scaled),
+        t=Evaluator(problem.task).value(scaled),
+        lam=0.0,
+        solver="refit on the support",
+        exact_zeros=True,
+        setting=problem.setting,
+    )
+
+
+def require_same_data(problem: Problem, setting: Setting, name: str) -> None:
+    ours, theirs = problem.design.transform, setting.transform
+    alike = (ours.features, ours.n) == (theirs.features, theirs.n)
+    if not (alike and np.isclose(setting.tss, problem.design.tss, rtol=1e-9, atol=0)):
+        raise InputError(f"{name} comes from other data; pass one that this problem returned")
+
+
+def _columns(design: Design, columns: Indices) -> Design:
+    transform = replace(
+        design.transform,
+        features=Features(columns.size),
+        x_mean=design.transform.x_mean[columns],
+        x_scale=design.transform.x_scale[columns],
+    )
+    return Design(design.matrix.take(columns), design.target, transform, design.offset)

@@ -1,0 +1,254 @@
+import pickle
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from reference import diabetes, error, regression
+from scipy import sparse
+from sklearn import model_selection as ms
+from sklearn.linear_model import LassoCV
+
+import tlambda as tl
+from tlambda.studies import splits
+
+SHUFFLED = ms.KFold(3, shuffle=True, random_state=0)
+
+
+def refits(X, y, penalty, pairs, over, grid, weights=None, **options):
+    """The plain loop."""
+    w = np.ones(len(y)) if weights is None else weights
+    errors = []
+    for train, test in pairs:
+        problem = tl.Problem(X[train], y[train], penalty, weights=w[train], **options)
+        if over == "lam":
+            path = problem.path(lams=np.multiply(grid, w[train].sum() / w.sum()))
+        else:
+            path = problem.path(ts=np.multiply(grid, problem.t_max if over == "fraction" else 1))
+        squares = (y[test, None] - path.predict(X[test])) ** 2
+        errors.append(np.average(squares, axis=0, weights=w[test]))
+    return np.array(errors)
+
+
+def streamed(X, y, penalty, weights=None, size=11, **options):
+    arrays = [X, y] if weights is None else [X, y, weights]
+    chunks = [[a[at : at + size] for a in arrays] for at in range(0, len(y), size)]
+    return tl.Problem.from_chunks(chunks, penalty, **options)
+
+
+def in_sparse(X, y, penalty, **options):
+    return tl.Problem(sparse.csr_array(X), y, penalty, **options)
+
+
+HOLDERS = pytest.mark.parametrize("build", [tl.Problem, in_sparse, streamed])
+
+
+@HOLDERS
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("scale", ["none", "standard", "minmax"])
+@pytest.mark.parametrize("shape", [(50, 6), (15, 20)])
+def test_errors_equal_a_loop_of_refits(shape, scale, intercept, build):
+    X, y = regression(*shape)
+    weights = np.random.default_rng(2).integers(0, 5, len(y)) * 0.3
+    weights[7] = 1.1
+    X[:, 2] += 40
+    X[:, 4], X[:, 5] = 0.0, 0.7
+    X[7, 4:6] = 5.0  # so that both are constant in one fold only
+    options = {"weights": weights, "scale": scale, "intercept": intercept}
+    cv = tl.cross_validate(build(X, y, tl.Ridge(), **options), folds=3, grid=[0.5, 20])
+    expected = refits(X, y, tl.Ridge(), SHUFFLED.split(X), "lam", [0.5, 20], **options)
+    assert error(cv.errors, expected) < 1e-9
+    assert error(cv.mean, expected.mean(axis=0)) < 1e-9
+    assert error(cv.se, expected.std(axis=0, ddof=1) / np.sqrt(3)) < 1e-9
+
+
+@pytest.mark.parametrize("build", [tl.Problem, streamed])
+def test_a_column_that_is_constant_but_for_rounding_in_one_fold_is_not_scaled_up(build):
+    X, y = regression(30, 3)
+    X[:, 2] = np.where(np.arange(30) % 2, 0.3, 0.1 + 0.2)
+    X[7, 2] = 0.31
+    cv = tl.cross_validate(build(X, y, tl.Ridge(), scale="standard"), folds=3, grid=[1])
+    expected = refits(X, y, tl.Ridge(), SHUFFLED.split(X), "lam", [1], scale="standard")
+    assert error(cv.errors, expected) < 1e-9
+
+
+@HOLDERS
+def test_means_of_1e9_change_nothing(build):
+    X, y = (a + 1e9 for a in regression(60, 4))
+    far, near = (build(X - c, y - c, tl.Ridge(), scale="standard") for c in (0, 1e9))
+    errors = [tl.cross_validate(problem, folds=3, grid=[1]).errors for problem in (far, near)]
+    assert error(*errors) < 1e-11
+
+
+@pytest.mark.parametrize(("over", "grid"), [("lam", [9, 2]), ("t", [1, 3]), ("fraction", [0.3, 1])])
+@pytest.mark.parametrize(
+    ("penalty", "subject_to", "accuracy"),
+    [
+        (tl.Lasso(), None, 1e-9),
+        (tl.GroupLasso([0, 0, 1, 1, 2]), None, 1e-8),
+        (tl.penalty(lambda b: cp.sum(cp.huber(b))), None, 1e-5),
+        (tl.Lasso(), lambda b: [b >= 0], 1e-5),
+    ],
+    ids=["lasso", "groups", "huber", "signs"],
+)
+def test_each_kind_of_grid_and_penalty(penalty, subject_to, accuracy, over, grid):
+    X, y = regression(40, 5)
+    options = {"scale": "standard", "subject_to": subject_to}
+    cv = tl.cross_validate(tl.Problem(X, y, penalty, **options), over, 3, grid=grid)
+    expected = refits(X, y, penalty, SHUFFLED.split(X), over, grid, **options)
+    assert error(cv.errors, expected) < accuracy
+
+
+@HOLDERS
+@pytest.mark.parametrize(
+    "folds",
+    [
+        ms.TimeSeriesSplit(3, gap=2),
+        ms.ShuffleSplit(2, train_size=0.5, test_size=0.2, random_state=1),
+        ms.RepeatedKFold(n_splits=2, n_repeats=2, random_state=1),
+        ms.GroupKFold(3),
+        ms.LeaveOneOut(),
+        [([3, 3, 3, 9, 1, 20, 7, 7], [0, 23, 23, 3])],
+    ],
+    ids=lambda folds: type(folds).__name__,
+)
+def test_any_splitter(folds, build):
+    X, y = regression(24, 3)
+    groups = np.arange(24) % 5 if isinstance(folds, ms.GroupKFold) else None
+    problem = build(X, y, tl.Ridge(), scale="standard")
+    cv = tl.cross_validate(problem, folds=folds, grid=[2], groups=groups)
+    pairs = folds if isinstance(folds, list) else folds.split(X, groups=groups)
+    assert error(cv.errors, refits(X, y, tl.Ridge(), pairs, "lam", [2], scale="standard")) < 1e-9
+    assert cv.one_se_index == 0
+
+
+def test_a_stratified_splitter_sees_y():
+    X, y = regression(30, 3)
+    y, folds = 1.0 * (y > 2), ms.StratifiedKFold(3)
+    cv = tl.cross_validate(tl.Problem(X, y, tl.Ridge()), folds=folds, grid=[2])
+    assert error(cv.errors, refits(X, y, tl.Ridge(), folds.split(X, y), "lam", [2])) < 1e-9
+
+
+def test_the_lasso_agrees_with_scikit_learn():
+    X, y = diabetes()
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    cv = tl.cross_validate(tl.Problem(X, y, tl.Lasso()), folds=5, seed=3)
+    folds = ms.KFold(5, shuffle=True, random_state=3)
+    theirs = LassoCV(alphas=cv.grid / (2 * 442), cv=folds, tol=1e-14, max_iter=10**6).fit(X, y)
+    assert error(cv.errors, theirs.mse_path_.T) < 1e-9
+    assert error(cv.best.coef, theirs.coef_) < 1e-8
+    assert list(cv.to_frame()) == ["lam", "t", "df", "mean", "se"]
+    assert "one_se" in repr(pickle.loads(pickle.dumps(cv)))
+
+
+@pytest.mark.parametrize("over", ["lam", "t", "fraction"])
+def test_one_se_goes_toward_more_regularization_in_any_order(over):
+    problem = tl.Problem(*diabetes(), tl.Lasso(), scale="standard")
+    cv = tl.cross_validate(problem, over, 4)
+    within = cv.mean <= cv.mean.min() + cv.se[cv.mean.argmin()]
+    assert cv.one_se.t == cv.path.ts[within].min() < cv.best.t
+    shuffled = tl.cross_validate(
+        problem, over, 4, grid=np.random.default_rng(0).permutation(cv.grid)
+    )
+    assert [shuffled.best.t, shuffled.one_se.t] == pytest.approx([cv.best.t, cv.one_se.t])
+
+
+@pytest.mark.parametrize("shape", [(60, 5), (20, 40)])
+def test_without_a_lam_max_the_default_grid_spans_no_fit_to_full_fit(shape):
+    X, y = regression(*shape)
+    X *= np.geomspace(1e2, 1e-2, shape[1])
+    cv = tl.cross_validate(tl.Problem(X, y, tl.Ridge()), folds=3)
+    assert cv.path.dfs[0] < 0.02
+    assert cv.path.dfs[-1] > min(shape[0] - 1, shape[1]) - 0.02
+
+
+def test_a_budget_below_a_folds_own_t_min_gives_its_fit_at_t_min():
+    X, y = regression(30, 1)
+    problem = tl.Problem(X, y, tl.Lasso(), scale="standard", subject_to=lambda b: [b >= 1])
+    cv = tl.cross_validate(
+        problem, "t", [(np.argsort(-abs(X[:, 0]))[:9], [0, 1])], grid=[problem.t_min]
+    )
+    train = np.argsort(-abs(X[:, 0]))[:9]
+    rest = y - X[:, 0]
+    assert cv.mean[0] == pytest.approx(np.mean((rest[:2] - rest[train].mean()) ** 2), rel=1e-5)
+
+
+def test_folds_do_not_depend_on_chunks_even_past_the_shuffle_limit(monkeypatch):
+    monkeypatch.setattr(splits, "SHUFFLE_LIMIT", 16)
+    X, y = regression(70, 3)
+    problems = [
+        tl.Problem(X, y, tl.Ridge()),
+        *(streamed(X, y, tl.Ridge(), size=k) for k in (1, 33)),
+    ]
+    first, *others = (tl.cross_validate(problem, folds=3, grid=[1]).errors for problem in problems)
+    assert error(np.array(others), first) < 1e-12
+
+
+def test_changing_the_callers_arrays_changes_nothing():
+    X, y = regression(30, 3)
+    problem = tl.Problem(X, y, tl.Ridge())
+    before = tl.cross_validate(problem, folds=3, grid=[1]).errors
+    X[:], y[:] = 1, 2
+    assert (tl.cross_validate(problem, folds=3, grid=[1]).errors == before).all()
+
+
+@pytest.mark.parametrize("folds", [3, ms.TimeSeriesSplit(2)], ids=["partition", "listed"])
+@pytest.mark.parametrize("change", ["cell", "shift", "pairing", "rows"])
+def test_a_source_that_changed_is_refused(change, folds):
+    X, y = regression(300, 3)
+    chunks = [(X[:100], y[:100]), (X[100:], y[100:])]
+    problem = tl.Problem.from_chunks(chunks, tl.Ridge())
+    if change == "cell":
+        X[170, 1] += 1e-5
+    elif change == "shift":
+        y += 1e-6
+    elif change == "pairing":
+        y[[3, 4]] = y[[4, 3]]
+    else:
+        chunks.append(chunks[0])
+    with pytest.raises(tl.InputError, match="has changed"):
+        tl.cross_validate(problem, folds=folds, grid=[1])
+
+
+def test_processes_take_lambdas_and_progress_goes_to_standard_error(capsys):
+    problem = tl.Problem(*regression(30, 3), tl.penalty(lambda b: cp.norm1(b)))
+    alone = tl.cross_validate(problem, folds=2, grid=[3])
+    assert capsys.readouterr() == ("", "")
+    shared = tl.cross_validate(problem, folds=2, grid=[3], n_jobs=2, progress=True)
+    assert error(shared.errors, alone.errors) < 1e-9
+    assert "Cross-validating" in capsys.readouterr().err
+
+
+def test_a_fold_of_weight_zero_is_left_out():
+    X, y = regression(12, 2)
+    weights, pairs = np.repeat([1.0, 0.0, 2.0], 4), list(ms.KFold(3).split(X))
+    cv = tl.cross_validate(tl.Problem(X, y, tl.Ridge(), weights=weights), folds=pairs, grid=[1])
+    assert error(cv.errors, refits(X, y, tl.Ridge(), pairs[::2], "lam", [1], weights)) < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"folds": 13}, "more than the 12 rows"),
+        ({"folds": 1}, "2 or more"),
+        ({"folds": 2.5}, "whole number"),
+        ({"folds": "five"}, "whole number"),
+        ({"folds": ms.KFold(20)}, "cannot split these 12 rows"),
+        ({"folds": ms.GroupKFold(2)}, "groups"),
+        ({"folds": []}, "no split"),
+        ({"folds": [([0, 1], [12])]}, "row numbers"),
+        ({"folds": [([0], [1, 2])]}, "no training row"),
+        ({"folds": [([1, 2], [0])]}, "no fold has a test row"),
+        ({"groups": np.arange(12)}, "needs a splitter"),
+        ({"seed": -1}, "seed=-1"),
+        ({"over": "alpha"}, "over='alpha'"),
+        ({"grid": [-1]}, "negative"),
+        ({"grid": []}, "non-empty"),
+        ({"over": "t", "grid": [-1]}, "below t_min"),
+        ({"over": "fraction", "grid": [2]}, r"in \[0, 1\]"),
+        ({"n_jobs": 0}, "n_jobs=0"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    problem = tl.Problem(*regression(12, 2), tl.Ridge(), weights=np.arange(12))
+    with pytest.raises(tl.InputError, match=message):
+        tl.cross_validate(problem, **{"grid": [1], **arguments})

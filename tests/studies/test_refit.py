@@ -1,0 +1,49 @@
+import numpy as np
+import pandas as pd
+import pytest
+from reference import error, regression
+from scipy import sparse
+from sklearn.linear_model import LinearRegression
+
+import tlambda as tl
+
+
+@pytest.mark.parametrize("holder", [np.asarray, sparse.csr_array, pd.DataFrame, None])
+@pytest.mark.parametrize("shape", [(60, 9), (20, 30)])
+def test_it_is_least_squares_on_the_support(shape, holder):
+    X, y = regression(*shape)
+    X, weights = X * np.arange(1, shape[1] + 1) + 2, 1 + np.arange(len(y)) % 2
+    if holder is None:
+        problem = tl.Problem.from_chunks([(X, y, weights)], tl.Lasso(), scale="standard")
+    else:
+        problem = tl.Problem(holder(X), y, tl.Lasso(), scale="standard", weights=weights)
+    fit = problem.penalized(0.15 * problem.lam_max)
+    refit, chosen = tl.refit(problem, fit), X[:, fit.support]
+    expected = LinearRegression().fit(chosen, y, weights).predict(chosen)
+    assert 0 < refit.df == fit.support.size < shape[1]
+    assert (refit.support == fit.support).all()
+    assert refit.feature_names == fit.feature_names
+    assert error(refit.predict(X), expected) < 1e-10
+    assert refit.rss == pytest.approx(weights @ (y - expected) ** 2)
+    assert (refit.lam, refit.t) == (0, pytest.approx(np.abs(refit.scaled_coef).sum()))
+
+
+def test_an_empty_support_predicts_the_mean():
+    X, y = regression(20, 3)
+    problem = tl.Problem(X, y, tl.Lasso())
+    refit = tl.refit(problem, problem.constrained(0))
+    assert refit.predict(X) == pytest.approx(np.full(20, y.mean()))
+    assert (refit.df, refit.rss) == (0, pytest.approx(20 * y.var()))
+
+
+def test_refusals():
+    X, y = regression(20, 3)
+    problem = tl.Problem(X, y, tl.Lasso())
+    signed = tl.Problem(X, y, tl.Lasso(), subject_to=lambda b: [b >= 0])
+    for arguments, message in [
+        ((problem, problem.penalized(9, solver="clarabel", polish=False)), "no exact zeros"),
+        ((signed, signed.penalized(1)), "side constraints"),
+        ((problem, tl.Problem(X[1:], y[1:], tl.Lasso()).penalized(1)), "other data"),
+    ]:
+        with pytest.raises(tl.InputError, match=message):
+            tl.refit(*arguments)
