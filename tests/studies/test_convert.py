@@ -96,18 +96,16 @@ def test_sortedl1():
 
 
 @pytest.mark.parametrize("penalty", [tl.Lasso(), tl.Lasso(FACTORS)], ids=repr)
-@pytest.mark.parametrize("dropped", ["tau", "sigma", None])
-def test_spgl1(penalty, dropped):
+def test_spgl1(penalty):
     spgl1 = pytest.importorskip("spgl1")
     problem = tl.Problem(X, y, penalty)
     fit = problem.penalized(60)
     theirs = tl.convert(fit, to="spgl1")
-    theirs.pop(dropped, None)
-    tight = {"opt_tol": 1e-9, "dec_tol": 1e-12, "iter_lim": 9999}
-    coef = spgl1.spgl1(X - X.mean(axis=0), y - y.mean(), **theirs, **tight)[0]
-    assert error(coef, fit.coef) < 1e-4
-    ours = {"rss": fit.rss} if dropped == "tau" else {"t": fit.t}
-    assert tl.convert_from("spgl1", problem, **theirs) == pytest.approx(ours)
+    coef, _, _, info = spgl1.spgl1(X - X.mean(axis=0), y - y.mean(), **theirs, opt_tol=1e-9)
+    assert error(coef, fit.coef) < 1e-5
+    assert theirs["sigma"] == pytest.approx(info["rnorm"])
+    assert tl.convert_from("spgl1", problem, **theirs) == {"t": fit.t}
+    assert tl.convert_from("spgl1", problem, sigma=info["rnorm"]) == {"rss": pytest.approx(fit.rss)}
 
 
 def in_r(value):

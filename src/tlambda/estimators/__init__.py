@@ -1,0 +1,6 @@
+"""scikit-learn estimators for any penalty."""
+
+from tlambda.estimators.classifier import IndicatorClassifier
+from tlambda.estimators.regressors import RegularizedRegressor, RegularizedRegressorCV
+
+__all__ = ["IndicatorClassifier", "RegularizedRegressor", "RegularizedRegressorCV"]

@@ -1,0 +1,82 @@
+"""Classification by regression on indicator columns."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from tlambda.arrays import Array, as_vector
+from tlambda.data.features import learn_features
+from tlambda.data.targets import designs_for_targets
+from tlambda.errors import InputError
+from tlambda.estimators.base import FixedLevelEstimator
+from tlambda.penalties import Ridge
+
+
+class IndicatorClassifier(ClassifierMixin, FixedLevelEstimator):  # type: ignore[misc]
+    """Regress the 0/1 indicator of each class on X, and predict the largest fitted value.
+
+    With no penalty, t or λ it is least squares. Otherwise give a penalty (ridge if None) and
+    exactly one of `t` and `lam`, which applies to each class's regression. The other arguments
+    are those of `Problem` and its solves.
+
+    Attributes:
+        fits_: a certified `Fit` for each of `classes_`.
+        coef_: (classes, features); `intercept_` has one entry per class.
+    """
+
+    _default_penalty, _default_lam = Ridge(), 0.0
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Weights are not normalized: weight 2 is a repeated row."""
+        X, y = self._checked(X, y)
+        classes, indicators = _indicators(y)
+        X, features = learn_features(X, y, sample_weight)
+        designs = designs_for_targets(
+            X, indicators, features, self.intercept, self.scale, sample_weight
+        )
+        if sample_weight is not None:
+            _require_two(classes[as_vector(sample_weight, "weights") @ indicators > 0])
+        self.fits_ = [self._solve(design) for design in designs]
+        self.classes_ = classes
+        self.coef_ = np.array([fit.coef for fit in self.fits_])
+        self.intercept_ = np.array([fit.intercept for fit in self.fits_])
+        return self
+
+    def predict_indicators(self, X: Any) -> Array:
+        """(rows, classes): the fitted indicators. They are not probabilities."""
+        X = self._new_rows(X)
+        return self.fits_[0].setting.predict(X, self.coef_, self.intercept_)
+
+    def decision_function(self, X: Any) -> Array:
+        """The fitted indicators; for two classes, the second minus the first."""
+        fitted = self.predict_indicators(X)
+        return fitted[:, 1] - fitted[:, 0] if self.classes_.size == 2 else fitted
+
+    def predict(self, X: Any) -> Any:
+        """The class whose fitted indicator is largest."""
+        largest = self.predict_indicators(X).argmax(axis=1)
+        return self.classes_[largest]
+
+
+def _indicators(y: Any) -> tuple[Any, Array]:
+    """The sorted classes, and a 0/1 column for each."""
+    try:
+        labels = column_or_1d(y)
+        with np.errstate(invalid="ignore"):  # scikit-learn casts NaN before it refuses it
+            check_classification_targets(labels)
+        classes, codes = np.unique(labels, return_inverse=True)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"y must hold one class per row, with none missing ({error})") from error
+    _require_two(classes)
+    return classes, (codes[:, None] == np.arange(classes.size)).astype(float)
+
+
+def _require_two(classes: Any) -> None:
+    if classes.size < 2:
+        raise InputError(
+            f"y has no more than one class, {classes.tolist()}, among the rows that count; "
+            "a classifier needs at least two"
+        )

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+from reference import arrays, error, needs_reference, published, regression
+from scipy import sparse
+from sklearn.datasets import load_iris
+
+import tlambda as tl
+from tlambda.data import design
+from tlambda.estimators import IndicatorClassifier
+
+X, y = load_iris(return_X_y=True)
+
+
+@needs_reference
+@pytest.mark.parametrize("name", ["esl-table-4.1-vowel", "iris-indicator"])
+def test_published_error_counts(name):
+    case = published(name)
+    model = IndicatorClassifier().fit(*arrays(case))
+    for part, key in ("train", "data"), ("test", "test_data"):
+        if key in case:
+            rows, labels = arrays(case, key)
+            assert (model.predict(rows) != labels).sum() == case["computed"][f"{part}_wrong"]
+
+
+def test_the_largest_is_the_nearest_target_vector():
+    fitted = (ones := np.c_[np.ones(150), X]) @ np.linalg.lstsq(ones, np.eye(3)[y])[0]
+    model = IndicatorClassifier().fit(X, y)
+    assert error(model.predict_indicators(X), fitted) < 1e-10
+    distances = np.linalg.norm(fitted[:, None] - np.eye(3), axis=2)
+    assert (model.predict(X) == distances.argmin(axis=1)).all()
+
+
+@pytest.mark.parametrize("shape", [(40, 5), (12, 30), (7, 5)])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csc_array])
+@pytest.mark.parametrize(
+    ("penalty", "options"),
+    [(tl.Lasso(), {"scale": "standard"}), (tl.Ridge(), {"scale": "minmax", "intercept": False})],
+)
+def test_each_class_is_its_own_regression(shape, form, penalty, options):
+    rows = form(regression(*shape)[0] + 3)
+    labels, weights = np.arange(shape[0]) % 4, np.arange(shape[0]) % 5 / 2 + 0.5
+    model = IndicatorClassifier(penalty, lam=0.3, **options).fit(rows, labels, weights)
+    for k, fit in enumerate(model.fits_):
+        alone = tl.Problem(rows, labels == k, penalty, weights=weights, **options).penalized(0.3)
+        assert error(fit.predict(rows), alone.predict(rows)) < 1e-7
+        assert fit.rss == pytest.approx(alone.rss)
+
+
+def test_one_factorization_serves_every_class(monkeypatch):
+    calls, factor = [], design.triangular_factor
+    monkeypatch.setattr(design, "triangular_factor", lambda *a: calls.append(1) or factor(*a))
+    IndicatorClassifier().fit(X, y)
+    assert len(calls) == 1
+
+
+def test_one_class():
+    with pytest.raises(tl.InputError, match="one class"):
+        IndicatorClassifier().fit(X, ["a"] * 150)
+    with pytest.raises(tl.InputError, match="one class"):
+        IndicatorClassifier().fit(X, y, sample_weight=y == 1)
+
+
+def test_a_penalty_needs_a_level():
+    with pytest.raises(tl.InputError, match="neither"):
+        IndicatorClassifier(tl.Lasso()).fit(X, y)
