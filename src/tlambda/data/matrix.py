@@ -8,6 +8,9 @@ import numpy as np
 
 from tlambda.arrays import Array, Indices
 
+BLOCK_ENTRIES = 2_000_000
+"""Work that needs a copy takes this many numbers at a time, so that A is never copied whole."""
+
 
 class Matrix(ABC):
     """A, dense or sparse. Products take one vector, or several as the rows of an array."""
@@ -43,6 +46,10 @@ class Matrix(ABC):
     @abstractmethod
     def gram(self, other: Any = None) -> Array:
         """AᵀB as a new array, for B a matrix of the same kind; by default AᵀA."""
+
+    @abstractmethod
+    def row_gram(self, scales: Array) -> Array:
+        """A·diag(scales)²·Aᵀ as a new array."""
 
     def diagonal(self) -> Array | None:
         """d, where A is a sparse diag(d) with no zero in d."""
@@ -85,6 +92,16 @@ class DenseMatrix(Matrix):
 
     def gram(self, other: Any = None) -> Array:
         return self.array.T @ (other or self).array  # type: ignore[no-any-return]
+
+    def row_gram(self, scales: Array) -> Array:
+        n, p = self.shape
+        if (scales == 1).all():
+            return self.array @ self.array.T
+        product, step = np.zeros((n, n)), max(n, BLOCK_ENTRIES // n)
+        for start in range(0, p, step):
+            block = self.array[:, start : start + step] * scales[start : start + step]
+            product += block @ block.T
+        return product
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +147,12 @@ class SparseMatrix(Matrix):
         # `right` holds the column means, so entriesᵀ·left = ‖left‖²·right.
         product -= np.outer((self.left @ self.left) * self.right, other.right)
         return product
+
+    def row_gram(self, scales: Array) -> Array:
+        entries, right = self.entries.multiply(scales).tocsr(), self.right * scales
+        product: Array = (entries @ entries.T).toarray()
+        shift = np.outer(entries @ right - (right @ right) / 2 * self.left, self.left)
+        return product - shift - shift.T
 
     def diagonal(self) -> Array | None:
         n, p = self.shape

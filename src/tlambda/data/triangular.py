@@ -5,10 +5,7 @@ from scipy import linalg
 from scipy.linalg import lapack
 
 from tlambda.arrays import Array
-from tlambda.data.matrix import Matrix
-
-BLOCK_ENTRIES = 2_000_000
-"""Rows are folded in this many numbers at a time, so that A is never copied whole."""
+from tlambda.data.matrix import BLOCK_ENTRIES, Matrix
 
 
 def triangular_factor(matrix: Matrix, target: Array) -> tuple[Array, Array, float]:

@@ -1,0 +1,87 @@
+"""Any quadratic penalty as plain ridge: min ‖z̄ − Ā·u‖² + λ‖u‖².
+
+With ‖L·P·u‖ = ‖u‖, b is P·u plus the free fit to what A·P·u leaves. Ā and z̄ are A·P and z less
+the part that the free fit explains. Ā is never formed for a diagonal L.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from tlambda.arrays import Array
+from tlambda.data.matrix import DenseMatrix
+from tlambda.penalties.arguments import reciprocal
+from tlambda.task import Task
+
+
+class StandardForm:
+    def __init__(self, task: Task) -> None:
+        self.task, design = task, task.design
+        self.root = task.penalty.quadratic_root(design.p)
+        self._basis: Array | None = None
+        if self.root.ndim == 1:
+            self._matrix, self._scales = design.matrix, reciprocal(self.root)
+            self.norms = design.matrix.norms * self._scales
+        else:
+            assert task.null_space is not None
+            rank = design.p - task.null_space.shape[1]
+            _, values, right = linalg.svd(self.root, full_matrices=False)
+            self._basis = right[:rank] / values[:rank, None]
+            self._matrix, self._scales = (
+                DenseMatrix.of(design.matrix.dot(self._basis).T),
+                np.ones(rank),
+            )
+            self.norms = np.sqrt(self._basis**2 @ design.matrix.norms**2)
+        self.target = task.unexplained(design.target)
+        self.shape = self._matrix.shape
+        self.free_rank = task.free_space.rank if task.free_space else 0
+
+    norms: Array
+    """What the rounding in each column of Ā is relative to."""
+
+    @property
+    def is_wide(self) -> bool:
+        return self.shape[0] < self.shape[1]
+
+    @cached_property
+    def greatest_rank(self) -> int:
+        """The rank of Ā, unless its columns or rows are dependent by accident."""
+        transform = self.task.design.transform
+        rows = min(self.shape[0], transform.n - transform.intercept) - self.free_rank
+        return max(min(rows, int(np.count_nonzero(self.norms))), 0)
+
+    def dot(self, u: Array) -> Array:
+        return self.task.unexplained(self._matrix.dot(u * self._scales))
+
+    def tdot(self, residuals: Array) -> Array:
+        return self._matrix.tdot(self.task.unexplained(residuals)) * self._scales
+
+    def array(self) -> Array:
+        return self.task.unexplained((self._matrix.rows() * self._scales).T).T
+
+    def gram(self) -> Array:
+        """The smaller of ĀᵀĀ and ĀĀᵀ."""
+        task = self.task
+        if self.is_wide:
+            return task.unexplained(task.unexplained(self._matrix.row_gram(self._scales)).T)
+        gram = self._matrix.gram()
+        if task.free_space:
+            shared = self._matrix.tdot(task.free_space.left.T)
+            gram -= shared.T @ shared
+        if (self._scales != 1).any():
+            gram *= np.outer(self._scales, self._scales)
+        return gram
+
+    def move(self, u: Array) -> Array:
+        """The change in b that goes with u."""
+        task = self.task
+        coef = u * self._scales if self._basis is None else u @ self._basis
+        if task.free_space and task.null_space is not None:
+            coef -= task.free_space.solve(task.design.matrix.dot(coef)) @ task.null_space.T
+        return coef
+
+    def coef(self, u: Array) -> Array:
+        coef = self.move(u)
+        coef += self.task.free_fit
+        return coef

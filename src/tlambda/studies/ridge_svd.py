@@ -1,0 +1,115 @@
+"""Ridge as shrinkage along the principal directions of the data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import brentq
+
+from tlambda.arrays import Array, as_number, read_only
+from tlambda.certify.judge import RIGOROUS_TOL
+from tlambda.duality.levels import checked_level
+from tlambda.engines.spectral import Spectral
+from tlambda.engines.spectral.spectrum import Spectrum
+from tlambda.errors import InputError
+from tlambda.problem import Problem
+from tlambda.results.display import Displayed, Summary
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RidgeSVD(Displayed):
+    """A = U·diag(d)·Vᵀ for the centred, scaled, weighted data A, cut to its rank.
+
+    Attributes:
+        singular_values: d, largest first.
+        directions: V, a column for each singular value, in scaled coefficients.
+        scores: Uᵀy, how much of the centred y lies along each component.
+        left: U, a row for each row of the data; None for streamed data.
+        free_df: the degrees of freedom of the unpenalized features.
+    """
+
+    singular_values: Array
+    directions: Array
+    scores: Array
+    left: Array | None
+    free_df: int
+
+    def shrinkage(self, lam: float) -> Array:
+        """dⱼ²/(dⱼ² + λ): the share of each component that ridge keeps."""
+        squares = self.singular_values**2
+        return squares / (squares + checked_level("penalized", lam))
+
+    def components(self, lam: float) -> Array:
+        """(rows, components): each row sums to its fitted value, less the fit at λ = inf."""
+        if self.left is None:
+            raise InputError("components() needs the rows, which streamed data does not keep")
+        return self.left * (self.shrinkage(lam) * self.scores)
+
+    def df(self, lam: float) -> float:
+        """Σ dⱼ²/(dⱼ² + λ), plus `free_df`. The intercept is not counted."""
+        return float(self.shrinkage(lam).sum()) + self.free_df
+
+    def lam_for_df(self, df: float) -> float:
+        """The λ with this many degrees of freedom."""
+        values, df = self.singular_values, as_number(df, "df")
+        kept, lost = df - self.free_df, self.free_df + values.size - df
+        if kept < 0 or lost < 0:
+            raise InputError(
+                f"df={df:g} cannot be reached; use a df from {self.free_df} to {self.df(0):g}"
+            )
+        if lost == 0 or kept == 0:
+            return np.inf if lost else 0.0
+        # The root if every singular value were the smallest, or the largest.
+        low, high = np.log(lost / kept) + 2 * np.log(values[[-1, 0]])
+        root = brentq(lambda x: self.df(np.exp(x)) - df, low - 10, high + 10, xtol=1e-14)
+        return float(np.exp(root))
+
+    def summary(self) -> Summary:
+        values = self.singular_values.tolist()
+        rows = [[j, d, d * d, abs(float(self.scores[j]))] for j, d in enumerate(values)]
+        header = ["component", "singular value", "lam that halves it", "size in y"]
+        return Summary("Ridge through the SVD", [("rank", len(values))], header, rows)
+
+
+def ridge_svd(problem: Problem) -> RidgeSVD:
+    """The singular values and principal directions behind a ridge or Tikhonov problem.
+
+    With penalty weights, a matrix L or unpenalized features, they are those of the equivalent
+    plain ridge problem, and the directions are orthonormal in the penalty's inner product.
+    """
+    design, spectrum = problem.design, spectrum_of(problem, "ridge_svd")
+    directions, left = spectrum.form.move(spectrum.right).T, None
+    if design.source is None:
+        left = left_vectors(problem, spectrum)
+        if design.weights is not None:
+            roots = np.sqrt(design.weights)[:, None]
+            left = read_only(
+                np.divide(left, roots, out=np.full_like(left, np.nan), where=roots > 0)
+            )
+    values, scores = read_only(spectrum.values), read_only(spectrum.scores)
+    return RidgeSVD(values, read_only(directions), scores, left, spectrum.form.free_rank)
+
+
+def spectrum_of(problem: Problem, caller: str, lam: float = 0.0) -> Spectrum:
+    """The problem's SVD, accurate from λ up."""
+    if not problem.task.offers("quadratic_root"):
+        given = "subject_to" if problem.subject_to else f"penalty {problem.penalty}"
+        raise InputError(
+            f"{caller} needs tl.Ridge or tl.Tikhonov with no side constraints, but the problem "
+            f"has {given}; path() and cross_validate take any problem"
+        )
+    spectrum = Spectral(problem.task, RIGOROUS_TOL, points=100).spectrum(lam)
+    if spectrum is None:
+        n, p = problem.design.matrix.shape
+        raise InputError(
+            f"{caller} needs a dense SVD, too large for this sparse X of {n} × {p}; pass "
+            "X.toarray() if it fits in memory, or use cross_validate"
+        )
+    return spectrum
+
+
+def left_vectors(problem: Problem, spectrum: Spectrum) -> Array:
+    """U on the problem's own rows, where the spectrum is of their triangular factor."""
+    if spectrum.form.task.design is problem.design:
+        return spectrum.left.T
+    moves = spectrum.form.move(spectrum.right / spectrum.values[:, None])
+    return problem.design.matrix.dot(moves).T
