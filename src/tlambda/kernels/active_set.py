@@ -5,15 +5,18 @@ function that changes the active set returns its new size k.
 """
 
 import numpy as np
+from numba import njit
 
 from tlambda.arrays import EPS, Array
 from tlambda.kernels.tableau import (
+    OPTIONS,
     Q,
     Tableau,
     U,
     account_for_row,
     back_substitute,
     cholesky_row,
+    clear,
     column_norm,
     dot,
     forward_substitute,
@@ -89,7 +92,7 @@ def move_to_first_zero(t: Tableau, k: int, direction: Array, limit: float) -> tu
 def refit(t: Tableau, k: int, mu: float) -> int:
     """Minimize over the active columns, deleting those whose sign would change on the way."""
     rows, order, coef = t.rows, t.order, t.coef
-    best, direction = t.work, np.zeros(k)
+    best, direction = t.work, t.spare
     while True:
         for i in range(k):
             best[i] = rows[i, Q] - mu * rows[i, U]
@@ -106,14 +109,14 @@ def refit(t: Tableau, k: int, mu: float) -> int:
 
 
 @kernel
-def worst_violator(t: Tableau, k: int, mu: float, noise: Array, is_first: bool) -> int:
+def worst_violator(t: Tableau, k: int, mu: float, is_first: bool) -> int:
     """The position of the column whose correlation is furthest past its bound, or −1.
 
     The first search of a round gives each violator its sign. Later ones keep to those columns
     and signs, which ensures that the round's refit makes progress.
     """
     order, signs, base, slope = t.order, t.signs, t.base, t.slope
-    weights, norms, distances = t.weights, t.norms, t.distances
+    weights, norms, distances, noise = t.weights, t.norms, t.distances, t.noise
     worst, largest = -1, 0.0
     for c in range(k, order.size):
         j = order[c]
@@ -167,9 +170,9 @@ def exchange_column(t: Tableau, k: int, at: int) -> int:
 
 
 @kernel
-def measure_noise(t: Tableau, k: int, mu: float, scale: float, unit: float, noise: Array) -> float:
-    """Fill in the rounding in the fit, the residual and the pull of μ; return the gain in fit."""
-    rows, order, coef, norms = t.rows, t.order, t.coef, t.norms
+def measure_noise(t: Tableau, k: int, mu: float, scale: float, unit: float) -> float:
+    """Fill in `noise`, and return how far the objective is below ‖z‖²."""
+    rows, order, coef, norms, noise = t.rows, t.order, t.coef, t.norms, t.noise
     spread = gain = squares = 0.0
     for i in range(k):
         spread += abs(coef[order[i]]) * norms[order[i]]
@@ -181,13 +184,13 @@ def measure_noise(t: Tableau, k: int, mu: float, scale: float, unit: float, nois
 
 
 @kernel
-def negligible_column(t: Tableau, k: int, mu: float, noise: Array) -> int:
+def negligible_column(t: Tableau, k: int, mu: float) -> int:
     """The position of a coefficient that is 0 but for rounding, as at a knot, or −1."""
-    order, coef, norms, weights, x = t.order, t.coef, t.norms, t.weights, t.work
+    order, coef, norms, weights, noise, x = t.order, t.coef, t.norms, t.weights, t.noise, t.work
     for i in range(k - 1, -1, -1):
         j = order[i]
         if weights[j] and abs(coef[j]) * norms[j] <= 1e6 * noise[0]:
-            x[:k] = 0.0
+            clear(x)
             x[i] = 1.0
             forward_substitute(t.rows, k, x)
             distance = 1 / np.sqrt(dot(x[:k], x[:k]))
@@ -197,7 +200,7 @@ def negligible_column(t: Tableau, k: int, mu: float, noise: Array) -> int:
     return -1
 
 
-@kernel
+@njit(cache=True, nogil=True, no_cfunc_wrapper=True, **OPTIONS)
 def descend(
     t: Tableau, k: int, mus: Array, coefs: Array, scale: float, tolerance: float, steps: int
 ) -> tuple[int, int]:
@@ -205,19 +208,19 @@ def descend(
 
     `scale` is ‖z‖, and `tolerance` decides rank. With `steps` = 0 no column may enter.
     """
-    noise, may_enter = np.zeros(3), steps > 0
+    may_enter = steps > 0
     for point in range(mus.size):
         mu, best, unit, is_settled = mus[point], -1.0, ROUNDING, False
         while not is_settled:
             k = refit(t, k, mu)
-            gain = measure_noise(t, k, mu, scale, unit, noise)
+            gain = measure_noise(t, k, mu, scale, unit)
             if gain <= best:
                 unit *= 1.25  # rounding is steering, so widen the margins until it stops
             elif may_enter and steps <= 0:
                 return k, point
             best, is_settled = max(best, gain), True
             for added in range(min(4 + k // 8, 64) if may_enter else 0):
-                at = worst_violator(t, k, mu, noise, added == 0)
+                at = worst_violator(t, k, mu, added == 0)
                 if at < 0:
                     break
                 is_settled, steps = False, steps - 1
@@ -227,10 +230,10 @@ def descend(
                 k = append_column(t, k, at)
                 if k == NEEDS_REFLECTIONS:
                     return k, point
-        at = negligible_column(t, k, mu, noise)
+        at = negligible_column(t, k, mu)
         while at >= 0:
             k = refit(t, delete_column(t, k, at), mu)
-            at = negligible_column(t, k, mu, noise)
+            at = negligible_column(t, k, mu)
         for i in range(k):
             coefs[point, t.order[i]] = t.coef[t.order[i]]
     return k, mus.size

@@ -9,21 +9,25 @@ A new row comes from the Gram matrix, which is quick, or from a Householder refl
 rows below, which does not square the condition number.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
 
 from tlambda.arrays import Array, Indices
 
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}, "_nrt": False}
+"""Nothing here allocates, and without reference counting it compiles and runs faster."""
+
+kernel = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+"""For functions that only compiled code calls: they are compiled and cached with their caller."""
 
 Q, U = -2, -1
 """The columns of `rows` that hold q and u."""
 
 
 class Tableau(NamedTuple):
-    """`rows` and `work` are indexed by position, and the other vectors by `order[position]`."""
+    """`rows`, `work` and `spare` are indexed by position, and the other vectors by `order[position]`."""
 
     rows: Array
     gram: Array
@@ -38,6 +42,9 @@ class Tableau(NamedTuple):
     distances: Array
     """A bound on each column's distance from the span of S, and last the residual's length."""
     work: Array
+    spare: Array
+    noise: Array
+    """The rounding in three lengths: of the fit, of the residual and of μu."""
 
 
 @kernel
@@ -46,6 +53,12 @@ def dot(x: Array, y: Array) -> float:
     for i in range(x.size):
         total += x[i] * y[i]
     return total
+
+
+@kernel
+def clear(x: Array) -> None:
+    for i in range(x.size):
+        x[i] = 0.0
 
 
 @kernel
@@ -74,7 +87,7 @@ def forward_substitute(rows: Array, k: int, x: Array) -> None:
 def column_norm(rows: Array, column: int) -> float:
     total = 0.0
     for i in range(len(rows)):
-        total += rows[i, column] ** 2
+        total += rows[i, column] * rows[i, column]
     return float(np.sqrt(total))
 
 
@@ -101,7 +114,7 @@ def reflect(rows: Array, k: int, work: Array) -> None:
     pivot = -np.copysign(column_norm(rows[k:], k), rows[k, k])
     rows[k, k] -= pivot
     products = work[k + 1 : U]
-    products[:] = 0.0
+    clear(products)
     for i in range(k, len(rows)):
         add_multiple(products, rows[i, k] / rows[k, k], rows[i, k + 1 : U])
     for i in range(k, len(rows)):
@@ -158,7 +171,9 @@ def recompute_slope(t: Tableau, k: int) -> None:
 def recompute_base(t: Tableau, k: int) -> None:
     """The correlations at μ = 0 and the distances, from the reflected rows below the triangle."""
     rows, order = t.rows, t.order
-    products, squares = np.zeros(order.size - k), np.zeros(order.size - k)
+    products, squares = t.work[k:Q], t.spare[k:Q]
+    clear(products)
+    clear(squares)
     for i in range(k, len(rows)):
         row, q = rows[i, k:Q], rows[i, Q]
         for c in range(row.size):

@@ -38,10 +38,11 @@ class WorkingSet:
         gram = np.ascontiguousarray(self.matrix.gram()) if by_gram else np.zeros((0, 0))
         pulls = design.correlations[columns]
         rows = self._eliminated(gram, pulls, order) if by_gram else self._reflected(order)
-        base, slope, work = pulls.copy(), np.zeros(columns.size), np.zeros(columns.size + 2)
+        base, slope = pulls.copy(), np.zeros(columns.size)
+        scratch = np.zeros(columns.size + 2), np.zeros(columns.size + 2), np.zeros(3)
         distances = np.append(norms, 0.0)
         self.tableau = Tableau(
-            rows, gram, order, weights, norms.copy(), signs, coef, base, slope, distances, work
+            rows, gram, order, weights, norms.copy(), signs, coef, base, slope, distances, *scratch
         )
         if k:
             base[order] -= rows[:k, Q] @ rows[:k, :Q]
