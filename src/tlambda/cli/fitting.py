@@ -1,0 +1,171 @@
+"""The commands that make and use fits: fit, path and predict."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from typer import Argument, Option
+
+import tlambda as tl
+from tlambda.cli import options as o
+from tlambda.cli.options import Model, Reading
+from tlambda.cli.outputs import Outputs, require_separate
+from tlambda.cli.status import Status
+from tlambda.cli.terminal import MAX_ROWS, is_watched, note, write
+from tlambda.files import strict_json
+from tlambda.files.model import fit_record
+from tlambda.output import write_atomically
+from tlambda.results.display import Summary
+
+
+def fit(
+    reading: Reading,
+    model: Model,
+    *,
+    t: o.Budget = None,
+    lam: o.Lam = None,
+    rss: Annotated[float | None, Option(help="The least g(b) with RSS at most this.")] = None,
+    solver: o.Solver = "auto",
+    encoding: o.Encoding = None,
+    polish: o.Polish = True,
+    tol: o.Tol = None,
+    save: o.Save = None,
+    outputs: Outputs,
+) -> Status:
+    """Fit at a budget --t, a multiplier --lam or a bound --rss.
+
+    \b
+    Examples:
+      tlambda fit examples/diabetes.csv --target y --t 50 --scale standard
+      tlambda fit data.xlsx --target y --penalty ridge --lam 10 --save model.json
+      tlambda fit data.csv --target y --penalty my_file.py:huber --lam 10 --json
+    """
+    if [t, lam, rss].count(None) != 2:
+        raise tl.InputError("give exactly one of --t, --lam and --rss; `tlambda cv` chooses one")
+    if encoding and t is None:
+        raise tl.InputError("--encoding is a way to write a budget, so it needs --t")
+    outputs.check(model.inputs(reading), save)
+    problem = model.pose(reading)
+    if t is not None:
+        result = problem.constrained(t, solver, encoding, polish, tol)
+    elif lam is not None:
+        result = problem.penalized(lam, solver, polish, tol)
+    elif rss is not None:
+        result = problem.residual(rss, solver, polish, tol)
+    if save:
+        tl.save(result, save)
+    outputs.deliver(
+        _summary(result), fit_record(result), result, lambda ax: tl.plot.coefficients(result, ax)
+    )
+    return _status([result])
+
+
+def path(
+    reading: Reading,
+    model: Model,
+    *,
+    t: Annotated[str | None, Option("--t", metavar="T,T", help="Budgets to solve at.")] = None,
+    lam: Annotated[str | None, Option(metavar="L,L", help="Multipliers to solve at.")] = None,
+    points: Annotated[int, Option(min=1, max=10_000, help="The default grid's size.")] = 100,
+    knots: Annotated[
+        bool, Option("--knots", help="The lasso wherever a feature enters or leaves.")
+    ] = False,
+    against: Annotated[str, Option(metavar="AXIS", help="Plot against t, lam or df.")] = "t",
+    solver: o.Solver = "auto",
+    encoding: o.Encoding = None,
+    polish: o.Polish = True,
+    tol: o.Tol = None,
+    outputs: Outputs,
+) -> Status:
+    """Fit along a grid of budgets or multipliers.
+
+    \b
+    Examples:
+      tlambda path examples/diabetes.csv --target y --scale standard --knots
+      tlambda path data.csv --target y --t 10,20,50 --output path.csv
+      tlambda path data.csv --target y --penalty ridge --plot path.pdf --against df
+    """
+    if knots and (t or lam or encoding or tol or solver != "auto"):
+        raise tl.InputError("--knots goes with none of --t, --lam, --solver, --encoding and --tol")
+    if against not in ("t", "lam", "df"):
+        raise tl.InputError(f"--against {against!r} is unknown; use t, lam or df")
+    grid = _numbers(lam, "--lam"), _numbers(t, "--t")
+    outputs.check(model.inputs(reading))
+    problem = model.pose(reading)
+    how: dict[str, Any] = {"solver": solver, "encoding": encoding, "polish": polish, "tol": tol}
+    result = problem.knots() if knots else problem.path(*grid, points=points, **how)
+    record = {
+        "penalty": result.setting.penalty,
+        "lams": result.lams,
+        "ts": result.ts,
+        "rss": result.rss,
+        "dfs": result.dfs,
+        "intercepts": result.intercepts,
+        "feature_names": result.feature_names,
+        "coefs": result.coefs,
+        "gaps": [point.certificate.gap for point in result.provenance],
+    }
+    outputs.deliver(result.summary(), record, result, lambda ax: tl.plot.path(result, against, ax))  # type: ignore[arg-type]
+    return _status(result)
+
+
+def predict(
+    saved: Annotated[Path, Argument(metavar="MODEL", help="A file that --save wrote.")],
+    reading: Reading,
+    json: Annotated[bool, Option("--json", help="Give JSON in place of CSV.")] = False,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Write to this file.")
+    ] = None,
+) -> Status:
+    """Apply a saved model to each row of a file.
+
+    Columns are found by name. A row left out by --drop-missing keeps its place, with no value.
+
+    \b
+    Examples:
+      tlambda predict model.json new.csv
+      tlambda predict model.json new.parquet --output predictions.csv
+    """
+    from tlambda.files.dataset import DataFile, predict_file
+
+    require_separate([saved, reading.path], [output])
+    suffix = ".json" if json else ".csv"
+    if output and output.suffix.lower() not in (suffix, ".txt"):
+        raise tl.InputError(f"--output {output} must end in {suffix}, or .txt")
+    values, notes = predict_file(tl.load(saved), DataFile(**vars(reading)), is_watched())
+    for message in notes:
+        note(message)
+    if json:
+        text = strict_json.dumps({"predictions": values})
+    else:  # a line with nothing on it would be skipped by whatever reads this
+        text = "\n".join(["prediction", *map(repr, values.tolist()), ""]).replace("nan", '""')
+    if output:
+        write_atomically(output, text)
+    else:
+        write(text)
+    return Status.DONE
+
+
+def _summary(result: tl.Fit) -> Summary:
+    """Of very many coefficients, those that are not zero."""
+    summary = result.summary()
+    if len(summary.rows) <= MAX_ROWS:
+        return summary
+    rows = [summary.rows[j] for j in np.flatnonzero(result.coef)]
+    facts = [*summary.facts, ("zeros, not shown", len(summary.rows) - len(rows))]
+    return replace(summary, facts=facts, rows=rows)
+
+
+def _status(fits: tl.Path | list[tl.Fit]) -> Status:
+    if all(fit.certificate.passed for fit in fits):
+        return Status.DONE
+    note("the solver's own answer misses its tolerance; --no-polish left it as it is", "warning")
+    return Status.UNTRUSTWORTHY
+
+
+def _numbers(text: str | None, option: str) -> list[float] | None:
+    try:
+        return None if text is None else [float(item) for item in text.split(",")]
+    except ValueError:
+        raise tl.InputError(f"{option} {text!r} must be numbers separated by commas") from None

@@ -1,0 +1,116 @@
+"""--penalty and --param as a Penalty: a built-in one, or one from the user's own file."""
+
+import inspect
+import json
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout, suppress
+from functools import partial, update_wrapper
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tlambda.errors import InputError
+from tlambda.penalties import CATALOGUE, Penalty, penalty
+
+_LISTS = ("weights", "groups")
+
+
+def make_penalty(spec: str, settings: Sequence[str]) -> Penalty:
+    parameters = dict(map(_parameter, settings))
+    found = (
+        _from_file(file, spec.rpartition(":")[2]) if (file := user_file(spec)) else _built_in(spec)
+    )
+    if isinstance(found, Penalty):
+        return found.replace(**parameters) if parameters else found
+    if isinstance(found, type) and issubclass(found, Penalty):
+        _require_parameters(spec, found, parameters)
+        return found(**parameters)
+    if inspect.isfunction(found):
+        _require_parameters(spec, partial(found, None), parameters)
+        return penalty(update_wrapper(partial(found, **parameters), found))  # type: ignore[no-any-return]
+    raise InputError(
+        f"--penalty {spec} is of type {type(found).__name__}; name a penalty, a subclass of "
+        "tl.Penalty, or a function from b to a cvxpy expression"
+    )
+
+
+def user_file(spec: str) -> Path | None:
+    return Path(spec.rpartition(":")[0]) if ":" in spec else None
+
+
+def blame_user_file(error: BaseException, spec: str) -> str | None:
+    """A message for an error that arose in the user's penalty file; None for any other."""
+    file = user_file(spec)
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if file and frame.filename == str(file)]
+    return f"{file}, line {lines[-1]}: {type(error).__name__}: {error}" if lines else None
+
+
+def _built_in(name: str) -> type[Penalty]:
+    for known, kind in CATALOGUE.items():
+        if name.lower().replace("-", "_") in (known, kind.__name__.lower()):
+            return kind
+    raise InputError(
+        f"--penalty {name!r} is unknown; use one of {', '.join(CATALOGUE)}, or FILE.py:NAME"
+    )
+
+
+def _from_file(file: Path, name: str) -> Any:
+    if not file.is_file():
+        raise InputError(f"cannot read the penalty's file {file}: there is no such file")
+    sys.path.append(str(file.resolve().parent))  # so that it can import its neighbours
+    try:
+        with redirect_stdout(sys.stderr):  # standard output is for the result alone
+            defined = runpy.run_path(str(file))
+    except (Exception, SystemExit) as error:
+        message = f"{file}: {type(error).__name__}: {error}"
+        raise InputError(blame_user_file(error, f"{file}:") or message) from error
+    if name not in defined:
+        penalties = [key for key, value in defined.items() if isinstance(value, Penalty)]
+        raise InputError(
+            f"{file} defines no {name!r}; its penalties: {', '.join(penalties) or 'none'}"
+        )
+    return defined[name]
+
+
+def _require_parameters(spec: str, maker: Callable[..., Any], given: dict[str, Any]) -> None:
+    try:
+        signature = inspect.signature(maker)
+    except ValueError:
+        raise InputError(f"--penalty {spec} must take the coefficients as an argument") from None
+    try:
+        signature.bind_partial(**given)
+        signature.bind(**given)
+    except TypeError as error:
+        known = ", ".join(f"--param {name}=..." for name in signature.parameters)
+        raise InputError(f"--penalty {spec}: {error}; it takes {known or 'no --param'}") from None
+
+
+def _parameter(setting: str) -> tuple[str, Any]:
+    name, equals, text = setting.partition("=")
+    if not equals:
+        raise InputError(f"--param {setting!r} must be NAME=VALUE, such as l1_ratio=0.5")
+    name = name.strip().replace("-", "_")
+    try:
+        if text.startswith("@"):
+            matrix = np.loadtxt(
+                Path(text[1:]).read_text("utf-8-sig").splitlines(), delimiter=",", ndmin=2
+            )
+            return name, matrix.ravel() if name in _LISTS and 1 in matrix.shape else matrix
+        if text.startswith(("[", "{")):
+            return name, json.loads(text)
+    except (OSError, ValueError) as error:
+        raise InputError(f"--param {setting}: {error}") from error
+    items = [_scalar(item.strip()) for item in text.split(",")]
+    return name, items if len(items) > 1 or name in _LISTS else items[0]
+
+
+def _scalar(text: str) -> Any:
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text

@@ -1,0 +1,189 @@
+"""The commands that study a problem: verify, compare, cv and report."""
+
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+from typer import Option
+
+import tlambda as tl
+from tlambda.cli import options as o
+from tlambda.cli.options import Model, Reading
+from tlambda.cli.outputs import Outputs, require_separate
+from tlambda.cli.status import Status
+from tlambda.cli.terminal import is_watched, write
+from tlambda.duality.levels import one_of
+from tlambda.files import strict_json
+from tlambda.files.model import fit_record
+from tlambda.output import write_atomically
+from tlambda.results.display import Summary
+from tlambda.studies.grids import Over
+
+_VERDICTS = {
+    "equivalent": Status.DONE,
+    "different": Status.DIFFERENT,
+    "inconclusive": Status.UNTRUSTWORTHY,
+}
+
+
+def verify(
+    reading: Reading,
+    model: Model,
+    *,
+    t: o.Budget = None,
+    lam: o.Lam = None,
+    rtol: Annotated[
+        float, Option(help="How finely a claimed pair was rounded; 5e-3 suits three digits.")
+    ] = 1e-6,
+    solver: Annotated[str, Option(metavar="NAME", help="The cvxpy solver.")] = "auto",
+    outputs: Outputs,
+) -> Status:
+    """Check that budget and penalty give the same fit.
+
+    Give --t or --lam to find the other, or both to test a claimed pair.
+
+    \b
+    Examples:
+      tlambda verify examples/diabetes.csv --target y --t 50 --scale standard
+      tlambda verify data.csv --target y --penalty ridge --t 3 --lam 2.1 --rtol 5e-3
+    """
+    if t is None and lam is None:
+        raise tl.InputError("give --t, or --lam, or both to test a claimed pair")
+    outputs.check(model.inputs(reading))
+    problem = model.pose(reading)
+    result = tl.verify(problem, t, lam, solver=solver, rtol=rtol)
+    outputs.deliver(
+        result.summary(),
+        result.to_dict(),
+        result,
+        lambda ax: tl.plot.tradeoff(problem, t=result.t, ax=ax),
+    )
+    return _VERDICTS[result.verdict]
+
+
+def compare(
+    reading: Reading,
+    model: Model,
+    *,
+    t: o.Budget = None,
+    lam: o.Lam = None,
+    accuracy: Annotated[float | None, Option(help="Time every row to this gap.")] = None,
+    solver: Annotated[str | None, Option(metavar="A,B", help="Only these solvers.")] = None,
+    encoding: Annotated[str | None, Option(metavar="A,B", help="Only these encodings.")] = None,
+    jobs: o.Jobs = None,
+    outputs: Outputs,
+) -> Status:
+    """Time and judge every form, encoding and solver.
+
+    \b
+    Examples:
+      tlambda compare examples/diabetes.csv --target y --t 50 --scale standard
+      tlambda compare data.csv --target y --lam 10 --accuracy 1e-6 --output table.tex
+    """
+    one_of(t, lam, ("--t", "--lam"))
+    outputs.check(model.inputs(reading))
+    problem = model.pose(reading)
+    frame = tl.compare(
+        problem,
+        t,
+        lam,
+        accuracy=accuracy,
+        solvers=solver.split(",") if solver and solver != "auto" else None,
+        encodings=encoding.split(",") if encoding else None,
+        n_jobs=jobs,
+        progress=is_watched(),
+    )
+    rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    summary = _comparison(f"{problem.setting.penalty}, compared", frame.attrs, rows)
+    outputs.deliver(
+        summary, frame.attrs | {"rows": rows}, frame, lambda ax: tl.plot.comparison(frame, ax)
+    )
+    return Status.DONE if any(row["status"] == "ok" for row in rows) else Status.UNTRUSTWORTHY
+
+
+def cv(
+    reading: Reading,
+    model: Model,
+    *,
+    over: Annotated[str, Option(metavar="GRID", help="lam, t or fraction.")] = "lam",
+    folds: Annotated[int, Option(help="How many shuffled folds.")] = 10,
+    seed: Annotated[int, Option(help="The seed of the shuffle.")] = 0,
+    solver: o.Solver = "auto",
+    jobs: o.Jobs = None,
+    save: o.Save = None,
+    one_se: Annotated[
+        bool, Option("--one-se", help="Save the one-standard-error fit, not the best.")
+    ] = False,
+    outputs: Outputs,
+) -> Status:
+    """Choose lambda or t by cross-validation.
+
+    \b
+    Examples:
+      tlambda cv examples/diabetes.csv --target y --scale standard --plot cv.png
+      tlambda cv data.csv --target y --over t --folds 5 --save model.json --one-se
+    """
+    outputs.check(model.inputs(reading), save)
+    result = tl.cross_validate(
+        model.pose(reading),
+        cast(Over, over),
+        folds,
+        seed,
+        n_jobs=jobs,
+        progress=is_watched(),
+        solver=solver,
+    )
+    if save:
+        tl.save(result.one_se if one_se else result.best, save)
+    record = {"best": fit_record(result.best), "one_se": fit_record(result.one_se)}
+    names = ("over", "best_index", "one_se_index", "grid", "mean", "se")
+    record |= {name: getattr(result, name) for name in names}
+    outputs.deliver(
+        result.summary(), record, result, lambda ax: tl.plot.cross_validation(result, ax)
+    )
+    return Status.DONE
+
+
+def report(
+    reading: Reading,
+    model: Model,
+    t: o.Budget = None,
+    lam: o.Lam = None,
+    solver: o.Solver = "auto",
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help="By default NAME-report.html, here."),
+    ] = None,
+    json: o.Json = False,
+) -> Status:
+    """Write one HTML page: fit, verification and plots.
+
+    With neither --t nor --lam, cross-validation chooses lambda.
+
+    \b
+    Examples:
+      tlambda report examples/diabetes.csv --target y --scale standard
+      tlambda report data.csv --target y --t 50 --output report.html
+    """
+    output = output or Path(f"{reading.path.stem}-report.html")
+    require_separate(model.inputs(reading), [output])
+    title = f"{model.target} in {reading.path.name}"
+    write_atomically(output, tl.html_report(model.pose(reading), t, lam, title, solver))
+    write(strict_json.dumps({"report": str(output)}) if json else f"wrote {output}\n")
+    return Status.DONE
+
+
+def _comparison(title: str, levels: dict[str, float], rows: list[dict[str, Any]]) -> Summary:
+    """The columns that fit a terminal, and each different reason for a failure once."""
+
+    def shown(row: dict[str, Any]) -> list[Any]:
+        seconds, errors = row["total_seconds"], (row["gap"], row["lam_error"])
+        return [
+            *(row[name] or "" for name in ("form", "encoding", "solver", "status")),
+            None if seconds is None else f"{1000 * seconds:.1f}",
+            *(None if error is None else f"{error:.0e}" for error in errors),
+        ]
+
+    reasons = {row["reason"]: row["status"] for row in rows if row["reason"]}
+    facts = [*levels.items(), *((status, reason) for reason, status in reasons.items())]
+    header = ["form", "encoding", "solver", "status", "ms", "gap", "lam error"]
+    return Summary(title, facts, header, list(map(shown, rows)))

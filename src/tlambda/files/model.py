@@ -1,0 +1,177 @@
+"""A fit as a versioned JSON file, which holds numbers and names and no code."""
+
+import json
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from tlambda.arrays import Array, as_vector, read_only
+from tlambda.data.columns import Column
+from tlambda.data.features import Features
+from tlambda.data.transform import Transform, check_options
+from tlambda.errors import InputError
+from tlambda.files import strict_json
+from tlambda.output import write_atomically
+from tlambda.results.certificate import Certificate
+from tlambda.results.fit import Fit, Setting
+
+FORMAT, VERSION = "tlambda-model", 1
+T = TypeVar("T")
+
+
+def save(fit: Fit, path: str | os.PathLike[str]) -> None:
+    """Write a fit as JSON. If that fails, any file already there is left as it was."""
+    if not isinstance(fit, Fit):
+        raise InputError(f"only a Fit, such as path[0], can be saved; not a {type(fit).__name__}")
+    setting, transform = fit.setting, fit.setting.transform
+    columns = transform.features.columns
+    parameters = {k: v for k, v in setting.penalty_parameters.items() if not sparse.issparse(v)}
+    record = fit_record(fit) | {
+        "exact_zeros": fit.exact_zeros,
+        "duals": fit.duals,
+        "penalty_name": setting.penalty_name,
+        "penalty_parameters": parameters,
+        "has_side_constraints": setting.has_side_constraints,
+        "columns": columns and [asdict(column) for column in columns],
+        "x_mean": transform.x_mean,
+        "x_scale": transform.x_scale,
+        "y_mean": transform.y_mean,
+        "total_weight": transform.total_weight,
+        "tss": setting.tss,
+    }
+    write_atomically(path, strict_json.dumps({"format": FORMAT, "version": VERSION} | record))
+
+
+def fit_record(fit: Fit) -> dict[str, Any]:
+    """What a reader of a fit wants, as plain data."""
+    transform = fit.setting.transform
+    return {
+        "penalty": fit.setting.penalty,
+        "form": fit.form,
+        "t": fit.t,
+        "lam": fit.lam,
+        "rss": fit.rss,
+        "df": fit.df,
+        "intercept": fit.intercept,
+        "coef": dict(zip(fit.feature_names, fit.coef, strict=True)),
+        "scaled_coef": dict(zip(fit.feature_names, fit.scaled_coef, strict=True)),
+        "scale": transform.scale,
+        "has_intercept": transform.intercept,
+        "rows": transform.n,
+        "solver": fit.solver,
+        "certificate": asdict(fit.certificate),
+    }
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """The fit that `save` or `tlambda fit --save` wrote. It predicts as the original did."""
+    try:
+        record = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged, or is not a saved model: {error}") from error
+    if not isinstance(record, dict) or record.get("format") != FORMAT:
+        raise InputError(f"{path} is not a saved model; write one with `tlambda fit --save`")
+    try:
+        if _typed(record, "version", int) <= VERSION:
+            return _fit(record)
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        reason = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise InputError(f"{path} is damaged: {reason}") from error
+    raise InputError(
+        f"{path} is a model of version {record['version']}, and this tlambda reads up to "
+        f"version {VERSION}; upgrade tlambda"
+    )
+
+
+def _fit(record: dict[str, Any]) -> Fit:
+    setting, proof = _setting(record), _typed(record, "certificate", dict)
+    gap, infeasibility, tol = (_number(proof, key) for key in ("gap", "infeasibility", "tol"))
+    names = setting.transform.features.names
+    return Fit(
+        coef=_per_feature(record, "coef", names),
+        intercept=float(as_vector([_number(record, "intercept")], "intercept")[0]),
+        scaled_coef=_per_feature(record, "scaled_coef", names),
+        t=_number(record, "t"),
+        lam=_number(record, "lam"),
+        rss=_number(record, "rss"),
+        df=None if record["df"] is None else _number(record, "df"),
+        certificate=Certificate(gap, infeasibility, _typed(proof, "rigorous", bool), tol),
+        duals=tuple(np.asarray(dual, dtype=float)[()] for dual in record["duals"]),
+        form=record["form"],
+        solver=_typed(record, "solver", str),
+        stats=None,
+        exact_zeros=_typed(record, "exact_zeros", bool),
+        setting=setting,
+    )
+
+
+def _setting(record: dict[str, Any]) -> Setting:
+    features = Features(len(_typed(record, "coef", dict)))
+    if record["columns"] is not None:
+        features = Features.of_columns(_column(c, features.count) for c in record["columns"])
+    check_options(record["has_intercept"], record["scale"])
+    transform = Transform(
+        features=features,
+        intercept=record["has_intercept"],
+        scale=record["scale"],
+        x_mean=_per_feature(record, "x_mean", features.names),
+        x_scale=_per_feature(record, "x_scale", features.names),
+        y_mean=_number(record, "y_mean"),
+        n=_typed(record, "rows", int),
+        total_weight=_number(record, "total_weight"),
+    )
+    parameters = {
+        name: np.array(value) if isinstance(value, list) else np.inf if value == "inf" else value
+        for name, value in record["penalty_parameters"].items()
+    }
+    return Setting(
+        transform=transform,
+        tss=_number(record, "tss"),
+        penalty=_typed(record, "penalty", str),
+        penalty_name=record["penalty_name"],
+        penalty_parameters=parameters,
+        has_side_constraints=_typed(record, "has_side_constraints", bool),
+    )
+
+
+def _column(record: dict[str, Any], most: int) -> Column:
+    levels, degree = record["levels"], _typed(record, "degree", int)
+    if not 1 <= degree <= most:
+        raise ValueError(f"degree is {degree}")
+    levels = None if levels is None else tuple(map(str, _typed(record, "levels", list)))
+    return Column(_typed(record, "name", str), levels, degree)
+
+
+def _per_feature(record: dict[str, Any], key: str, names: tuple[str, ...]) -> Array:
+    """From a list in the features' order, or from a mapping by name."""
+    values = record[key]
+    if len(values) != len(names):
+        raise ValueError(f"{key} has {len(values)} entries for {len(names)} features")
+    ordered = [_number(values, name) for name in names] if isinstance(values, dict) else values
+    return read_only(as_vector(ordered, key))
+
+
+def _number(record: dict[str, Any], key: str) -> float:
+    value = record[key]
+    if type(value) not in (int, float) and value not in ("inf", "-inf"):
+        raise TypeError(f"{key} is {value!r}, not a number")
+    return float(value)
+
+
+def _typed(record: dict[str, Any], key: str, kind: type[T]) -> T:
+    value = record[key]
+    if not isinstance(value, kind):
+        raise TypeError(f"{key} is {value!r}, not of type {kind.__name__}")
+    return value
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(record := dict(pairs)) < len(pairs):
+        raise ValueError("a name occurs twice in one object")
+    return record
