@@ -70,7 +70,9 @@ def solve(ends: Ends, form: Form, levels: Array, request: Request) -> list[Point
     for engine, solve_at, label, may_estimate in _attempts(ends, form, request, len(order)):
         try:
             solutions = solve_at(levels[pending].tolist())
-        except SolverError as error:
+        except (SolverError, solvers.UnsupportedError) as error:
+            if isinstance(error, InputError) and not tried:
+                raise
             tried.append(f"{label}: {error}")
             continue
         points = certify(engine, form, levels[pending], solutions, request.tol, may_estimate)
@@ -157,12 +159,8 @@ def _attempts(ends: Ends, form: Form, request: Request, points: int) -> Iterator
     for name in names:
         for whiten in whitening_choices(task.design):
             conic = Conic(task, name, encoding, whiten, request.accuracy or solvers.TIGHTEST)
-            try:
+            if not whiten and name == names[0]:
                 conic.require_support("penalized" if request.by_root else form)
-            except solvers.UnsupportedError:
-                if name == names[0]:
-                    raise
-                break
             duality = DualityMap(conic, ends, request.by_root, untouched=not request.polish)
             label = f"{name}, whitened" if whiten else name
             if request.polish and (engine := native(points)):

@@ -92,13 +92,14 @@ def require_installed(solver: str) -> None:
 
 
 def require_support(problem: Any, solver: str, what: str) -> None:
-    """Refuse a model that this solver cannot take, naming those that can."""
-    if not _takes(problem, solver):
-        able = [name for name in installed() if name in _OPTIONS and _takes(problem, name)]
-        reason = ", which is not a quadratic program" if solver == "osqp" else ""
-        raise UnsupportedError(
-            f"solver={solver!r} cannot take {what}{reason}; use one of: {', '.join(able)}"
-        )
+    """Refuse early, without compiling, what OSQP cannot take; other solvers rarely refuse."""
+    if solver == "osqp" and not problem.is_qp() and not _takes(problem, solver):
+        raise _unsupported(problem, solver, f"{what}, which is not a quadratic program")
+
+
+def _unsupported(problem: Any, solver: str, what: str) -> UnsupportedError:
+    able = [name for name in installed() if name in _OPTIONS and _takes(problem, name)]
+    return UnsupportedError(f"solver={solver!r} cannot take {what}; use one of: {', '.join(able)}")
 
 
 def _takes(problem: Any, solver: str) -> bool:
@@ -111,13 +112,9 @@ def _takes(problem: Any, solver: str) -> bool:
 
 def _compile(problem: Any, solver: str) -> Any:
     # Keeping parameters symbolic saves recompiling, but long ones exhaust memory.
-    symbolic = 0 < sum(p.size for p in problem.parameters()) < 2000 and _is_dpp(problem)
-    constant = bool(problem.parameters()) and not symbolic
-    return problem.get_problem_data(solver.upper(), ignore_dpp=constant, solver_opts={})
-
-
-def _is_dpp(problem: Any) -> bool:
-    return bool(problem.is_dcp(dpp=True))
+    length = sum(parameter.size for parameter in problem.parameters())
+    as_constants = length > 0 and (length > 2000 or not problem.is_dcp(dpp=True))
+    return problem.get_problem_data(solver.upper(), ignore_dpp=as_constants, solver_opts={})
 
 
 def solve(problem: Any, solver: str, eps: float = TIGHTEST) -> SolverStats:
@@ -131,13 +128,18 @@ def solve(problem: Any, solver: str, eps: float = TIGHTEST) -> SolverStats:
     started = perf_counter()
     try:
         data, chain, inverse = _compile(problem, solver)
-        compiled = perf_counter()
-        if solver == "clarabel" and data["dims"].zero + data["dims"].nonneg < data["b"].size:
-            options["max_step_fraction"] = CENTRED_STEP
+    except cp.SolverError as error:
+        raise _unsupported(problem, solver, "this penalty's cones") from error
+    except ValueError as error:
+        raise NoAnswerError(f"numbers that overflow ({error})") from error
+    compiled = perf_counter()
+    if solver == "clarabel" and data["dims"].zero + data["dims"].nonneg < data["b"].size:
+        options["max_step_fraction"] = CENTRED_STEP
+    try:
         raw = chain.solve_via_data(problem, data, warm_start=False, solver_opts=options)
         solved = perf_counter()
         solution = chain.invert(raw, inverse)
-    except (cp.SolverError, ValueError) as error:  # ValueError: the model's data overflowed
+    except (cp.SolverError, ValueError) as error:
         raise NoAnswerError(f"an error ({error})") from error
     if solution.status not in cp.settings.SOLUTION_PRESENT:
         raise NoAnswerError(solution.status)

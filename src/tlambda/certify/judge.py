@@ -88,8 +88,8 @@ class Judge:
         if may_solve:
             size = squared_norms(self.design.target - m.residuals[i])
             size += abs(m.lams[i] * m.ts[i]) if m.lams[i] else 0.0
-            gap = self._estimator.by_minorant(*point)
-            yield from self._certificates(m, at, gap, False, SOLVER_NOISE * size)
+            for gap in self._estimator.by_minorant(*point):
+                yield from self._certificates(m, at, gap, False, SOLVER_NOISE * size)
 
     def _certificates(
         self, m: Measures, at: slice, gaps: Array | float, rigorous: bool, rounding: float = 0.0

@@ -37,6 +37,9 @@ def least_value(engine: GeneralEngine) -> Floor:
         points = [multiple * ray for multiple in multiples]
         return np.array([evaluator.value(b) if evaluator.allows(b) else np.nan for b in points])
 
+    at_zero = float(along(np.zeros(p), 0)[0])
+    if at_zero == 0 and evaluator.is_nonnegative():
+        return Floor(0.0, at_zero=True)
     candidates = engine.least_penalty()
     # A solver proves unboundedness only along straight lines, and so misses −log b.
     for ray in [] if evaluator.solves else [*candidates, np.ones(p), -np.ones(p)]:
@@ -53,8 +56,8 @@ def least_value(engine: GeneralEngine) -> Floor:
         if (np.diff(further[:3]) < -1e-6 * np.abs(further[:2])).all() and further[3] <= further[2]:
             return Floor(0.0 if abs(further[3]) < EPS * abs(t_min) else further[3], attained=False)
     noise = ACCURACY * max(abs(t_min), engine.scales_at(best)[1])
-    if (at_zero := along(best, 0)[0]) <= t_min + noise:
-        return Floor(float(at_zero), 8 * EPS * abs(at_zero), at_zero=True)
+    if at_zero <= t_min + noise:
+        return Floor(at_zero, 8 * EPS * abs(at_zero), at_zero=True)
     return Floor(t_min, noise)
 
 

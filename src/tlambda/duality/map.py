@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tlambda.arrays import EPS
+from tlambda.arrays import EPS, Array
 from tlambda.duality.ends import Ends
 from tlambda.duality.root import RootFinder
 from tlambda.engines.base import Engine, GeneralEngine
@@ -77,11 +77,19 @@ class DualityMap:
         penalty = self.task.penalty
         return self.task.subject_to is None and (penalty.smooth_rays or penalty.offers("dual_norm"))
 
+    def _is_smooth_along_ray(self, coef: Array, t: float) -> bool:
+        """A free direction in which g has one nonzero slope fixes λ, with no further solve."""
+        nudged = np.outer([1 - NUDGE, 1 + NUDGE], coef)
+        if self.task.subject_to and max(map(self._evaluator.violation, nudged)) > NUDGE**2:
+            return False
+        below, above = self._evaluator.values(nudged) - t
+        return bool(abs(above + below) < 5 * NUDGE * abs(above) < np.inf)
+
     def _one_sided(self, solution: Solution, side: int) -> Solution:
         """The same fit, with the limit of λ*(t) from the right (+1) or from the left (−1)."""
         t, lam = self._evaluator.value(solution.coef), solution.lam
         step = side * NUDGE * (t - self.ends.floor.t_min)
-        if not 1e-9 * abs(t) < abs(step) < np.inf:
+        if not 1e-9 * abs(t) < abs(step) < np.inf or self._is_smooth_along_ray(solution.coef, t):
             return solution
         near = self._constrained(t + step, lam or None)
         if abs(near.lam - lam) <= 3 * NUDGE * lam:

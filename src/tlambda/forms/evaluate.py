@@ -35,6 +35,11 @@ class Evaluator:
         """Whether g has variables of its own, so that evaluating its expression takes a solve."""
         return any(self._has_auxiliary(part) for part in [self._terms.g, *self._terms.auxiliary])
 
+    @exclusive
+    def is_nonnegative(self) -> bool:
+        """Whether cvxpy can tell that g >= 0."""
+        return bool(self._terms.g.is_nonneg())
+
     def values(self, coefs: Array) -> Array:
         """g of each row; inf outside its domain."""
         if not self.task.penalty.offers("value"):
@@ -85,7 +90,7 @@ class Evaluator:
 
     @cached_property
     def _domain(self) -> list[Any]:
-        return [*self._terms.g.domain, *self._terms.auxiliary]
+        return [c for c in [*self._terms.g.domain, *self._terms.auxiliary] if c.variables()]
 
     def _has_auxiliary(self, item: Any) -> bool:
         return any(variable is not self._terms.b for variable in item.variables())
@@ -102,7 +107,8 @@ class Evaluator:
         for constraint in constraints:
             sides = [balancer.visit(side) for side in constraint.args]
             if isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality):
-                excess = constraint.residual / row_sizes(sides)
+                excess = (sides[0].centre - sides[1].centre) / row_sizes(sides)
+                excess = abs(excess) if isinstance(constraint, cp.constraints.Equality) else excess
             else:
                 excess = constraint.violation() / max(side.size for side in sides)
             worst = max(worst, float(np.nan_to_num(excess, nan=0.0, posinf=np.inf).max()))

@@ -62,8 +62,8 @@ class Model:
         self._level.value = lam * self.g_size / self.rss_size
         return self._answer(self._solve(self._problems["penalized"]), lam, self.rss_size)
 
-    def minorant(self, coef: Array, lam: float, curvature: float) -> Array:
-        """The penalized answer if RSS keeps its slope at `coef` and part of its curvature."""
+    def minorant(self, coef: Array, pull: Array, lam: float) -> Array:
+        """argmin ‖A(b − coef)‖² − pull·b + λ·g(b)."""
         design, root = self.task.design, np.sqrt(self.rss_size)
         if "minorant" not in self._problems:
             aim, slope = cp.Parameter(design.target.size), cp.Parameter(design.p)
@@ -72,8 +72,8 @@ class Model:
             self._problems["minorant"] = self._penalized(rss, links), aim, slope
         problem, aim, slope = self._problems["minorant"]
         aim.value = design.matrix.dot(coef - self.zoom.centre) / root
-        slope.value = self._slope(design.residuals(coef)) / curvature
-        self._level.value = lam * self.g_size / self.rss_size / curvature
+        slope.value = pull @ self.basis / self.rss_size
+        self._level.value = lam * self.g_size / self.rss_size
         self._solve(problem)
         return self._coef()
 
@@ -157,10 +157,8 @@ class Model:
         share = self.zoom.reach**2 / self.rss_size
         fitted, links = self._fitted(root)
         squares = cp.sum_squares(fitted - share * residual / root)
-        return squares - self._slope((1 - share) * residual) @ self.u, links
-
-    def _slope(self, residual: Array) -> Any:
-        return 2 * self.task.design.matrix.tdot(residual) @ self.basis / self.rss_size
+        pull = self.task.design.matrix.tdot(2 * (1 - share) * residual)
+        return squares - (pull @ self.basis / self.rss_size) @ self.u, links
 
     def _fitted(self, unit: float) -> tuple[Any, list[Any]]:
         """A(b − centre)/unit."""

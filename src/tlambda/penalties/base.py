@@ -33,9 +33,9 @@ class Blocks:
 
 @dataclass(frozen=True, eq=False)
 class Face:
-    """Where g is smooth around b: the points b + basis·u with room + edges·u > 0.
+    """Where g is smooth around b: the points b + u·basis with room + edges·u > 0.
 
-    `basis` and `edges` are SciPy sparse arrays. The derivatives are those of g in u.
+    `basis` and `edges` are SciPy CSR arrays. The derivatives are those of g in u.
     """
 
     basis: Any

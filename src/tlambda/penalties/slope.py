@@ -53,11 +53,11 @@ class Slope(Catalogued):
         order = _largest_first(b, above=0.0)
         sizes = np.abs(b[order])
         starts = np.flatnonzero(np.diff(sizes, prepend=np.inf))
-        m = starts.size
-        basis = sparse.csc_array((np.sign(b[order]), order, [*starts, order.size]), (b.size, m))
+        m, bounds = starts.size, np.append(starts, order.size)
+        basis = sparse.csr_array((np.sign(b[order]), order, bounds), (m, b.size))
         gradient = np.add.reduceat(self.weights[: order.size], starts)
-        edges = sparse.diags_array([1.0, -1.0], offsets=[0, 1], shape=(m, m + 1), format="csr")
-        return Face(basis, gradient, edges[:, :m], -np.diff(sizes[starts], append=0.0))
+        edges = sparse.diags_array([1.0, -1.0], offsets=[0, 1], shape=(m, m), format="csr")
+        return Face(basis, gradient, edges, -np.diff(sizes[starts], append=0.0))
 
     def dual_norm(self, v: Array) -> Any:
         largest_first = np.sort(np.abs(v))[..., ::-1]

@@ -63,7 +63,7 @@ class Chain(TrendFilter):
         """Runs of equal coefficients move together, until a jump between two closes."""
         starts = np.flatnonzero(np.diff(b, prepend=np.inf))
         jumps, m = np.diff(b[starts]), starts.size
-        basis = sparse.csc_array((np.ones(b.size), np.arange(b.size), [*starts, b.size]))
+        basis = sparse.csr_array((np.ones(b.size), np.arange(b.size), np.append(starts, b.size)))
         signs = np.sign(jumps)
         edges = sparse.diags_array([-signs, signs], offsets=[0, 1], shape=(m - 1, m), format="csr")
         return Face(basis, -np.diff(signs, prepend=0, append=0), edges, np.abs(jumps))

@@ -1,12 +1,14 @@
 """One certified solution."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tlambda.arrays import Array, Indices
 from tlambda.data.centring import require_finite_entries
+from tlambda.data.stream_dask import is_dask, predict_lazily
 from tlambda.data.transform import Transform
 from tlambda.results.certificate import Certificate
 from tlambda.results.display import Displayed, Summary
@@ -31,6 +33,9 @@ class Setting:
     has_side_constraints: bool
 
     def predict(self, X: Any, coefs: Array, intercepts: Any) -> Array:
+        if is_dask(X):
+            by_block = partial(self.predict, coefs=coefs, intercepts=intercepts)
+            return predict_lazily(by_block, X, coefs.shape[:-1])  # type: ignore[no-any-return]
         matrix = self.transform.features.encode(X)
         require_finite_entries(matrix)
         return np.asarray(matrix @ coefs.T + intercepts)

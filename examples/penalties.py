@@ -1,0 +1,55 @@
+"""Three penalties of one's own. Use them from Python, or at the command line:
+
+tlambda verify examples/diabetes.csv --target y --penalty examples/penalties.py:huber --t 100
+"""
+
+import cvxpy as cp
+import numpy as np
+
+import tlambda as tl
+
+
+# --8<-- [start:huber]
+@tl.penalty
+def huber(b):
+    """Ridge near zero and the lasso far from it. The expression is all that is needed."""
+    return cp.sum(cp.huber(b))
+
+
+# --8<-- [end:huber]
+# --8<-- [start:adaptive]
+def adaptive_lasso(first_estimate):
+    """Σ |bⱼ|/|first estimateⱼ| (Zou 2006), with the optional NumPy functions."""
+    w = 1 / np.abs(first_estimate)
+    return tl.penalty(
+        lambda b: w @ cp.abs(b),
+        value=lambda b: w @ np.abs(b),
+        prox=lambda v, step: np.sign(v) * np.maximum(np.abs(v) - step * w, 0),
+        dual_norm=lambda v: np.max(np.abs(v) / w),
+    )
+
+
+# --8<-- [end:adaptive]
+# --8<-- [start:k_support]
+class KSupport(tl.Penalty):
+    """The k-support norm (Argyriou, Foygel and Srebro 2012), through auxiliary variables."""
+
+    def __init__(self, k=3):
+        self.k = k
+
+    def expression(self, b):
+        # The least s with bⱼ² <= θⱼ·uⱼ, 0 <= θⱼ <= s, Σθ <= k·s and Σu <= s.
+        s, theta, u = cp.Variable(), cp.Variable(b.size), cp.Variable(b.size)
+        rotated_cones = cp.norm(cp.vstack([2 * b, theta - u]), axis=0) <= theta + u
+        return s, [rotated_cones, theta <= s, cp.sum(theta) <= self.k * s, cp.sum(u) <= s]
+
+    def dual_norm(self, v):
+        return np.linalg.norm(np.sort(np.abs(v))[-self.k :])
+
+
+# --8<-- [end:k_support]
+k_support = KSupport(3)
+
+if __name__ == "__main__":
+    for penalty in (huber, adaptive_lasso(np.arange(1.0, 7.0)), k_support):
+        print(penalty, "obeys:", ", ".join(tl.check_penalty(penalty)))
