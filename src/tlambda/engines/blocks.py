@@ -22,35 +22,6 @@ DF_LIMIT = 1000
 """df costs a factorization: it is found up to this size of support, on a path up to `FEW`."""
 
 
-class BlockDescent(WorkingSetEngine):
-    name = "blocks"
-
-    def __init__(self, task: Task, tol: float, points: int) -> None:
-        super().__init__(task, tol, points)
-        self._blocks = self.penalty.blocks(self.design.p)
-        self._order = np.argsort(self._blocks.groups, kind="stable")
-        self._whole = Grouping(self._blocks, self._order)
-        self._df_limit = DF_LIMIT if points == 1 else FEW
-
-    def restrict(self, chosen: Indices) -> Subproblem:
-        groups = self._blocks.groups
-        columns = self._order[np.isin(groups[self._order], groups[chosen])]
-        return BlockSubproblem(self.task, columns, Grouping(self._blocks, columns))
-
-    def urgency(self, coef: Array, pull: Array, mu: float) -> Array:
-        """Equal within a group, so that groups enter whole."""
-        whole, order, urgency = self._whole, self._order, np.empty(coef.size)
-        left = imbalance(coef[order], pull[order], whole.charges(mu))
-        urgency[order] = np.abs(left) if whole.is_separable else whole.lengths(left)[whole.labels]
-        return urgency
-
-    def df(self, active: Subproblem, coef: Array, lam: float) -> float | None:
-        if not 0 < (size := np.count_nonzero(coef)) <= self._df_limit:
-            return None if size else 0.0
-        face = active.face(coef[active.columns], lam / 2)
-        return degrees_of_freedom(face, active.face_gram(face), lam / 2)
-
-
 class Grouping:
     """The penalty on some columns, which are in order of their groups."""
 
@@ -73,44 +44,52 @@ class Grouping:
         separable = self.l1 @ np.abs(coef) + self.l2 @ coef**2 / 2
         return float(separable + self.weights @ self.lengths(coef))
 
+    def hessian(self, coef: Array) -> Array:
+        """Within the support."""
+        support = np.flatnonzero(coef)
+        hessian, labels = np.diag(self.l2[support]), self.labels[support]
+        if not self.is_separable:
+            lengths = self.lengths(coef)[labels]
+            unit, bending = coef[support] / lengths, self.weights[labels] / lengths
+            i, j = np.nonzero(labels[:, None] == labels)
+            hessian[i, j] += bending[i] * ((i == j) - unit[i] * unit[j])
+        return hessian
+
     def face(self, coef: Array) -> Face:
         """The support, up to where a coefficient changes sign or a group passes through 0."""
         support = np.flatnonzero(coef)
         b, labels, m = coef[support], self.labels[support], support.size
         l1, l2, weights = self.l1[support], self.l2[support], self.weights[labels]
-        lengths = self.lengths(coef)[labels]
-        unit, hessian = b / lengths, np.diag(l2)
-        if weights.any():
-            i, j = np.nonzero(labels[:, None] == labels)
-            hessian[i, j] += (weights / lengths)[i] * ((i == j) - unit[i] * unit[j])
+        unit = b / self.lengths(coef)[labels]
         signed = l1 > 0
         bounded = np.flatnonzero(signed | (weights > 0))
         # A coefficient with an l1 charge has an edge of its own; the others share their group's.
         firsts = np.flatnonzero(signed[bounded] | (np.diff(labels[bounded], prepend=-1) != 0))
         normals = np.where(signed, np.sign(b), unit)[bounded]
         edges = sparse.csr_array((normals, bounded, [*firsts, bounded.size]), (firsts.size, m))
-        basis = sparse.csc_array((np.ones(m), support, np.arange(m + 1)), (coef.size, m))
-        return Face(basis, l1 * np.sign(b) + l2 * b + weights * unit, edges, edges @ b, hessian)
+        basis = sparse.csr_array((np.ones(m), support, np.arange(m + 1)), (m, coef.size))
+        gradient = l1 * np.sign(b) + l2 * b + weights * unit
+        return Face(basis, gradient, edges, edges @ b, self.hessian(coef))
 
 
 class BlockSubproblem(Subproblem):
     def __init__(self, task: Task, columns: Indices, grouping: Grouping) -> None:
         super().__init__(task, columns)
-        self._grouping = grouping
+        self.grouping = grouping
 
     def value(self, coef: Array) -> float:
-        return self._grouping.value(coef)
+        return self.grouping.value(coef)
 
-    def face(self, coef: Array, mu: float) -> Face:
-        return self._grouping.face(coef)
+    def leap(self, coef: Array, mu: float) -> Array:
+        return self.newton_step(coef, mu, self.grouping.face(coef))
 
-    def face_size(self, coef: Array) -> float:
-        return float(np.count_nonzero(coef))
+    def leap_cost(self, coef: Array) -> float:
+        return self.newton_cost(np.count_nonzero(coef))
 
     def descend(self, coef: Array, mu: float, precision: float) -> Descent:
-        charges = self._grouping.charges(mu)
+        charges = self.grouping.charges(mu)
         has_rows = self.gram is not None or self.is_dense
-        if has_rows and self._grouping.sizes.max() <= LARGEST_BLOCK:
+        if has_rows and self.grouping.sizes.max() <= LARGEST_BLOCK:
             iterates = self._sweeps(coef, mu, charges)
         else:
             iterates = self._gradient_steps(coef, charges)
@@ -156,12 +135,12 @@ class BlockSubproblem(Subproblem):
 
     @cached_property
     def _rows(self) -> Array:
-        return np.ascontiguousarray(self.matrix.rows().T if self.gram is None else self.gram)
+        return self.transpose if self.gram is None else self.gram
 
     @cached_property
     def _own_blocks(self) -> tuple[Array, Array]:
         """Each group's Gram block, and a diagonal that dominates it whatever the columns' units."""
-        starts, sizes = self._grouping.starts[:-1], self._grouping.sizes
+        starts, sizes = self.grouping.starts[:-1], self.grouping.sizes
         blocks, metric = np.zeros((self.columns.size, sizes.max())), self.norms**2
         for size in np.unique(sizes[sizes > 1]):
             members = starts[sizes == size, None] + np.arange(size)
@@ -173,6 +152,36 @@ class BlockSubproblem(Subproblem):
             largest = np.linalg.eigvalsh(grams / norms[:, None] / norms[:, :, None])[:, -1:]
             metric[members] *= np.maximum(largest, 1.0)
         return blocks, metric
+
+
+class BlockDescent(WorkingSetEngine[BlockSubproblem]):
+    name = "blocks"
+
+    def __init__(self, task: Task, tol: float, points: int) -> None:
+        super().__init__(task, tol, points)
+        self._blocks = self.penalty.blocks(self.design.p)
+        self._order = np.argsort(self._blocks.groups, kind="stable")
+        self._whole = Grouping(self._blocks, self._order)
+        self._df_limit = DF_LIMIT if points == 1 else FEW
+
+    def restrict(self, chosen: Indices) -> BlockSubproblem:
+        groups = self._blocks.groups
+        columns = self._order[np.isin(groups[self._order], groups[chosen])]
+        return BlockSubproblem(self.task, columns, Grouping(self._blocks, columns))
+
+    def urgency(self, coef: Array, pull: Array, mu: float) -> Array:
+        """Equal within a group, so that groups enter whole."""
+        whole, order, urgency = self._whole, self._order, np.empty(coef.size)
+        left = imbalance(coef[order], pull[order], whole.charges(mu))
+        urgency[order] = np.abs(left) if whole.is_separable else whole.lengths(left)[whole.labels]
+        return urgency
+
+    def df(self, active: BlockSubproblem, coef: Array, lam: float) -> float | None:
+        coef, support = coef[active.columns], np.flatnonzero(coef[active.columns])
+        if not 0 < support.size <= self._df_limit:
+            return None if support.size else 0.0
+        gram = active.matrix.take(support).gram()
+        return degrees_of_freedom(gram, lam / 2 * active.grouping.hessian(coef))
 
 
 def _extrapolated(iterates: Array, norms: Array) -> Array:

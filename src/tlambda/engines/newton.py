@@ -14,9 +14,9 @@ def newton_direction(face: Face, gram: Array, pull: Array, mu: float) -> Array:
     With Hessian RᵀR, and in the coordinates R·u, sliding is an orthogonal projection: an edge
     costs two triangular solves, and no new factor.
     """
-    factor, m = _factor(face, gram, mu), pull.size
+    factor, m = _factor(gram if face.hessian is None else gram + mu * face.hessian), pull.size
     downhill = blas.dtrsv(factor, pull - mu * face.gradient, trans=1)
-    edges, room = face.edges.tocsr(), face.room.copy()
+    edges, room = face.edges, face.room.copy()
     moved, normals = np.zeros(m), np.empty((room.size, m))
     for met in range(room.size + 1):
         direction = blas.dtrsv(factor, downhill)
@@ -37,15 +37,14 @@ def newton_direction(face: Face, gram: Array, pull: Array, mu: float) -> Array:
     return moved + direction  # type: ignore[no-any-return]
 
 
-def degrees_of_freedom(face: Face, gram: Array, mu: float) -> float:
-    """The trace of the derivative of the fitted values in y: tr((gram + μ·hessian)⁻¹·gram)."""
-    inverse = lapack.dtrtri(_factor(face, gram, mu), overwrite_c=True)[0]
+def degrees_of_freedom(gram: Array, hessian: Array) -> float:
+    """The trace of the derivative of the fitted values in y: tr((gram + hessian)⁻¹·gram)."""
+    inverse = lapack.dtrtri(_factor(gram + hessian), overwrite_c=True)[0]
     return float(np.einsum("ij,ij->", inverse, gram @ inverse))
 
 
-def _factor(face: Face, gram: Array, mu: float) -> Array:
-    """The Hessian's Cholesky factor, damped by as little as dependent columns make necessary."""
-    hessian = gram if face.hessian is None else gram + mu * face.hessian
+def _factor(hessian: Array) -> Array:
+    """The Cholesky factor, damped by as little as dependent columns make necessary."""
     diagonal = hessian.diagonal()
     units = np.where(diagonal > 0, diagonal, diagonal.max() or 1.0)
     for damping in (0.0, 1e-13, 1e-11, 1e-8):

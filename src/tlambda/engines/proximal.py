@@ -1,20 +1,23 @@
 """Accelerated proximal gradient, for any penalty that offers a prox."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from tlambda.arrays import EPS, Array, Indices
+from tlambda.engines.proximal_point import proximal_point
 from tlambda.engines.subproblem import Descent, Subproblem
 from tlambda.engines.working_set import WorkingSetEngine
-from tlambda.penalties.base import Face
 
 COARSEST = 1e-9
 """Rounding in a large column may blur a small one's optimality by this much, and no more."""
 
+SIGMAS = 10.0 ** np.array([2, 3, 4, 5, 6, 7, 8, 9, 10, 10, 10])
+"""The steps of the proximal point method, as multiples of the safe gradient step."""
 
-class Proximal(WorkingSetEngine):
+
+class Proximal(WorkingSetEngine[Subproblem]):
     name = "proximal"
 
     @property
@@ -43,12 +46,23 @@ class ProximalSubproblem(Subproblem):
     def value(self, coef: Array) -> float:
         return float(self.penalty.value(self.embed(coef)))
 
-    def face(self, coef: Array, mu: float) -> Face:
-        face = self.penalty.face(self.embed(coef))
-        return replace(face, basis=face.basis[self.columns])
+    def leap(self, coef: Array, mu: float) -> Array:
+        if self.penalty.offers("face"):
+            face = self.penalty.face(self.embed(coef))
+            return self.newton_step(coef, mu, replace(face, basis=face.basis[:, self.columns]))
+        rows, residual = self.matrix.rows(), self.target - self.matrix.dot(coef)
+        for sigma in self._steps[0] * SIGMAS:
+            prox = partial(self._prox, step=sigma * mu)
+            coef, residual = proximal_point(rows, self.target, prox, sigma, coef, residual)
+            if self._error(coef, mu, 0.0) <= 1:
+                break
+        return coef
 
-    def face_size(self, coef: Array) -> float:
-        return float(self.penalty.df(coef)) if self.penalty.offers("face") else np.inf
+    def leap_cost(self, coef: Array) -> float:
+        if self.penalty.offers("face"):
+            return self.newton_cost(int(self.penalty.df(coef)))
+        n, k = self.matrix.shape
+        return 20 * n * (1e4 + 2 * self.p + n * (n + k) / 20) if n <= 1000 else np.inf
 
     def descend(self, coef: Array, mu: float, precision: float) -> Descent:
         shortest = self._steps[0]

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.linalg import blas
@@ -19,7 +21,7 @@ STEPS = 6
 """Cheap steps between two looks at the optimality conditions."""
 
 PATIENCE = 300
-"""How many looks may pass without the error halving. A Newton step counts for five."""
+"""How many looks may pass without the error halving. A leap counts for five."""
 
 DENSE_ENTRIES = 16_000_000
 """The largest array that is formed for Newton's method."""
@@ -39,6 +41,9 @@ class Subproblem(ABC):
         self.norms = np.where(norms > 0, norms, norms.max() or 1.0)
         has_gram = columns.size**2 <= max(2 * self.matrix.stored, 40_000)
         self.gram = self.matrix.gram() if has_gram else None
+        self._look_cost = (
+            1e5 + STEPS * (columns.size**2 if has_gram else 2 * self.matrix.stored) / 5
+        )
         self._correlations = design.correlations[columns]
 
     @abstractmethod
@@ -46,19 +51,19 @@ class Subproblem(ABC):
         """Endless cheap steps from coef. Iterates have exact zeros."""
 
     @abstractmethod
-    def face(self, coef: Array, mu: float) -> Face:
-        """The smooth piece of g around coef."""
+    def leap(self, coef: Array, mu: float) -> Array:
+        """A costly move that ill-conditioning does not slow."""
 
     @abstractmethod
-    def face_size(self, coef: Array) -> float:
-        """The dimension of that face; inf where it is not known."""
+    def leap_cost(self, coef: Array) -> float:
+        """Roughly in nanoseconds, of which only ratios matter; inf where there is no such move."""
 
     @abstractmethod
     def value(self, coef: Array) -> float:
         """g(b)."""
 
     def minimize(self, coef: Array, mu: float, precision: float) -> Array:
-        """Newton steps in whenever the cheap steps have cost about as much as it will."""
+        """Leap whenever the cheap steps have cost about as much as a leap, or are stuck."""
         descent = self.descend(coef, mu, precision)
         best, idle, looks = np.inf, 0, 0
         while idle < PATIENCE:
@@ -67,8 +72,9 @@ class Subproblem(ABC):
                 return coef
             best, idle = (error, 0) if error < best / 2 else (best, idle + 1)
             looks += 1
-            if looks >= self._newton_cost(self.face_size(coef)):
-                descent = self.descend(self._newton(coef, mu), mu, precision)
+            cost = self.leap_cost(coef) / self._look_cost
+            if looks >= cost or (cost < np.inf and min(looks, idle) >= PATIENCE / 4):
+                descent = self.descend(self.leap(coef, mu), mu, precision)
                 idle, looks = idle + 5, 0
         raise SolverError(f"stalled at lam={2 * mu:.10g}, as the data is too ill-conditioned")
 
@@ -126,29 +132,32 @@ class Subproblem(ABC):
             vector = (matrix.tdot(matrix.dot(vector)) if gram is None else gram @ vector) / units
         return 1.1 * float(blas.dnrm2(vector)) or 1.0
 
-    def face_gram(self, face: Face) -> Array:
-        """(A·basis)ᵀ(A·basis)."""
-        if self.gram is not None:
-            return face.basis.T @ (face.basis.T @ self.gram).T  # type: ignore[no-any-return]
-        images = self.matrix.dot(face.basis.T.toarray())
-        return images @ images.T
-
-    def _newton_cost(self, m: float) -> float:
-        """In looks. Both costs are roughly nanoseconds; only their ratio matters."""
-        n, k = self.matrix.shape
-        if self.gram is None and m * max(n, k) > DENSE_ENTRIES:
-            return np.inf
-        product = 2 * self.matrix.stored if self.gram is None else k**2
-        forming = m * (product + n * m) / 50 if self.gram is None else m * k
-        return (3e5 + forming + 4 * m**2 + m**3 / 150) / (5e4 + STEPS * product / 6)
-
-    def _newton(self, coef: Array, mu: float) -> Array:
-        if not coef.any():
-            return coef
-        face, pull = self.face(coef, mu), self.exact_pull(coef)
-        step = face.basis @ newton_direction(face, self.face_gram(face), face.basis.T @ pull, mu)
+    def newton_step(self, coef: Array, mu: float, face: Face) -> Array:
+        """Newton's step within `face`, shortened until the objective falls."""
+        pull = self.exact_pull(coef)
+        direction = newton_direction(face, self._gram_of(face.basis), face.basis @ pull, mu)
+        step = direction @ face.basis
         for share in 0.5 ** np.arange(12):
             trial: Array = coef + share * step
             if self.is_better(trial, self.pull(trial), coef, pull, mu):
                 return trial
         return coef
+
+    def newton_cost(self, m: int) -> float:
+        """For a face of dimension m."""
+        n, k = self.matrix.shape
+        if not m or m * (m if self.is_dense else max(n, k)) > DENSE_ENTRIES:
+            return np.inf
+        forming = 2 * m * k if self.gram is not None else n * (k + m**2 / 100)
+        return 3e5 + forming + 4 * m**2 + m**3 / 150
+
+    def _gram_of(self, basis: Any) -> Array:
+        if self.gram is not None:
+            return basis @ (basis @ self.gram).T  # type: ignore[no-any-return]
+        images = basis @ self.transpose if self.is_dense else self.matrix.dot(basis.toarray())
+        return images @ images.T  # type: ignore[no-any-return]
+
+    @cached_property
+    def transpose(self) -> Array:
+        """Aᵀ, with each column of A contiguous."""
+        return np.ascontiguousarray(self.matrix.rows().T)

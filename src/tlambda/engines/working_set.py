@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from functools import partial
 from math import log
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from tlambda.task import Task
 FEW = 100
 """So many columns cost almost nothing: they are taken at once, and solved to more digits."""
 
-ROUGH, FINE, FINEST = 1e-3, 1e-10, 1e-13
+ROUGH, FINE, FINEST = 1e-3, 1e-9, 1e-13
 """The imbalance left in the optimality conditions, relative to λ."""
 
 BATCH = 8
@@ -26,11 +27,14 @@ MARGIN = 0.9
 """Columns that would enter at this share of λ are taken too, which saves rounds."""
 
 
-class WorkingSetEngine(Engine):
+Part = TypeVar("Part", bound=Subproblem)
+
+
+class WorkingSetEngine(Engine, Generic[Part]):
     def __init__(self, task: Task, tol: float, points: int) -> None:
         super().__init__(task, tol, points)
         self._known: dict[float, Array] = {}
-        self._active: Subproblem | None = None
+        self._active: Part | None = None
 
     @classmethod
     def prefers_reduced(cls, task: Task, points: int) -> bool:
@@ -38,18 +42,18 @@ class WorkingSetEngine(Engine):
         return p <= FEW or (points > 1 and n >= 2 * p)
 
     @abstractmethod
-    def restrict(self, chosen: Indices) -> Subproblem:
+    def restrict(self, chosen: Indices) -> Part:
         """The problem on these columns, and on any that must come with them."""
 
     @abstractmethod
     def urgency(self, coef: Array, pull: Array, mu: float) -> Array:
         """For each column at 0, how far it is from optimal; 0 if it should stay there."""
 
-    def is_solved(self, active: Subproblem, coef: Array, pull: Array, mu: float) -> bool:
+    def is_solved(self, active: Part, coef: Array, pull: Array, mu: float) -> bool:
         """Whether a solution on `active` solves the whole problem, given that no column enters."""
         return True
 
-    def df(self, active: Subproblem, coef: Array, lam: float) -> float | None:
+    def df(self, active: Part, coef: Array, lam: float) -> float | None:
         """The degrees of freedom, where the penalty alone cannot tell them."""
         return None
 
@@ -74,13 +78,13 @@ class WorkingSetEngine(Engine):
                 solutions.append(Solution(coef, lam, self.df(active, coef, lam)))
         return solutions
 
-    def _solve(self, lams: list[float]) -> Subproblem:
+    def _solve(self, lams: list[float]) -> Part:
         active = self._first_set(lams[-1])
         is_rough = True
         while True:
             size = active.columns.size
             is_rough &= size < self.design.p
-            precision = min(FINEST if size <= FEW else FINE, self.tol / 100)
+            precision = min(FINEST if size <= FEW else FINE, self.tol / 10)
             for lam in lams:
                 start = self._guess(lam)[active.columns]
                 found = active.minimize(start, lam / 2, ROUGH if is_rough else precision)
@@ -101,7 +105,7 @@ class WorkingSetEngine(Engine):
         self._active = active
         return active
 
-    def _first_set(self, lam: float) -> Subproblem:
+    def _first_set(self, lam: float) -> Part:
         if self.takes_all:
             return self._active or self.restrict(np.arange(self.design.p))
         if self._active and any(abs(log(lam / known)) < 0.02 for known in self._known):
@@ -117,7 +121,7 @@ class WorkingSetEngine(Engine):
         urgencies[held] = 0.0
         return urgencies
 
-    def _grown(self, held: Indices, urgencies: Array) -> Subproblem:
+    def _grown(self, held: Indices, urgencies: Array) -> Part:
         wanted = np.flatnonzero(urgencies)
         entering = wanted[np.argsort(-urgencies[wanted])[: max(FEW, held.size // 2)]]
         chosen = np.union1d(held, entering)
@@ -127,10 +131,10 @@ class WorkingSetEngine(Engine):
 
     def _guess(self, lam: float) -> Array:
         """Along the line through the two nearest solutions, if λ is not too far along it."""
-        nearest = sorted(self._known, key=lambda known: abs(log(known / lam)))[:2]
-        if not nearest:
+        if not self._known:
             return np.zeros(self.design.p)
-        near, far = nearest[0], nearest[-1]
+        known = np.fromiter(self._known, float)
+        near, far = known[np.argsort(np.abs(np.log(known / lam)))[:2]][[0, -1]]
         coef = self._known[near]
         if not 0 < abs(lam - near) < 2 * BATCH * abs(far - near):
             return coef
