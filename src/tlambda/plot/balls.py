@@ -37,7 +37,7 @@ def geometry(
     seen = np.array([best, centre, np.zeros(2)])
     span = float(np.ptp(seen, axis=0).max()) or 1.0
     ball = outline(replace(task, subject_to=None), t, best, REACH * span)
-    if np.abs(ball - best).max() < 0.6 * REACH * span:  # bounded, and small enough to show whole
+    if np.abs(ball - best).max() < 0.99 * REACH * span:  # bounded, and small enough to show whole
         seen = np.vstack([seen, ball])
 
     ax = axes(ax)
@@ -50,13 +50,13 @@ def geometry(
     ax.plot(*centre, "+", color="black", markersize=8, zorder=5, label="least squares")
     ax.plot(*best, label=f"fit, λ = {style.number(fit.lam)}", **style.POINT)
 
-    middle, half = (seen.max(0) + seen.min(0)) / 2, 0.75 * (np.ptp(seen, axis=0).max() or span)
+    middle, half = (seen.max(0) + seen.min(0)) / 2, 0.7 * (np.ptp(seen, axis=0).max() or span)
     ax.set(xlim=(middle[0] - half, middle[0] + half), ylim=(middle[1] - half, middle[1] + half))
     ax.set_aspect("equal")
     what, text = style.coefficient_label(fit.setting), style.literal() | {"fontsize": "medium"}
     for set_label, name in zip((ax.set_xlabel, ax.set_ylabel), fit.feature_names, strict=True):
         set_label(f"{what} of {style.short(name)}", **text)
-    style.legend(ax)
+    style.legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
 

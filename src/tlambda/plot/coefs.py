@@ -41,20 +41,19 @@ def path(
     x = {"t": path.ts, "lam": path.lams, "df": path.dfs}[against]
     shown = np.lexsort((path.ts, -path.lams))
     shown = shown[np.isfinite(x[shown])]
-    if shown.size == 0:
+    if shown.size == 0 or np.isnan(x).any():
         other = "lam" if against == "t" else "t"
         raise InputError(
-            f"{against} is unknown or infinite all along this path of {path.setting.penalty}; "
+            f"{against} is unknown or infinite on this path of {path.setting.penalty}; "
             f"use against={other!r}"
         )
     knots, used = x[knots_of(path)], _used(path.scaled_coefs, MAX_LINES)
     x, coefs = x[shown], path.scaled_coefs[np.ix_(shown, used)]
-    if against == "lam" and knots.size:
-        x, coefs = _filled_in(x, coefs)
 
     ax = axes(ax)
     if against == "lam":
         style.lam_axis(ax, x)
+        x, coefs = _filled_in(x, coefs) if knots.size else (x, coefs)
     else:
         ax.set_xlabel("budget t" if against == "t" else "degrees of freedom")
     _draw_knots(ax, knots)

@@ -64,7 +64,7 @@ def cross_validation(cv: CrossValidation, ax: Axes | None = None) -> Axes:
         ax.plot(cv.grid[i], cv.mean[i], label=label, markeredgewidth=1.5, **look)
     ax.margins(x=0)
     ax.set_ylabel("cross-validated mean squared error")
-    style.legend(ax)
+    style.legend(ax, loc="upper center")
     return ax
 
 

@@ -79,4 +79,4 @@ def lam_axis(ax: Axes, lams: Array) -> None:
 
 
 def legend(ax: Axes, **options: Any) -> None:
-    ax.legend(**{"fontsize": "small", "edgecolor": "none", "framealpha": 0.9} | options)
+    ax.legend(**{"fontsize": "small", "edgecolor": FAINT, "fancybox": False} | options)

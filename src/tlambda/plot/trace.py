@@ -13,17 +13,21 @@ from tlambda.results.fit import Fit
 from tlambda.results.path import Path
 
 POINTS = 80
+KNOTS_LIMIT = 300
+"""Past this many rows and columns, knots are too many to see, and cost more than a grid."""
 
 
 def trace(problem: Problem) -> Path:
     """From t_min towards least squares: the lasso's knots, or else a grid fine enough to draw."""
-    if problem.task.offers("l1_weights"):
+    design = problem.design
+    if problem.task.offers("l1_weights") and min(design.transform.n, design.p) <= KNOTS_LIMIT:
         with suppress(SolverError):
             return problem.knots()
-    form, levels = default_grid(problem.ends, POINTS)
+    to_zero = design.has_full_rank  # otherwise small λ cost more than all the rest
+    form, levels = default_grid(problem.ends, POINTS, 1e-6 if to_zero else None)
     if form == "constrained":  # the fit moves fastest near t_min, so crowd the budgets there
         levels = levels[0] + (levels[-1] - levels[0]) * np.linspace(0, 1, POINTS) ** 2
-    elif levels[-1] > 0 and problem.design.has_full_rank:  # otherwise λ = 0 can cost the most
+    elif to_zero and levels[-1] > 0:
         levels = np.append(levels, 0.0)
     return problem.solve(form, levels, Request())
 
@@ -38,13 +42,13 @@ def marked(problem: Problem, t: float | None, lam: float | None) -> tuple[float,
 
 
 def knots_of(path: Path) -> Indices:
-    """Where a lasso path bends, provided that it holds every bend between its ends.
+    """Where features enter or leave, provided that the path is linear between its points.
 
     dRSS/dt = −λ, so the trapezoid rule is exact on just those steps where λ is linear in t.
     """
-    is_lasso = path.setting.penalty_name == "lasso" and not path.setting.has_side_constraints
+    has_zeros = all(point.exact_zeros for point in path.provenance)
     falls = np.isfinite(path.lams).all() and (np.diff(path.lams) <= 0).all()
-    if not (is_lasso and falls and len(path) > 1):
+    if not (has_zeros and falls and len(path) > 1):
         return np.arange(0)
     drops = (path.lams[1:] + path.lams[:-1]) / 2 * np.diff(path.ts)
     if not np.allclose(drops, -np.diff(path.rss), rtol=1e-7, atol=1e-11 * path.setting.tss):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from tlambda.arrays import as_number
@@ -10,9 +11,9 @@ from tlambda.errors import InputError, SolverError
 from tlambda.penalties.base import encoding_names, written_encoding
 from tlambda.penalties.lasso import LAZY_SIGNS_LIMIT, SIGNS_LIMIT
 from tlambda.problem import Problem
-from tlambda.progress import tracked
 from tlambda.solution import LEVEL_NAMES
 from tlambda.solvers import TESTED, require_installed
+from tlambda.studies.parallel import run_all
 from tlambda.studies.trial import COLUMNS, Target, Trial
 
 if TYPE_CHECKING:
@@ -51,7 +52,6 @@ def compare(
         progress: whether to show a progress bar.
     """
     import pandas as pd
-    from joblib import Parallel, delayed
 
     form, level = one_of(t, lam)
     level = float(checked_level(form, level)[0])
@@ -60,11 +60,9 @@ def compare(
     trials = list(_trials(problem, solvers, encodings))
     problem = _prepared(problem)
     target = Target.of(problem, form, level)
-    rows = Parallel(n_jobs, return_as="generator", max_nbytes=None)(
-        delayed(trial.run)(problem, target, accuracy) for trial in trials
-    )
-    frame = pd.DataFrame(tracked(rows, len(trials), "Comparing", progress), columns=list(COLUMNS))
-    frame = frame.astype(COLUMNS)
+    jobs = (partial(trial.run, problem, target, accuracy) for trial in trials)
+    rows = run_all(jobs, len(trials), "Comparing", n_jobs, progress)
+    frame = pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
     frame.attrs = {LEVEL_NAMES[form]: level for form, level in target.levels.items()}
     return frame if accuracy else frame.drop(columns="stopping_tol")
 

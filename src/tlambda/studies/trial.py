@@ -88,14 +88,10 @@ class Trial(NamedTuple):
         except Exception as error:  # a user's encoding may raise anything
             reason = str(error) if isinstance(error, TlambdaError) else repr(error)
             return row | {"status": "failed", "reason": reason}
-        return row | self._verdict(fit) | costs | target.errors(problem, fit)
-
-    def _verdict(self, fit: Fit) -> dict[str, str]:
-        if not fit.certificate.passed:
-            return {"status": "inaccurate", "reason": str(fit.certificate)}
-        if self.encoding and not fit.binding:
-            return {"status": "ok", "reason": "the budget is slack, so the model leaves it out"}
-        return {"status": "ok", "reason": ""}
+        measured = row | costs | target.errors(problem, fit)
+        if fit.certificate.passed:
+            return measured | {"status": "ok", "reason": ""}
+        return measured | {"status": "inaccurate", "reason": str(fit.certificate)}
 
     def _solve(
         self, problem: Problem, level: Array, accuracy: float | None

@@ -1,0 +1,49 @@
+"""With X = I, the lasso soft-thresholds y and ridge divides it by 1 + λ."""
+
+import numpy as np
+import pytest
+
+import tlambda as tl
+from tlambda import plot
+
+
+def problem(penalty):
+    return tl.Problem(np.eye(2), [3.0, 1.0], penalty, intercept=False)
+
+
+def labelled(ax, start):
+    return next(line for line in ax.lines if line.get_label().startswith(start)).get_xydata()
+
+
+def test_the_lassos_multiplier_bends_at_the_knots():
+    ax = plot.lambda_curve(problem(tl.Lasso()), t=1, ax=plot.offscreen())
+    assert ax.lines[0].get_xydata() == pytest.approx(np.array([[0, 6], [1, 4], [2, 2], [4, 0]]))
+    assert labelled(ax, "knots")[:, 0] == pytest.approx([0, 2])
+    assert labelled(ax, "t = 1, λ = 4")[0] == pytest.approx([1, 4])
+
+
+def test_ridges_multiplier_leaves_out_its_ends():
+    ax = plot.lambda_curve(problem(tl.Ridge()), ax=plot.offscreen())
+    ts, lams = ax.lines[0].get_data()
+    assert ax.get_yscale() == "log" and ts.size > 50
+    assert lams == pytest.approx(np.sqrt(10 / ts) - 1)
+
+
+def test_the_tangent_touches_the_exact_curve():
+    ax = plot.tradeoff(problem(tl.Lasso()), lam=4, ax=plot.offscreen())
+    ts, rss = labelled(ax, "least RSS").T
+    assert rss == pytest.approx(np.where(ts < 2, (3 - ts) ** 2 + 1, (4 - ts) ** 2 / 2))
+    ts, heights = labelled(ax, "tangent").T
+    assert ts[0] < 1 < ts[1] and heights == pytest.approx(5 - 4 * (ts - 1))
+
+
+@pytest.mark.parametrize("penalty", [tl.Lasso(), tl.Ridge()])
+def test_a_slack_budget_has_a_level_tangent(penalty):
+    ax = plot.tradeoff(problem(penalty), t=20, ax=plot.offscreen())
+    assert labelled(ax, "tangent") == pytest.approx(np.array([[0, 0], [20, 0]]))
+    assert labelled(ax, "least RSS")[-1] == pytest.approx([20, 0])
+
+
+def test_an_infinite_multiplier_has_an_upright_tangent():
+    ax = plot.tradeoff(problem(tl.Ridge()), t=0, ax=plot.offscreen())
+    assert labelled(ax, "tangent of slope −λ = −∞")[:, 0].tolist() == [0, 0]

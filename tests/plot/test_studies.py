@@ -1,0 +1,38 @@
+import numpy as np
+import pandas as pd
+import pytest
+from reference import regression
+
+import tlambda as tl
+from tlambda import plot
+
+X, Y = regression(30, 4)
+
+
+def test_shrinkage_factors_are_those_of_the_svd():
+    squares = np.linalg.svd(X - X.mean(0), compute_uv=False) ** 2
+    ax = plot.shrinkage(tl.Problem(X, Y, tl.Ridge()), [0, 10, np.inf], plot.offscreen())
+    expected = np.array([np.ones(4), squares / (squares + 10), np.zeros(4)])
+    assert np.array([line.get_ydata() for line in ax.lines]) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("over", "grid"), [("lam", [30, 0, np.inf, 3]), ("t", [6, 0, 3])])
+def test_the_cv_curve_marks_both_choices(over, grid):
+    cv = tl.cross_validate(tl.Problem(X, Y, tl.Lasso()), over, folds=3, grid=grid)
+    ax = plot.cross_validation(cv, plot.offscreen())
+    points = [list(pair) for pair in zip(cv.grid, cv.mean, strict=True)]
+    assert ax.lines[0].get_xydata().tolist() == sorted(p for p in points if p[0] < np.inf)
+    marks = [line.get_xydata()[0].tolist() for line in ax.lines[-2:]]
+    assert marks == [points[cv.best_index], points[cv.one_se_index]]
+    assert ax.get_xlim()[0] <= 0
+
+
+def test_the_comparison_shows_times_and_what_did_not_run():
+    frame = tl.compare(tl.Problem(X, Y, tl.Ridge()), t=1, solvers="osqp")
+    ax = plot.comparison(frame, plot.offscreen())
+    times = [line.get_xydata().tolist() for line in ax.lines]
+    assert times == [[[frame[f"{part}_seconds"][2], 2]] for part in ("compile", "solve")]
+    assert ax.get_yticklabels()[2].get_text() == "penalized, osqp"
+    assert ax.child_axes[0].get_yticklabels()[0].get_text() == "unsupported"
+    with pytest.raises(tl.InputError, match="no column 'form'"):
+        plot.comparison(pd.DataFrame())
