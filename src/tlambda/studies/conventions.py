@@ -96,7 +96,7 @@ def _glmnet(setting: Setting, lam: float) -> Arguments | None:
         case _:
             return None
     total = l1 + l2 * response_scale(setting)
-    arguments = {"lambda": _strength(setting, lam) * total, "alpha": l1 / total}
+    arguments: Arguments = {"lambda": _strength(setting, lam) * total, "alpha": l1 / total}
     if factors is not None:  # glmnet rescales them to a mean of 1
         arguments["lambda"] *= float(np.mean(factors))
         arguments["penalty.factor"] = np.array(factors)

@@ -1,5 +1,8 @@
 """A fit's level in another library's terms, and theirs in ours."""
 
+import math
+from collections.abc import Sized
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -138,11 +141,8 @@ def _require_same_problem(theirs: Arguments, expected: Arguments) -> None:
 
 
 def _same(given: Any, expected: Any) -> bool:
-    if np.iterable(expected):
-        alike = np.iterable(given) and len(given) == len(expected)
+    """For a number, or nested lists of them such as groups."""
+    if isinstance(expected, list | np.ndarray):
+        alike = isinstance(given, Sized) and len(given) == len(expected)
         return alike and all(map(_same, given, expected))
-    return (
-        np.isscalar(given)
-        and not isinstance(given, str)
-        and bool(np.isclose(given, expected, rtol=1e-9, atol=0))
-    )
+    return isinstance(given, Real | np.bool_) and math.isclose(given, expected)
