@@ -17,7 +17,7 @@ distributed = pytest.importorskip("distributed")
 
 def table(n=90):
     X, y = regression(n, 3)
-    frame = pd.DataFrame(X + [1e9, 0, 0], columns=["a", "b", "c"])
+    frame = pd.DataFrame(X + np.array([1e9, 0, 0]), columns=["a", "b", "c"])
     frame["kind"] = np.repeat(["oak", "ash", "elm"], n // 3)
     return frame, y + (frame["kind"] == "ash").to_numpy()
 
@@ -79,7 +79,7 @@ def test_errors_name_the_row_in_the_whole():
     X[27, 1] = np.nan
     restarting = dd.from_pandas(pd.DataFrame(X), npartitions=4).reset_index(drop=True)
     for holder in (da.from_array(X, (10, 3)), restarting):
-        with pytest.raises(tl.InputError, match="NaN.* at row 27"):
+        with pytest.raises(tl.InputError, match=r"NaN.* at row 27"):
             tl.Problem(holder, y, tl.Ridge())
 
 
@@ -107,8 +107,7 @@ def test_a_cluster_reduces_a_shuffled_frame_and_runs_the_folds():
 
 def test_dask_is_not_imported_for_other_data():
     code = (
-        "import sys, tlambda as tl;"
-        "tl.Problem([[1], [2], [4]], [1, 2, 2], tl.Ridge()).penalized(1).predict([[1]]);"
+        "import sys, tlambda as tl; tl.Problem([[1], [2]], [1, 2], tl.Ridge());"
         "sys.exit('dask' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

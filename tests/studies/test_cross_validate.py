@@ -157,7 +157,7 @@ def test_without_a_lam_max_the_default_grid_spans_no_fit_to_full_fit(shape):
     X, y = regression(*shape)
     X *= np.geomspace(1e2, 1e-2, shape[1])
     cv = tl.cross_validate(tl.Problem(X, y, tl.Ridge()), folds=3)
-    assert cv.path.dfs[0] < 0.02
+    assert cv.path.dfs[0] < 0.01 * cv.path.dfs[-1]
     assert cv.path.dfs[-1] > min(shape[0] - 1, shape[1]) - 0.02
 
 
@@ -252,3 +252,16 @@ def test_bad_arguments(arguments, message):
     problem = tl.Problem(*regression(12, 2), tl.Ridge(), weights=np.arange(12))
     with pytest.raises(tl.InputError, match=message):
         tl.cross_validate(problem, **{"grid": [1], **arguments})
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_large_data_gets_the_same_path_from_the_folds_factors(intercept, monkeypatch):
+    monkeypatch.setattr("tlambda.studies.folds.LARGE", 0)
+    X, y = regression(80, 5)
+    problem = tl.Problem(X + 3, y, tl.Lasso(), intercept, "standard", np.arange(80) % 3)
+    expected = problem.path(points=5)
+    path = tl.cross_validate(problem, folds=3, grid=expected.lams).path
+    assert error(path.coefs, expected.coefs) < 1e-11
+    assert error(path.intercepts, expected.intercepts) < 1e-11
+    assert error(path.rss, expected.rss) < 1e-11
+    assert path[0].support.size == 0

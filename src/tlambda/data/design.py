@@ -100,7 +100,8 @@ class Design:
             rows, offset, mean = factor.about(0.0), 0.0, np.zeros_like(mean)
         unscaled = centre(rows[:, :-1], None, False, "none")[0]
         target = centre(rows[:, -1:], None, False, "none", "y")[0].rows().ravel()
-        matrix = DenseMatrix(unscaled.rows() / x_scale, unscaled.norms / x_scale)
+        array = unscaled.rows() if scale == "none" else unscaled.rows() / x_scale
+        matrix = DenseMatrix(array, unscaled.norms / x_scale)
         x_mean, y_mean = mean[:-1], float(mean[-1])
         transform = Transform(
             features, bool(intercept), scale, x_mean, x_scale, y_mean, factor.n, factor.weight

@@ -1,10 +1,12 @@
 """Any number of rows of [X y], reduced to what least squares needs, in a form that merges."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas
 
 from tlambda.arrays import Array, squared_norms
 from tlambda.data.triangular import fold_rows, safe_cholesky
@@ -14,12 +16,19 @@ FACTOR_LIMIT = 400_000_000
 """The most numbers in one factor: 3.2 GB, or 20,000 columns of tall data."""
 
 
+class Spread(NamedTuple):
+    """Rows about their mean, twice: Gram matrices add quickly, and triangles merge safely."""
+
+    triangle: Array
+    gram: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Factor:
     """Σ wᵢ(dᵢ − c)(dᵢ − c)ᵀ = FᵀF for every point c, where dᵢ = (xᵢ, yᵢ) and F = `about(c)`.
 
-    Rows are kept as they are until they outnumber the columns. Then they become a `triangle`,
-    which holds their spread, and one row, which holds their mean.
+    Rows are kept as they are until they outnumber the columns. Then they become a `spread`
+    and one row, which holds their mean.
     """
 
     origin: Array
@@ -28,26 +37,25 @@ class Factor:
     """√w for each of `rows`."""
     rows: Array
     """√w·(d − origin)."""
-    triangle: Array
-    """Square, or with no rows."""
     low: Array
     high: Array
     n: int
     """The number of rows of positive weight."""
+    spread: Spread | None = None
 
     @classmethod
     def of(cls, table: Array, weights: Array | None) -> "Factor":
-        """From finite rows of [X y]."""
+        """From finite rows of [X y], which are overwritten."""
         if weights is not None and not weights.all():
             table, weights = table[weights > 0], weights[weights > 0]
-        n, width = table.shape
+        n = len(table)
         w = np.ones(n) if weights is None else weights
         low, high = table.min(axis=0, initial=np.inf), table.max(axis=0, initial=-np.inf)
         origin = _central_point(table, w, low, high)
-        table = table - origin
+        table -= origin
         if weights is not None:
             table *= np.sqrt(w)[:, None]
-        return cls(origin, np.sqrt(w), table, np.empty((0, width)), low, high, n)._compact([])
+        return _compact(cls(origin, np.sqrt(w), table, low, high, n), [])
 
     @cached_property
     def weight(self) -> float:
@@ -60,12 +68,15 @@ class Factor:
 
     def about(self, point: Array | float, drift: Array | float = 0.0) -> Array:
         """F as a new array, for c = point + drift."""
-        return np.vstack([self.triangle, self._rows_about(point, drift)])
+        stack = np.vstack([self.rows, self.spread.triangle] if self.spread else [self.rows])
+        _add_outer(stack[: len(self.rows)], self.ones, self.origin - point - drift)
+        return stack
 
     def centred(self) -> tuple[Array, float]:
         """F about the mean, less any rows that are 0 but for y, and y's sum of squares there."""
-        if self.triangle.size and self.ones.size == 1:
-            return self.triangle[:-1].copy(), float(self.triangle[-1, -1] ** 2)
+        if self.spread and len(self.rows) == 1:
+            triangle = self.spread.triangle
+            return triangle[:-1].copy(), float(triangle[-1, -1] ** 2)
         return self.about(self.origin, self.drift), 0.0
 
     def matches(self, other: "Factor") -> bool:
@@ -81,23 +92,6 @@ class Factor:
         means = np.sqrt(self.weight) * (other.origin - self.origin + other.drift - self.drift)
         return bool((np.abs([spread, means]) <= 1e-11 * np.sqrt(units.size) * units).all())
 
-    def _rows_about(self, point: Array | float, drift: Array | float = 0.0) -> Array:
-        return self.rows + np.outer(self.ones, self.origin - point - drift)
-
-    @cached_property
-    def _gram(self) -> Array:
-        return self.triangle.T @ self.triangle
-
-    def _compact(self, spreads: Sequence["Factor"]) -> "Factor":
-        """These rows together with the triangles of `spreads`, in at most one triangle."""
-        ones, rows, width = self.ones, self.rows, self.origin.size
-        triangle = spreads[0].triangle if spreads else self.triangle
-        if len(rows) > width or len(spreads) > 1:
-            ones = np.sqrt([self.weight])
-            rows = np.outer(ones, self.drift)
-            triangle = _triangle(self._rows_about(self.origin, self.drift), spreads)
-        return Factor(self.origin, ones, rows, triangle, self.low, self.high, self.n)
-
 
 def merge(parts: Sequence[Factor]) -> Factor:
     """The factor of all the parts' rows. Nothing is subtracted, so nothing cancels."""
@@ -111,9 +105,12 @@ def merge(parts: Sequence[Factor]) -> Factor:
     origins, weights = [part.origin for part in parts], [part.weight for part in parts]
     origin = _central_point(np.array(origins), np.array(weights), low, high)
     ones = np.concatenate([part.ones for part in parts])
-    rows = np.vstack([part._rows_about(origin) for part in parts])
-    loose = Factor(origin, ones, rows, np.empty((0, width)), low, high, n)
-    return loose._compact([part for part in parts if part.triangle.size])
+    rows = np.vstack([part.rows for part in parts])
+    ends = np.cumsum([len(part.rows) for part in parts])
+    for part, block in zip(parts, np.split(rows, ends[:-1]), strict=True):
+        _add_outer(block, part.ones, part.origin - origin)
+    spreads = [part.spread for part in parts if part.spread]
+    return _compact(Factor(origin, ones, rows, low, high, n), spreads)
 
 
 def require_room(n: int, width: int) -> None:
@@ -128,17 +125,33 @@ def _central_point(points: Array, weights: Array, low: Array, high: Array) -> Ar
     """The weighted mean, clipped so that it is exact for a constant column."""
     if not weights.size:
         return np.zeros_like(low)
-    return np.clip(weights / weights.sum() @ points, low, high)
+    mean: Array = weights / weights.sum() @ points
+    return mean.clip(low, high)
 
 
-def _triangle(rows: Array, spreads: Sequence[Factor]) -> Array:
-    """By Cholesky where that loses nothing that matters, else by QR."""
+def _add_outer(rows: Array, left: Array, right: Array) -> None:
+    """rows += left·rightᵀ with no temporary where the rows are C-contiguous."""
+    rows.T[...] = blas.dger(1.0, right, left, a=rows.T, overwrite_a=True)
+
+
+def _compact(loose: Factor, spreads: Sequence[Spread]) -> Factor:
+    """Some rows, which are overwritten, and further spreads, with at most one spread in all."""
+    if len(loose.rows) <= loose.origin.size and len(spreads) <= 1:
+        return replace(loose, spread=spreads[0]) if spreads else loose
+    one, drift = np.sqrt([loose.weight]), loose.drift
+    _add_outer(loose.rows, loose.ones, -drift)
+    return replace(loose, ones=one, rows=np.outer(one, drift), spread=_spread(loose.rows, spreads))
+
+
+def _spread(rows: Array, others: Sequence[Spread]) -> Spread:
+    """The triangle is by Cholesky where that loses nothing that matters, else by QR."""
     with np.errstate(all="ignore"):  # sizes whose squares overflow are refused later, by name
         gram = rows.T @ rows
-        for part in spreads:
-            gram += part._gram
-        norms = np.sqrt(gram.diagonal())
-    blocks = [rows, *(part.triangle for part in spreads)]
-    vanished = any(block[:, norms == 0].any() for block in blocks)
-    triangle = None if vanished or not np.isfinite(norms).all() else safe_cholesky(gram, norms)
-    return reduce(fold_rows, blocks, np.zeros_like(gram)) if triangle is None else triangle
+        for other in others:
+            gram += other.gram
+    norms, blocks = np.sqrt(gram.diagonal()), [rows, *(other.triangle for other in others)]
+    is_lost = not np.isfinite(norms).all() or any(block[:, norms == 0].any() for block in blocks)
+    triangle = None if is_lost else safe_cholesky(gram.copy(), norms)
+    if triangle is None:
+        triangle = reduce(fold_rows, blocks, np.zeros_like(gram))
+    return Spread(triangle, gram)

@@ -13,7 +13,10 @@ from tlambda.data.features import Features, is_frame
 from tlambda.errors import InputError
 
 Selector = Callable[[int, int], Sequence[Indices | slice]]
-"""(start, stop) -> for each of some sets of rows, its members' places within that range."""
+"""(start, stop) -> for each of some sets of rows, its members' places within that range.
+
+Only a set that stands alone may be a slice, since its rows are then overwritten in place.
+"""
 
 Scan = Callable[[Selector], tuple[list[Factor], int]]
 """One pass over the data: a factor for each set of rows, and how many rows were read."""
@@ -83,7 +86,7 @@ def reduce_chunk(X: Any, y: Any, weights: Any, start: int, select: Selector) -> 
             )
 
     def reduce_piece(first: int, stop: int) -> list[Factor]:
-        table = np.empty((stop - first, p + 1), order="F")
+        table = np.empty((stop - first, p + 1))
         table[:, :p] = X[first:stop].toarray() if sparse.issparse(X) else X[first:stop]
         table[:, p] = y[first:stop]
         _require_finite(table, "X", start + first)

@@ -1,6 +1,7 @@
 """Choose λ, t or t/t_max by the error on held-out rows."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
@@ -10,12 +11,12 @@ from tlambda.dispatch import Request
 from tlambda.errors import InputError, TlambdaError
 from tlambda.penalties.base import Penalty
 from tlambda.problem import Problem
-from tlambda.progress import tracked
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
 from tlambda.studies.folds import Fold, make_folds, row_count
-from tlambda.studies.grids import Over, checked_grid, solve_grid
+from tlambda.studies.grids import Over, checked_grid, natural_grid, solve_grid
+from tlambda.studies.parallel import run_all
 from tlambda.studies.splits import make_splits
 from tlambda.task import SideConstraints
 
@@ -80,9 +81,10 @@ class CrossValidation(Displayed):
         """One row per point: the grid, the rest of lam and t, then df, mean and se."""
         import pandas as pd
 
-        columns = {self.over: self.grid, "lam": self.path.lams, "t": self.path.ts}
-        columns[self.over] = self.grid
-        return pd.DataFrame({**columns, "df": self.path.dfs, "mean": self.mean, "se": self.se})
+        path = self.path
+        columns = {"lam": path.lams, "t": path.ts, "df": path.dfs, "mean": self.mean, "se": self.se}
+        columns.pop(self.over, None)
+        return pd.DataFrame({self.over: self.grid, **columns})
 
     def summary(self) -> Summary:
         path, chosen = self.path, {"best": self.best_index, "one_se": self.one_se_index}
@@ -122,25 +124,21 @@ def cross_validate(
         progress: whether to show a bar on standard error.
         groups: one label per row, for a splitter such as `GroupKFold`.
     """
-    from joblib import Parallel, delayed
-
     if over not in get_args(Over):
         raise InputError(f"over={over!r} is unknown; use 'lam', 't' or 'fraction'")
-    if n_jobs is not None and (not isinstance(n_jobs, int | np.integer) or n_jobs == 0):
-        raise InputError(f"n_jobs={n_jobs!r} must be a whole number other than 0; -1 is all cores")
     design, request = problem.design, Request(solver, tol=tol)
+    grid = None if grid is None else checked_grid(over, grid)
     splits = make_splits(folds, seed, groups, row_count(design), design.y)
-    grid = checked_grid(problem, over, grid)
+    whole, parts = make_folds(design, splits)
+    if whole is not design:
+        problem = Problem.from_design(whole, problem.penalty, problem.subject_to)
+    grid = natural_grid(problem, over) if grid is None else grid
     path = solve_grid(problem, over, grid, request)
 
     shared = grid / design.transform.total_weight if over == "lam" else grid
-    jobs = (
-        delayed(_fold_errors)(fold, problem.penalty, problem.subject_to, over, shared, request)
-        for fold in make_folds(design, splits)
-    )
-    # Arrays are sent whole: mapped from a file, they would be read-only.
-    results = Parallel(n_jobs, return_as="generator", max_nbytes=None)(jobs)
-    errors = np.array(list(tracked(results, splits.count, "Cross-validating", progress)))
+    setup = problem.penalty, problem.subject_to, over, shared, request
+    jobs = (partial(_fold_errors, fold, *setup) for fold in parts)
+    errors = np.array(run_all(jobs, splits.count, "Cross-validating", n_jobs, progress))
     if not errors.size:
         raise InputError("no fold has a test row of positive weight; use other folds")
     return CrossValidation(over, read_only(grid), read_only(errors), path)

@@ -12,6 +12,9 @@ from tlambda.data.matrix import DenseMatrix, Matrix, SparseMatrix
 from tlambda.errors import InputError
 from tlambda.studies.splits import Partition, Splits
 
+LARGE = 1_000_000
+"""Past this many entries of X, the fit on all the data is worth taking from the folds' factors."""
+
 
 class Fold(NamedTuple):
     """All that a worker needs of the data."""
@@ -26,23 +29,34 @@ def row_count(design: Design) -> int:
     return design.matrix.shape[0] if design.source is None else design.source.length
 
 
-def make_folds(design: Design, splits: Splits) -> Iterator[Fold]:
-    """One at a time, to bound memory. A fold whose test rows all have weight 0 is left out."""
+def make_folds(design: Design, splits: Splits) -> tuple[Design, Iterator[Fold]]:
+    """All the data in its quickest form, and the folds, made one at a time to bound memory.
+
+    A fold whose test rows all have weight 0 is left out.
+    """
     if design.source is not None:
         factors = design.source.reread(splits.select, splits.cover)
-        return _from_factors(design, splits, factors.__getitem__, 0.0)
-    n = row_count(design)
-    sets = [_counted(design, np.arange(n)[rows]) for rows in splits.select(0, n)]
+        return design, _from_factors(design, splits, factors.__getitem__, 0.0)
+    sets = [_counted(design, rows) for rows in splits.select(0, row_count(design))]
     if not design.is_dense:
-        return _from_sparse_rows(design, splits, sets)
-
-    def factor(i: int) -> Factor:
-        return _factor_of_rows(design, sets[i])
-
+        return design, _from_sparse_rows(design, splits, sets)
     shift = np.append(design.transform.x_mean, design.transform.y_mean)
-    if isinstance(splits, Partition):  # each set serves every fold
-        return _from_factors(design, splits, list(map(factor, splits.cover)).__getitem__, shift)
-    return _from_factors(design, splits, factor, shift)
+    if not isinstance(splits, Partition):  # no set serves twice, so none is kept
+        return design, _from_factors(design, splits, lambda i: _factor(design, sets[i]), shift)
+    factors = [_factor(design, rows) for rows in sets]
+    is_tall = design.transform.n > 2 * design.p and design.matrix.stored > LARGE
+    whole = _on_factor(design, merge(factors)) if is_tall else design
+    return whole, _from_factors(design, splits, factors.__getitem__, shift)
+
+
+def _on_factor(design: Design, factor: Factor) -> Design:
+    """The same RSS from the folds' factors, which spares a second pass over the rows."""
+    transform = design.transform
+    plain = Design.from_factor(factor, transform.features, transform.intercept, "none")
+    matrix = DenseMatrix(plain.matrix.rows() / transform.x_scale, design.matrix.norms)
+    square = Design(matrix, plain.target, transform, plain.offset)
+    vars(square)["correlations"] = design.correlations  # so that lam_max keeps every digit
+    return square
 
 
 def _from_factors(
@@ -60,7 +74,7 @@ def _from_factors(
             yield Fold(fitted, held_out, test.weight)
 
 
-def _factor_of_rows(design: Design, rows: Indices) -> Factor:
+def _factor(design: Design, rows: Indices) -> Factor:
     """The rows come back in the data's units but stay centred, so that no digits are lost."""
     table = np.column_stack([design.matrix.rows()[rows], design.target[rows]])
     if design.transform.scale != "none":

@@ -17,16 +17,22 @@ POINTS = 100
 NEAR_END = 1e-3
 
 
-def checked_grid(problem: Problem, over: Over, grid: Any) -> Array:
-    """A copy of the user's grid, or the default one, from the most regularized to the least."""
-    if grid is None:
-        return _default_lams(problem) if over == "lam" else _default_budgets(problem, over)
+def checked_grid(over: Over, grid: Any) -> Array:
     if over != "fraction":
         return checked_levels("penalized" if over == "lam" else "constrained", grid).copy()
     fractions = as_vector(grid, "grid", nonnegative=True)
     if fractions.size == 0 or fractions.max() > 1:
         raise InputError("with over='fraction', grid must be a non-empty list of numbers in [0, 1]")
     return fractions
+
+
+def natural_grid(problem: Problem, over: Over) -> Array:
+    """From the most regularized fit to the least."""
+    if over == "lam":
+        return _default_lams(problem)
+    skipped = int(not problem.ends.floor.attained)
+    fractions = np.linspace(0, 1, POINTS + skipped)[skipped:]
+    return fractions if over == "fraction" else np.unique(_budgets(problem, fractions))
 
 
 def solve_grid(problem: Problem, over: Over, grid: Array, request: Request) -> Path:
@@ -40,12 +46,6 @@ def _budgets(problem: Problem, fractions: Array) -> Array:
     if t_max == np.inf:
         raise InputError("t_max is infinite, so it has no fractions; use over='lam', or give t")
     return t_min + fractions * (t_max - t_min)
-
-
-def _default_budgets(problem: Problem, over: Over) -> Array:
-    skipped = int(not problem.ends.floor.attained)
-    fractions = np.linspace(0, 1, POINTS + skipped)[skipped:]
-    return fractions if over == "fraction" else np.unique(_budgets(problem, fractions))
 
 
 def _default_lams(problem: Problem) -> Array:

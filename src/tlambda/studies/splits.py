@@ -22,7 +22,7 @@ class Partition:
     labels: NDArray[Any]
     count: int
 
-    def select(self, start: int, stop: int) -> Sequence[Indices | slice]:
+    def select(self, start: int, stop: int) -> Sequence[Indices]:
         """For each set, the places of its members among the rows from `start` to `stop`."""
         labels = self.labels[np.arange(start, stop) % self.labels.size]
         ends = np.cumsum(np.bincount(labels, minlength=self.count))
@@ -49,9 +49,9 @@ class Listed:
     def count(self) -> int:
         return len(self.members) // 2
 
-    def select(self, start: int, stop: int) -> Sequence[Indices | slice]:
+    def select(self, start: int, stop: int) -> Sequence[Indices]:
         inside = (rows[slice(*np.searchsorted(rows, [start, stop]))] for rows in self.members)
-        return [*(rows - start for rows in inside), slice(None)]
+        return [*(rows - start for rows in inside), np.arange(stop - start)]
 
     def sets(self, fold: int) -> tuple[list[int], int]:
         return [2 * fold], 2 * fold + 1
