@@ -78,14 +78,22 @@ class DenseMatrix(Matrix):
             used = np.flatnonzero(np.atleast_2d(coefs).any(axis=0))
             # Gathering a column costs about as much as streaming ten.
             if 10 * used.size < self.shape[1]:
-                return coefs[..., used] @ self.array[:, used].T
+                return coefs[..., used] @ self._columns(used).T
         return coefs @ self.array.T
 
     def tdot(self, residuals: Array) -> Array:
+        if residuals.ndim == 2 and len(residuals) == 2:  # too few to repay BLAS for packing A
+            return np.array([residual @ self.array for residual in residuals])
         return residuals @ self.array
 
     def take(self, columns: Indices) -> "DenseMatrix":
-        return DenseMatrix(self.array[:, columns], self.norms[columns])
+        return DenseMatrix(self._columns(columns), self.norms[columns])
+
+    def _columns(self, columns: Indices) -> Array:
+        """Gathering along the rows is quicker while they are short and contiguous."""
+        if self.array.flags.c_contiguous and self.shape[0] > self.shape[1]:
+            return self.array.take(columns, axis=1)
+        return self.array[:, columns]
 
     def rows(self, rows: slice = slice(None)) -> Array:
         return self.array[rows]
@@ -123,13 +131,21 @@ class SparseMatrix(Matrix):
         return int(self.entries.nnz)
 
     def dot(self, coefs: Array) -> Array:
+        if coefs.ndim == 2 and 4 * (used := np.flatnonzero(coefs.any(axis=0))).size < self.shape[1]:
+            return self.take(used).dot(coefs[:, used])
         product: Array = (self.entries @ coefs.T).T
         product -= np.multiply.outer(coefs @ self.right, self.left)
         return product
 
     def tdot(self, residuals: Array) -> Array:
-        product: Array = (self.entries.T @ residuals.T).T
-        product -= np.multiply.outer(residuals @ self.left, self.right)
+        if self.right.any():  # centring the residuals centres the columns
+            shares = residuals @ self.left / (self.left @ self.left)
+            residuals = residuals - np.multiply.outer(shares, self.left)
+        if residuals.ndim == 1:
+            return self.entries.T @ residuals  # type: ignore[no-any-return]
+        product = np.empty((len(residuals), self.shape[1]))
+        for start in range(0, len(residuals), 16):  # few enough to stay in the cache
+            product[start : start + 16] = (self.entries.T @ residuals[start : start + 16].T).T
         return product
 
     def take(self, columns: Indices) -> "SparseMatrix":

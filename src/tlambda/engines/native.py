@@ -7,6 +7,7 @@ from tlambda.task import Task
 
 # Named rather than imported, so that only the engine in use loads Numba.
 ENGINES: tuple[tuple[str, str], ...] = (
+    ("l1_weights", "tlambda.engines.homotopy:Relaxation"),
     ("l1_weights", "tlambda.engines.homotopy:Homotopy"),
     ("quadratic_root", "tlambda.engines.spectral:Spectral"),
     ("kink_weight", "tlambda.engines.signal:LinearTrend"),

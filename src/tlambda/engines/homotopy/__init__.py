@@ -1,5 +1,6 @@
 """The lasso's exact, piecewise linear path."""
 
 from tlambda.engines.homotopy.engine import Homotopy
+from tlambda.engines.homotopy.sparse import Relaxation
 
-__all__ = ["Homotopy"]
+__all__ = ["Homotopy", "Relaxation"]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tlambda.arrays import Array
+from tlambda.data.design import SPARSE_FACTOR_LIMIT
 from tlambda.engines.base import Engine
 from tlambda.engines.homotopy.segment import Segment
 from tlambda.engines.homotopy.tracer import FEW_COLUMNS, Tracer
@@ -31,6 +32,11 @@ class Homotopy(Engine):
         self._top = self._tracer.segment.mu
 
     @classmethod
+    def accepts(cls, task: Task) -> bool:
+        """A long diagonal is better served by one prox."""
+        return task.design.p <= SPARSE_FACTOR_LIMIT or task.design.matrix.diagonal() is None
+
+    @classmethod
     def prefers_reduced(cls, task: Task, points: int) -> bool:
         """One fit seldom needs every column, and so not the whole Gram matrix."""
         return points > FEW_POINTS or task.design.p <= FEW_COLUMNS
@@ -52,10 +58,10 @@ class Homotopy(Engine):
     def least_squares(self) -> Solution:
         return self.penalized(0.0)
 
-    def constrained(self, t: float) -> Solution:
+    def constrained(self, t: float) -> Solution | None:
         return self._root(lambda piece: piece.mu + (piece.t - t) / piece.rate, t)
 
-    def residual(self, rss: float) -> Solution:
+    def residual(self, rss: float) -> Solution | None:
         def crossing(piece: Segment) -> float:
             surplus = float(self.design.rss(piece.coef)) - rss
             return piece.mu * float(np.sqrt(max(1 - surplus / piece.rate / piece.mu / piece.mu, 0)))
@@ -67,10 +73,7 @@ class Homotopy(Engine):
         piece = self._first_piece()
         while (mu := piece.end) > 0:
             following = self._piece_after(piece, mu)
-            if not following.has_signs_of(piece):
-                stays = (np.sign(following.coef) == np.sign(piece.coef)) | (self._weights == 0)
-                knot = self._solution(np.where(stays, piece.at(mu), 0.0), 2 * mu)
-                knots += [knot] if knot.lam < knots[-1].lam * (1 - 1e-9) else []
+            knots += [self._solution(b, 2 * at) for at, b in piece.knots_to(following, mu)]
             piece = following
         return [*knots, self.least_squares()]
 
@@ -106,11 +109,19 @@ class Homotopy(Engine):
             low, high = (piece.mu, high) if mu > piece.mu else (low, piece.mu)
             if piece.end == 0 and mu <= 1e-15 * piece.mu:
                 return self.least_squares()
-            probe = max(mu if low < mu < high else (low + high) / 2 if low else 0, tracer.next_stop)
+            probe = self._probe(piece, mu, low, high)
             before, piece = piece, tracer.move(probe)
             if probe == mu and piece.has_signs_of(before):
                 return self._on_piece(piece, crossing(piece), t)
         raise SolverError(f"no λ between {2 * low:g} and {2 * high:g} meets the constraint")
+
+    def _probe(self, piece: Segment, mu: float, low: float, high: float) -> float:
+        """Where to solve next. Over many pieces t is nearer to linear in log μ than in μ."""
+        if mu < min(0.9 * piece.mu, piece.end):
+            mu = min(piece.mu * np.exp(mu / piece.mu - 1), 0.9 * piece.end)
+        if not low < mu < high:
+            mu = (low + high) / 2 if low else 0.0
+        return max(mu, self._tracer.next_stop)
 
     def _on_piece(self, piece: Segment, mu: float, t: float | None) -> Solution:
         """The last step is taken in t, which near lam_max has more digits than λ."""

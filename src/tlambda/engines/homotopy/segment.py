@@ -53,5 +53,20 @@ class Segment:
     def at(self, mu: float) -> Array:
         return self.coef + (self.mu - mu) * self.direction
 
+    def knots_to(self, following: "Segment", mu: float) -> list[tuple[float, Array]]:
+        """Where this piece, which ends at μ, meets the next.
+
+        The piece with fewer columns has the exact zeros, and the better condition number.
+        """
+        changed = (self.weights > 0) & (np.sign(self.coef) != np.sign(following.coef))
+        if not self.coef[changed].any():
+            return [(mu, self.at(mu))] if changed.any() else []
+        if not following.coef[changed].any():
+            return [(mu, following.at(mu))]
+        coef = self.at(mu)
+        coef[changed & (np.abs(coef) <= self.dust)] = 0.0
+        # Nearly equal columns trade places within a rounding of λ; both ends of that are knots.
+        return [(mu, coef)] + [(following.mu, following.coef)] * bool(coef[changed].any())
+
     def has_signs_of(self, other: "Segment") -> bool:
         return not (self.weights * (np.sign(self.coef) - np.sign(other.coef))).any()

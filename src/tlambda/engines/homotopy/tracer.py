@@ -11,6 +11,12 @@ from tlambda.kernels.active_set import AT_KNOT, ROUNDING
 FEW_COLUMNS = 100
 """With no more than these, a working set saves nothing."""
 
+NEAR = 0.8
+"""A column whose correlation is heading for this share of its bound joins the working set."""
+
+BATCH_SPAN = 0.62
+"""Values of λ within this ratio share a working set, and one product that checks them."""
+
 
 class Tracer:
     """A place on the path, `segment`, and the means to move it. Levels are μ = λ/2."""
@@ -21,6 +27,7 @@ class Tracer:
         n, p = design.matrix.shape
         self._is_compact = design.is_dense and p <= 2 * n
         self._takes_all = p <= FEW_COLUMNS or (is_long and self._is_compact)
+        self._is_tall = design.transform.n >= 2 * p
         self._by_gram = True
         self._working: WorkingSet | None = None
 
@@ -41,7 +48,8 @@ class Tracer:
     def next_stop(self) -> float:
         """How far down to go in one move: past the next knot, but not so far as to lose track."""
         knot = self.segment.end if self.is_settled else self.segment.mu
-        return knot * (0.25 if self._takes_all else 0.6)
+        # Without rows to spare, a long move passes through supports that interpolate the data.
+        return knot * (0.005 if self._is_tall else 0.25)
 
     def solve(self, mus: Array) -> list[Array]:
         """The coefficients at each of a falling sequence."""
@@ -53,7 +61,7 @@ class Tracer:
             elif pending[0] < stop or (pending[0] == 0 and not self.is_settled):
                 self._advance(np.array([stop]))
             else:
-                reach = min(stop, pending[0]) * (1e-4 if self._takes_all else 1)
+                reach = pending[0] * (1e-4 if self._takes_all else BATCH_SPAN)
                 coefs += self._advance(pending[pending >= reach])
         return coefs
 
@@ -78,7 +86,9 @@ class Tracer:
         while True:
             try:
                 if self._working is None or not self._working.is_complete:
-                    self._working = self._build(self._candidates(mus[-1]))
+                    columns = self._candidates(mus[-1])
+                    if self._working is None or columns is not self._working.columns:
+                        self._working = self._build(columns)
                 coefs = self._working.solve(mus)
             except IllConditionedError:
                 self._distrust_gram()
@@ -93,7 +103,9 @@ class Tracer:
     def _may_hide_columns(self) -> bool:
         """Near λ = 0 a Gram matrix cannot tell a dependent column from a nearly dependent one."""
         rank = min(np.count_nonzero(self.norms), self.design.matrix.shape[0])
-        return self.is_settled and self.segment.support.size < rank and self.segment.end == 0
+        segment = self.segment
+        is_last = self.is_settled and not segment.base.any() and segment.end == 0
+        return is_last and segment.support.size < rank
 
     def _distrust_gram(self) -> None:
         n, p = self.design.matrix.shape
@@ -105,17 +117,21 @@ class Tracer:
 
     def _candidates(self, mu: float) -> Indices:
         """The support, and the columns whose correlations are heading closest to their bounds."""
-        segment, p = self.segment, self.design.p
-        count = 2 * segment.support.size + 50
-        self._takes_all |= 3 * count > 2 * p
+        segment, working, p = self.segment, self._working, self.design.p
         if self._takes_all:
             return np.arange(p)
         with np.errstate(all="ignore"):
-            closeness = np.abs(segment.base + mu * segment.slope) / self.weights
-        closeness[self.norms == 0] = 0.0
-        closeness[segment.support] = np.inf
-        chosen = np.union1d(np.argpartition(-closeness, count)[:count], segment.support)
-        return np.union1d(chosen, self._missed)
+            closeness = np.abs(segment.base + mu * segment.slope) / (mu * self.weights)
+        closeness[np.isnan(closeness)] = 0.0
+        closeness[segment.support] = closeness[self._missed] = np.inf
+        if working and np.delete(closeness, working.columns).max() <= 1:
+            return working.columns
+        held, near = np.count_nonzero(closeness == np.inf), np.count_nonzero(closeness > NEAR)
+        count = np.clip(near, held + FEW_COLUMNS, 2 * held + FEW_COLUMNS)
+        self._takes_all = 3 * (near if self._is_tall else count) > 2 * p or count >= p
+        return (
+            np.arange(p) if self._takes_all else np.sort(np.argpartition(-closeness, count)[:count])
+        )
 
     def _check(self, working: WorkingSet, mus: Array, coefs: Array) -> int:
         """Move to the last solution, and count the leading ones that no other column improves."""
@@ -130,7 +146,9 @@ class Tracer:
             products = design.matrix.tdot(images)
             slope = products[-1]
             base = products[-2] - mus[-1] * slope
-            excess = np.abs(products[:-1]) - np.outer(mus * (1 + AT_KNOT), self.weights) - noise
+            excess = np.abs(products[:-1], out=products[:-1])
+            for row, mu in zip(excess, mus * (1 + AT_KNOT), strict=True):
+                row -= mu * self.weights + noise
             excess[:, columns] = 0.0
             if (wrong := excess.max(axis=1) > 0).any():
                 right, self.is_settled = int(np.argmax(wrong)), False
