@@ -32,7 +32,7 @@ def published(name):
 
 
 def table(name):
-    return pd.read_csv(FOLDER / "data" / name, float_precision="round_trip")
+    return pd.read_csv(FOLDER / "data" / name)
 
 
 def arrays(case, key="data"):

@@ -79,6 +79,7 @@ def test_auto_turns_to_cvxpy_when_the_native_engine_fails(monkeypatch):
     problem = tl.Problem(*regression(30, 5), tl.Berhu())
     right = problem.penalized(5)
     kind = type(dispatch.native_engine(problem.task, 1e-8, 1))
+    monkeypatch.setattr(kind, "penalized_path", lambda self, lams: [Solution(np.ones(5), 5)])
     monkeypatch.setattr(kind, "penalized", lambda self, lam: Solution(np.ones(5), lam))
     fit = problem.penalized(5)
     assert fit.solver == "clarabel" != right.solver

@@ -116,7 +116,7 @@ class Judge:
         removable = np.fmax(whole - squares, by_one_column)
 
         spread = np.abs(coefs) @ norms
-        noise = ROUNDING * (np.sqrt(whole) + spread)
+        noise = ROUNDING * (np.sqrt(design.tss) + spread)
         binding = (lams > 0) & ~lowest
         floors = noise * (noise + 2 * spread) + np.where(binding, ROUNDING * lams * np.abs(ts), 0)
         slack = infeasibility = np.zeros(len(coefs))

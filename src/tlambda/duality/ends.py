@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tlambda.arrays import EPS
+from tlambda.arrays import EPS, Array
 from tlambda.duality import limits
 from tlambda.duality.limits import Floor
 from tlambda.engines.base import Engine, GeneralEngine
@@ -36,6 +36,10 @@ class Ends:
     @cached_property
     def least_squares(self) -> Solution:
         """The least-squares solution of least g."""
+        task = self.task
+        if self.floor.at_zero and not self._pull.any():
+            duals = Evaluator(task).slack_duals() if task.subject_to else ()
+            return Solution(task.free_fit, 0.0, self._free_df, duals=duals, lam_max=0.0)
         engine = self._native()
         if engine is not None:
             with suppress(SolverError):
@@ -82,8 +86,7 @@ class Ends:
         """The least RSS among the minimizers of g, without its λ; None if g has no minimizer."""
         task = self.task
         if task.null_space is not None:
-            rank = task.free_space.rank if task.free_space else 0
-            return Solution(task.free_fit, np.inf, df=rank)
+            return Solution(task.free_fit, np.inf, self._free_df)
         if not self.floor.attained:
             return None
         if self.is_slack(self.floor.t_min):
@@ -112,15 +115,25 @@ class Ends:
     def lam_max(self) -> float:
         return np.inf if self.anchor is None else self.lowest.lam
 
-    def _lam_max_by_formula(self) -> float | None:
-        task, design = self.task, self.task.design
+    @property
+    def _free_df(self) -> int:
+        return self.task.free_space.rank if self.task.free_space else 0
+
+    @cached_property
+    def _pull(self) -> Array:
+        """−∇RSS at the free fit; exactly 0 where that is least squares to rounding."""
+        task, design, norms = self.task, self.task.design, self.task.design.matrix.norms
         if task.free_space is None:
             pull = design.correlations
         else:
-            pull = design.matrix.tdot(design.residuals(task.free_fit))
-        size = np.linalg.norm(design.target) + np.abs(task.free_fit) @ design.matrix.norms
-        if (np.abs(pull) <= 8 * EPS * size * design.matrix.norms).all():
-            return 0.0  # the free fit is already least squares
+            pull = design.matrix.tdot(task.unexplained(design.residuals(task.free_fit)))
+        size = np.linalg.norm(design.target) + np.abs(task.free_fit) @ norms
+        return 0 * pull if (np.abs(pull) <= 8 * EPS * size * norms).all() else 2 * pull
+
+    def _lam_max_by_formula(self) -> float | None:
+        task = self.task
+        if not self._pull.any():
+            return 0.0
         if task.offers("lam_max"):
-            return task.penalty.lam_max(2 * pull)
-        return float(task.penalty.dual_norm(2 * pull)) if task.offers("dual_norm") else None
+            return task.penalty.lam_max(self._pull)
+        return float(task.penalty.dual_norm(self._pull)) if task.offers("dual_norm") else None

@@ -9,7 +9,7 @@ from tlambda import solvers
 from tlambda.arrays import Array
 from tlambda.engines.base import GeneralEngine, unbounded_error
 from tlambda.errors import InfeasibleError
-from tlambda.forms.evaluate import Evaluator
+from tlambda.forms.evaluate import DUST, Evaluator
 from tlambda.forms.model import Model
 from tlambda.forms.zoom import Zoom
 from tlambda.solution import Form, Solution, SolverStats
@@ -56,7 +56,13 @@ class Conic(GeneralEngine):
         evaluator, coef = Evaluator(self.task), self.design.ordinary_solution
         if evaluator.allows(coef):
             return self.least_penalty_like(Solution(coef, 0.0, duals=evaluator.slack_duals()))
-        return self.least_penalty_like(self.least_rss())
+        fit = self.least_rss()
+        # A solver stops just inside a barrier's wall, where g is finite only by that accident.
+        sizes = Zoom.around(self.task, fit.coef).sizes(self.design)
+        on_wall = np.where(np.abs(fit.coef) > DUST * sizes, fit.coef, 0.0)
+        if evaluator.value(on_wall) == np.inf:
+            return fit._replace(coef=on_wall)
+        return self.least_penalty_like(fit)
 
     def least_rss(self) -> Solution:
         return self._zoomed(Model.least_rss)

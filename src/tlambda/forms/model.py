@@ -65,12 +65,17 @@ class Model:
     def minorant(self, coef: Array, pull: Array, lam: float) -> Array:
         """argmin ‖A(b − coef)‖² − pull·b + λ·g(b)."""
         design, root = self.task.design, np.sqrt(self.rss_size)
-        if "minorant" not in self._problems:
+        key = "minorant" if lam else "minorant at 0"
+        if key not in self._problems:
             aim, slope = cp.Parameter(design.target.size), cp.Parameter(design.p)
             fitted, links = self._fitted(root)
             rss = cp.sum_squares(fitted - aim) - slope @ self.u
-            self._problems["minorant"] = self._penalized(rss, links), aim, slope
-        problem, aim, slope = self._problems["minorant"]
+            self._problems[key] = (
+                (self._penalized if lam else self._unpenalized)(rss, links),
+                aim,
+                slope,
+            )
+        problem, aim, slope = self._problems[key]
         aim.value = design.matrix.dot(coef - self.zoom.centre) / root
         slope.value = pull @ self.basis / self.rss_size
         self._level.value = lam * self.g_size / self.rss_size
@@ -98,10 +103,7 @@ class Model:
 
     def least_rss(self) -> Solution:
         """Least squares within the side constraints and g's domain."""
-        rss, links = self._rss()
-        domain = self._balanced(self.terms.g.domain)[0]
-        problem = formulas.constrained(rss, domain, self._always(links))
-        return self._answer(self._solve(problem), 0.0, self.rss_size)
+        return self._answer(self._solve(self._unpenalized(*self._rss())), 0.0, self.rss_size)
 
     def least_penalty(self, fitting_like: Array | None = None) -> Solution:
         """The least g, optionally among coefficients with the same fitted values as these."""
@@ -123,6 +125,10 @@ class Model:
 
     def _penalized(self, rss: Any, links: list[Any]) -> Any:
         return formulas.penalized(rss, self.g, self._level, self._always(links))
+
+    def _unpenalized(self, rss: Any, links: list[Any]) -> Any:
+        domain = self._balanced(self.terms.g.domain)[0]
+        return formulas.constrained(rss, domain, self._always(links))
 
     def _constrained(self, t: float, encoding: str | None) -> tuple[Any, Budget, list[Any], Any]:
         if encoding is not None:
