@@ -43,6 +43,7 @@ def test_refusals():
     for arguments, message in [
         ((problem, problem.penalized(9, solver="clarabel", polish=False)), "no exact zeros"),
         ((signed, signed.penalized(1)), "side constraints"),
+        ((problem, problem.path(lams=[1])), "must be a Fit, not a Path"),
         ((problem, tl.Problem(X[1:], y[1:], tl.Lasso()).penalized(1)), "other data"),
     ]:
         with pytest.raises(tl.InputError, match=message):

@@ -73,7 +73,7 @@ def information_criteria(
     if not 0 < as_number(variance, "noise_variance") < np.inf:
         raise InputError(f"noise_variance={variance} must be positive and finite")
     path = problem.path() if path is None else path
-    require_same_data(problem, path.setting, "path")
+    require_same_data(problem, path, Path)
     if np.isnan(path.dfs).any():
         whose = path.setting.penalty + " with side constraints" * path.setting.has_side_constraints
         raise InputError(

@@ -26,7 +26,11 @@ class Fold(NamedTuple):
 
 
 def row_count(design: Design) -> int:
-    return design.matrix.shape[0] if design.source is None else design.source.length
+    if design.source is not None:
+        return design.source.length
+    if design.y is None:
+        raise InputError("this design is a factor, with no rows to split; use the whole data's")
+    return design.y.size
 
 
 def make_folds(design: Design, splits: Splits) -> tuple[Design, Iterator[Fold]]:
@@ -88,9 +92,9 @@ def _factor(design: Design, rows: Indices) -> Factor:
 def _from_sparse_rows(design: Design, splits: Splits, sets: Sequence[Indices]) -> Iterator[Fold]:
     matrix: Any = design.matrix
     transform, roots = design.transform, matrix.left
-    unweight = np.divide(1.0, roots, out=np.zeros_like(roots), where=roots > 0)
-    weighted = matrix.entries.multiply(transform.x_scale).tocsr()
-    X, y = weighted.multiply(unweight[:, None]).tocsr(), design.target * unweight
+    weighted, units = matrix.entries.multiply(transform.x_scale).tocsr(), np.where(roots, roots, 1)
+    X, y = weighted.copy(), design.target / units
+    X.data /= np.repeat(units, np.diff(X.indptr))
     options = transform.features, transform.intercept, transform.scale
     for k in range(splits.count):
         trained, tested = splits.sets(k)

@@ -11,7 +11,8 @@ from tlambda.errors import InputError
 from tlambda.forms.evaluate import Evaluator
 from tlambda.penalties import Ridge
 from tlambda.problem import Problem
-from tlambda.results.fit import Fit, Setting
+from tlambda.results.fit import Fit
+from tlambda.results.path import Path
 
 
 def refit(problem: Problem, fit: Fit) -> Fit:
@@ -20,7 +21,7 @@ def refit(problem: Problem, fit: Fit) -> Fit:
     The result has every feature of the problem, λ = 0, and t = g(b). Where the selected columns
     are dependent, it is the solution of least norm. Its certificate is for this least squares.
     """
-    require_same_data(problem, fit.setting, "fit")
+    require_same_data(problem, fit, Fit)
     if problem.subject_to is not None:
         raise InputError(
             "refit ignores side constraints, so it could break them; to allow that, pass "
@@ -51,7 +52,11 @@ def refit(problem: Problem, fit: Fit) -> Fit:
     )
 
 
-def require_same_data(problem: Problem, setting: Setting, name: str) -> None:
+def require_same_data(problem: Problem, result: Fit | Path, kind: type) -> None:
+    name = kind.__name__.lower()
+    if not isinstance(result, kind):
+        raise InputError(f"{name} must be a {kind.__name__}, not a {type(result).__name__}")
+    setting = result.setting
     ours, theirs = problem.design.transform, setting.transform
     alike = (ours.features, ours.n) == (theirs.features, theirs.n)
     if not (alike and np.isclose(setting.tss, problem.design.tss, rtol=1e-9, atol=0)):
