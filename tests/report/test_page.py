@@ -47,11 +47,11 @@ def test_the_page_is_whole_and_names_stay_text():
 
 
 def test_with_no_level_cross_validation_chooses_one():
-    problem = named(tl.Ridge())
+    problem = tl.Problem(*regression(30, 3), tl.Ridge())
     page = Page(tl.html_report(problem))
     assert "10-fold cross-validation" in page.text
     assert f"λ = {tl.cross_validate(problem).best.lam:.7g}" in page.text
-    assert len(page.links) == 7
+    assert len(page.links) == 6
 
 
 def test_what_cannot_be_done_is_said(monkeypatch):

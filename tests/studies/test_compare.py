@@ -77,6 +77,13 @@ def test_slow_sign_rows_wait_to_be_named():
     assert "lazy_signs" in refused["reason"][0]
 
 
+def test_osqp_on_much_data_waits_to_be_named(monkeypatch):
+    monkeypatch.setattr("tlambda.studies.compare.OSQP_LIMIT", 10)
+    for solvers, status in ((None, "skipped"), ("osqp", "ok")):
+        frame = tl.compare(small(tl.Ridge()), lam=5, solvers=solvers, encodings="norm")
+        assert row(frame, "penalized", "", "osqp")["status"] == status
+
+
 def test_a_users_encodings_are_judged():
     def box(factor, lam_factor):
         return lambda b, t: ([cp.abs(b) <= factor * t], lambda duals: lam_factor * duals[0].sum())

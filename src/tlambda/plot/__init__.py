@@ -1,4 +1,4 @@
-"""Pictures on Matplotlib. Each function draws on `ax`, or on a new pyplot figure, and returns it."""
+"""Pictures on Matplotlib. Each draws on `ax`, or on a new pyplot figure, and returns the Axes."""
 
 from tlambda.plot.balls import geometry
 from tlambda.plot.canvas import offscreen, save

@@ -53,9 +53,9 @@ def geometry(
     middle, half = (seen.max(0) + seen.min(0)) / 2, 0.7 * (np.ptp(seen, axis=0).max() or span)
     ax.set(xlim=(middle[0] - half, middle[0] + half), ylim=(middle[1] - half, middle[1] + half))
     ax.set_aspect("equal")
-    what, text = style.coefficient_label(fit.setting), style.literal() | {"fontsize": "medium"}
-    for set_label, name in zip((ax.set_xlabel, ax.set_ylabel), fit.feature_names, strict=True):
-        set_label(f"{what} of {style.short(name)}", **text)
+    what = style.coefficient_label(fit.setting)
+    for axis, name in zip((ax.xaxis, ax.yaxis), fit.feature_names, strict=True):
+        axis.set_label_text(f"{what} of {style.short(name)}", **style.literal("medium"))
     style.legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 

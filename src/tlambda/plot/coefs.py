@@ -60,7 +60,7 @@ def path(
     ax.margins(x=0)
     _draw_lines(ax, x, coefs, [path.feature_names[j] for j in used])
     ax.xaxis.set_inverted(against == "lam")
-    if mark is not None and np.isfinite(level := getattr(mark, against) or 0.0):
+    if (level := getattr(mark, against, None)) not in (None, np.inf):
         ax.axvline(level, color="black", linestyle="--", linewidth=0.9)
     ax.set_ylabel(style.coefficient_label(path.setting))
     return ax

@@ -99,4 +99,4 @@ def _tangent_ends(ts: Array, rss: Array, t: float, fit: Fit) -> Array:
     if fit.lam == 0:
         return ts[[0, -1]]
     heights = np.array([rss.max(), rss.min() - 0.08 * np.ptp(rss)])
-    return np.clip(t + (fit.rss - heights) / fit.lam, ts[0], ts[-1])
+    return np.asarray(np.clip(t + (fit.rss - heights) / fit.lam, ts[0], ts[-1]))

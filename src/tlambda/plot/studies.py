@@ -59,7 +59,7 @@ def cross_validation(cv: CrossValidation, ax: Axes | None = None) -> Axes:
         ("least error", cv.best_index, "o", style.RED),
         ("within one standard error", cv.one_se_index, "s", "black"),
     ):
-        look = style.POINT | {"marker": marker, "color": colour, "markerfacecolor": "none"}
+        look: dict[str, Any] = style.POINT | {"marker": marker, "color": colour, "mfc": "none"}
         label = f"{name}: {symbol} = {style.number(cv.grid[i])}"
         ax.plot(cv.grid[i], cv.mean[i], label=label, markeredgewidth=1.5, **look)
     ax.margins(x=0)

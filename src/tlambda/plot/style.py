@@ -36,11 +36,11 @@ def short(name: str) -> str:
     return text if len(text) <= LONGEST_NAME else f"{text[: half - 1]}…{text[-half:]}"
 
 
-def literal() -> dict[str, Any]:
+def literal(size: str | float = "small") -> dict[str, Any]:
     """Text properties under which a user's name is drawn as it is written, never as mathematics."""
     present = set(get_font_names())
     families = [*matplotlib.rcParams["font.family"], *(f for f in _OTHER_SCRIPTS if f in present)]
-    return {"parse_math": False, "usetex": False, "fontfamily": families, "fontsize": "small"}
+    return {"parse_math": False, "usetex": False, "fontfamily": families, "fontsize": size}
 
 
 def number(value: float) -> str:
@@ -63,7 +63,7 @@ def name_rows(ax: Axes, names: list[str]) -> None:
     """Label y = 0, 1, ... from the top down, in smaller type if they would otherwise collide."""
     shrink = min(1.0, rows_that_fit(ax) / max(len(names), 1))
     size = 0.85 * shrink * matplotlib.rcParams["font.size"]
-    ax.set_yticks(range(len(names)), names, **literal() | {"fontsize": size})
+    ax.set_yticks(range(len(names)), names, **literal(size))
     ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
 

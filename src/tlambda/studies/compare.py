@@ -19,6 +19,9 @@ from tlambda.studies.trial import COLUMNS, Target, Trial
 if TYPE_CHECKING:
     import pandas as pd
 
+OSQP_LIMIT = 50_000
+"""Past this many entries of X, OSQP's tens of thousands of steps take minutes."""
+
 _SLOW = {
     # The numbers of features that an encoding accepts but takes long over: (others, OSQP).
     "signs": (range(15, SIGNS_LIMIT + 1), range(13, SIGNS_LIMIT + 1)),
@@ -46,7 +49,7 @@ def compare(
         t: the budget; or give `lam`.
         accuracy: the gap for all to reach, each at the loosest stopping tolerance that gets there.
             By default each solver runs until it makes no more progress.
-        solvers: which to run; by default "native", "clarabel", "ecos" and "osqp".
+        solvers: which to run; by default "native", "clarabel", "ecos" and, on small data, "osqp".
         encodings: which to run; by default all, but for the lasso's sign rows where they are slow.
         n_jobs: how many rows joblib runs at once.
         progress: whether to show a progress bar.
@@ -57,8 +60,11 @@ def compare(
     level = float(checked_level(form, level)[0])
     if accuracy is not None and not 0 < as_number(accuracy, "accuracy") < 1:
         raise InputError(f"accuracy={accuracy} must be between 0 and 1, such as 1e-6")
+    # Every engine then starts from the same triangular factor, which is also small to send.
+    problem = Problem.from_design(problem.design.reduced, problem.penalty, problem.subject_to)
     trials = list(_trials(problem, solvers, encodings))
-    problem = _prepared(problem)
+    with suppress(SolverError):  # the ends are found once, so that no row pays for them
+        _ = problem.ends.t_max, problem.ends.lam_max
     target = Target.of(problem, form, level)
     jobs = (partial(trial.run, problem, target, accuracy) for trial in trials)
     rows = run_all(jobs, len(trials), "Comparing", n_jobs, progress)
@@ -79,14 +85,21 @@ def _trials(
     for name in written:
         written_encoding(penalty, name)
 
+    def excuse(encoding: str | None, solver: str) -> str | None:
+        """What is slow runs only when it is asked for by name."""
+        if encodings is None and _is_slow(problem, encoding, solver):
+            return f"slow at p={problem.design.p}; name {encoding!r} in encodings to run it"
+        if solvers is None and solver == "osqp" and problem.design.matrix.stored > OSQP_LIMIT:
+            return "slow on this much data; name 'osqp' in solvers to run it"
+        return None
+
     for form in LEVEL_NAMES:
         if "native" in solver_names:
             yield Trial(form, None, "native")
         for encoding in written if form == "constrained" else [None]:
             for solver in solver_names:
                 if solver != "native":
-                    skipped = encodings is None and _is_slow(problem, encoding, solver)
-                    yield Trial(form, encoding, solver, skipped)
+                    yield Trial(form, encoding, solver, excuse(encoding, solver))
 
 
 def _names(given: str | Iterable[str] | None, argument: str, default: list[str]) -> list[str]:
@@ -102,11 +115,3 @@ def _is_slow(problem: Problem, encoding: str | None, solver: str) -> bool:
     if encoding not in _SLOW or not problem.task.penalty.offers("l1_weights"):
         return False
     return problem.design.p in _SLOW[encoding][solver == "osqp"]
-
-
-def _prepared(problem: Problem) -> Problem:
-    """With what all rows share already found, so that none pays for it, and small to send."""
-    problem = Problem.from_design(problem.design.reduced, problem.penalty, problem.subject_to)
-    with suppress(SolverError):  # the rows that need an end will report it
-        _ = problem.ends.t_max, problem.ends.lam_max
-    return problem

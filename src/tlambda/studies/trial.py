@@ -1,5 +1,6 @@
 """One row of a comparison: a form, an encoding and a solver, timed and measured."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from time import perf_counter
@@ -9,7 +10,7 @@ import numpy as np
 
 from tlambda.arrays import Array
 from tlambda.dispatch import Request
-from tlambda.errors import InputError, TlambdaError
+from tlambda.errors import InputError, SolverError, TlambdaError
 from tlambda.penalties import Lasso
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
@@ -43,7 +44,9 @@ class Target:
         if form == "penalized" and (best.t < problem.t_min or level >= problem.lam_max):
             levels["constrained"] = problem.t_min  # rather than a solver's dust about it
         t = levels["constrained"]
-        low, high = problem.multipliers(t)
+        low = high = best.lam
+        with suppress(SolverError):  # then errors in λ are measured from the best answer's alone
+            low, high = problem.multipliers(t)
         multipliers = min(low, best.lam), max(high, best.lam)
         return cls(best, levels, multipliers, problem.ends.is_lowest(t))
 
@@ -71,13 +74,13 @@ class Trial(NamedTuple):
     form: Form
     encoding: str | None
     solver: str
-    skipped: bool = False
+    excuse: str | None = None
+    """Why it is not to be run."""
 
     def run(self, problem: Problem, target: Target, accuracy: float | None) -> dict[str, Any]:
         row = {"form": self.form, "encoding": self.encoding or "", "solver": self.solver}
-        if self.skipped:
-            reason = f"slow at p={problem.design.p}; name it in encodings to run it"
-            return row | {"status": "skipped", "reason": reason}
+        if self.excuse:
+            return row | {"status": "skipped", "reason": self.excuse}
         if self.solver != "native" and target.needs_no_solver(self.form):
             reason = "at this end of the path the answer is known, and no solver is called"
             return row | {"status": "skipped", "reason": reason}
