@@ -123,6 +123,15 @@ def test_a_column_of_weights_repeats_rows(make):
     np.testing.assert_allclose(fit.coef, ridge(make(repeated)).coef, atol=1e-9)
 
 
+def test_a_dask_frame_gives_the_same_fit():
+    dd = pytest.importorskip("dask.dataframe")
+    frame = pd.DataFrame(table() | {"w": 1 + np.arange(N) % 2}).sort_values("colour")
+    fit = ridge(dd.from_pandas(frame, npartitions=3, sort=False), weights="w")
+    expected = ridge(frame, weights="w")
+    assert fit.feature_names == expected.feature_names
+    np.testing.assert_allclose(fit.coef, expected.coef, atol=1e-9)
+
+
 def test_too_many_indicators_are_refused():
     frame = pd.DataFrame({"id": pd.Categorical(range(30_000)), "y": 1.0})
     with pytest.raises(tl.InputError, match=r"past the limit.*'id'"):

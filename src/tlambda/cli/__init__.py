@@ -1,6 +1,7 @@
 """The `tlambda` command. It reads options, calls the library and prints: no mathematics."""
 
 import io
+import os
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -55,5 +56,7 @@ def tlambda(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # not every terminal can show every name
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Where PyArrow is installed pandas loads it, and its own allocator reserves a gigabyte.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     announce_compiling()
     app(prog_name="tlambda")

@@ -1,10 +1,10 @@
 """The commands that make and use fits: fit, path and predict."""
 
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 from typer import Argument, Option
 
 import tlambda as tl
@@ -127,13 +127,13 @@ def predict(
       tlambda predict model.json new.csv
       tlambda predict model.json new.parquet --output predictions.csv
     """
-    from tlambda.files.dataset import DataFile, predict_file
+    from tlambda.files.dataset import predict_file
 
     require_separate([saved, reading.path], [output])
     suffix = ".json" if json else ".csv"
     if output and output.suffix.lower() not in (suffix, ".txt"):
         raise tl.InputError(f"--output {output} must end in {suffix}, or .txt")
-    values, notes = predict_file(tl.load(saved), DataFile(**vars(reading)), is_watched())
+    values, notes = predict_file(tl.load(saved), reading.file(), is_watched())
     for message in notes:
         note(message)
     if json:
@@ -152,7 +152,7 @@ def _summary(result: tl.Fit) -> Summary:
     summary = result.summary()
     if len(summary.rows) <= MAX_ROWS:
         return summary
-    rows = [summary.rows[j] for j in np.flatnonzero(result.coef)]
+    rows = list(compress(summary.rows, result.coef))
     facts = [*summary.facts, ("zeros, not shown", len(summary.rows) - len(rows))]
     return replace(summary, facts=facts, rows=rows)
 

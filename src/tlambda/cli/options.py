@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 
 from typer import Argument, Option
 
@@ -14,6 +14,9 @@ from tlambda.cli.terminal import is_watched, note
 from tlambda.data.transform import Scale, check_options
 from tlambda.penalties import CATALOGUE
 from tlambda.problem import Problem
+
+if TYPE_CHECKING:
+    from tlambda.files.table import DataFile
 
 T = TypeVar("T")
 
@@ -57,6 +60,11 @@ class Reading:
     ] = None
     sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")] = None
 
+    def file(self) -> "DataFile":
+        from tlambda.files.table import DataFile
+
+        return DataFile(**vars(self))
+
 
 @dataclass(frozen=True)
 class Model:
@@ -89,14 +97,14 @@ class Model:
         return [reading.path, *matrices, *filter(None, [user_file(self.penalty)])]
 
     def pose(self, reading: Reading) -> Problem:
-        from tlambda.files.dataset import DataFile, Roles, read_dataset  # --help needs no pandas
+        from tlambda.files.dataset import Roles, read_dataset  # --help needs no pandas
 
         check_options(self.intercept, self.scale)
         penalty = make_penalty(self.penalty, self.param or ())
         chosen = (self.features or (), self.drop or (), self.categorical or ())
         roles = Roles(self.target, *chosen, self.weights, self.degree)
         design, notes = read_dataset(
-            DataFile(**vars(reading)), roles, self.intercept, cast(Scale, self.scale), is_watched()
+            reading.file(), roles, self.intercept, cast(Scale, self.scale), is_watched()
         )
         for message in notes:
             note(message)

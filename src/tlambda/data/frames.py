@@ -130,7 +130,7 @@ def _require_room(columns: Sequence[Column], rows: int) -> None:
     if rows * sum(sizes) > MAX_INDICATOR_ENTRIES:
         raise InputError(
             f"{sum(sizes):,} indicators for {rows:,} rows are past the limit of "
-            f"{MAX_INDICATOR_ENTRIES:,} entries; drop column {columns[np.argmax(sizes)].name!r}, "
+            f"{MAX_INDICATOR_ENTRIES:,} entries; drop column {columns[sizes.index(max(sizes))].name!r}, "
             "or code it yourself as a sparse matrix"
         )
 

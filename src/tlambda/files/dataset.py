@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from tlambda.data.frames import require_distinct
 from tlambda.data.stream import design_from_chunks
 from tlambda.data.transform import Scale
 from tlambda.errors import InputError
-from tlambda.files.reader import DataFile, Reader
-from tlambda.files.table import BLOCK_CELLS, Table
+from tlambda.files.formats import open_table
+from tlambda.files.reader import Reader
+from tlambda.files.table import BLOCK_CELLS, DataFile, Table
 from tlambda.progress import tracked
 from tlambda.results.fit import Fit
 
@@ -24,6 +26,9 @@ STREAM_CELLS = 10_000_000
 """A larger table is streamed, if it has more than twice as many rows as columns."""
 MAX_LEVELS = 10_000
 """The most levels of a column declared categorical."""
+
+Frames = Callable[[], Iterable[Any]]
+"""Gives the table's blocks of rows, from the top, each time it is called."""
 
 
 @dataclass(frozen=True)
@@ -46,43 +51,52 @@ def read_dataset(
     progress: bool = False,
 ) -> tuple[Design, list[str]]:
     """The data, and notes on what was left out."""
-    table = file.open([roles.target])
-    inputs, outcomes = _choose(table, roles)
-    names = [table.names[j] for j in inputs + outcomes]
+    table = open_table(file, [roles.target])
+    positions, count = _choose(table, roles)
+    names = [table.names[j] for j in positions]
     require_distinct(names)
-    inputs_named, outcomes_named = names[: len(inputs)], names[len(inputs) :]
+    inputs, outcomes = names[:count], names[count:]
     declared = {table.names[j] for j in table.find_all(roles.categorical, "--categorical")}
-    reader = Reader(file, table, inputs + outcomes, names)
-    text = reader.find_text(declared) & set(inputs_named)
-    streamed = table.rows * len(names) > STREAM_CELLS and table.rows > 2 * len(names)
+    reader = Reader(file, table, positions, names)
+    text = reader.find_text(declared) & set(inputs)
 
-    def frames() -> Iterator[Any]:
-        return (rows.frame for rows in _watched(reader, text, progress) if len(rows.frame))
-
-    source: Callable[[], Iterable[Any]] = frames if streamed else list(frames()).__iter__
-    if next(iter(source()), None) is None:
-        worst = reader.gaps.most_common(1)[0][0]
-        raise InputError(f"every row has a missing value, most often in {worst!r}; see --drop")
-    levels = _levels(source(), text, declared) if text else {}
+    read = partial(_complete_frames, reader, text, progress)
+    frames: Frames = read if _is_large(table.rows, len(names)) else list(read()).__iter__
+    levels = _levels(frames(), text, declared) if text else {}
     features = Features.of_columns(
         Column(name, levels[name]) if name in text else Column(name, degree=roles.degree)
-        for name in inputs_named
+        for name in inputs
     )
+    chunks = partial(_chunks, frames, features, outcomes, table)
+    if _is_large(table.rows, features.count + len(outcomes)):
+        return design_from_chunks(chunks, features, intercept, scale), reader.notes
+    X, y, w = (None if p[0] is None else np.concatenate(p) for p in zip(*chunks(), strict=True))
+    return Design.from_numbers(X, y, features, intercept, scale, w), reader.notes
 
-    def chunks() -> Iterator[tuple[Array, Array, Array | None]]:
-        for frame in _slices(source(), features.count):
-            y, *weights = frame[outcomes_named].to_numpy().T
-            if weights and weights[0].min() < 0:
-                where = table.where(frame.index[weights[0].argmin()])
-                raise InputError(f"--weights {outcomes_named[1]!r} is negative at {where}")
-            yield features.encode(frame), y, weights[0] if weights else None
 
-    if streamed or table.rows > max(STREAM_CELLS / features.count, 2 * features.count):
-        design = design_from_chunks(chunks, features, intercept, scale)
-    else:
-        X, y, w = (None if p[0] is None else np.concatenate(p) for p in zip(*chunks(), strict=True))
-        design = Design.from_numbers(X, y, features, intercept, scale, w)
-    return design, reader.notes
+def _is_large(rows: int, columns: int) -> bool:
+    return rows * columns > STREAM_CELLS and rows > 2 * columns
+
+
+def _complete_frames(reader: Reader, text: Collection[str], progress: bool) -> Iterator[Any]:
+    kept = 0
+    for frame, _ in _watched(reader, text, progress):
+        kept += len(frame)
+        yield frame
+    if not kept:
+        worst = reader.gaps.most_common(1)[0][0]
+        raise InputError(f"every row has a missing value, most often in {worst!r}; see --drop")
+
+
+def _chunks(
+    frames: Frames, features: Features, outcomes: list[str], table: Table
+) -> Iterator[tuple[Array, Array, Array | None]]:
+    for frame in _slices(frames(), features.count):
+        y, *weights = frame[outcomes].to_numpy().T
+        if weights and weights[0].min() < 0:
+            where = table.where(frame.index[weights[0].argmin()])
+            raise InputError(f"--weights {outcomes[1]!r} is negative at {where}")
+        yield features.encode(frame), y, weights[0] if weights else None
 
 
 def predict_file(fit: Fit, file: DataFile, progress: bool = False) -> tuple[Array, list[str]]:
@@ -90,7 +104,7 @@ def predict_file(fit: Fit, file: DataFile, progress: bool = False) -> tuple[Arra
     features = fit.setting.transform.features
     columns = features.columns or tuple(map(Column, features.names))
     names = [column.name for column in columns]
-    table = file.open(names)
+    table = open_table(file, names)
     positions = [table.find(name, "the model's column") for name in names]
     require_distinct([table.names[j] for j in positions], "of the model's columns")
     reader = Reader(file, table, positions, names)
@@ -105,8 +119,8 @@ def predict_file(fit: Fit, file: DataFile, progress: bool = False) -> tuple[Arra
     return np.concatenate(parts), reader.notes
 
 
-def _choose(table: Table, roles: Roles) -> tuple[list[int], list[int]]:
-    """The positions of the features; and of the target, followed by any weights."""
+def _choose(table: Table, roles: Roles) -> tuple[list[int], int]:
+    """The positions of the inputs, the target and any weights; and how many are inputs."""
     outcomes = [table.find(roles.target, "--target")]
     if roles.weights is not None:
         outcomes.append(table.find(roles.weights, "--weights"))
@@ -125,7 +139,7 @@ def _choose(table: Table, roles: Roles) -> tuple[list[int], list[int]]:
         )
     if not inputs:
         raise InputError(f"no column is left to predict {table.names[outcomes[0]]!r} from")
-    return inputs, outcomes
+    return inputs + outcomes, len(inputs)
 
 
 def _levels(

@@ -16,7 +16,7 @@ from tlambda.data.frames import listed
 from tlambda.errors import InputError
 from tlambda.files.grid import Grid, Row, find_header
 from tlambda.files.spelling import GROUPED_BY_POINTS
-from tlambda.files.table import BLOCK_CELLS, Block, Table
+from tlambda.files.table import BLOCK_CELLS, Block, DataFile, Table
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
@@ -25,23 +25,24 @@ _OFFLINE: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "temp_directory": "",
-    "threads": 1,  # each further thread would hold a row group of its own in memory
+    # Each further thread would hold a row group, and a heap, of its own.
+    "threads": 1,
+    "async_threads": 0,
 }
 _NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|BOOLEAN|DECIMAL\(.*\)")
 
 
-def open_table(
-    path: Path, wanted: Collection[str], delimiter: str | None = None, sheet: str | None = None
-) -> Table:
+def open_table(file: DataFile, wanted: Collection[str]) -> Table:
     """By the file's suffix. The `wanted` column names tell the header from a title."""
+    path = file.path
     if not path.is_file():
         reason = "it is not a regular file" if path.exists() else "there is no such file"
         raise InputError(f"cannot read {path}: {reason}")
     if path.suffix.lower() in WORKBOOKS:
-        return _workbook(path, wanted, sheet)
-    if sheet is not None:
+        return _workbook(path, wanted, file.sheet, file.decimal or ".")
+    if file.sheet is not None:
         raise InputError(f"--sheet is for workbooks, and {path} is not one")
-    return _parquet(path) if path.suffix.lower() in PARQUET else _text(path, wanted, delimiter)
+    return _parquet(path) if path.suffix.lower() in PARQUET else _text(path, wanted, file.delimiter)
 
 
 def _text(path: Path, wanted: Collection[str], delimiter: str | None) -> Table:
@@ -59,9 +60,15 @@ def _text(path: Path, wanted: Collection[str], delimiter: str | None) -> Table:
 
 def _sniff(path: Path) -> str:
     query = """SELECT Delimiter FROM sniff_csv(?, all_varchar=true, quote='"', escape='"',
-        comment='', ignore_errors=true, strict_mode=false, sample_size=2048)"""
-    with _reading(path, "; pass --delimiter"), duckdb.connect(config=_OFFLINE) as database:
-        return str(database.execute(query, [_literally(path)]).fetchall()[0][0])
+        comment='', ignore_errors=true, strict_mode=false, sample_size=200)"""
+    with _reading(path), duckdb.connect(config=_OFFLINE) as database:
+        try:
+            return str(database.execute(query, [_literally(path)]).fetchall()[0][0])
+        except duckdb.InvalidInputException:
+            raise InputError(
+                f"cannot tell what separates the cells of {path}; look for a stray quotation "
+                "mark, or pass --delimiter"
+            ) from None
 
 
 def _lines(path: Path, delimiter: str) -> Iterator[Row]:
@@ -78,7 +85,7 @@ def _lines(path: Path, delimiter: str) -> Iterator[Row]:
             ) from None
 
 
-def _workbook(path: Path, wanted: Collection[str], sheet: str | None) -> Table:
+def _workbook(path: Path, wanted: Collection[str], sheet: str | None, decimal: str) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook
 
     with _reading(path, also=CalamineError), CalamineWorkbook.from_path(path) as book:
@@ -90,7 +97,9 @@ def _workbook(path: Path, wanted: Collection[str], sheet: str | None) -> Table:
             )
             for name in ([sheet] if sheet else book.sheet_names)
         }
-    grids = {name: Grid(partial(_sheet_rows, rows), "row") for name, rows in sheets.items()}
+    grids = {
+        name: Grid(partial(_sheet_rows, rows, decimal), "row") for name, rows in sheets.items()
+    }
     heads = {name: head for name, grid in grids.items() if (head := grid.head())[1:]}
     if not heads:
         raise InputError(f"{path} has no rows of data")
@@ -103,9 +112,13 @@ def _workbook(path: Path, wanted: Collection[str], sheet: str | None) -> Table:
     return grids[name].table(wanted, len(sheets[name]), plain_points)
 
 
-def _sheet_rows(rows: list[list[Any]]) -> Iterator[Row]:
+def _sheet_rows(rows: list[list[Any]], decimal: str) -> Iterator[Row]:
+    """True numbers are written with the mark by which numbers stored as text will be read."""
+
     def text(cell: Any) -> str:
-        return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+        if isinstance(cell, float):
+            return repr(cell).removesuffix(".0").replace(".", decimal)
+        return str(cell)
 
     return ((number, list(map(text, row))) for number, row in enumerate(rows, 1))
 
@@ -141,7 +154,7 @@ def _literally(path: Path) -> str:
 
 
 @contextmanager
-def _reading(path: Path, remedy: str = "", also: type[Exception] = OSError) -> Iterator[None]:
+def _reading(path: Path, also: type[Exception] = OSError) -> Iterator[None]:
     try:
         yield
     except UnicodeDecodeError:
@@ -150,4 +163,4 @@ def _reading(path: Path, remedy: str = "", also: type[Exception] = OSError) -> I
         ) from None
     except (OSError, duckdb.Error, also) as error:
         reason = str(error).partition("\n")[0]
-        raise InputError(f"cannot read {path}: {reason}{remedy}") from error
+        raise InputError(f"cannot read {path}: {reason}") from error

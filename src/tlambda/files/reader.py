@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,26 +10,8 @@ import pandas as pd
 
 from tlambda.data.columns import NUMERAL
 from tlambda.errors import InputError
-from tlambda.files.formats import open_table
 from tlambda.files.spelling import MISSING, Spelling, find_decimal
-from tlambda.files.table import Block, Table
-
-
-@dataclass(frozen=True)
-class DataFile:
-    """A file, and what its user has said about reading it."""
-
-    path: Path
-    drop_missing: bool = False
-    missing: Sequence[str] | None = None
-    decimal: str | None = None
-    delimiter: str | None = None
-    sheet: str | None = None
-
-    def open(self, wanted: Collection[str]) -> Table:
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f"--decimal {self.decimal!r} must be '.' or ','")
-        return open_table(self.path, wanted, self.delimiter, self.sheet)
+from tlambda.files.table import Block, DataFile, Table
 
 
 class Rows(NamedTuple):
@@ -108,9 +89,9 @@ class Reader:
         if complete.all():
             return complete
         if not self.file.drop_missing:
-            row = complete.argmin()
+            row, j = np.argwhere(absent.T)[0].tolist()
             raise InputError(
-                f"column {self.names[absent[:, row].argmax()]!r} has a missing value at "
+                f"column {self.names[j]!r} has a missing value at "
                 f"{self.table.where(block.rows[row])}; fill it in, or pass --drop-missing to "
                 "leave out such rows"
             )

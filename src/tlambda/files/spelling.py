@@ -15,6 +15,7 @@ from tlambda.errors import InputError
 
 MISSING = ("NA", "N/A", "#N/A", "<NA>", "NaN", "NULL")
 TRUTH = {"true": 1.0, "false": 0.0}
+_FROM_COMMAS = str.maketrans(",.", ".,")
 _SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}'’"
 
 
@@ -45,9 +46,12 @@ class Spelling:
 
     def numbers(self, cells: Any) -> Array:
         """Floats: NaN for a missing value, and infinity for whatever is not a finite number."""
-        if cells.dtype != object or self.decimal == ".":
-            with suppress(ValueError):
-                return self._without_codes(cells.astype(float, copy=False))
+        with suppress(ValueError):  # all at once, as long as no cell needs a closer look
+            plain = cells
+            if cells.dtype == object and self.decimal == ",":
+                plain = "\0".join(cells).translate(_FROM_COMMAS).split("\0")
+            if len(plain) == len(cells):
+                return self._without_codes(np.asarray(plain, dtype=float))
         codes, values = pd.factorize(cells)
         return self._without_codes(np.array([self._number(v.strip()) for v in values])[codes])
 
@@ -55,7 +59,8 @@ class Spelling:
         """Whether most of what is not missing was meant as numbers."""
         values = self.numbers(cells)
         # Python reads 1_2 as 12, but in a table it is a label.
-        text = sum("_" in cell for cell in cells[np.isfinite(values)])
+        numerals = cells[np.isfinite(values)]
+        text = sum("_" in cell for cell in numerals) if "_" in "".join(numerals) else 0
         text += sum(not _GROUPED.fullmatch(cell.strip()) for cell in cells[np.isinf(values)])
         return bool(2 * text <= np.count_nonzero(~np.isnan(values)))
 

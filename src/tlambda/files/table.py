@@ -3,12 +3,29 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tlambda.data.frames import listed
 from tlambda.errors import InputError
 
 BLOCK_CELLS = 1_000_000
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A file, and what its user has said about reading it."""
+
+    path: Path
+    drop_missing: bool = False
+    missing: Sequence[str] | None = None
+    decimal: str | None = None
+    delimiter: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal {self.decimal!r} must be '.' or ','")
 
 
 class Block(NamedTuple):
