@@ -4,15 +4,14 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import lapack
 
 from tlambda.arrays import Array, Indices
-from tlambda.engines.newton import degrees_of_freedom
-from tlambda.engines.subproblem import STEPS, Descent, Subproblem
+from tlambda.engines.grouping import Grouping
+from tlambda.engines.newton import degrees_of_freedom, wide_inverse
+from tlambda.engines.subproblem import DENSE_ENTRIES, STEPS, Descent, Subproblem
 from tlambda.engines.working_set import FEW, WorkingSetEngine
 from tlambda.kernels.block_descent import Charges, imbalance, shrink_all, sweep
-from tlambda.penalties.base import Blocks, Face
 from tlambda.task import Task
 
 LARGEST_BLOCK = 200
@@ -20,56 +19,6 @@ LARGEST_BLOCK = 200
 
 DF_LIMIT = 1000
 """df costs a factorization: it is found up to this size of support, on a path up to `FEW`."""
-
-
-class Grouping:
-    """The penalty on some columns, which are in order of their groups."""
-
-    def __init__(self, blocks: Blocks, columns: Indices) -> None:
-        groups = blocks.groups[columns]
-        self.starts = np.flatnonzero(np.diff(groups, prepend=-1, append=-1))
-        self.sizes = np.diff(self.starts)
-        self.labels = np.repeat(np.arange(self.sizes.size), self.sizes)
-        self.is_separable = self.sizes.size == columns.size
-        self.l1, self.l2 = blocks.l1[columns], 2 * blocks.l2[columns]
-        self.weights = blocks.group_weights[groups[self.starts[:-1]]]
-
-    def charges(self, mu: float) -> Charges:
-        return Charges(mu * self.l1, mu * self.l2, mu * self.weights, self.starts)
-
-    def lengths(self, coef: Array) -> Array:
-        return np.sqrt(np.bincount(self.labels, coef**2))
-
-    def value(self, coef: Array) -> float:
-        separable = self.l1 @ np.abs(coef) + self.l2 @ coef**2 / 2
-        return float(separable + self.weights @ self.lengths(coef))
-
-    def hessian(self, coef: Array) -> Array:
-        """Within the support."""
-        support = np.flatnonzero(coef)
-        hessian, labels = np.diag(self.l2[support]), self.labels[support]
-        if not self.is_separable:
-            lengths = self.lengths(coef)[labels]
-            unit, bending = coef[support] / lengths, self.weights[labels] / lengths
-            i, j = np.nonzero(labels[:, None] == labels)
-            hessian[i, j] += bending[i] * ((i == j) - unit[i] * unit[j])
-        return hessian
-
-    def face(self, coef: Array) -> Face:
-        """The support, up to where a coefficient changes sign or a group passes through 0."""
-        support = np.flatnonzero(coef)
-        b, labels, m = coef[support], self.labels[support], support.size
-        l1, l2, weights = self.l1[support], self.l2[support], self.weights[labels]
-        unit = b / self.lengths(coef)[labels]
-        signed = l1 > 0
-        bounded = np.flatnonzero(signed | (weights > 0))
-        # A coefficient with an l1 charge has an edge of its own; the others share their group's.
-        firsts = np.flatnonzero(signed[bounded] | (np.diff(labels[bounded], prepend=-1) != 0))
-        normals = np.where(signed, np.sign(b), unit)[bounded]
-        edges = sparse.csr_array((normals, bounded, [*firsts, bounded.size]), (firsts.size, m))
-        basis = sparse.csr_array((np.ones(m), support, np.arange(m + 1)), (m, coef.size))
-        gradient = l1 * np.sign(b) + l2 * b + weights * unit
-        return Face(basis, gradient, edges, edges @ b, self.hessian(coef))
 
 
 class BlockSubproblem(Subproblem):
@@ -80,11 +29,37 @@ class BlockSubproblem(Subproblem):
     def value(self, coef: Array) -> float:
         return self.grouping.value(coef)
 
-    def leap(self, coef: Array, mu: float) -> Array:
+    def leap(self, coef: Array, mu: float, precision: float) -> Array:
+        if self._is_wide(coef):
+            return self._wide_newton(coef, mu)
         return self.newton_step(coef, mu, self.grouping.face(coef))
 
     def leap_cost(self, coef: Array) -> float:
-        return self.newton_cost(np.count_nonzero(coef))
+        n, m = self.target.size, np.count_nonzero(coef)
+        return 3e5 + n * m * (8 + n / 50) if self._is_wide(coef) else self.newton_cost(m)
+
+    def _is_wide(self, coef: Array) -> bool:
+        """Whether the support far outnumbers the rows, and g curves on all of it."""
+        n, m = self.target.size, np.count_nonzero(coef)
+        fits = self.is_dense and FEW < m > 2 * n and n**2 <= DENSE_ENTRIES
+        return fits and self.grouping.is_curved
+
+    def _wide_newton(self, coef: Array, mu: float) -> Array:
+        """Newton's step, then more with the same Hessian for as long as they help."""
+        support, charges = np.flatnonzero(coef), self.grouping.charges(mu)
+        diagonal, flat = self.grouping.curvature(coef)
+        solve = wide_inverse(self.transpose[support], mu * diagonal, flat)
+        pull, last = self.pull(coef), np.inf
+        for _ in range(STEPS):
+            left, step = imbalance(coef, pull, charges)[support], np.zeros(coef.size)
+            if not (size := np.abs(left).max()) < last / 2:
+                break
+            step[support] = solve(left)
+            trial = self.grouping.stopped_at_zero(coef, coef + step)
+            if not self.is_better(trial, new_pull := self.pull(trial), coef, pull, mu):
+                return self.backtracked(coef, pull, step, mu)
+            coef, pull, last = trial, new_pull, size
+        return coef
 
     def descend(self, coef: Array, mu: float, precision: float) -> Descent:
         charges = self.grouping.charges(mu)
@@ -162,7 +137,6 @@ class BlockDescent(WorkingSetEngine[BlockSubproblem]):
         self._blocks = self.penalty.blocks(self.design.p)
         self._order = np.argsort(self._blocks.groups, kind="stable")
         self._whole = Grouping(self._blocks, self._order)
-        self._df_limit = DF_LIMIT if points == 1 else FEW
 
     def restrict(self, chosen: Indices) -> BlockSubproblem:
         groups = self._blocks.groups
@@ -178,7 +152,7 @@ class BlockDescent(WorkingSetEngine[BlockSubproblem]):
 
     def df(self, active: BlockSubproblem, coef: Array, lam: float) -> float | None:
         coef, support = coef[active.columns], np.flatnonzero(coef[active.columns])
-        if not 0 < support.size <= self._df_limit:
+        if not 0 < support.size <= (DF_LIMIT if self.points == 1 else FEW):
             return None if support.size else 0.0
         gram = active.matrix.take(support).gram()
         return degrees_of_freedom(gram, lam / 2 * active.grouping.hessian(coef))

@@ -1,5 +1,8 @@
 """Newton's method on one smooth piece of the penalty."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from scipy.linalg import blas, lapack
 
@@ -35,6 +38,31 @@ def newton_direction(face: Face, gram: Array, pull: Array, mu: float) -> Array:
         normals[met] = normal / (blas.dnrm2(normal) or 1.0)
         downhill = (1 - share) * _outside(downhill, normals[: met + 1])
     return moved + direction  # type: ignore[no-any-return]
+
+
+def wide_inverse(rows: Array, diagonal: Array, flat: Any) -> Callable[[Array], Array]:
+    """v -> (AᵀA + D)⁻¹v by Woodbury's identity, which factors n × n matrices however wide A is.
+
+    `rows` is Aᵀ, and is overwritten. D is diag(`diagonal`), but 0 along the rows of the sparse
+    array `flat`, each of which lies where the diagonal is constant.
+    """
+    images, roots = flat @ rows, np.sqrt(diagonal)
+    rows /= roots[:, None]
+    outer = rows.T @ rows
+    outer.flat[:: len(outer) + 1] += 1.0
+    factor = _factor(outer)
+    images = blas.dtrsm(1.0, factor, images.T, trans_a=True, overwrite_b=True)
+    inner = _factor(images.T @ images) if images.size else None
+
+    def solve(v: Array) -> Array:
+        fitted, along = blas.dtrsv(factor, (v / roots) @ rows, trans=1), 0.0
+        if inner is not None:
+            shares = lapack.dpotrs(inner, flat @ v - fitted @ images)[0]
+            fitted, along = fitted + images @ shares, shares @ flat
+        solved: Array = (v / roots - rows @ blas.dtrsv(factor, fitted)) / roots + along
+        return solved
+
+    return solve
 
 
 def degrees_of_freedom(gram: Array, hessian: Array) -> float:

@@ -7,23 +7,26 @@ import numpy as np
 
 from tlambda.arrays import EPS, Array, Indices
 from tlambda.engines.proximal_point import proximal_point
-from tlambda.engines.subproblem import Descent, Subproblem
+from tlambda.engines.subproblem import DENSE_ENTRIES, Descent, Subproblem
 from tlambda.engines.working_set import WorkingSetEngine
 
 COARSEST = 1e-9
 """Rounding in a large column may blur a small one's optimality by this much, and no more."""
 
-SIGMAS = 10.0 ** np.array([2, 3, 4, 5, 6, 7, 8, 9, 10, 10, 10])
-"""The steps of the proximal point method, as multiples of the safe gradient step."""
+LONGEST = 10
+"""The proximal point method takes steps of up to 10 to this power times the safe one."""
 
 
 class Proximal(WorkingSetEngine[Subproblem]):
     name = "proximal"
 
-    @property
+    @cached_property
     def takes_all(self) -> bool:
-        # A user's penalty may well be sparse, and trying costs a few rough solves.
-        return super().takes_all or (self.penalty.trusted and not self.penalty.absolute)
+        """Columns can be left out only if the prox tends to leave zeros alone."""
+        random, p = np.random.default_rng(0), self.design.p
+        v = random.normal(size=p) * (random.random(p) < 0.5)
+        spreads = (self.penalty.prox(v.copy(), step)[v == 0].any() for step in (1e-3, 0.1, 1.0))
+        return super().takes_all or (not self.penalty.absolute and any(spreads))
 
     def restrict(self, chosen: Indices) -> Subproblem:
         return ProximalSubproblem(self.task, chosen)
@@ -32,13 +35,12 @@ class Proximal(WorkingSetEngine[Subproblem]):
         step = 1 / (self.design.matrix.norms.max() ** 2 or 1.0)
         return np.abs(self.penalty.prox(coef + step * pull, step * mu))
 
-    def is_solved(self, active: Subproblem, coef: Array, pull: Array, mu: float) -> bool:
+    def is_solved(self, active: Subproblem, coef: Array, pull: Array, lam: float) -> bool:
         """Unless g is absolute, the columns left at 0 may still pull on the others through g."""
         if self.penalty.absolute:
             return True
-        unseen = self.urgency(coef, pull, mu) - self.urgency(
-            coef, active.embed(pull[active.columns]), mu
-        )
+        seen = active.embed(pull[active.columns])
+        unseen = self.urgency(coef, pull, lam / 2) - self.urgency(coef, seen, lam / 2)
         return bool(np.abs(unseen).max() <= 16 * EPS * np.abs(coef).max())
 
 
@@ -46,23 +48,33 @@ class ProximalSubproblem(Subproblem):
     def value(self, coef: Array) -> float:
         return float(self.penalty.value(self.embed(coef)))
 
-    def leap(self, coef: Array, mu: float) -> Array:
-        if self.penalty.offers("face"):
-            face = self.penalty.face(self.embed(coef))
-            return self.newton_step(coef, mu, replace(face, basis=face.basis[:, self.columns]))
-        rows, residual = self.matrix.rows(), self.target - self.matrix.dot(coef)
-        for sigma in self._steps[0] * SIGMAS:
-            prox = partial(self._prox, step=sigma * mu)
-            coef, residual = proximal_point(rows, self.target, prox, sigma, coef, residual)
-            if self._error(coef, mu, 0.0) <= 1:
-                break
-        return coef
+    def leap(self, coef: Array, mu: float, precision: float) -> Array:
+        if not self.penalty.offers("face"):
+            return self._proximal_points(coef, mu, precision)
+        face = self.penalty.face(self.embed(coef))
+        return self.newton_step(coef, mu, replace(face, basis=face.basis[:, self.columns]))
 
     def leap_cost(self, coef: Array) -> float:
         if self.penalty.offers("face"):
-            return self.newton_cost(int(self.penalty.df(coef)))
+            m = int(self.penalty.df(coef))
+            return self.newton_cost(m) + m / 8 * (5e4 + m**2)  # it meets many edges
         n, k = self.matrix.shape
-        return 20 * n * (1e4 + 2 * self.p + n * (n + k) / 20) if n <= 1000 else np.inf
+        fits = n <= 1000 and n * k <= DENSE_ENTRIES
+        return 30 * n * (2e4 + 2 * self.p + n * (n + k) / 20) if fits else np.inf
+
+    def _proximal_points(self, coef: Array, mu: float, precision: float) -> Array:
+        """Ever longer steps until rounding shows, then ever shorter ones to remove it."""
+        rows, residual = self.matrix.rows(), self.target - self.matrix.dot(coef)
+        power, change, error = 2, 1, np.inf
+        while power >= 2 and error > 1:
+            sigma = self._steps[0] * 10.0**power
+            prox = partial(self._prox, step=sigma * mu)
+            coef, residual = proximal_point(rows, self.target, prox, sigma, coef, residual)
+            last, error = error, self._error(coef, mu, precision)
+            if error > 10 * last or power == LONGEST:
+                change = -1
+            power += change
+        return coef
 
     def descend(self, coef: Array, mu: float, precision: float) -> Descent:
         shortest = self._steps[0]

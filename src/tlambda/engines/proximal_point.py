@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.optimize import brentq
 
-from tlambda.arrays import Array
+from tlambda.arrays import EPS, Array
 
 Prox = Callable[[Array], Array]
 
@@ -30,8 +30,9 @@ def proximal_point(
         v = centre + sigma * (residual @ rows)
         coef = prox(v)
         gradient = residual - target + rows @ coef
-        # What is left to gain is small beside the move already made.
-        if sigma * (gradient @ gradient) <= 1e-4 * (coef - centre) @ (coef - centre):
+        rounding = EPS * np.linalg.norm(np.abs(rows) @ np.abs(v))
+        # Stop once what is left to gain is small beside the move already made.
+        if np.linalg.norm(gradient) <= rounding + 0.01 * np.linalg.norm(coef - centre) / sigma**0.5:
             break
         values, vectors = np.linalg.eigh(_derivatives(prox, v, coef, rows) @ rows.T)
         direction = vectors @ (-gradient @ vectors / (1 + sigma * np.maximum(values, 0)))

@@ -44,6 +44,8 @@ class Subproblem(ABC):
         self._look_cost = (
             1e5 + STEPS * (columns.size**2 if has_gram else 2 * self.matrix.stored) / 5
         )
+        self._gain = 3.0
+        """By how much the logarithm of the error has lately fallen from one look to the next."""
         self._correlations = design.correlations[columns]
 
     @abstractmethod
@@ -51,7 +53,7 @@ class Subproblem(ABC):
         """Endless cheap steps from coef. Iterates have exact zeros."""
 
     @abstractmethod
-    def leap(self, coef: Array, mu: float) -> Array:
+    def leap(self, coef: Array, mu: float, precision: float) -> Array:
         """A costly move that ill-conditioning does not slow."""
 
     @abstractmethod
@@ -63,18 +65,22 @@ class Subproblem(ABC):
         """g(b)."""
 
     def minimize(self, coef: Array, mu: float, precision: float) -> Array:
-        """Leap whenever the cheap steps have cost about as much as a leap, or are stuck."""
+        """Leap whenever the cheap steps have cost as much as a leap, or are going to."""
         descent = self.descend(coef, mu, precision)
-        best, idle, looks = np.inf, 0, 0
+        best, idle, looks, last = np.inf, 0, 0, np.inf
         while idle < PATIENCE:
             coef, error = next(descent)
             if error <= 1:
                 return coef
             best, idle = (error, 0) if error < best / 2 else (best, idle + 1)
-            looks += 1
+            if looks and error < np.inf:
+                self._gain = (self._gain + max(np.log(last / error), 0.0)) / 2
+            looks, last = looks + 1, error
             cost = self.leap_cost(coef) / self._look_cost
-            if looks >= cost or (cost < np.inf and min(looks, idle) >= PATIENCE / 4):
-                descent = self.descend(self.leap(coef, mu), mu, precision)
+            is_worth = looks >= max(2, cost / 4) and np.log(error) > 2 * cost * self._gain
+            is_stuck = cost < np.inf and min(looks, idle) >= PATIENCE / 4
+            if looks >= cost or is_worth or is_stuck:
+                descent = self.descend(self.leap(coef, mu, precision), mu, precision)
                 idle, looks = idle + 5, 0
         raise SolverError(f"stalled at lam={2 * mu:.10g}, as the data is too ill-conditioned")
 
@@ -136,7 +142,10 @@ class Subproblem(ABC):
         """Newton's step within `face`, shortened until the objective falls."""
         pull = self.exact_pull(coef)
         direction = newton_direction(face, self._gram_of(face.basis), face.basis @ pull, mu)
-        step = direction @ face.basis
+        return self.backtracked(coef, pull, direction @ face.basis, mu)
+
+    def backtracked(self, coef: Array, pull: Array, step: Array, mu: float) -> Array:
+        """The longest of step, step/2, ... that lowers the objective, if any does."""
         for share in 0.5 ** np.arange(12):
             trial: Array = coef + share * step
             if self.is_better(trial, self.pull(trial), coef, pull, mu):
@@ -149,7 +158,7 @@ class Subproblem(ABC):
         if not m or m * (m if self.is_dense else max(n, k)) > DENSE_ENTRIES:
             return np.inf
         forming = 2 * m * k if self.gram is not None else n * (k + m**2 / 100)
-        return 3e5 + forming + 4 * m**2 + m**3 / 150
+        return 6e5 + forming + 4 * m**2 + m**3 / 150
 
     def _gram_of(self, basis: Any) -> Array:
         if self.gram is not None:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from math import log
 from typing import Generic, TypeVar
 
@@ -17,7 +17,7 @@ from tlambda.task import Task
 FEW = 100
 """So many columns cost almost nothing: they are taken at once, and solved to more digits."""
 
-ROUGH, FINE, FINEST = 1e-3, 1e-9, 1e-13
+ROUGH, FINE, FINEST = 1e-3, 1e-9, 1e-12
 """The imbalance left in the optimality conditions, relative to λ."""
 
 BATCH = 8
@@ -33,6 +33,7 @@ Part = TypeVar("Part", bound=Subproblem)
 class WorkingSetEngine(Engine, Generic[Part]):
     def __init__(self, task: Task, tol: float, points: int) -> None:
         super().__init__(task, tol, points)
+        self.points = points
         self._known: dict[float, Array] = {}
         self._active: Part | None = None
 
@@ -49,7 +50,7 @@ class WorkingSetEngine(Engine, Generic[Part]):
     def urgency(self, coef: Array, pull: Array, mu: float) -> Array:
         """For each column at 0, how far it is from optimal; 0 if it should stay there."""
 
-    def is_solved(self, active: Part, coef: Array, pull: Array, mu: float) -> bool:
+    def is_solved(self, active: Part, coef: Array, pull: Array, lam: float) -> bool:
         """Whether a solution on `active` solves the whole problem, given that no column enters."""
         return True
 
@@ -57,10 +58,11 @@ class WorkingSetEngine(Engine, Generic[Part]):
         """The degrees of freedom, where the penalty alone cannot tell them."""
         return None
 
-    @property
+    @cached_property
     def takes_all(self) -> bool:
         """Whether a working set would save nothing."""
-        return self.design.p <= FEW or self.design.matrix.shape[0] < self.design.transform.n
+        n, p = self.design.matrix.shape
+        return p <= FEW or (self.points > 1 and self.design.is_dense and p <= n)
 
     def start_from(self, solution: Solution) -> None:
         self._known = {solution.lam if 0 < solution.lam < np.inf else 1.0: solution.coef}
@@ -79,31 +81,32 @@ class WorkingSetEngine(Engine, Generic[Part]):
         return solutions
 
     def _solve(self, lams: list[float]) -> Part:
+        """A rough solve at the smallest λ finds nearly every column that the batch needs."""
         active = self._first_set(lams[-1])
-        is_rough = True
+        if active.columns.size < self.design.p:
+            active = self._grow_until_solved(active, lams[-1:], is_rough=True)
+        self._active = self._grow_until_solved(active, lams, is_rough=False)
+        return self._active
+
+    def _grow_until_solved(self, active: Part, lams: list[float], is_rough: bool) -> Part:
         while True:
-            size = active.columns.size
-            is_rough &= size < self.design.p
-            precision = min(FINEST if size <= FEW else FINE, self.tol / 10)
+            held = active.columns
+            precision = min(FINEST if held.size <= FEW else FINE, self.tol / 10)
             for lam in lams:
-                start = self._guess(lam)[active.columns]
+                start = self._guess(lam)[held]
                 found = active.minimize(start, lam / 2, ROUGH if is_rough else precision)
                 self._known[lam] = active.embed(found)
-            if size == self.design.p:
-                break
+            if held.size == self.design.p:
+                return active
             coefs = np.array([self._known[lam] for lam in lams])
             pulls = self.design.matrix.tdot(self.design.residuals(coefs))
-            if (urgencies := self._urgencies(coefs, pulls, lams, active.columns)).any():
-                urgencies += self._urgencies(coefs[-1:], pulls[-1:], [MARGIN * lam], active.columns)
-                active = self._grown(active.columns, urgencies)
-            elif is_rough:
-                is_rough = False
-            elif all(map(partial(self.is_solved, active), coefs, pulls, np.divide(lams, 2))):
-                break
+            if (urgencies := self._urgencies(coefs, pulls, lams, held)).any():
+                urgencies += self._urgencies(coefs[-1:], pulls[-1:], [MARGIN * lams[-1]], held)
+                active = self._grown(held, urgencies)
+            elif is_rough or all(map(partial(self.is_solved, active), coefs, pulls, lams)):
+                return active
             else:
                 active = self.restrict(np.arange(self.design.p))
-        self._active = active
-        return active
 
     def _first_set(self, lam: float) -> Part:
         if self.takes_all:

@@ -11,7 +11,7 @@ from numba import njit
 
 from tlambda.arrays import Array, Indices
 
-REPEATS = 3
+REPEATS = 2
 """Steps on a group's own Gram block at each visit, which cost little beside its columns."""
 
 
@@ -93,8 +93,13 @@ def sweep(
         old, new = iterates[turn - 1], iterates[turn]
         for k in range(charges.radii.size):
             start, stop = charges.starts[k], charges.starts[k + 1]
+            is_zero = True
             for j in range(start, stop):
                 new[j] = old[j]
+                is_zero &= old[j] == 0
+            if is_zero and turn > 1:  # few groups enter, so one chance in each call is enough
+                continue
+            for j in range(start, stop):
                 pull[j] = state[j] if is_gram else _dot(rows, j, state)
             if stop == start + 1:
                 threshold = charges.l1[start] + charges.radii[k]
