@@ -114,7 +114,10 @@ class DenseMatrix(Matrix):
 
 @dataclass(frozen=True, eq=False)
 class SparseMatrix(Matrix):
-    """A = entries − left·rightᵀ, so that centring fills nothing in."""
+    """A = entries − left·rightᵀ, so that centring fills nothing in.
+
+    All but `dot` and `rows` rely on `right` being zero or the columns' weighted means.
+    """
 
     entries: Any
     """A SciPy CSC array."""

@@ -10,11 +10,14 @@ from tlambda.engines.base import Engine
 from tlambda.engines.homotopy.segment import Segment
 from tlambda.engines.homotopy.tracer import FEW_COLUMNS, Tracer
 from tlambda.errors import SolverError
+from tlambda.kernels.active_set import AT_KNOT
 from tlambda.solution import Solution
 from tlambda.task import Task
 
 FEW_POINTS = 3
 ROOT_STEPS = 500
+PAST_KNOT = 10 * AT_KNOT
+"""The least relative step in λ that is sure to leave a knot behind."""
 DUST = 1e-7
 """A solver's coefficient that adds less than this share to the fit starts the polish at 0."""
 
@@ -69,25 +72,23 @@ class Homotopy(Engine):
         return self._root(crossing)
 
     def knots(self) -> list[Solution]:
-        knots = [self._solution(self.task.free_fit, 2 * self._top)]
-        piece = self._first_piece()
-        while (mu := piece.end) > 0:
-            following = self._piece_after(piece, mu)
-            knots += [self._solution(b, 2 * at) for at, b in piece.knots_to(following, mu)]
-            piece = following
-        return [*knots, self.least_squares()]
+        """Solving just past each event settles whatever ties there are at it."""
+        knots, piece, margin = [(self._top, self.task.free_fit)], self._first_piece(), PAST_KNOT
+        while piece.end > 0:
+            # An event too faint to have happened yet is waited for, but never past the next one.
+            upcoming = piece.events.max(where=piece.events < piece.mu, initial=0.0)
+            following = self._tracer.move(max(piece.end * (1 - margin), upcoming * (1 - PAST_KNOT)))
+            found = piece.knots_to(following)
+            knots, piece = knots + found, following
+            margin = PAST_KNOT if found else min(10 * margin, 0.5)
+        return [*(self._solution(coef, 2 * mu) for mu, coef in knots), self.penalized(0.0)]
 
     def _first_piece(self) -> Segment:
         self._tracer.restart(self.task.free_fit)
-        return self._piece_after(self._tracer.segment, self._top)
-
-    def _piece_after(self, piece: Segment, knot: float) -> Segment:
-        """Solving just past a knot settles whatever ties there are at it."""
-        for margin in np.geomspace(1e-11, 0.1, 11):
-            following = self._tracer.move(knot * (1 - margin))
-            if not following.has_signs_of(piece):
+        for margin in np.geomspace(PAST_KNOT, 0.1, 11):
+            if (piece := self._tracer.move(self._top * (1 - margin))).t > 0:
                 break
-        return following
+        return piece
 
     def _root(self, crossing: Callable[[Segment], float], t: float | None = None) -> Solution:
         """Newton's method in a bracket, exact once it is on the right piece.
@@ -100,11 +101,11 @@ class Homotopy(Engine):
             piece = tracer.move(piece.mu if 0 < piece.mu < high else tracer.next_stop)
         for _ in range(ROOT_STEPS):
             mu = crossing(piece) if piece.rate > 0 else 0.0
-            if mu >= self._top * (1 - 1e-11) and piece.mu >= self._top / 2:
+            if mu >= self._top * (1 - PAST_KNOT) and piece.mu >= self._top / 2:
                 first = self._first_piece()
                 if first.rate > 0 and (near := crossing(first)) >= first.mu:
                     return self._near_top(first, near, t)
-            if abs(mu - piece.mu) <= 1e-11 * mu or high - low <= 1e-11 * high:
+            if abs(mu - piece.mu) <= PAST_KNOT * mu or high - low <= PAST_KNOT * high:
                 return self._on_piece(piece, mu, t)
             low, high = (piece.mu, high) if mu > piece.mu else (low, piece.mu)
             if piece.end == 0 and mu <= 1e-15 * piece.mu:

@@ -53,12 +53,13 @@ class Segment:
     def at(self, mu: float) -> Array:
         return self.coef + (self.mu - mu) * self.direction
 
-    def knots_to(self, following: "Segment", mu: float) -> list[tuple[float, Array]]:
-        """Where this piece, which ends at μ, meets the next.
+    def knots_to(self, following: "Segment") -> list[tuple[float, Array]]:
+        """The μ and coefficients at which this piece meets the next.
 
         The piece with fewer columns has the exact zeros, and the better condition number.
         """
         changed = (self.weights > 0) & (np.sign(self.coef) != np.sign(following.coef))
+        mu = float(self.events.max(where=changed, initial=following.mu))
         if not self.coef[changed].any():
             return [(mu, self.at(mu))] if changed.any() else []
         if not following.coef[changed].any():

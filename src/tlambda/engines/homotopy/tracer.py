@@ -30,6 +30,7 @@ class Tracer:
         self._is_tall = design.transform.n >= 2 * p
         self._by_gram = True
         self._working: WorkingSet | None = None
+        self._missed: Indices = np.zeros(0, dtype=np.intp)
 
     def restart(self, coef: Array, mu: float | None = None) -> None:
         """Begin at any coefficients: near the solution at `mu`, or by default at the top."""
@@ -82,7 +83,7 @@ class Tracer:
 
     def _advance(self, mus: Array) -> list[Array]:
         """The solutions at as many of the levels as one working set gets right."""
-        self._missed: Indices = np.zeros(0, dtype=np.intp)
+        self._missed = self._missed[:0]
         while True:
             try:
                 if self._working is None or not self._working.is_complete:

@@ -113,7 +113,11 @@ def _graded_svd(array: Array) -> tuple[Array, Array, Array]:
     values, right, left, work, _, failed = lapack.dgejsv(array.T, joba=2, jobr=0, jobt=0, jobp=1)
     if failed:
         raise SolverError("the singular value decomposition did not converge")
-    return left, values * (work[0] / work[1]), right.T
+    values *= work[0] / work[1]
+    # A large column magnifies the rounding in a small singular vector: take that back out.
+    for _ in range(3):
+        right -= right @ np.triu(left.T @ (array @ right) / values[:, None], 1)
+    return left, values, right.T
 
 
 def _secular_root(weights: Array, poles: Array, radius: float, start: float) -> float:

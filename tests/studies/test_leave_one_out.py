@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from exact import hard_data
+from reference import error, regression
+from scipy import sparse
+from sklearn.linear_model import RidgeCV
+
+import tlambda as tl
+
+
+def by_refits(X, y, penalty, lams, weights, intercept):
+    squares = []
+    for i in range(y.size):
+        rest = np.arange(y.size) != i
+        problem = tl.Problem(X[rest], y[rest], penalty, intercept, weights=weights[rest])
+        squares.append((y[i] - problem.path(lams=lams).predict(X[[i]])[0]) ** 2)
+    return weights @ squares / weights.sum()
+
+
+def test_three_integers():
+    problem = tl.Problem([[1], [2], [3]], [1, 2, 2], tl.Ridge(), intercept=False)
+    assert tl.leave_one_out(problem, [1]).mean[0] == pytest.approx(0.286853, abs=5e-7)
+
+
+@pytest.mark.parametrize("shape", [(14, 5), (9, 20), (9, 8)])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("name", ["ridge", "weighted", "tikhonov"])
+def test_equals_n_refits(shape, intercept, name):
+    X, y = regression(*shape)
+    n, p = shape
+    penalty = {
+        "ridge": tl.Ridge(),
+        "weighted": tl.Ridge(np.arange(p)),
+        "tikhonov": tl.Tikhonov(np.diff(np.eye(p), axis=0)),
+    }[name]
+    lams, weights = [1, 0, 1e-9, 30, np.inf], np.r_[0, 1 + np.arange(n - 1) % 3]
+    expected = by_refits(X, y, penalty, lams, weights, intercept)
+    for data in (X, sparse.csr_array(X)):
+        found = tl.leave_one_out(tl.Problem(data, y, penalty, intercept, weights=weights), lams)
+        assert found.mean == pytest.approx(expected, rel=1e-8)
+
+
+@pytest.mark.parametrize("kind", ["units", "polynomial"])
+def test_equals_n_refits_on_hard_columns(kind):
+    X, y = hard_data(kind)
+    lams = [1e8, 1, 1e-8, 1e-16]
+    found = tl.leave_one_out(tl.Problem(X, y, tl.Ridge()), lams)
+    assert found.mean == pytest.approx(by_refits(X, y, tl.Ridge(), lams, np.ones(30), True), 1e-6)
+
+
+@pytest.mark.parametrize("shape", [(150, 40), (40, 150)])
+def test_default_grid_against_scikit_learn(shape):
+    X, y = regression(*shape)
+    problem = tl.Problem(X, y, tl.Ridge())
+    found = tl.leave_one_out(problem)
+    peer = RidgeCV(found.lams, store_cv_results=True).fit(X, y)
+    assert error(found.mean, peer.cv_results_.mean(axis=0)) < 1e-8
+    assert found.best.lam == peer.alpha_
+    assert error(found.best.coef, peer.coef_) < 1e-8
+    path, n = problem.path(lams=found.lams), y.size
+    assert found.gcv == pytest.approx(path.rss / n / (1 - (path.dfs + 1) / n) ** 2, rel=1e-7)
+    assert list(found.to_frame()) == ["lam", "df", "mean", "gcv"]
+    assert "best lam" in repr(found)
+
+
+def test_a_row_that_nothing_else_predicts_is_refused():
+    X, y = regression(10, 3)
+    X[:, 0] = np.arange(10) == 4
+    with pytest.raises(tl.InputError, match="row 4"):
+        tl.leave_one_out(tl.Problem(X, y, tl.Ridge([0, 1, 1])))
