@@ -96,10 +96,14 @@ class Race:
         entry, too_loose = self.run(name, digits, threads, cap), digits - 1
         if PEERS[name].loosest is None:
             return entry
+        misses = []
         while entry.get("excess", 0) > ACCURACY and digits < TIGHTEST:
+            misses.append(entry)
             stride = max(1, round(0.6 * math.log10(entry["excess"] / ACCURACY)))
             too_loose, digits = digits, min(digits + stride, TIGHTEST)
             entry = self.run(name, digits, threads, cap)
+        if "stopped" in entry and misses[1:] and misses[-1]["excess"] > 0.99 * misses[-2]["excess"]:
+            return misses[-1]  # it converges to another answer, which is no proof of slowness
         for looser in range(digits - 1, too_loose, -1):  # a stride may have gone too far
             if (trial := self.run(name, looser, threads, cap)).get("excess", 0) > ACCURACY:
                 break

@@ -13,6 +13,8 @@ import tlambda as tl
         (np.array([[1], [2], [3]]), ["x", "x^2"]),
         (pd.Series([1, 2, 3]), ["x", "x^2"]),
         (pd.Series([1, 2, 3], name="age", dtype="Int8"), ["age", "age^2"]),
+        (pd.Series([1, 2.0, 3], dtype=object), ["x", "x^2"]),
+        (pl.Series([1, 2, 3]).cast(pl.Decimal(5, 1)), ["x", "x^2"]),
         (pd.DataFrame([1, 2, 3]), ["0", "0^2"]),
         (pl.Series([1, 2, 3]), ["x", "x^2"]),
         (pl.Series("age", [1, 2, 3]), ["age", "age^2"]),

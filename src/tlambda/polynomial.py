@@ -11,6 +11,7 @@ from tlambda.errors import InputError
 
 MAX_ENTRIES = 10**9
 MAX_DEGREE = 1000
+NUMBER_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal")
 
 
 def polynomial(x: Any, degree: int) -> Any:
@@ -40,8 +41,8 @@ def polynomial(x: Any, degree: int) -> Any:
     columns: list[tuple[str, Any]] = []
     for column in frame.iter_columns():
         name = str(column.name)
-        if column.dtype.is_numeric():
-            columns += _powers(name, column.cast(nw.Float64).to_numpy(), degree)
+        if _holds_numbers(column):
+            columns += _powers(name, as_floats(column.to_numpy(), name), degree)
         else:
             columns.append((name, column.to_native()))
     for name, count in Counter(name for name, _ in columns).items():
@@ -70,6 +71,15 @@ def _as_frame(x: Any) -> Any:
         raise InputError(f"x must be a vector or a table of columns, but has shape {array.shape}")
     names = ["x"] if array.shape[1:] in ((), (1,)) else [f"x{j}" for j in range(array.shape[1])]
     return nw.from_native(pd.DataFrame(array, columns=names))
+
+
+def _holds_numbers(column: Any) -> bool:
+    import narwhals as nw
+    from pandas.api.types import infer_dtype
+
+    if column.dtype != nw.Object:
+        return bool(column.dtype.is_numeric())
+    return infer_dtype(column.to_numpy()) in NUMBER_OBJECTS
 
 
 def _powers(name: str, values: Array, degree: int) -> list[tuple[str, Array]]:

@@ -73,3 +73,11 @@ def test_frames_with_text(kind):
     np.testing.assert_allclose(restored.predict(frame), by_hand.predict(coded), atol=1e-6)
     with pytest.raises(tl.InputError, match="site"):
         restored.predict(frame.drop(columns="site"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_masked_values_are_refused(kind):
+    estimator, target = posed(kind, tl.Lasso())
+    for data in (np.ma.masked_greater(X, 1), target), (X, np.ma.masked_greater(target, 1)):
+        with pytest.raises(tl.InputError, match="masked"):
+            estimator.fit(*data)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -45,6 +46,8 @@ class PenalizedEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _checked(self, X: Any, *y: Any, **options: Any) -> Any:
         """X, or X and y, with the number and names of the columns recorded or compared."""
+        if any(map(np.ma.is_masked, (X, *y))):  # scikit-learn would drop the mask
+            raise InputError("X or y has masked (missing) values; drop or fill them")
         # Frames keep their names and text columns, and Dask data stays where it is.
         as_it_is = is_frame(X) or is_dask(X)
         options |= {"accept_sparse": ("csc", "csr"), "ensure_all_finite": False}
