@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from reference import error, regression
 
 import tlambda as tl
-from reference import error, regression
 
 
 def planted(X, coef, subgradient, lam):

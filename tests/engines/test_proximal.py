@@ -1,9 +1,9 @@
 import cvxpy as cp
 import numpy as np
 import pytest
+from reference import diabetes, error, regression
 
 import tlambda as tl
-from reference import diabetes, error, regression
 
 SQUARES = tl.penalty(cp.sum_squares, prox=lambda v, step: v / (1 + 2 * step))
 

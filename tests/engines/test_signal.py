@@ -1,10 +1,10 @@
 import cvxpy as cp
 import numpy as np
 import pytest
+from reference import error
 from scipy import sparse
 
 import tlambda as tl
-from reference import error
 
 
 def signal(n):

@@ -3,10 +3,10 @@
 import cvxpy as cp
 import numpy as np
 import pytest
+from reference import HARD_CASES, SOLVERS, error, load, problem_of, regression
 from scipy import sparse
 
 import tlambda as tl
-from reference import HARD_CASES, SOLVERS, error, load, problem_of, regression
 from tlambda.kernels.total_variation import total_variation_prox
 
 KINDS = ("elastic_net", "group_lasso", "slope", "fused_lasso")

@@ -35,12 +35,12 @@ class BlockSubproblem(Subproblem):
         return self.newton_step(coef, mu, self.grouping.face(coef))
 
     def leap_cost(self, coef: Array) -> float:
-        n, m = self.target.size, np.count_nonzero(coef)
+        n, m = self.target.size, int(np.count_nonzero(coef))
         return 3e5 + n * m * (8 + n / 50) if self._is_wide(coef) else self.newton_cost(m)
 
     def _is_wide(self, coef: Array) -> bool:
         """Whether the support far outnumbers the rows, and g curves on all of it."""
-        n, m = self.target.size, np.count_nonzero(coef)
+        n, m = self.target.size, int(np.count_nonzero(coef))
         fits = self.is_dense and FEW < m > 2 * n and n**2 <= DENSE_ENTRIES
         return fits and self.grouping.is_curved
 
@@ -82,10 +82,10 @@ class BlockSubproblem(Subproblem):
         def pull_of(state: Array) -> Array:
             return state if is_gram else self._rows @ state
 
-        state = state_at(coef)
+        state, work = state_at(coef), np.empty((2, coef.size))
         while True:
             iterates[0] = coef
-            sweep(iterates, state, self._rows, is_gram, *self._own_blocks, charges)
+            sweep(iterates, state, self._rows, is_gram, *self._own_blocks, charges, work)
             coef, pull = iterates[-1].copy(), pull_of(state)
             yield coef, pull
             trial = _extrapolated(iterates, self.norms)
@@ -106,7 +106,8 @@ class BlockSubproblem(Subproblem):
     @cached_property
     def _metric(self) -> Array:
         """A diagonal that dominates AᵀA."""
-        return self.curvature(self.norms) * self.norms**2
+        metric: Array = self.curvature(self.norms) * self.norms**2
+        return metric
 
     @cached_property
     def _rows(self) -> Array:

@@ -91,13 +91,15 @@ class LinearTrend(Signal):
 
         def to_nodes(lefts: Array, rights: Array) -> Array:
             sums = np.add.reduceat(lefts, starts), np.add.reduceat(rights, starts)
-            return np.append(sums[0], 0) + np.append(0, sums[1])
+            totals: Array = np.append(sums[0], 0) + np.append(0, sums[1])
+            return totals
 
         above = np.append(0, np.add.reduceat(left * rising, starts))
         bands = [above, to_nodes(left * (1 - rising), right * rising)]
         charges = np.diff(np.diff(signs[nodes]) / widths, prepend=0, append=0)
         pull = to_nodes(left * self._rest, right * self._rest) - mu * charges
-        return np.interp(self._places, nodes, solveh_banded(bands, pull, check_finite=False))
+        line: Array = np.interp(self._places, nodes, solveh_banded(bands, pull, check_finite=False))
+        return line
 
     def _with_new_kinks(self, signs: Array, line: Array, mu: float) -> Array:
         """One more kink at the peak of each stretch where the dual u, Dᵀu = Aᵀr, passes ±μ."""

@@ -101,7 +101,8 @@ class Subproblem(ABC):
 
     def allowance(self, pull: Array, precision: float) -> Array:
         """The imbalance that `precision` allows, relative both to each column and to λ."""
-        return precision * np.minimum(self.length * self.norms, np.abs(pull).max())
+        sizes: Array = np.minimum(self.length * self.norms, np.abs(pull).max())
+        return precision * sizes
 
     def noise(self, coef: Array) -> float:
         """The rounding in the length of the residual."""
@@ -164,7 +165,7 @@ class Subproblem(ABC):
         if self.gram is not None:
             return basis @ (basis @ self.gram).T  # type: ignore[no-any-return]
         images = basis @ self.transpose if self.is_dense else self.matrix.dot(basis.toarray())
-        return images @ images.T  # type: ignore[no-any-return]
+        return images @ images.T
 
     @cached_property
     def transpose(self) -> Array:

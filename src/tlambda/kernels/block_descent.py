@@ -7,9 +7,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from tlambda.arrays import Array, Indices
+from tlambda.kernels.compiled import compiled, vectorized
 
 REPEATS = 2
 """Steps on a group's own Gram block at each visit, which cost little beside its columns."""
@@ -22,12 +22,12 @@ class Charges(NamedTuple):
     starts: Indices
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _soft(value: float, threshold: float) -> float:
     return value - min(max(value, -threshold), threshold)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _shrink(x: Array, metric: Array, charges: Charges, k: int) -> None:
     """Overwrite group k of x with argmin ½Σ metricⱼbⱼ² − x·b + its charges."""
     l1, l2, radii, starts = charges
@@ -53,13 +53,13 @@ def _shrink(x: Array, metric: Array, charges: Charges, k: int) -> None:
         x[j] = x[j] / (metric[j] + l2[j] + radius / length) if length > 0 else 0.0
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def shrink_all(x: Array, metric: Array, charges: Charges) -> None:
     for k in range(charges.radii.size):
         _shrink(x, metric, charges, k)
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@vectorized
 def _dot(rows: Array, j: int, vector: Array) -> float:
     total = 0.0
     for i in range(vector.size):
@@ -67,13 +67,13 @@ def _dot(rows: Array, j: int, vector: Array) -> float:
     return total
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@vectorized
 def _subtract(vector: Array, factor: float, rows: Array, j: int) -> None:
     for i in range(vector.size):
         vector[i] -= factor * rows[j, i]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def sweep(
     iterates: Array,
     state: Array,
@@ -82,13 +82,14 @@ def sweep(
     blocks: Array,
     metric: Array,
     charges: Charges,
+    work: Array,
 ) -> None:
     """Fill each row of `iterates` with one pass over the groups from the row before.
 
     `rows` is AᵀA and `state` is Aᵀr, or else they are Aᵀ and r. Row j of `blocks` is j's row in
     its group's Gram block, which diag(metric) must dominate.
     """
-    pull, x = np.empty(metric.size), np.empty(metric.size)
+    pull, x = work[0], work[1]
     for turn in range(1, len(iterates)):
         old, new = iterates[turn - 1], iterates[turn]
         for k in range(charges.radii.size):
@@ -112,7 +113,7 @@ def sweep(
                     _subtract(state, new[j] - old[j], rows, j)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _settle(
     coef: Array, pull: Array, x: Array, blocks: Array, metric: Array, charges: Charges, k: int
 ) -> None:
@@ -131,11 +132,16 @@ def _settle(
             break
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
 def imbalance(coef: Array, pull: Array, charges: Charges) -> Array:
     """Aᵀr less the nearest subgradient of the charges: 0 at the minimum."""
-    l1, l2, radii, starts = charges
     left = np.empty(coef.size)
+    _fill_imbalance(left, coef, pull, charges)
+    return left
+
+
+@compiled
+def _fill_imbalance(left: Array, coef: Array, pull: Array, charges: Charges) -> None:
+    l1, l2, radii, starts = charges
     for k in range(radii.size):
         length = pulled = 0.0
         for j in range(starts[k], starts[k + 1]):
@@ -148,4 +154,3 @@ def imbalance(coef: Array, pull: Array, charges: Charges) -> Array:
                 left[j] -= radii[k] * coef[j] / math.sqrt(length)
             elif pulled:
                 left[j] *= max(1 - radii[k] / math.sqrt(pulled), 0.0)
-    return left

@@ -1,9 +1,9 @@
 """Linear interpolation whose second differences are exactly 0 between the nodes."""
 
 import numpy as np
-from numba import njit
 
 from tlambda.arrays import Array, Indices
+from tlambda.kernels.compiled import compiled
 
 
 def broken_line(nodes: Indices, heights: Array) -> Array:
@@ -14,7 +14,7 @@ def broken_line(nodes: Indices, heights: Array) -> Array:
     return line * grain  # type: ignore[no-any-return]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _join(nodes: Indices, heights: Array, line: Array) -> None:
     line[0] = np.rint(heights[0])
     for k in range(1, nodes.size):

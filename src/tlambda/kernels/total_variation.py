@@ -6,9 +6,9 @@ began (N. Johnson, 2013). Each entry adds two bends, and a bend is removed at mo
 """
 
 import numpy as np
-from numba import njit
 
 from tlambda.arrays import Array
+from tlambda.kernels.compiled import compiled
 
 
 def total_variation_prox(v: Array, step: float) -> Array:
@@ -23,7 +23,7 @@ def total_variation_prox(v: Array, step: float) -> Array:
     return x
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _find_runs(v: Array, step: float, x: Array, work: Array) -> None:
     n = v.size
     bends, slopes, lows, highs = work[0], work[1], work[2], work[3]
@@ -53,7 +53,7 @@ def _find_runs(v: Array, step: float, x: Array, work: Array) -> None:
         x[i] = min(max(x[i + 1], lows[i]), highs[i])
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _level_runs(v: Array, step: float, x: Array) -> None:
     """Each run's level from its own entries, free of the rounding that the bends gathered."""
     start, before, total = 0, 0.0, 0.0

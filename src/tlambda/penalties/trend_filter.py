@@ -21,7 +21,7 @@ class TrendFilter(Catalogued):
     def __init__(self, order: int = 1) -> None:
         if not isinstance(order, Integral) or order < 0:
             raise InputError(f"order={order!r} must be a whole number, 0 or more")
-        self.order = int(order)
+        self.order: int = int(order)
 
     def bind(self, features: Features) -> "TrendFilter":
         return Chain() if self.order == 0 else self
