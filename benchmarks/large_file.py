@@ -70,7 +70,8 @@ def solved(X, y):
 
 
 def by_dask(file):
-    cluster = LocalCluster(host="127.0.0.1", threads_per_worker=1, dashboard_address=None)
+    host = "127.0.0.1"
+    cluster = LocalCluster(host=host, threads_per_worker=1, dashboard_address=f"{host}:0")
     with cluster, Client(cluster):
         frame = dd.read_parquet(file, split_row_groups=True)
         return solved(frame.drop(columns="y"), frame["y"])

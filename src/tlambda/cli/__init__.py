@@ -1,5 +1,7 @@
 """The `tlambda` command. It reads options, calls the library and prints: no mathematics."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -58,5 +60,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Where PyArrow is installed pandas loads it, and its own allocator reserves a gigabyte.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # A short command spends a fifth of its time searching imported modules for garbage.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     announce_compiling()
     app(prog_name="tlambda")

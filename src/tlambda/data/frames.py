@@ -128,9 +128,10 @@ def _cell_error(series: Any, row: int, what: str, remedy: str) -> InputError:
 def _require_room(columns: Sequence[Column], rows: int) -> None:
     sizes = [len(column.levels or ()) for column in columns]
     if rows * sum(sizes) > MAX_INDICATOR_ENTRIES:
+        widest = columns[sizes.index(max(sizes))].name
         raise InputError(
             f"{sum(sizes):,} indicators for {rows:,} rows are past the limit of "
-            f"{MAX_INDICATOR_ENTRIES:,} entries; drop column {columns[sizes.index(max(sizes))].name!r}, "
+            f"{MAX_INDICATOR_ENTRIES:,} entries; drop column {widest!r}, "
             "or code it yourself as a sparse matrix"
         )
 
