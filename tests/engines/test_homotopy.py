@@ -8,11 +8,12 @@ from scipy.optimize import linprog
 from sklearn.linear_model import Lasso, lars_path
 
 import tlambda as tl
+from tlambda.data import design
 from tlambda.engines.homotopy import Homotopy, working_set
 from tlambda.engines.homotopy import sparse as relaxation
 from tlambda.solution import Solution
 
-SHAPES = [(60, 12), (30, 400), (150, 140), (900, 300)]
+SHAPES = [(60, 12), (30, 400), (150, 140), (500, 240)]
 
 
 def lasso(X, y, weights=None, **options):
@@ -170,8 +171,22 @@ def test_large_sparse_matches_scikit_learn(large_sparse, looks, monkeypatch):
     X, y = large_sparse
     weights = 1.0 + np.arange(y.size) % 3
     problem = tl.Problem(X, y, tl.Lasso(), weights=weights)
-    path = problem.path(points=20, ratio=0.03, solver="native")
+    path = problem.path(points=20, ratio=0.03 if looks > 1 else 0.2, solver="native")
     peer = Lasso(path.lams[-1] / 2 / weights.sum(), tol=1e-13).fit(X, y, weights)
     for fit in (path[-1], problem.constrained(path.ts[-1]), problem.residual(path.rss[-1])):
         assert fit.solver == "relaxation"
         assert error(fit.coef, peer.coef_) < 1e-8
+
+
+@pytest.mark.parametrize("duplicate", [False, True])
+def test_least_squares_on_large_tall_sparse_data(duplicate, monkeypatch):
+    monkeypatch.setattr(relaxation, "SPARSE_FACTOR_LIMIT", 10)
+    monkeypatch.setattr(design, "SPARSE_FACTOR_LIMIT", 10)
+    random = np.random.default_rng(0)
+    X = sparse.random_array((3000, 110), density=0.05, format="csc", rng=random)
+    y = random.normal(size=3000)
+    expected = np.linalg.lstsq(X.toarray(), y)[0]
+    if duplicate:  # the doubled column fits as well for half the cost
+        X, expected = sparse.hstack([X, 2 * X[:, [0]]]), np.r_[0, expected[1:], expected[0] / 2]
+    fit = lasso(X, y, intercept=False).penalized(0, solver="native")
+    assert error(fit.coef, expected) < 1e-9

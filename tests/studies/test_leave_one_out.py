@@ -68,3 +68,9 @@ def test_a_row_that_nothing_else_predicts_is_refused():
     X[:, 0] = np.arange(10) == 4
     with pytest.raises(tl.InputError, match="row 4"):
         tl.leave_one_out(tl.Problem(X, y, tl.Ridge([0, 1, 1])))
+
+
+def test_tikhonov_on_extreme_units_is_refused():
+    problem = tl.Problem(*hard_data("units"), tl.Tikhonov(np.diff(np.eye(10), axis=0)))
+    with pytest.raises(tl.InputError, match="scale='standard'"):
+        tl.leave_one_out(problem)

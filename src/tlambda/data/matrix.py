@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -99,17 +100,22 @@ class DenseMatrix(Matrix):
         return self.array[rows]
 
     def gram(self, other: Any = None) -> Array:
-        return self.array.T @ (other or self).array  # type: ignore[no-any-return]
+        return self.array.T @ (other or self).array
 
     def row_gram(self, scales: Array) -> Array:
         n, p = self.shape
         if (scales == 1).all():
-            return self.array @ self.array.T
+            return self._row_gram.copy()
         product, step = np.zeros((n, n)), max(n, BLOCK_ENTRIES // n)
         for start in range(0, p, step):
             block = self.array[:, start : start + step] * scales[start : start + step]
             product += block @ block.T
         return product
+
+    @cached_property
+    def _row_gram(self) -> Array:
+        """Kept, as it is most of the cost of every ridge fit to wide data."""
+        return self.array @ self.array.T
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,7 +177,8 @@ class SparseMatrix(Matrix):
         entries, right = self.entries.multiply(scales).tocsr(), self.right * scales
         product: Array = (entries @ entries.T).toarray()
         shift = np.outer(entries @ right - (right @ right) / 2 * self.left, self.left)
-        return product - shift - shift.T
+        product -= shift + shift.T
+        return product
 
     def diagonal(self) -> Array | None:
         n, p = self.shape

@@ -51,7 +51,7 @@ def compressed_rows(matrix: Matrix, target: Array) -> Array:
     """The upper-triangular Householder factor of [A | z], with at most p + 1 rows."""
     n, p = matrix.shape
     if n <= p:
-        return np.linalg.qr(np.column_stack([matrix.rows(), target]), mode="r")
+        return np.asarray(np.linalg.qr(np.column_stack([matrix.rows(), target]), mode="r"))
     factor = np.zeros((p + 1, p + 1))
     step = max(p, BLOCK_ENTRIES // max(p, 1))
     for start in range(0, n, step):

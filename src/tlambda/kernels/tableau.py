@@ -9,25 +9,35 @@ A new row comes from the Gram matrix, which is quick, or from a Householder refl
 rows below, which does not square the condition number.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numba import njit
 
 from tlambda.arrays import Array, Indices
 
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}, "_nrt": False}
+OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract"},
+    "_nrt": False,
+}
 """Nothing here allocates, and without reference counting it compiles and runs faster."""
 
-kernel = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
-"""For functions that only compiled code calls: they are compiled and cached with their caller."""
+Function = TypeVar("Function")
+
+
+def kernel(function: Function) -> Function:
+    """For a function that only compiled code may call: it is cached with its caller."""
+    compiled: Function = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    return compiled
+
 
 Q, U = -2, -1
 """The columns of `rows` that hold q and u."""
 
 
 class Tableau(NamedTuple):
-    """`rows`, `work` and `spare` are indexed by position, and the other vectors by `order[position]`."""
+    """`rows`, `work` and `spare` are indexed by position, and the rest by `order[position]`."""
 
     rows: Array
     gram: Array

@@ -68,7 +68,8 @@ def leave_one_out(problem: Problem, lams: Any = None) -> LeaveOneOut:
     mean, gcv = _mean_squares(problem, spectrum, lams)
     best = int(np.lexsort((-lams, mean))[0])
     fit = problem.penalized(lams[best])
-    return LeaveOneOut(*map(read_only, (lams, mean, gcv, spectrum.df(lams))), best, fit)
+    dfs = read_only(spectrum.df(lams))
+    return LeaveOneOut(read_only(lams), read_only(mean), read_only(gcv), dfs, best, fit)
 
 
 def _default_lams(values: Array) -> Array:

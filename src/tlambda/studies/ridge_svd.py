@@ -14,6 +14,9 @@ from tlambda.errors import InputError
 from tlambda.problem import Problem
 from tlambda.results.display import Displayed, Summary
 
+UNIT_RATIO_LIMIT = 1e7
+"""A matrix L adds columns together, which past this leaves the small ones under nine digits."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RidgeSVD(Displayed):
@@ -97,7 +100,14 @@ def spectrum_of(problem: Problem, caller: str, lam: float = 0.0) -> Spectrum:
             f"{caller} needs tl.Ridge or tl.Tikhonov with no side constraints, but the problem "
             f"has {given}; path() and cross_validate take any problem"
         )
-    spectrum = Spectral(problem.task, RIGOROUS_TOL, points=100).spectrum(lam)
+    engine = Spectral(problem.task, RIGOROUS_TOL, points=100)
+    if engine.form.unit_ratio > UNIT_RATIO_LIMIT:
+        raise InputError(
+            f"{caller} cannot apply L to columns whose sizes differ by a factor of "
+            f"{engine.form.unit_ratio:.1e}, past its limit of {UNIT_RATIO_LIMIT:g}; use "
+            "scale='standard', or cross_validate"
+        )
+    spectrum = engine.spectrum(lam)
     if spectrum is None:
         n, p = problem.design.matrix.shape
         raise InputError(

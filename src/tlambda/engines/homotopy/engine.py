@@ -81,7 +81,7 @@ class Homotopy(Engine):
             found = piece.knots_to(following)
             knots, piece = knots + found, following
             margin = PAST_KNOT if found else min(10 * margin, 0.5)
-        return [*(self._solution(coef, 2 * mu) for mu, coef in knots), self.penalized(0.0)]
+        return [*(self._solution(coef, 2 * mu) for mu, coef in knots), self.least_squares()]
 
     def _first_piece(self) -> Segment:
         self._tracer.restart(self.task.free_fit)

@@ -1,6 +1,7 @@
 """The lasso on large sparse data, whose support is too large for a dense factor to be quick."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -50,6 +51,16 @@ class Relaxation(Homotopy):
 
     def residual(self, rss: float) -> None:
         return None
+
+    def least_squares(self) -> Solution:
+        """By LSMR where the solution is unique, as it is if random coefficients are recovered."""
+        design, norms = self.design, self.design.matrix.norms
+        if design.transform.n > np.count_nonzero(norms):
+            probe = np.random.default_rng(0).normal(size=design.p) * reciprocal(norms)
+            recovered = replace(design, target=design.matrix.dot(probe)).ordinary_solution
+            if (np.abs(recovered - probe) * norms).max() < 1e-8:
+                return self._solution(design.ordinary_solution, 0.0)
+        return super().penalized_path([0.0])[0]
 
     def penalized_path(self, lams: Sequence[float]) -> list[Solution]:
         coefs: list[Array] = []

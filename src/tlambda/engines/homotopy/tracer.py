@@ -103,7 +103,7 @@ class Tracer:
 
     def _may_hide_columns(self) -> bool:
         """Near λ = 0 a Gram matrix cannot tell a dependent column from a nearly dependent one."""
-        rank = min(np.count_nonzero(self.norms), self.design.matrix.shape[0])
+        rank = min(int(np.count_nonzero(self.norms)), self.design.matrix.shape[0])
         segment = self.segment
         is_last = self.is_settled and not segment.base.any() and segment.end == 0
         return is_last and segment.support.size < rank
@@ -128,8 +128,8 @@ class Tracer:
         if working and np.delete(closeness, working.columns).max() <= 1:
             return working.columns
         held, near = np.count_nonzero(closeness == np.inf), np.count_nonzero(closeness > NEAR)
-        count = np.clip(near, held + FEW_COLUMNS, 2 * held + FEW_COLUMNS)
-        self._takes_all = 3 * (near if self._is_tall else count) > 2 * p or count >= p
+        count = int(np.clip(near, held + FEW_COLUMNS, 2 * held + FEW_COLUMNS))
+        self._takes_all = 3 * max(count, int(near) * self._is_tall) > 2 * p
         return (
             np.arange(p) if self._takes_all else np.sort(np.argpartition(-closeness, count)[:count])
         )

@@ -15,6 +15,9 @@ from tlambda.kernels.tableau import Q, Tableau, U
 GRAM_CONDITION = 2e3
 """Past this condition number, its square would cost the coefficients their ninth digit."""
 
+MOST_COLUMNS = 20_000
+"""The Gram matrix of this many takes 3 GB."""
+
 WORK_PER_CALL = 500_000_000
 """Compiled code returns after about this many operations, so that Ctrl-C is heard."""
 
@@ -29,6 +32,11 @@ class WorkingSet:
     def __init__(
         self, design: Design, weights: Array, columns: Indices, coef: Array, by_gram: bool
     ) -> None:
+        if columns.size > MOST_COLUMNS and by_gram:
+            raise SolverError(
+                f"the exact lasso would need {columns.size} columns at once, past its limit of "
+                f"{MOST_COLUMNS}; use a larger lam or a smaller t"
+            )
         self.design, self.columns = design, columns
         self.is_complete = columns.size == design.p
         self.matrix = design.matrix if self.is_complete else design.matrix.take(columns)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tlambda.arrays import EPS
 from tlambda.data.design import SPARSE_FACTOR_LIMIT
 from tlambda.engines.base import Engine
 from tlambda.engines.spectral import one_lam
@@ -17,6 +18,7 @@ FEW_POINTS = 3
 SMALL = 30
 """With no more rows or columns than this, the full SVD costs nothing worth saving."""
 MIXED_UNITS = 1e4
+"""Past this `unit_ratio`, the standard form has lost too much of the small columns."""
 
 
 class Spectral(Engine):
@@ -25,12 +27,7 @@ class Spectral(Engine):
     def __init__(self, task: Task, tol: float, points: int) -> None:
         super().__init__(task, tol, points)
         self.form, self._points, self._guess = StandardForm(self.task), points, 0.0
-        norms = self.design.matrix.norms[self.design.matrix.norms > 0]
-        self._mixes_units = (
-            self.form.root.ndim == 2
-            and self.form.shape[1] > 0
-            and bool(norms.max(initial=0.0) > MIXED_UNITS * norms.min(initial=np.inf))
-        )
+        self._mixes_units = self.form.unit_ratio > MIXED_UNITS
         side = min(self.form.shape)
         self._uses_gram = side > SMALL and (self.design.is_dense or side <= SPARSE_FACTOR_LIMIT)
 
@@ -59,6 +56,9 @@ class Spectral(Engine):
         return self._without_cholesky([0.0])[0]
 
     def constrained(self, t: float) -> Solution | None:
+        if self._mixes_units:
+            slack = self.least_squares()
+            return slack if t >= self.penalty.value(slack.coef) * (1 - 64 * EPS) else None
         return self._root(lambda spectrum: spectrum.lam_for_budget(t, self._guess))
 
     def residual(self, rss: float) -> Solution | None:

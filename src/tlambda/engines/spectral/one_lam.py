@@ -69,10 +69,11 @@ def _unseen_directions(form: StandardForm) -> Array:
 def by_iteration(form: StandardForm, lam: float) -> Solution:
     """LSMR on Ā over √λ·I, for sparse data with no small side.
 
-    Scaling the columns speeds it up, but would pick another solution where λ is too small to.
+    Scaling the columns speeds it up, except where a small λ alone decides between solutions.
     """
     rows, columns = form.shape
-    is_decisive = lam > 1e-6 * form.norms.max() ** 2
+    typical = np.median(form.norms[form.norms > 0] ** 2) if form.norms.any() else 0.0
+    is_decisive = lam > (0.1 if form.is_wide else 1e-6) * typical
     units = np.sqrt(form.norms**2 + lam) if is_decisive else np.ones(columns)
     damping = np.sqrt(lam) / units
     operator = LinearOperator(

@@ -50,7 +50,7 @@ class Spectrum:
 
     def shrinkage(self, lams: Array | float) -> Array:
         """d²/(d² + λ), a row for each λ."""
-        return self.values**2 / np.add.outer(lams, self.values**2)  # type: ignore[no-any-return]
+        return self.values**2 / np.add.outer(lams, self.values**2)
 
     def df(self, lams: Array | float) -> Array:
         return self.shrinkage(lams).sum(axis=-1) + self.form.free_rank  # type: ignore[no-any-return]

@@ -16,6 +16,9 @@ from tlambda.task import Task
 
 
 class StandardForm:
+    norms: Array
+    """What the rounding in each column of Ā is relative to."""
+
     def __init__(self, task: Task) -> None:
         self.task, design = task, task.design
         self.root = task.penalty.quadratic_root(design.p)
@@ -37,12 +40,17 @@ class StandardForm:
         self.shape = self._matrix.shape
         self.free_rank = task.free_space.rank if task.free_space else 0
 
-    norms: Array
-    """What the rounding in each column of Ā is relative to."""
-
     @property
     def is_wide(self) -> bool:
         return self.shape[0] < self.shape[1]
+
+    @property
+    def unit_ratio(self) -> float:
+        """The largest column of A over the smallest, where P adds them together; otherwise 1."""
+        norms = self.task.design.matrix.norms
+        if self._basis is None or not self.norms.any():
+            return 1.0
+        return float(norms.max() / norms[norms > 0].min())
 
     @cached_property
     def greatest_rank(self) -> int:
