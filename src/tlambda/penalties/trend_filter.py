@@ -45,7 +45,8 @@ class TrendFilter(Catalogued):
         return np.abs(v).max(axis=-1, initial=0.0)
 
     def null_space(self, p: int) -> Array:
-        return np.polynomial.legendre.legvander(np.linspace(-1, 1, p), min(self.order, p - 1))
+        basis = np.polynomial.legendre.legvander(np.linspace(-1, 1, p), min(self.order, p - 1))
+        return np.asarray(basis, dtype=float)
 
 
 class Chain(TrendFilter):
