@@ -70,12 +70,12 @@ def solve(ends: Ends, form: Form, levels: Array, request: Request) -> list[Point
     for engine, solve_at, label, may_estimate in _attempts(ends, form, request, len(order)):
         try:
             solutions = solve_at(levels[pending].tolist())
+            points = certify(engine, form, levels[pending], solutions, request.tol, may_estimate)
         except (SolverError, solvers.UnsupportedError) as error:
             if isinstance(error, InputError) and not tried:
                 raise
             tried.append(f"{label}: {error}")
             continue
-        points = certify(engine, form, levels[pending], solutions, request.tol, may_estimate)
         for i, point in zip(pending, points, strict=True):
             if i not in best or point.certificate.miss < best[i].certificate.miss:
                 best[i] = point

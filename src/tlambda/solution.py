@@ -46,4 +46,4 @@ class Solution(NamedTuple):
     lam_max: float | None = None
     """Set on the fit at t_min, which is certified at this λ for every larger one."""
     drift: float | None = None
-    """Set on a fit found as a limit in λ: how far RSS moved in the last step."""
+    """Set on a fit found as a limit in λ: an estimate of its error in RSS."""

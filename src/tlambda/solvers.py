@@ -20,6 +20,7 @@ TESTED = ("clarabel", "ecos", "osqp")
 
 TIGHTEST = 1e-13
 """Beyond what solvers usually reach, so that they stop only when they make no more progress."""
+REACHABLE = 1e-9
 
 _OPTIONS: dict[str, Callable[[float], dict[str, Any]]] = {
     "clarabel": lambda eps: {
@@ -141,6 +142,8 @@ def solve(problem: Any, solver: str, eps: float = TIGHTEST) -> SolverStats:
         solution = chain.invert(raw, inverse)
     except (cp.SolverError, ValueError) as error:
         raise NoAnswerError(f"an error ({error})") from error
+    if solution.status == cp.settings.SOLVER_ERROR and eps < REACHABLE:
+        return solve(problem, solver, REACHABLE)  # it broke down while chasing the last digits
     if solution.status not in cp.settings.SOLUTION_PRESENT:
         raise NoAnswerError(solution.status)
     if not all(np.isfinite(value).all() for value in solution.primal_vars.values()):

@@ -9,6 +9,7 @@ from tlambda.arrays import EPS, Array, squared_norms
 from tlambda.certify import bounds
 from tlambda.certify.estimates import Estimator
 from tlambda.forms.evaluate import Evaluator
+from tlambda.forms.zoom import Zoom
 from tlambda.results.certificate import Certificate
 from tlambda.solution import Form, Solution
 from tlambda.task import Task
@@ -113,7 +114,9 @@ class Judge:
         squares, whole = squared_norms(residuals), design.target @ design.target
         rss = squares + design.offset
         by_one_column = np.max((design.correlations / norms) ** 2, where=norms > 0, initial=0.0)
-        removable = np.fmax(whole - squares, by_one_column)
+        # Side constraints, or a g that is least far from 0, can force a fit worse than b = 0.
+        gained = whole - squares if self.task.null_space is not None else abs(whole - squares)
+        removable = np.fmax(gained, by_one_column)
 
         spread = np.abs(coefs) @ norms
         noise = ROUNDING * (np.sqrt(design.tss) + spread)
@@ -141,8 +144,10 @@ class Judge:
         """g − t, relative to t or, where t may be near 0 by cancellation, to how much g varies."""
         over, sizes = np.fmax(ts - budgets, 0.0), np.abs(budgets)
         if not self.task.penalty.absolute:
-            uneven = 1 - np.random.default_rng(0).uniform(0, 0.5, self.design.p)
             for i in np.flatnonzero(over > RIGOROUS_TOL * sizes):
-                variation = abs(self._evaluator.value(coefs[i] * uneven) - ts[i])
-                sizes[i] = max(sizes[i], variation if variation < np.inf else abs(ts[i]))
+                uneven = np.random.default_rng(0).uniform(0, 0.5, self.design.p)
+                step = uneven * Zoom.around(self.task, coefs[i]).sizes(self.design)
+                moved = np.array([coefs[i] + step, coefs[i] - step])
+                changes = np.abs(self._evaluator.values(moved) - ts[i])
+                sizes[i] = np.max(changes, where=changes < np.inf, initial=sizes[i])
         return np.where(over > 0, over / sizes, 0.0)

@@ -52,9 +52,14 @@ class Ends:
         return max(Evaluator(self.task).value(self.least_squares.coef), self.floor.t_min)
 
     def is_slack(self, t: float) -> bool:
-        accuracy = 8 * EPS if self.least_squares.exact_zeros else limits.ACCURACY / 10
-        margin = accuracy * abs(self.t_max) if self.t_max < np.inf else 0.0
-        return t >= self.t_max - margin - self.floor.noise
+        return t >= self.t_max - self._t_max_noise - self.floor.noise
+
+    @cached_property
+    def _t_max_noise(self) -> float:
+        fit, size = self.least_squares, abs(self.t_max) if self.t_max < np.inf else 0.0
+        if fit.exact_zeros:
+            return 8 * EPS * size
+        return limits.ACCURACY / 10 * max(size, self._general().scales_at(fit.coef)[1] / 100)
 
     def is_lowest(self, t: float) -> bool:
         """Whether t is t_min. A budget that no coefficients meet is refused."""

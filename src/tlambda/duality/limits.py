@@ -72,13 +72,16 @@ def limit_fit(engine: GeneralEngine, floor: Floor, start: Solution) -> Solution 
         step = _distance(engine, current.coef, before.coef)
         if floor.at_zero and _distance(engine, current.coef, 0 * current.coef) <= 1e-8:
             return current._replace(coef=np.zeros(design.p), drift=0.0)
-        if step <= 1e-6 and evaluator.value(current.coef) - floor.t_min <= 1e-6 * g_size:
+        excess = evaluator.value(current.coef) - floor.t_min
+        lost_in_noise = last_step < np.inf and excess < ACCURACY / 10 * abs(floor.t_min)
+        if lost_in_noise or (step <= 1e-6 and excess <= 1e-6 * g_size):
             ratio = min(step / last_step, 0.5) if last_step else 0.0
             coef = current.coef + (current.coef - before.coef) * ratio / (1 - ratio)
-            if floor.at_zero and _distance(engine, coef, 0 * coef) <= 1e-7:
+            if floor.at_zero and _distance(engine, coef, 0 * coef) <= max(1e-7, step / 100):
                 coef = np.zeros(design.p)
-            drift = abs(float(design.rss(coef) - design.rss(current.coef)))
-            return current._replace(coef=coef, drift=drift * ratio)
+            # The extrapolation's error is of second order in the step.
+            drift = abs(float(design.rss(coef) - design.rss(current.coef))) * min(step, 1.0)
+            return current._replace(coef=coef, drift=drift)
     return None
 
 
@@ -94,15 +97,19 @@ def limit_multiplier(engine: GeneralEngine, floor: Floor, anchor: Array, span: f
     smallest = 0.0 if zoomable else 1e-7 * min(max(g_size, abs(floor.t_min)), 100 * span)
     nearest = 1e-15 if not anchor.any() else 1e-9
     excess = min(span, 1e10 * (smallest or span)) / 10
+    evaluator = Evaluator(engine.task)
     lams: list[float] = []
     limit, best, best_change = np.nan, np.nan, np.inf
     while len(lams) < STEPS and (excess >= smallest or len(lams) < 3):
         try:
             solution = engine.constrained(floor.t_min + excess)
+            spent = evaluator.value(solution.coef) - floor.t_min
         except SolverError:
             if len(lams) < 3:
                 raise
             break
+        if len(lams) >= 3 and abs(spent - excess) > excess / 100:
+            break  # the budget has sunk into the solver's noise
         lams.append(solution.lam)
         before, limit = limit, _aitken(lams)
         distance = _distance(engine, solution.coef, anchor)

@@ -15,6 +15,7 @@ from cvxpy.atoms.atom import Atom
 from scipy import sparse
 
 from tlambda.arrays import Array
+from tlambda.errors import InputError
 
 FAR = 1e4
 """Kinks beyond this many radii are moved in to it: an answer so far out is solved again."""
@@ -47,8 +48,6 @@ class Balancer:
         self._random = np.random.default_rng(0)
         self._radius = float(sizes.max())
         self._seen = {id(b): (b, Sized(replacement, centre, centre + self._typical(sizes)))}
-        self.links: list[Any] = []
-        """Constraints that tie the variables of opaque expressions to their replacements."""
 
     def size_variables(self, constraints: Sequence[Any]) -> None:
         """Give auxiliary variables the size of whatever their constraints compare them with."""
@@ -90,8 +89,10 @@ class Balancer:
         if not node.variables():
             return Sized(node, node.value, node.value)
         if not isinstance(node, Atom):
-            self.links += [v == self.visit(v).expression for v in node.variables()]
-            return Sized(node, np.zeros(node.shape), np.ones(node.shape))
+            raise InputError(
+                f"cvxpy's {type(node).__name__} hides its constraints; have the penalty return "
+                "(expression, constraints) instead"
+            )
         args = [self.visit(arg) for arg in node.args]
         centre = _numeric(node, [arg.centre for arg in args])
         probe = _numeric(node, [arg.probe for arg in args])

@@ -101,7 +101,8 @@ class Evaluator:
             return 0.0
         b = self._terms.b
         b.value = coef
-        sizes = Zoom.around(self.task, coef).sizes(self.task.design)
+        # With the data's zoom as a floor, or pure dust would be judged by its own size.
+        sizes = Zoom.around(self.task, coef, Zoom.of_data(self.task)).sizes(self.task.design)
         balancer = Balancer(b, b, coef, sizes)
         worst = 0.0
         for constraint in constraints:
@@ -122,9 +123,7 @@ class Evaluator:
         balancer.size_variables(terms.auxiliary)
         g = balancer.visit(terms.g)
         constraints = [balancer.constraint(constraint)[0] for constraint in terms.auxiliary]
-        problem = cp.Problem(
-            cp.Minimize(g.expression / g.size), [x == coef / radius, *constraints, *balancer.links]
-        )
+        problem = cp.Problem(cp.Minimize(g.expression / g.size), [x == coef / radius, *constraints])
         try:
             solvers.solve(problem, "clarabel")
         except NoAnswerError as error:

@@ -147,7 +147,7 @@ class Model:
         self.balancer.size_variables(budget.constraints)
         constraints, sizes = self._balanced(budget.constraints)
         rss, links = self._rss()
-        problem = formulas.constrained(rss, constraints, [*self.side, *links, *self.balancer.links])
+        problem = formulas.constrained(rss, constraints, [*self.side, *links])
         return problem, budget, constraints, sizes
 
     def _residual(self, rss: float) -> tuple[Any, Any, float]:
@@ -187,7 +187,7 @@ class Model:
         return [constraint for constraint, _ in pairs], [size for _, size in pairs]
 
     def _always(self, extra: list[Any]) -> list[Any]:
-        return [*self.auxiliary, *self.side, *self.balancer.links, *extra]
+        return [*self.auxiliary, *self.side, *extra]
 
     def _solve(self, problem: Any) -> SolverStats:
         return solvers.solve(problem, self.solver, self.eps)

@@ -8,6 +8,7 @@ import numpy as np
 from tlambda.arrays import Array
 from tlambda.data.design import Design
 from tlambda.errors import InputError, TlambdaError
+from tlambda.forms.balance import Balancer
 from tlambda.forms.evaluate import Evaluator
 from tlambda.forms.formulas import Terms
 from tlambda.penalties.base import Penalty
@@ -65,6 +66,8 @@ def require_convex(task: Task) -> None:
         raise InputError(f"{name} or subject_to has an integer variable, which is not convex")
     if any(parameter.value is None for parameter in written.parameters()):
         raise InputError(f"{name} or subject_to has a cvxpy Parameter with no value")
+    ones = np.ones(task.design.p)
+    Balancer(terms.b, terms.b, 0 * ones, ones).visit(g)  # refuses what it cannot rescale
 
 
 def _require_constraints(constraints: list[Any], whose: str) -> None:
