@@ -11,6 +11,7 @@ from tlambda import solvers
 from tlambda.arrays import Array, as_number
 from tlambda.certify.judge import RIGOROUS_TOL, Judge
 from tlambda.duality.ends import Ends
+from tlambda.duality.interval import highest_multiplier, with_least_multiplier
 from tlambda.duality.map import DualityMap
 from tlambda.engines.base import Engine
 from tlambda.engines.conic import Conic
@@ -107,11 +108,9 @@ def certify(
 def multipliers(ends: Ends, t: float, request: Request) -> tuple[float, float]:
     """The interval of λ for which the penalized form has the budget's solution."""
     (point,) = solve(ends, "constrained", np.array([t]), request)
-    if ends.is_lowest(t):
-        return point.solution.lam, np.inf
     engine = next(_attempts(ends, "constrained", request, 3)).engine
     duality = DualityMap(engine, ends, request.by_root)
-    return point.solution.lam, duality.highest_multiplier(t, point.solution)
+    return point.solution.lam, highest_multiplier(duality, t, point.solution)
 
 
 def knots(ends: Ends) -> list[Point]:
@@ -176,7 +175,9 @@ def _attempts(ends: Ends, form: Form, request: Request, points: int) -> Iterator
 
 def _unaided(duality: DualityMap, form: Form, levels: Sequence[float]) -> list[Solution]:
     solutions = duality.solve(form, levels)
-    return solutions if form == "penalized" else list(map(duality.least_multiplier, solutions))
+    return (
+        solutions if form == "penalized" else [with_least_multiplier(duality, s) for s in solutions]
+    )
 
 
 def _polished(
@@ -189,7 +190,7 @@ def _polished(
             return start
         fine.engine.start_from(start)
         solution = fine.at(form, level, guess=start.lam)
-        solution = solution if form == "penalized" else fine.least_multiplier(solution)
+        solution = solution if form == "penalized" else with_least_multiplier(fine, solution)
         return solution._replace(stats=start.stats)
 
     return list(map(finish, levels, rough.solve(form, levels)))

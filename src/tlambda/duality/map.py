@@ -1,12 +1,11 @@
-"""All three forms from one engine, with the ends exact and λ the least multiplier."""
+"""All three forms from one engine, with the ends exact."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from tlambda.arrays import EPS, Array
+from tlambda.arrays import EPS
 from tlambda.duality.ends import Ends
 from tlambda.duality.root import RootFinder
 from tlambda.engines.base import Engine, GeneralEngine
@@ -19,9 +18,6 @@ NEAR_SLACK = 1e-5
 
 FAINT = 1e-4
 """Below this share of its natural size, λ is lost in the noise of a solver's dual."""
-
-NUDGE = 1e-5
-"""One-sided limits in t are extrapolated from steps of this share of t − t_min."""
 
 
 class DualityMap:
@@ -36,7 +32,7 @@ class DualityMap:
     ) -> None:
         self.engine, self.ends, self.by_root, self.untouched = engine, ends, by_root, untouched
         self.task, self.design = engine.task, engine.design
-        self._evaluator = Evaluator(self.task)
+        self.evaluator = Evaluator(self.task)
 
     def solve(self, form: Form, levels: Sequence[float]) -> list[Solution]:
         """Solutions at levels that run from the most regularized to the least."""
@@ -56,52 +52,6 @@ class DualityMap:
             if form == "constrained"
             else self._residual(level, guess)
         )
-
-    def least_multiplier(self, solution: Solution) -> Solution:
-        """At a kink a solver's dual lies anywhere in the interval; move it to the lower end."""
-        if self._multiplier_is_unique or solution.lam == 0 or solution.lam_max is not None:
-            return solution
-        return self._one_sided(solution, +1)
-
-    def highest_multiplier(self, t: float, solution: Solution) -> float:
-        if self.ends.is_lowest(t):
-            return np.inf
-        if self._multiplier_is_unique:
-            return solution.lam
-        if solution.lam == 0 and t - self.ends.t_max > NUDGE**2 * abs(t) + self.ends.floor.noise:
-            return 0.0
-        return self._one_sided(solution, -1).lam
-
-    @property
-    def _multiplier_is_unique(self) -> bool:
-        penalty = self.task.penalty
-        return self.task.subject_to is None and (penalty.smooth_rays or penalty.offers("dual_norm"))
-
-    def _is_smooth_along_ray(self, coef: Array, t: float) -> bool:
-        """A free direction in which g has one nonzero slope fixes λ, with no further solve."""
-        nudged = np.outer([1 - NUDGE, 1 + NUDGE], coef)
-        if self.task.subject_to and max(map(self._evaluator.violation, nudged)) > NUDGE**2:
-            return False
-        below, above = self._evaluator.values(nudged) - t
-        return bool(abs(above + below) < 5 * NUDGE * abs(above) < np.inf)
-
-    def _one_sided(self, solution: Solution, side: int) -> Solution:
-        """The same fit, with the limit of λ*(t) from the right (+1) or from the left (−1)."""
-        t, lam = self._evaluator.value(solution.coef), solution.lam
-        step = side * NUDGE * (t - self.ends.floor.t_min)
-        if not 1e-9 * abs(t) < abs(step) < np.inf or self._is_smooth_along_ray(solution.coef, t):
-            return solution
-        near = self._constrained(t + step, lam or None)
-        if abs(near.lam - lam) <= 3 * NUDGE * lam:
-            return solution
-        far = self._constrained(t + 2 * step, near.lam or None)
-        # Without a kink λ* moves about as much in the first step as in the second.
-        if side * (lam - near.lam) <= 3 * abs(near.lam - far.lam) or far.lam == 0 < near.lam:
-            return solution
-        if near.lam == 0:  # t is within a step of t_max, so λ* has no room to show its slope
-            return solution
-        duals = tuple(map(_extrapolated, near.duals, far.duals))
-        return solution._replace(lam=max(2 * near.lam - far.lam, 0.0), duals=duals)
 
     def _penalized_end(self, lam: float) -> Solution | None:
         ends = self.ends
@@ -141,7 +91,7 @@ class DualityMap:
         alone = np.divide(
             self.design.correlations, norms**2, out=np.zeros_like(norms), where=norms > 0
         )
-        lam = self.design.tss / (abs(self._evaluator.value(alone) - self.ends.floor.t_min) or 1.0)
+        lam = self.design.tss / (abs(self.evaluator.value(alone) - self.ends.floor.t_min) or 1.0)
         return lam if 0 < lam < np.inf else 1.0
 
     def _constrained(self, t: float, guess: float | None) -> Solution:
@@ -203,7 +153,7 @@ class DualityMap:
 
     @cached_property
     def _g_roots(self) -> RootFinder:
-        return RootFinder(self.engine, self._evaluator.value)
+        return RootFinder(self.engine, self.evaluator.value)
 
     @cached_property
     def _rss_roots(self) -> RootFinder:
@@ -222,7 +172,3 @@ class DualityMap:
         return finder.root(
             level, guess if guess and is_close else self._natural_lam, is_close, is_slack
         )
-
-
-def _extrapolated(near: Any, far: Any) -> Any:
-    return list(map(_extrapolated, near, far)) if isinstance(near, list) else 2 * near - far
