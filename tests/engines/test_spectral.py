@@ -77,6 +77,14 @@ def test_a_gram_matrix_is_not_trusted_past_its_digits(points):
     assert error(path.coefs[0], expected) < 1e-8
 
 
+def test_a_residual_bound_does_not_inherit_the_rounding_of_least_squares():
+    X, y = regression(60, 20)
+    X[:, 10:] = X[:, :10] + 1e-11 * X[:, 10:]
+    problem = tl.Problem(X, y, tl.Ridge())
+    fit = problem.residual(problem.penalized(50).rss, solver="native")
+    assert fit.lam == pytest.approx(50, rel=1e-10)
+
+
 def peak_memory(call):
     tracemalloc.start()
     try:

@@ -62,8 +62,12 @@ class Spectral(Engine):
         return self._root(lambda spectrum: spectrum.lam_for_budget(t, self._guess))
 
     def residual(self, rss: float) -> Solution | None:
+        most = float(self.form.target @ self.form.target) + self.design.offset
+
         def lam_of(spectrum: Spectrum) -> float:
-            least = float(self.design.rss(spectrum.coefs(np.zeros(1))[0]))
+            least = most - float(spectrum.scores @ spectrum.scores)
+            if rss < 1e-4 * most:  # the subtraction has cancelled the digits that matter
+                least = float(self.design.rss(spectrum.coefs(np.zeros(1))[0]))
             return spectrum.lam_for_surplus(rss - least, self._guess)
 
         return self._root(lam_of)
