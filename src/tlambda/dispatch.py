@@ -67,7 +67,8 @@ def solve(ends: Ends, form: Form, levels: Array, request: Request) -> list[Point
     """Certified solutions, in the order of `levels`."""
     order = np.argsort(levels if form == "constrained" else -levels, kind="stable").tolist()
     best: dict[int, Point] = {}
-    pending, tried = order, []
+    tried: list[str] = []
+    pending = order
     for engine, solve_at, label, may_estimate in _attempts(ends, form, request, len(order)):
         try:
             solutions = solve_at(levels[pending].tolist())
@@ -123,6 +124,8 @@ def knots(ends: Ends) -> list[Point]:
             f"use path() for {task.penalty}"
         )
     solutions = engine.knots() if ends.lam_max else [ends.lowest]
+    if solutions is None:
+        raise InputError("knots() does not take a long sparse diagonal X; use path(lams=...)")
     lams = np.array([solution.lam for solution in solutions])
     points = certify(engine, "penalized", lams, solutions, None, may_estimate=False)
     if failed := [point for point in points if not point.certificate.passed]:

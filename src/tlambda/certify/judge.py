@@ -75,7 +75,7 @@ class Judge:
         for gap, rounding in bounds.tighter_gaps(task, *point, float(m.noise[i])):
             # Past this cap the bound would prove nothing, and an estimate says more.
             yield from self._certificates(
-                m, at, gap, True, min(rounding, ESTIMATED_TOL * m.removable[i])
+                m, at, gap, True, min(rounding, ESTIMATED_TOL * float(m.removable[i]))
             )
         if m.lams[i] == np.inf:
             if task.null_space is None:
@@ -119,9 +119,9 @@ class Judge:
         removable = np.fmax(gained, by_one_column)
 
         spread = np.abs(coefs) @ norms
-        noise = ROUNDING * (np.sqrt(design.tss) + spread)
+        noise = design.rounding(spread)
         binding = (lams > 0) & ~lowest
-        floors = noise * (noise + 2 * spread) + np.where(binding, ROUNDING * lams * np.abs(ts), 0)
+        floors = noise * (noise + 4 * spread) + np.where(binding, ROUNDING * lams * np.abs(ts), 0)
         slack = infeasibility = np.zeros(len(coefs))
         if form == "constrained":
             slack = np.where(binding, lams * np.abs(levels - ts), 0.0)

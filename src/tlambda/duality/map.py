@@ -19,6 +19,9 @@ NEAR_SLACK = 1e-5
 FAINT = 1e-4
 """Below this share of its natural size, λ is lost in the noise of a solver's dual."""
 
+SOLVER_ROUNDINGS = 1000
+"""How much less exact than rounding a cvxpy solver's least squares is."""
+
 
 class DualityMap:
     """One engine's view of the map.
@@ -126,9 +129,11 @@ class DualityMap:
         def is_tightest(lam: float = 0.0) -> bool:
             if lam > NEAR_SLACK * self._natural_lam:
                 return False
-            least = float(design.rss(ends.least_squares.coef))
-            accuracy = 64 * EPS if ends.least_squares.exact_zeros else 1e-11
-            margin = accuracy * (np.sqrt(least * design.tss) + accuracy * design.tss)
+            fit = ends.least_squares
+            least = float(design.rss(fit.coef))
+            noise = design.rounding(np.abs(fit.coef) @ design.matrix.norms)
+            noise *= 1 if fit.exact_zeros else SOLVER_ROUNDINGS
+            margin = noise * (2 * np.sqrt(least) + noise)
             if rss < least - margin:
                 raise InfeasibleError(
                     f"rss={rss:.10g} is below {least:.10g}, the least that any coefficients "

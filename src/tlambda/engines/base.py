@@ -57,9 +57,9 @@ class Engine(ABC):
         """The least-squares solution of least g, at λ = 0."""
         return None
 
-    def knots(self) -> list[Solution]:
+    def knots(self) -> list[Solution] | None:
         """Where a piecewise linear path bends, from lam_max down to 0."""
-        raise NotImplementedError
+        return None
 
     def start_from(self, solution: Solution) -> None:  # noqa: B027
         """Begin the next solve at another solver's answer, which has no exact zeros."""

@@ -4,6 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from numbers import Real
 from typing import Any, Self
 
@@ -127,7 +128,7 @@ class Penalty(ABC):
     @property
     def parameters(self) -> dict[str, Any]:
         """The constructor's arguments, read from the attributes of the same names."""
-        names = inspect.signature(type(self)).parameters
+        names = _argument_names(type(self))
         return {name: getattr(self, name) for name in names if hasattr(self, name)}
 
     def replace(self, **changes: Any) -> Self:
@@ -149,10 +150,12 @@ class Penalty(ABC):
     def __radd__(self, other: int) -> "Penalty":
         return self if other == 0 else NotImplemented  # so that sum(penalties) works
 
-    def __mul__(self, factor: float) -> "Penalty":
+    def __mul__(self, factor: Any) -> "Penalty":
         from tlambda.penalties.algebra import Multiple
 
-        return Multiple(factor, self) if isinstance(factor, Real) else NotImplemented
+        if not isinstance(factor, Real):
+            return NotImplemented
+        return Multiple(float(factor), self)
 
     __rmul__ = __mul__
 
@@ -204,6 +207,11 @@ def written_encoding(penalty: Penalty, name: str | None) -> str | None:
         known = ", ".join(encoding_names(penalty))
         raise InputError(f"encoding={name!r} is unknown for {penalty}; use one of: {known}")
     return name if name in penalty.encodings else None
+
+
+@cache
+def _argument_names(kind: Any) -> tuple[str, ...]:
+    return tuple(inspect.signature(kind).parameters)
 
 
 def _brief(value: Any) -> str:

@@ -29,7 +29,7 @@ class GeneralizedLasso(Catalogued):
         # With dependent rows the dual norm is a linear program, not a formula.
         rows, p = self.D.shape
         if method == "dual_norm":
-            return p <= DENSE_LIMIT and rows + self._kernel.shape[1] == p
+            return bool(p <= DENSE_LIMIT and rows + self._kernel.shape[1] == p)
         return p <= DENSE_LIMIT if method == "null_space" else super().offers(method)
 
     def expression(self, b: Any) -> Any:

@@ -28,7 +28,7 @@ def outline(task: Task, t: float, inside: Array, reach: float) -> Array:
     balancer = Balancer(terms.b, inside + reach * x, inside, np.full(2, reach))
     balancer.size_variables(written)
     constraints = [balancer.constraint(constraint)[0] for constraint in written]
-    model = cp.Problem(cp.Maximize(direction @ x), [*constraints, *balancer.links, x <= 1, x >= -1])
+    model = cp.Problem(cp.Maximize(direction @ x), [*constraints, x <= 1, x >= -1])
 
     def furthest(towards: Array) -> Array:
         direction.value = towards

@@ -51,7 +51,7 @@ def verify(
     trial = _Trial(problem, (*budgets, *penalized, *court.native_witnesses(t)))
 
     first = trial.first("constrained")
-    secants = first and court.secants(first)
+    secants = court.secants(first) if first else None
     if first is None or trial.first("penalized") is None or interval is None:
         verdict, reason = trial.too_few()
     elif not belongs:
@@ -66,13 +66,13 @@ def verify(
         lam=used if lam is None else lam,
         verdict=verdict,
         reason=reason,
-        lam_dual=first and first.lam,
+        lam_dual=first.lam if first else None,
         lam_root=root,
-        lam_slope=secants and _slope(*secants[:2]),
+        lam_slope=_slope(*secants[:2]) if secants else None,
         multipliers=interval,
         unique=trial.unique,
         witnesses=trial.witnesses,
-        distances=tuple(w.fit and trial.distance(w.fit) for w in trial.witnesses),
+        distances=tuple(trial.distance(w.fit) if w.fit else None for w in trial.witnesses),
     )
 
 
@@ -95,7 +95,10 @@ class _Trial:
         """The RSS that gaps are relative to, or a little more."""
         design = self.problem.design.reduced
         fitted = design.matrix.dot(self._lead.scaled_coef)
-        return float(max(design.target @ design.target, fitted @ fitted, 1e-24 * design.tss)) or 1.0
+        return (
+            float(np.max([design.target @ design.target, fitted @ fitted, 1e-24 * design.tss]))
+            or 1.0
+        )
 
     def distance(self, fit: Fit) -> float:
         moved = self.problem.design.reduced.matrix.dot(fit.scaled_coef - self._lead.scaled_coef)
