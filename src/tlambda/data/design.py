@@ -149,7 +149,7 @@ class Design:
 
     @cached_property
     def _square(self) -> "Design":
-        factor, target, constant = triangular_factor(self.matrix, self.target)
+        factor, target, constant = triangular_factor(self.matrix, self.target, self.correlations)
         matrix = DenseMatrix(factor, self.matrix.norms)
         return Design(matrix, target, self.transform, self.offset + constant)
 

@@ -8,14 +8,14 @@ from tlambda.arrays import Array
 from tlambda.data.matrix import BLOCK_ENTRIES, Matrix
 
 
-def triangular_factor(matrix: Matrix, target: Array) -> tuple[Array, Array, float]:
-    """R, c and the constant: by Cholesky where that loses nothing that matters, else by QR."""
+def triangular_factor(matrix: Matrix, target: Array, pulls: Array) -> tuple[Array, Array, float]:
+    """R, c and the constant, given `pulls` = Aᵀz: by Cholesky where that is safe, else by QR."""
     factor = safe_cholesky(matrix.gram(), matrix.norms)
     if factor is None:
         rows = compressed_rows(matrix, target)
         return rows[:-1, :-1].copy(), rows[:-1, -1].copy(), float(rows[-1, -1] ** 2)
     solvable = factor + np.diag(matrix.norms == 0)
-    rotated = linalg.solve_triangular(solvable, matrix.tdot(target), trans="T", check_finite=False)
+    rotated = linalg.solve_triangular(solvable, pulls, trans="T", check_finite=False)
     constant = target @ target - rotated @ rotated
     if constant < 1e-3 * (target @ target):  # the subtraction cancelled
         residual = target - matrix.dot(linalg.solve_triangular(solvable, rotated))

@@ -130,9 +130,9 @@ class Tracer:
         held, near = np.count_nonzero(closeness == np.inf), np.count_nonzero(closeness > NEAR)
         count = int(np.clip(near, held + FEW_COLUMNS, 2 * held + FEW_COLUMNS))
         self._takes_all = 3 * max(count, int(near) * self._is_tall) > 2 * p
-        return (
-            np.arange(p) if self._takes_all else np.sort(np.argpartition(-closeness, count)[:count])
-        )
+        if self._takes_all:
+            return np.arange(p)
+        return np.sort(np.argpartition(-closeness, count)[:count])
 
     def _check(self, working: WorkingSet, mus: Array, coefs: Array) -> int:
         """Move to the last solution, and count the leading ones that no other column improves."""
