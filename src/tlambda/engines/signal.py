@@ -128,15 +128,14 @@ class LinearTrend(Signal):
     def _drop_in_turn(self, signs: Array, line: Array, mu: float) -> tuple[Array, Array]:
         """Move toward the refit only until a kink straightens, which never raises the objective."""
         signs = signs.copy()
-        kinks, held = _bends(signs, line)
-        held = np.maximum(held, 1e-300)
+        held = np.maximum(_bends(signs, line)[1], 1e-300)
         while True:
             line = self._fit(signs, mu)
             kinks, bends = _bends(signs, line)
             if not (wrong := np.flatnonzero(bends <= 0)).size:
                 return signs, line
             shares = held[wrong] / (held[wrong] - bends[wrong])
-            first = wrong[np.argmin(shares)]
+            first = wrong[shares <= shares.min() + 1e-6]  # new kinks all straighten at once
             held = np.maximum(np.delete(held + shares.min() * (bends - held), first), 1e-300)
             signs[kinks[first]] = 0.0
 
