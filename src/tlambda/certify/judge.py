@@ -87,7 +87,7 @@ class Judge:
         if task.offers("prox") and not bounds.has_dual_point(task):
             yield from self._certificates(m, at, self._estimator.by_prox(*point), False)
         if may_solve:
-            size = squared_norms(self.design.target - m.residuals[i])
+            size = float(squared_norms(self.design.target - m.residuals[i]))
             size += abs(m.lams[i] * m.ts[i]) if m.lams[i] else 0.0
             for gap in self._estimator.by_minorant(*point):
                 yield from self._certificates(m, at, gap, False, SOLVER_NOISE * size)

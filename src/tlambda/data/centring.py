@@ -48,32 +48,30 @@ def _centre_dense(
     mean = shares @ X
     if not np.isfinite(mean).all() or (weights is not None and not weights.all()):
         require_finite(X, name)
-    A = X - mean if intercept or scale == "standard" else X.copy(order="K")
+    is_centred = intercept or scale == "standard"
+    A = X - mean if is_centred else X.copy(order="K")
     squares = _weighted_squares(A, weights)
-    x_scale = np.ones(p)
 
+    # Finding the ranges takes two more passes, which ordinary unscaled data can skip.
+    low = high = mean
     if scale != "none" or (intercept and (mean**2 * total >= LARGE_MEAN**2 * squares).any()):
         counted = True if weights is None else (weights > 0)[:, None]
         low = X.min(axis=0, where=counted, initial=np.inf)
         high = X.max(axis=0, where=counted, initial=-np.inf)
-        if intercept or scale == "standard":
+        if is_centred:
             rounding = shares @ A
             A -= rounding
             mean += rounding
             A[:, is_constant(low, high)] = 0.0
             squares = _weighted_squares(A, weights)
-        _require_moderate(A, squares, weights, name)
-        if not intercept and scale == "standard":
-            x_scale = divisors(scale, np.sqrt(squares / total), low, high)
-            A[:] = X
-            squares = _weighted_squares(A, weights)
-        else:
-            x_scale = divisors(scale, np.sqrt(squares / total), low, high)
-        if scale != "none":
-            A /= x_scale
-    else:
-        _require_moderate(A, squares, weights, name)
+    _require_moderate(A, squares, weights, name)
+    x_scale = divisors(scale, np.sqrt(squares / total), low, high)
 
+    if is_centred and not intercept:  # centred only to measure the standard deviations
+        A[:] = X
+        squares = _weighted_squares(A, weights)
+    if scale != "none":
+        A /= x_scale
     if weights is not None:
         A *= np.sqrt(weights)[:, None]
     return DenseMatrix(A, np.sqrt(squares) / x_scale), mean if intercept else np.zeros(p), x_scale

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy  # loads scipy.optimize, which is slow, only on use
 
 from tlambda.arrays import EPS, Array
 from tlambda.engines.base import Engine
@@ -55,7 +55,7 @@ class RootFinder:
         else:
             raise SolverError(f"no λ between {low:g} and {high:g} brackets the constraint")
         rtol = 1e-8 if self._engine.noise else 1e-11
-        found = brentq(excess, low, high, xtol=1e-300, rtol=rtol, disp=False)
+        found = scipy.optimize.brentq(excess, low, high, xtol=1e-300, rtol=rtol, disp=False)
         return self._solved[found][0] if excess(found) == 0 else self._between(excess)
 
     def _bracket(self, excess: Callable[[float], float]) -> tuple[float, float]:

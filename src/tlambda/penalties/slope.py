@@ -4,8 +4,8 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+import scipy  # loads scipy.optimize, which is slow, only on use
 from scipy import sparse
-from scipy.optimize import isotonic_regression
 
 from tlambda.arrays import Array, Indices, as_vector, read_only
 from tlambda.data.features import Features
@@ -44,7 +44,7 @@ class Slope(Catalogued):
         x, kept = np.zeros(v.size), v[order]
         if order.size:
             shrunk = np.abs(kept) - step * self.weights[: order.size]
-            pooled = isotonic_regression(shrunk, increasing=False).x
+            pooled = scipy.optimize.isotonic_regression(shrunk, increasing=False).x
             x[order] = np.sign(kept) * np.maximum(pooled, 0) + 0.0
         return x
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy  # loads scipy.optimize, which is slow, only on use
 
 from tlambda.arrays import Array, as_number, read_only
 from tlambda.certify.judge import RIGOROUS_TOL
@@ -63,7 +63,9 @@ class RidgeSVD(Displayed):
             return np.inf if lost else 0.0
         # The root if every singular value were the smallest, or the largest.
         low, high = np.log(lost / kept) + 2 * np.log(values[[-1, 0]])
-        root = brentq(lambda x: self.df(np.exp(x)) - df, low - 10, high + 10, xtol=1e-14)
+        root = scipy.optimize.brentq(
+            lambda x: self.df(np.exp(x)) - df, low - 10, high + 10, xtol=1e-14
+        )
         return float(np.exp(root))
 
     def summary(self) -> Summary:
