@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.linalg import solveh_banded
+from scipy.ndimage import maximum_filter1d
 
 from tlambda.arrays import EPS, Array, Indices
 from tlambda.engines.base import Engine
@@ -117,13 +118,15 @@ class LinearTrend(Signal):
 
     def _drop_all_wrong(self, signs: Array, mu: float) -> tuple[Array, Array]:
         """Refit without the kinks that bend against their sign: quick, but it may overshoot."""
-        signs = signs.copy()
+        signs, reach = signs.copy(), 0.01
         while True:
             line = self._fit(signs, mu)
             kinks, bends = _bends(signs, line)
             if (bends > 0).all():
                 return signs, line
-            signs[kinks[bends <= 0]] = 0.0
+            # A run of kinks on a smooth curve would wear away one at a time, so neighbours go too.
+            signs[kinks[maximum_filter1d(bends <= 0, 1 + 2 * int(reach))]] = 0.0
+            reach = min(1.5 * reach, kinks.size)
 
     def _drop_in_turn(self, signs: Array, line: Array, mu: float) -> tuple[Array, Array]:
         """Move toward the refit only until a kink straightens, which never raises the objective."""
