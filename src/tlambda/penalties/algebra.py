@@ -1,6 +1,7 @@
 """Sums and positive multiples of penalties."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from scipy import linalg
 from tlambda.arrays import Array
 from tlambda.data.features import Features
 from tlambda.penalties.arguments import positive
-from tlambda.penalties.base import Blocks, Encoding, Penalty, expression_parts
+from tlambda.penalties.base import Blocks, Encoding, Face, Penalty, expression_parts
 
 _TRAITS = ("vectorized", "trusted", "absolute", "smooth_rays")
 
@@ -77,6 +78,14 @@ class Multiple(Penalty):
 
     def quadratic_root(self, p: int) -> Array:
         return float(np.sqrt(self.factor)) * self.penalty.quadratic_root(p)
+
+    def kink_weight(self) -> float:
+        return self.factor * self.penalty.kink_weight()
+
+    def face(self, b: Array) -> Face:
+        c, inner = self.factor, self.penalty.face(b)
+        hessian = None if inner.hessian is None else c * inner.hessian
+        return replace(inner, gradient=c * inner.gradient, hessian=hessian)
 
     def blocks(self, p: int) -> Blocks:
         c, inner = self.factor, self.penalty.blocks(p)
