@@ -35,7 +35,17 @@ PENALTIES = {
     "own prox": lambda p: tl.penalty(cp.norm1, prox=soft),
     "own expression": lambda p: tl.penalty(lambda b: cp.sum(cp.huber(b))),
 }
-FLAWS = "ties duplicate zero constant constant_y zero_weights units means polynomial".split()
+FLAWS = [
+    "ties",
+    "duplicate",
+    "zero",
+    "constant",
+    "constant_y",
+    "zero_weights",
+    "units",
+    "means",
+    "polynomial",
+]
 STORAGE = {
     "float64": lambda X: X,
     "integer": lambda X: np.rint(3 * X).astype(int),

@@ -37,6 +37,8 @@ class Request:
     tol: float | None = None
     by_root: bool = False
     """Meet a budget by root-finding on penalized solves, not by the constrained model."""
+    guess: float | None = None
+    """A λ near which that root-finding begins."""
     accuracy: float | None = None
     """The cvxpy solver's own stopping tolerance, where it should not be the tightest."""
 
@@ -163,7 +165,7 @@ def _attempts(ends: Ends, form: Form, request: Request, points: int) -> Iterator
             conic = Conic(task, name, encoding, whiten, request.accuracy or solvers.TIGHTEST)
             if not whiten and name == names[0]:
                 conic.require_support("penalized" if request.by_root else form)
-            duality = DualityMap(conic, ends, request.by_root, untouched=not request.polish)
+            duality = DualityMap(conic, ends, request.by_root, not request.polish, request.guess)
             label = f"{name}, whitened" if whiten else name
             if request.polish and (engine := native(points)):
                 polish = partial(_polished, duality, DualityMap(engine, ends), form)

@@ -26,21 +26,27 @@ SOLVER_ROUNDINGS = 1000
 class DualityMap:
     """One engine's view of the map.
 
-    `by_root` ignores the engine's own constrained solve, and root-finds on `penalized`.
+    `by_root` ignores the engine's own constrained solve, and root-finds on `penalized`, from
+    `guess` if there is one.
     `untouched` has a cvxpy solver give its own coefficients even where an end is known.
     """
 
     def __init__(
-        self, engine: Engine, ends: Ends, by_root: bool = False, untouched: bool = False
+        self,
+        engine: Engine,
+        ends: Ends,
+        by_root: bool = False,
+        untouched: bool = False,
+        guess: float | None = None,
     ) -> None:
         self.engine, self.ends, self.by_root, self.untouched = engine, ends, by_root, untouched
-        self.task, self.design = engine.task, engine.design
+        self.task, self.design, self._guess = engine.task, engine.design, guess
         self.evaluator = Evaluator(self.task)
 
     def solve(self, form: Form, levels: Sequence[float]) -> list[Solution]:
         """Solutions at levels that run from the most regularized to the least."""
         if form != "penalized":
-            return [self.at(form, level) for level in levels]
+            return [self.at(form, level, self._guess) for level in levels]
         ends = [self._penalized_end(lam) for lam in levels]
         inner = [lam for lam, end in zip(levels, ends, strict=True) if end is None]
         solved = iter(self.engine.penalized_path(inner) if inner else [])

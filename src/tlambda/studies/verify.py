@@ -42,7 +42,8 @@ def verify(
     t = problem.budget(lam or 0.0) if t is None else float(checked_level("constrained", t)[0])
 
     budgets = list(court.budget_witnesses(t))
-    root, interval = court.root(t), _multipliers(problem, t)
+    root = court.root(t, guess=next((w.fit.lam for w in budgets if w.fit), None))
+    interval = _multipliers(problem, t)
     belongs = lam is None or interval is None or _belongs(problem, t, lam, interval, rtol)
     used = root if lam is None else lam
     if lam is not None and interval and belongs:

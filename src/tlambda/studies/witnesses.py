@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -53,10 +54,8 @@ class Court:
         if self.solver == "auto":
             self.solver = "cvxpy"
 
-    def solve(
-        self, form: Form, *levels: float, encoding: str | None = None, by_root: bool = False
-    ) -> Path:
-        request = Request(self.solver, encoding, polish=False, tol=ESTIMATED_TOL, by_root=by_root)
+    def solve(self, form: Form, *levels: float, **options: Any) -> Path:
+        request = Request(self.solver, polish=False, tol=ESTIMATED_TOL, **options)
         return self.problem.solve(form, np.array(levels), request)
 
     def witness(self, form: Form, level: float, encoding: str | None = None) -> Witness:
@@ -83,15 +82,13 @@ class Court:
             except SolverError as error:
                 yield Witness("constrained", None, kind.name, None, str(error))
 
-    def root(self, t: float) -> float | None:
-        """λ*(t) from penalized solves alone."""
+    def root(self, t: float, guess: float | None) -> float | None:
+        """λ*(t) from penalized solves alone; the guess only saves some of them."""
         try:
-            fit = self.solve("constrained", t, by_root=True)[0]
+            fit = self.solve("constrained", t, by_root=True, guess=guess)[0]
         except SolverError:
             return None
-        if not fit.certificate.passed:
-            return None
-        return fit.lam
+        return fit.lam if fit.certificate.passed else None
 
     def secants(self, fit: Fit) -> tuple[float, float, float] | None:
         """−ΔRSS/Δt to the right and to the left of a fit, and their noise.
