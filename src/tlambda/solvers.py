@@ -1,5 +1,6 @@
 """The one place that calls a cvxpy solver: its options, its statuses and its costs."""
 
+import signal
 import threading
 from collections.abc import Callable
 from functools import cache, wraps
@@ -28,7 +29,6 @@ _OPTIONS: dict[str, Callable[[float], dict[str, Any]]] = {
         "tol_gap_rel": eps,
         "tol_feas": eps,
         "max_iter": 200,
-        "accept_unknown": True,
         "iterative_refinement_abstol": eps / 100,
         "iterative_refinement_reltol": eps / 100,
         "iterative_refinement_stop_ratio": 1.5,
@@ -42,7 +42,16 @@ _OPTIONS: dict[str, Callable[[float], dict[str, Any]]] = {
         "polishing": False,
     },
     "scs": lambda eps: {"eps_abs": max(eps, 1e-10), "eps_rel": max(eps, 1e-10)},
+    # By default HiGHS adds 1e-7 to the Hessian, which fails certificates, and never gives up.
+    "highs": lambda eps: {"qp_regularization_value": max(eps, 1e-12), "qp_iteration_limit": 50_000},
 }
+
+_CAUGHT_INTERRUPT: dict[str, Callable[[Any], bool]] = {
+    "ecos": lambda raw: raw["info"]["exitFlag"] == -4,
+    "osqp": lambda raw: raw.info.status == "interrupted",
+    "scs": lambda raw: raw["info"]["status_val"] == -5,
+}
+"""These solvers take Ctrl-C for themselves, and cvxpy then reports an ordinary failure."""
 
 CENTRED_STEP = 0.8
 """On curved cones, Clarabel's usual steps of 0.99 leave the central path, and the answer is only
@@ -130,7 +139,7 @@ def solve(problem: Any, solver: str, eps: float = TIGHTEST) -> SolverStats:
     try:
         data, chain, inverse = _compile(problem, solver)
     except cp.SolverError as error:
-        raise _unsupported(problem, solver, "this penalty's cones") from error
+        raise _unsupported(problem, solver, "this form with this penalty") from error
     except ValueError as error:
         raise NoAnswerError(f"numbers that overflow ({error})") from error
     compiled = perf_counter()
@@ -142,6 +151,8 @@ def solve(problem: Any, solver: str, eps: float = TIGHTEST) -> SolverStats:
         solution = chain.invert(raw, inverse)
     except (cp.SolverError, ValueError) as error:
         raise NoAnswerError(f"an error ({error})") from error
+    if solver in _CAUGHT_INTERRUPT and _CAUGHT_INTERRUPT[solver](raw):
+        signal.raise_signal(signal.SIGINT)
     if solution.status == cp.settings.SOLVER_ERROR and eps < REACHABLE:
         return solve(problem, solver, REACHABLE)  # it broke down while chasing the last digits
     if solution.status not in cp.settings.SOLUTION_PRESENT:
