@@ -27,7 +27,7 @@ _OFFLINE: dict[str, Any] = {
     "temp_directory": "",
     # Each further thread would hold a row group, and a heap, of its own.
     "threads": 1,
-    "async_threads": 0,
+    **({} if duckdb.__version__.startswith("1.") else {"async_threads": 0}),
 }
 _NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|BOOLEAN|DECIMAL\(.*\)")
 
