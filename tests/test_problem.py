@@ -19,6 +19,18 @@ LASSO = tl.Problem(X, Y, tl.Lasso())
 HUBER = tl.penalty(lambda b: cp.sum(cp.huber(b)))
 
 
+def l1(**options):
+    return tl.Problem(X, Y, tl.penalty(cp.norm1, **options))
+
+
+def encoded(encoding):
+    return l1(encodings={"mine": encoding}).constrained(1, encoding="mine")
+
+
+def soft(v, step):
+    return np.sign(v) * np.maximum(np.abs(v) - step, 0)
+
+
 def spoiled(array, value):
     copy = array.copy()
     copy.flat[7] = value
@@ -58,11 +70,51 @@ def spoiled(array, value):
         (lambda: LASSO.penalized(1).predict(spoiled(X, np.nan)), "NaN"),
         (lambda: tl.Problem(X, Y, tl.Ridge()).knots(), "needs the lasso"),
         (lambda: tl.Problem(X, Y, HUBER).penalized(1, "native"), "no native engine"),
+        (lambda: LASSO.constrained(10**400), "too large"),
+        (lambda: LASSO.path(points=10**10), "from 1 to 1,000,000"),
+        (lambda: LASSO.path(points=3)[3], "from 0 to 2"),
+        (lambda: LASSO.path(points=3)[1.0], "from 0 to 2"),
+        (lambda: LASSO.to_cvxpy(lam=np.inf), "t_min"),
+        (lambda: LASSO.to_cvxpy(lam=1, encoding="split"), "drop encoding"),
+        (lambda: LASSO.penalized(1).predict(sparse.csr_array(X + 1j)), "real numbers"),
+        (lambda: tl.Problem(X, Y, tl.Lasso(), subject_to=lambda b: [b >= np.nan]), "is NaN"),
+        (lambda: l1(value=np.abs), "value of penalty norm1 failed"),
+        (lambda: l1(prox=lambda v: v), "prox of penalty norm1 failed.*TypeError"),
+        (lambda: l1(dual_norm=lambda v: 0.1 * abs(v).max()), "dual_norm .* disagrees"),
+        (lambda: l1(dual_norm=lambda v: 1.1 * abs(v).max()), "dual_norm .* disagrees"),
+        (lambda: l1(dual_norm=np.linalg.norm, prox=soft), "dual_norm .* disagrees"),
+        (lambda: encoded(lambda b: None), "encoding 'mine' .* failed"),
+        (lambda: encoded(lambda b, t: ([cp.norm1(b) >= t], sum)), "encoding is not convex"),
+        (lambda: encoded(lambda b, t: ([cp.norm1(b) <= t], lambda d: d[1])), "map to λ failed"),
+        (lambda: tl.check_penalty(tl.Lasso(), reference=3), "reference.*not callable"),
     ],
 )
 def test_bad_input_is_named(call, message):
     with pytest.raises(tl.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "study",
+    ["verify", "compare", "cross_validate", "information_criteria", "leave_one_out", "ridge_svd"],
+)
+def test_a_study_names_a_fit_given_for_its_problem(study):
+    with pytest.raises(tl.InputError, match="problem must be a Problem, not a Fit"):
+        getattr(tl, study)(LASSO.penalized(1))
+
+
+@pytest.mark.parametrize("prox", [None, soft])
+def test_a_right_dual_norm_is_accepted(prox):
+    problem = l1(dual_norm=lambda v: abs(v).max(), prox=prox)
+    assert problem.lam_max == pytest.approx(2 * abs(X.T @ (Y - Y.mean())).max())
+
+
+@pytest.mark.parametrize("key", [slice(1, 3), slice(None, None, -1), [2, 0]], ids=str)
+def test_part_of_a_path_is_a_path(key):
+    lams = np.array([50.0, 20, 5, 1])
+    part, alone = LASSO.path(lams)[key], LASSO.path(lams[key])
+    assert error(part.to_frame().to_numpy(), alone.to_frame().to_numpy()) < 1e-12
+    assert [fit.lam for fit in part] == list(lams[key])
 
 
 def test_a_model_far_past_memory_is_refused(monkeypatch):

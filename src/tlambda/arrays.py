@@ -22,7 +22,7 @@ def as_floats(values: Any, name: str) -> Array:
         if array.dtype.kind not in "cmM":
             return array.astype(np.float64, copy=False)
         reason = f"its type is {array.dtype}"
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         reason = str(error)
     raise InputError(f"{name} must hold real numbers only ({reason})")
 

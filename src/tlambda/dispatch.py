@@ -17,8 +17,8 @@ from tlambda.engines.base import Engine
 from tlambda.engines.conic import Conic
 from tlambda.engines.native import native_engine
 from tlambda.errors import InputError, SolverError
+from tlambda.forms.formulas import encoding_for
 from tlambda.forms.zoom import whitening_choices
-from tlambda.penalties.base import written_encoding
 from tlambda.results.assemble import Point
 from tlambda.solution import LEVEL_NAMES, Form, Solution
 from tlambda.task import Task
@@ -92,7 +92,9 @@ def solve(ends: Ends, form: Form, levels: Array, request: Request) -> list[Point
             f"no answer at {LEVEL_NAMES[form]}={levels[pending[0]]:.10g} passed its certificate. "
             f"Tried {'; '.join(tried)}. Try scale='standard', another solver, or a looser tol"
         )
-    return [best[i] for i in range(len(order))]
+    # Dust across the edge of a constraint can put g below t_min, where it would be no budget.
+    t_min, points = ends.floor.t_min, [best[i] for i in range(len(order))]
+    return [p._replace(t=t_min) if p.t < t_min and p.certificate.passed else p for p in points]
 
 
 def certify(
@@ -140,7 +142,7 @@ def knots(ends: Ends) -> list[Point]:
 
 def _attempts(ends: Ends, form: Form, request: Request, points: int) -> Iterator[Attempt]:
     task, solver = ends.task, request.solver
-    encoding = written_encoding(task.penalty, request.encoding)
+    encoding = encoding_for(task, form, request.encoding)
     native = partial(native_engine, task, request.tol or RIGOROUS_TOL)
 
     if solver in ("auto", "native") and request.encoding is None:

@@ -1,5 +1,8 @@
 """Every error that tlambda raises."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class TlambdaError(Exception):
     """The base of every tlambda error."""
@@ -13,5 +16,26 @@ class InfeasibleError(InputError):
     """No coefficients satisfy the budget, the residual bound or the side constraints."""
 
 
+class PositionError(InputError, IndexError):
+    """A path has no such point."""
+
+
 class SolverError(TlambdaError):
     """No answer passed its certificate. The message says what was tried."""
+
+
+def require_instance(value: object, kind: type, name: str) -> None:
+    if not isinstance(value, kind):
+        raise InputError(f"{name} must be a {kind.__name__}, not a {type(value).__name__}")
+
+
+@contextmanager
+def users_code(symptom: str, remedy: str) -> Iterator[None]:
+    """A user's own function may raise anything; say whose it was, and keep it as the cause."""
+    try:
+        yield
+    except TlambdaError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error).strip()}"
+        raise InputError(f"{symptom} ({cause}); {remedy}") from error

@@ -11,10 +11,10 @@ from tlambda.data.stream import Chunks, design_from_chunks
 from tlambda.data.transform import Scale
 from tlambda.dispatch import Request
 from tlambda.duality.levels import checked_level, checked_levels, default_grid, one_of
-from tlambda.errors import InputError
-from tlambda.forms.formulas import plain_model
+from tlambda.errors import require_instance
+from tlambda.forms.formulas import encoding_for, plain_model
 from tlambda.forms.validate import checked_task
-from tlambda.penalties.base import Penalty, written_encoding
+from tlambda.penalties.base import Penalty
 from tlambda.results.assemble import assemble, describe
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
@@ -62,6 +62,7 @@ class Problem(Displayed):
         cls, design: Design, penalty: Penalty, subject_to: SideConstraints | None = None
     ) -> Self:
         """Another problem on prepared data, such as `problem.design`, sharing its factors."""
+        require_instance(design, Design, "design")
         problem = cls.__new__(cls)
         problem._pose(design, penalty, subject_to)
         return problem
@@ -189,12 +190,10 @@ class Problem(Displayed):
         level = float(checked_level(form, level)[0])
         if form == "constrained":
             self.ends.is_lowest(level)
-        return plain_model(self.task, form, level, written_encoding(self.task.penalty, encoding))
+        return plain_model(self.task, form, level, encoding_for(self.task, form, encoding))
 
     def solve(self, form: Form, levels: Array, request: Request) -> Path:
         """Any form at checked levels: what the other methods, and the studies, call."""
-        if request.encoding is not None and form != "constrained":
-            raise InputError("an encoding is a way to write a budget; give t, or drop encoding")
         points = dispatch.solve(self.ends, form, np.asarray(levels, dtype=float), request)
         return assemble(self.task, self.setting, form, points)
 

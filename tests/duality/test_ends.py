@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from reference import error, regression
 from scipy.optimize import linprog, nnls
+from sklearn.datasets import load_digits
 
 import tlambda as tl
 
@@ -61,6 +62,34 @@ def test_lam_max_of_a_shifted_norm():
     assert posed(lambda b: cp.norm1(b - C)).lam_max == pytest.approx(expected, rel=1e-6)
 
 
+@pytest.mark.parametrize(("centre", "least"), [(1e4, 0), (1e4, 1e5), (30, 7), (3, 50)])
+def test_the_fit_at_t_min_does_not_overshoot_a_kink(centre, least):
+    problem = tl.Problem(X, Y, tl.penalty(lambda b: cp.norm1(b - centre) + least))
+    assert error(problem.constrained(least).coef, np.full(6, centre)) < 1e-8
+    assert problem.lam_max == pytest.approx(2 * abs(A.T @ (Z - centre * A.sum(axis=1))).max(), 1e-5)
+
+
+@pytest.mark.parametrize("subject_to", [None, lambda b: [b >= 0]], ids=["free", "positive"])
+def test_the_fit_at_lam_max_is_the_fit_at_t_min(subject_to):
+    problem = tl.Problem(X, Y, tl.penalty(cp.norm1), subject_to=subject_to)
+    assert abs(problem.penalized(problem.lam_max).coef).max() < 1e-9
+
+
+@pytest.mark.parametrize("solver", ["clarabel", "ecos"])
+def test_a_constant_column_does_not_run_off_along_a_free_ray(solver):
+    pytest.importorskip(solver)
+    digits = load_digits()
+    data, y = digits.data[:200, :20], digits.target[:200]
+    problem = tl.Problem(
+        data, y, tl.TrendFilter(1), scale="standard", subject_to=lambda b: [cp.diff(b) >= 0]
+    )
+    # An increasing b is a constant plus steps, none of them negative.
+    steps = np.cumsum((data - data.mean(axis=0))[:, ::-1], axis=1)
+    least = nnls(np.column_stack([steps, -steps[:, -1]]), y - y.mean())[1] ** 2
+    fit = problem.penalized(0, solver)
+    assert fit.rss == pytest.approx(least, rel=1e-8) and np.diff(fit.coef).min() > -1e-8
+
+
 def test_negative_entropy():
     problem = posed(lambda b: -cp.sum(cp.entr(b)))
     assert problem.t_min == pytest.approx(-6 / np.e, rel=1e-8)
@@ -69,6 +98,15 @@ def test_negative_entropy():
     # Its domain, b >= 0, still holds at λ = 0.
     assert error(problem.penalized(0).coef, nnls(A, Z)[0]) < 1e-7
     assert problem.budget(problem.lambda_star(-1)) == pytest.approx(-1, rel=1e-6)
+
+
+@pytest.mark.parametrize("subject_to", [None, lambda b: [cp.sum(b) == 0]], ids=["free", "sum 0"])
+def test_least_squares_at_the_corner_of_the_domain(subject_to):
+    entropy = tl.penalty(lambda b: -cp.sum(cp.entr(b)))
+    problem = tl.Problem(np.eye(3), [-1, -2, -3], entropy, False, subject_to=subject_to)
+    fit = problem.constrained(1)
+    assert problem.t_max == pytest.approx(0, abs=1e-8)
+    assert fit.lam == 0 and fit.rss == pytest.approx(14)
 
 
 def test_the_lasso_is_constant_on_the_simplex():

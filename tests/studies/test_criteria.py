@@ -42,6 +42,27 @@ def test_wide_data_needs_the_variance():
     assert criteria.aic[0] == pytest.approx(expected, rel=1e-10)
 
 
+@pytest.mark.parametrize("shape", [(200, 130), (60, 200)], ids=str)
+def test_an_elastic_net_path_with_many_nonzeros(shape):
+    X, y = regression(*shape)
+    problem = tl.Problem(X, y, tl.ElasticNet(0.02), intercept=False)
+    path = tl.information_criteria(problem, problem.path([300, 10, 1, 0]), noise_variance=1).path
+    assert path[2].support.size > 100
+    for fit in path[:3]:
+        squares = np.linalg.svd(X[:, fit.support], compute_uv=False) ** 2
+        assert fit.df == pytest.approx(np.sum(squares / (squares + 0.49 * fit.lam)))
+    assert path[3].df == min(shape)
+
+
+def test_the_df_of_many_groups_is_the_divergence_of_the_fit():
+    X = np.linalg.qr(regression(200, 120)[0])[0]
+    y = np.random.default_rng(1).normal(size=200)
+    problem = tl.Problem(X, y, tl.GroupLasso(np.arange(120) // 3), intercept=False)
+    kept = 1 - 0.1 * np.sqrt(3) / np.linalg.norm((X.T @ y).reshape(40, 3), axis=1)
+    criteria = tl.information_criteria(problem, problem.path([1, 0.2]))
+    assert criteria.path[1].df == pytest.approx(np.sum(1 + 2 * kept[kept > 0]))
+
+
 def test_what_cannot_be_known_is_refused():
     X, y = regression(20, 3)
     lasso = tl.Problem(X, y, tl.Lasso())

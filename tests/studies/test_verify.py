@@ -66,3 +66,9 @@ def test_an_inaccurate_solver_is_inconclusive(monkeypatch):
     monkeypatch.setattr(Conic, "constrained", careless)
     result = tl.verify(PLAIN, t=3)
     assert result.verdict == "inconclusive" and "inaccurate" in result.reason
+
+
+def test_a_g_that_is_zero_by_cancellation_is_no_difference():
+    X = regression(30, 4)[0]
+    problem = tl.Problem(X, X @ [4, 3, 2, 1], tl.FusedLasso(), subject_to=lambda b: cp.diff(b) >= 0)
+    assert problem.t_max < 1e-9 and tl.verify(problem, t=problem.t_max / 2).ok

@@ -90,6 +90,8 @@ def is_frame(X: Any) -> bool:
 
 def as_matrix(X: Any) -> Any:
     matrix = X if sparse.issparse(X) else as_floats(X, "X")
+    if matrix.dtype.kind == "c":
+        raise InputError(f"X must hold real numbers only (its type is {matrix.dtype})")
     if matrix.ndim != 2:
         raise InputError(
             f"X must be two-dimensional (rows by features), but has shape {matrix.shape}; "

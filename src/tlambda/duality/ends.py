@@ -59,7 +59,11 @@ class Ends:
         fit, size = self.least_squares, abs(self.t_max) if self.t_max < np.inf else 0.0
         if fit.exact_zeros:
             return 8 * EPS * size
-        return limits.ACCURACY / 10 * max(size, self._general().scales_at(fit.coef)[1] / 100)
+        return limits.ACCURACY / 10 * max(size, self.variation(fit.coef) / 100)
+
+    def variation(self, coef: Array) -> float:
+        """How much g changes as the coefficients move by their own size."""
+        return self._general().scales_at(coef)[1]
 
     def is_lowest(self, t: float) -> bool:
         """Whether t is t_min. A budget that no coefficients meet is refused."""
@@ -112,7 +116,7 @@ class Ends:
             return self.least_squares._replace(lam_max=0.0)
         engine = self._general()
         span = self.t_max - self.floor.t_min
-        span = span if span < np.inf else engine.scales_at(anchor.coef)[1]
+        span = span if span < np.inf else self.variation(anchor.coef)
         near = limits.limit_multiplier(engine, self.floor, anchor.coef, span)
         return anchor._replace(lam=near.lam, lam_max=near.lam, duals=near.duals)
 

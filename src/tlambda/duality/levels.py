@@ -10,6 +10,8 @@ from tlambda.duality.ends import Ends
 from tlambda.errors import InputError
 from tlambda.solution import LEVEL_NAMES, Form
 
+MAX_POINTS = 1_000_000
+
 
 def one_of(t: Any, lam: Any, names: tuple[str, str] = ("t", "lam")) -> tuple[Form, Any]:
     """The form that exactly one of a budget and a multiplier asks for, and that argument."""
@@ -37,8 +39,8 @@ def checked_levels(form: Form, levels: Any) -> Array:
 
 def default_grid(ends: Ends, points: int = 100, ratio: float | None = None) -> tuple[Form, Array]:
     """Geometric in λ down from lam_max; or even in t, from t_min to t_max, where that is inf."""
-    if not isinstance(points, Integral) or points < 1:
-        raise InputError(f"points={points!r} must be a whole number, 1 or more")
+    if not isinstance(points, Integral) or not 1 <= points <= MAX_POINTS:
+        raise InputError(f"points={points!r} must be a whole number from 1 to {MAX_POINTS:,}")
     design = ends.task.design
     if ratio is None:
         ratio = 1e-4 if design.transform.n > design.p else 1e-2

@@ -17,6 +17,9 @@ from tlambda.solution import Solution
 ACCURACY = 1e-9
 """How well a solver finds a value of g, relative to g's variation."""
 
+STRAY = 1e-7
+"""A violation of the side constraints past which a solver's answer is no guide."""
+
 STEPS = 40
 
 
@@ -64,24 +67,32 @@ def least_value(engine: GeneralEngine) -> Floor:
 def limit_fit(engine: GeneralEngine, floor: Floor, start: Solution) -> Solution | None:
     """b(λ) as λ grows without end, from the least-squares fit; None if it runs away."""
     evaluator, design = Evaluator(engine.task), engine.design
-    current, step = start, np.inf
+    current, step, limit, was_lost = start, np.inf, None, False
     for _ in range(STEPS):
         rss_size, g_size = engine.scales_at(current.coef)
         before, last_step = current, step
         current = engine.penalized(10 * max(current.lam, rss_size / g_size))
+        if limit is not None and evaluator.violation(current.coef) > STRAY:
+            return limit  # λ has outgrown the solver; the certificate judges how near it came
         step = _distance(engine, current.coef, before.coef)
         if floor.at_zero and _distance(engine, current.coef, 0 * current.coef) <= 1e-8:
             return current._replace(coef=np.zeros(design.p), drift=0.0)
-        excess = evaluator.value(current.coef) - floor.t_min
-        lost_in_noise = last_step < np.inf and excess < ACCURACY / 10 * abs(floor.t_min)
-        if lost_in_noise or (step <= 1e-6 and excess <= 1e-6 * g_size):
-            ratio = min(step / last_step, 0.5) if last_step else 0.0
-            coef = current.coef + (current.coef - before.coef) * ratio / (1 - ratio)
-            if floor.at_zero and _distance(engine, coef, 0 * coef) <= max(1e-7, step / 100):
-                coef = np.zeros(design.p)
-            # The extrapolation's error is of second order in the step.
-            drift = abs(float(design.rss(coef) - design.rss(current.coef))) * min(step, 1.0)
-            return current._replace(coef=coef, drift=drift)
+        ratio = min(step / last_step, 0.5) if last_step else 0.0
+        coef = current.coef + (current.coef - before.coef) * ratio / (1 - ratio)
+        if floor.at_zero and _distance(engine, coef, 0 * coef) <= max(1e-7, step / 100):
+            coef = np.zeros(design.p)
+        # The extrapolation's error is of second order in the step.
+        drift = abs(float(design.rss(coef) - design.rss(current.coef))) * min(step, 1.0)
+        if last_step < np.inf:
+            limit = current._replace(coef=coef, drift=drift)
+        g = evaluator.value(current.coef)
+        is_lost = limit is not None and g - floor.t_min < ACCURACY / 10 * abs(floor.t_min)
+        # After a stride that ended on a kink, extrapolating overshoots; the next step is nil.
+        if is_lost and (was_lost or evaluator.value(coef) <= g + floor.noise):
+            return limit
+        if step <= 1e-6 and g - floor.t_min <= 1e-6 * g_size:
+            return limit or current._replace(coef=coef, drift=drift)
+        was_lost = is_lost
     return None
 
 

@@ -1,6 +1,7 @@
 """All three forms from one engine, with the ends exact."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +10,7 @@ from tlambda.arrays import EPS
 from tlambda.duality.ends import Ends
 from tlambda.duality.root import RootFinder
 from tlambda.engines.base import Engine, GeneralEngine
-from tlambda.errors import InfeasibleError
+from tlambda.errors import InfeasibleError, SolverError
 from tlambda.forms.evaluate import Evaluator
 from tlambda.solution import Form, Solution
 
@@ -18,6 +19,9 @@ NEAR_SLACK = 1e-5
 
 FAINT = 1e-4
 """Below this share of its natural size, λ is lost in the noise of a solver's dual."""
+
+NEAR_FLOOR, EXACT = 1e-3, 1e-10
+"""With λ·(g − t_min) between these shares of the RSS at b = 0, lam_max is worth finding."""
 
 SOLVER_ROUNDINGS = 1000
 """How much less exact than rounding a cvxpy solver's least squares is."""
@@ -49,7 +53,8 @@ class DualityMap:
             return [self.at(form, level, self._guess) for level in levels]
         ends = [self._penalized_end(lam) for lam in levels]
         inner = [lam for lam, end in zip(levels, ends, strict=True) if end is None]
-        solved = iter(self.engine.penalized_path(inner) if inner else [])
+        solutions = self.engine.penalized_path(inner) if inner else []
+        solved = iter(self._settled(solutions) if self._refines else solutions)
         return [end or next(solved) for end in ends]
 
     def at(self, form: Form, level: float, guess: float | None = None) -> Solution:
@@ -76,6 +81,19 @@ class DualityMap:
         if lam == np.inf or (worth_asking and lam >= ends.lam_max):
             return ends.lowest._replace(lam=lam)
         return None
+
+    def _settled(self, solutions: list[Solution]) -> list[Solution]:
+        """At lam_max itself a solver stops short of t_min, by the square root of its gap."""
+        ends, settled = self.ends, list(solutions)
+        for i, solution in enumerate(solutions):
+            excess = self.evaluator.value(solution.coef) - ends.floor.t_min
+            cost = max(solution.lam, self._natural_lam) * excess
+            if not cost <= NEAR_FLOOR * self.design.tss:
+                break
+            with suppress(SolverError):
+                if cost > EXACT * self.design.tss and solution.lam >= ends.lam_max:
+                    settled[i] = ends.lowest._replace(lam=solution.lam, duals=solution.duals)
+        return settled
 
     def _least_squares(self, budget: float = np.inf) -> Solution:
         engine, ends = self.engine, self.ends
@@ -159,7 +177,7 @@ class DualityMap:
 
     @property
     def _refines(self) -> bool:
-        """Whether a solver's weak duals, of a faint budget or a residual bound, become roots."""
+        """Whether a solver's weak answers, such as the dual of a faint budget, are improved."""
         return isinstance(self.engine, GeneralEngine) and not self.untouched
 
     @cached_property

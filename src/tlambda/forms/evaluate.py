@@ -10,7 +10,7 @@ from tlambda import solvers
 from tlambda.arrays import Array
 from tlambda.forms.balance import Balancer, row_sizes
 from tlambda.forms.formulas import Terms
-from tlambda.forms.zoom import Zoom
+from tlambda.forms.zoom import MISMATCH, Zoom
 from tlambda.penalties.base import for_each
 from tlambda.solvers import NoAnswerError, exclusive
 from tlambda.task import Task
@@ -61,11 +61,20 @@ class Evaluator:
             return self._minimum_over_auxiliary(coef)
         if self._violation(coef, self._domain) > 100 * DUST:
             return np.inf
-        for point in (coef, np.where(np.abs(coef) > DUST * np.abs(coef).max(), coef, 0.0)):
-            terms.b.value = point
-            if np.isfinite(value := np.sum(terms.g.value)):
-                return float(value)
-        return np.inf
+        terms.b.value = coef
+        if not np.isfinite(value := np.sum(terms.g.value)):
+            dust = DUST * np.maximum(np.abs(coef).max(), self._sizes(coef))
+            terms.b.value = np.where(np.abs(coef) > dust, coef, 0.0)
+            value = np.sum(terms.g.value)
+        return float(value) if np.isfinite(value) else np.inf
+
+    @exclusive
+    def written_prox(self, v: Array, step: float) -> Array:
+        """argmin ½‖x − v‖² + step·g(x), from the cvxpy expression alone."""
+        terms = self._terms
+        objective = cp.Minimize(cp.sum_squares(terms.b - v) / 2 + step * terms.g)
+        solvers.solve(cp.Problem(objective, terms.auxiliary), "clarabel")
+        return np.asarray(terms.b.value)
 
     @exclusive
     def violation(self, coef: Array) -> float:
@@ -95,15 +104,23 @@ class Evaluator:
     def _has_auxiliary(self, item: Any) -> bool:
         return any(variable is not self._terms.b for variable in item.variables())
 
+    def _sizes(self, coef: Array) -> Array:
+        """What an error in each coefficient is measured against.
+
+        The data's zoom is a floor, or pure dust would be judged by its own size. It also caps
+        constant columns, or one vast coefficient that costs nothing would excuse every error.
+        """
+        data, live = Zoom.of_data(self.task), self.task.design.matrix.norms > 0
+        cap = MISMATCH * np.max(np.abs(coef), where=live, initial=data.radius)
+        return Zoom.around(self.task, np.clip(coef, -cap, cap), data).sizes(self.task.design)
+
     def _violation(self, coef: Array, constraints: list[Any]) -> float:
         constraints = [c for c in constraints if not self._has_auxiliary(c)]
         if not constraints:
             return 0.0
         b = self._terms.b
         b.value = coef
-        # With the data's zoom as a floor, or pure dust would be judged by its own size.
-        sizes = Zoom.around(self.task, coef, Zoom.of_data(self.task)).sizes(self.task.design)
-        balancer = Balancer(b, b, coef, sizes)
+        balancer = Balancer(b, b, coef, self._sizes(coef))
         worst = 0.0
         for constraint in constraints:
             sides = [balancer.visit(side) for side in constraint.args]

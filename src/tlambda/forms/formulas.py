@@ -1,6 +1,6 @@
 """The three forms, as they are written on paper."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +8,8 @@ import cvxpy as cp
 import numpy as np
 
 from tlambda.data.matrix import Matrix, SparseMatrix
-from tlambda.errors import InputError
-from tlambda.penalties.base import expression_parts
+from tlambda.errors import InputError, users_code
+from tlambda.penalties.base import expression_parts, written_encoding
 from tlambda.solution import Form
 from tlambda.solvers import exclusive
 from tlambda.task import Task
@@ -36,7 +36,7 @@ class Terms:
         if task.subject_to is not None:
             transform = task.design.transform
             written = task.subject_to(b if transform.scale == "none" else b / transform.x_scale)
-            side = list(written) if isinstance(written, Sequence) else [written]
+            side = _listed(written)
         return cls(b, g, auxiliary, side)
 
 
@@ -52,7 +52,8 @@ class Budget:
     def of(cls, task: Task, terms: Terms, t: Any, encoding: str | None) -> "Budget":
         if encoding is None:
             return cls([terms.g <= t, *terms.auxiliary], lambda duals: duals[0])
-        return cls.written(task.penalty.encodings[encoding](terms.b, t))
+        with users_code(f"encoding {encoding!r} of {task.penalty} failed", "it takes (b, t)"):
+            return cls.written(task.penalty.encodings[encoding](terms.b, t))
 
     @classmethod
     def written(cls, encoded: Any) -> "Budget":
@@ -61,7 +62,34 @@ class Budget:
                 "an encoding must return (constraints, to_lam), such as "
                 "([cp.norm1(b) <= t], lambda duals: duals[0])"
             )
-        return cls(list(encoded[0]), *encoded[1:])
+        constraints = _listed(encoded[0])
+        require_constraints(constraints, "an encoding")
+        return cls(constraints, *encoded[1:])
+
+    def multiplier(self, duals: list[Any]) -> float:
+        with users_code("an encoding's map to λ failed", "it takes one dual for each constraint"):
+            return max(float(np.sum(self.to_lam(duals))), 0.0)
+
+
+def encoding_for(task: Task, form: Form, name: str | None) -> str | None:
+    """The key in the penalty's `encodings`; None for the plain g(b) <= t."""
+    if name is not None and form != "constrained":
+        raise InputError("an encoding is a way to write a budget; give t, or drop encoding")
+    return written_encoding(task.penalty, name)
+
+
+def require_constraints(constraints: list[Any], whose: str) -> None:
+    for i, constraint in enumerate(constraints):
+        if not isinstance(constraint, cp.Constraint):
+            raise InputError(
+                f"{whose} must give a list of cvxpy constraints, but item {i} is {constraint!r}"
+            )
+        if not constraint.is_dcp():
+            raise InputError(f"constraint {i} of {whose} is not convex by cvxpy's DCP rules")
+
+
+def _listed(constraints: Any) -> list[Any]:
+    return list(constraints) if isinstance(constraints, Iterable) else [constraints]
 
 
 def penalized(rss: Any, g: Any, lam: Any, constraints: list[Any]) -> Any:
@@ -108,6 +136,8 @@ def plain_model(task: Task, form: Form, level: float, encoding: str | None) -> t
     rss = cp.sum_squares(design.target - fitted)
     rss = rss + design.offset if design.offset else rss
     if form == "penalized":
+        if level == np.inf:
+            raise InputError("lam=inf cannot be written in cvxpy; use t=problem.t_min")
         return penalized(rss, terms.g, level, [*terms.auxiliary, *terms.side, *links]), terms.b
     budget = Budget.of(task, terms, level, encoding)
     if budget.tighten:

@@ -20,6 +20,10 @@ from tlambda.task import Task
 
 LAZY_ROUNDS = 2000
 
+TETHER = 1e-6
+"""An interior-point solver runs off along any free ray, and the next zoom would follow it. A
+constant column's coefficient is such a ray, so it is charged this much in the residual."""
+
 
 class Model:
     """b = centre + T·u, with RSS, g and every constraint divided by their sizes.
@@ -89,8 +93,8 @@ class Model:
             stats = self._solve(problem).after(stats)
             tighter = budget.tighten and budget.tighten(self._coef())
             if not tighter:
-                lam = np.sum(budget.to_lam(_duals(constraints, sizes, self.rss_size)))
-                return self._answer(stats, max(float(lam), 0.0), self.rss_size)
+                lam = budget.multiplier(_duals(constraints, sizes, self.rss_size))
+                return self._answer(stats, lam, self.rss_size)
             problem, budget, constraints, sizes = self._with_budget(Budget.written(tighter))
         raise NoAnswerError(f"a violated budget after {LAZY_ROUNDS} rounds")
 
@@ -162,9 +166,11 @@ class Model:
         residual, root = self.task.design.residuals(self.zoom.centre), np.sqrt(self.rss_size)
         share = self.zoom.reach**2 / self.rss_size
         fitted, links = self._fitted(root)
-        squares = cp.sum_squares(fitted - share * residual / root)
+        misfit = fitted - share * residual / root
+        if (dead := np.flatnonzero(self.task.design.matrix.norms == 0)).size:
+            misfit = cp.hstack([misfit, TETHER * self.u[dead]])
         pull = self.task.design.matrix.tdot(2 * (1 - share) * residual)
-        return squares - (pull @ self.basis / self.rss_size) @ self.u, links
+        return cp.sum_squares(misfit) - (pull @ self.basis / self.rss_size) @ self.u, links
 
     def _fitted(self, unit: float) -> tuple[Any, list[Any]]:
         """A(b − centre)/unit."""

@@ -4,16 +4,19 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
 from tlambda.arrays import Array
 from tlambda.data.design import Design
-from tlambda.errors import InputError, TlambdaError
+from tlambda.errors import InputError, users_code
 from tlambda.forms.balance import Balancer
 from tlambda.forms.evaluate import Evaluator
-from tlambda.forms.formulas import Terms
+from tlambda.forms.formulas import Terms, require_constraints
 from tlambda.penalties.base import Penalty
 from tlambda.solvers import exclusive
 from tlambda.task import Task
+
+STEP = 0.3
 
 
 def require_penalty(penalty: Any) -> None:
@@ -31,7 +34,7 @@ def checked_task(design: Design, penalty: Penalty, subject_to: Any) -> Task:
     task = Task(design, penalty.bind(design.transform.features), subject_to)
     if subject_to is not None or not penalty.trusted:
         require_convex(task)
-    if not penalty.trusted and any(map(task.penalty.offers, ("value", "prox", "dual_norm"))):
+    if not penalty.trusted and any(map(task.penalty.offers, _SPOT_CHECKS)):
         _spot_check(task)
     return task
 
@@ -39,16 +42,10 @@ def checked_task(design: Design, penalty: Penalty, subject_to: Any) -> Task:
 @exclusive
 def require_convex(task: Task) -> None:
     """g must be one convex scalar, and every constraint convex."""
-    try:
+    whose = f"penalty {task.penalty}" + (" or subject_to" if task.subject_to else "")
+    symptom = f"{whose} failed on a cvxpy variable of length {task.design.p}"
+    with users_code(symptom, "write it with cvxpy's functions"):
         terms = Terms.of(task)
-    except TlambdaError:
-        raise
-    except Exception as error:  # the user's own code, which may raise anything
-        whose = f"penalty {task.penalty}" + (" or subject_to" if task.subject_to else "")
-        raise InputError(
-            f"{whose} failed on a cvxpy variable of length {task.design.p} "
-            f"({type(error).__name__}: {str(error).strip()}); write it with cvxpy's functions"
-        ) from error
     g, name = terms.g, f"penalty {task.penalty}"
     if not isinstance(g, cp.Expression):
         raise InputError(f"{name} must return a cvxpy expression, not {type(g).__name__}")
@@ -59,57 +56,58 @@ def require_convex(task: Task) -> None:
             f"{name} is not convex by cvxpy's DCP rules (its curvature is {g.curvature.lower()}); "
             "if it is convex, write it with atoms that show it, such as cp.norm or cp.sum_squares"
         )
-    _require_constraints(terms.auxiliary, name)
-    _require_constraints(terms.side, "subject_to")
+    require_constraints(terms.auxiliary, name)
+    require_constraints(terms.side, "subject_to")
     written = cp.Problem(cp.Minimize(g), [*terms.auxiliary, *terms.side])
     if written.is_mixed_integer():
-        raise InputError(f"{name} or subject_to has an integer variable, which is not convex")
+        raise InputError(f"{whose} has an integer variable, which is not convex")
     if any(parameter.value is None for parameter in written.parameters()):
-        raise InputError(f"{name} or subject_to has a cvxpy Parameter with no value")
+        raise InputError(f"{whose} has a cvxpy Parameter with no value")
+    for value in (constant.value for constant in written.constants()):
+        if np.isnan(value.data if sparse.issparse(value) else value).any():
+            raise InputError(f"{whose} has a constant that is NaN; use inf for an absent bound")
     ones = np.ones(task.design.p)
     Balancer(terms.b, terms.b, 0 * ones, ones).visit(g)  # refuses what it cannot rescale
 
 
-def _require_constraints(constraints: list[Any], whose: str) -> None:
-    for i, constraint in enumerate(constraints):
-        if not isinstance(constraint, cp.Constraint):
-            raise InputError(
-                f"{whose} must give a list of cvxpy constraints, but item {i} is {constraint!r}"
-            )
-        if not constraint.is_dcp():
-            raise InputError(f"constraint {i} of {whose} is not convex by cvxpy's DCP rules")
-
-
 def _spot_check(task: Task) -> None:
     """Certificates rest on value, prox and dual_norm, so a slip in one would go unseen."""
-    penalty, evaluator = task.penalty, Evaluator(task)
-    random = np.random.default_rng(0)
-
-    def refuse(method: str) -> InputError:
-        return InputError(
-            f"the {method} of penalty {penalty} disagrees with its expression; "
-            "tl.check_penalty(penalty) tests it in full"
-        )
-
+    evaluator, random = Evaluator(task), np.random.default_rng(0)
+    remedy = "tl.check_penalty(penalty) tests it in full"
     for size in (0.3, 3.0):
         v = size * random.normal(size=task.design.p)
-        g = evaluator.written_value(v)
-        if (
-            penalty.offers("value")
-            and np.isfinite(g)
-            and not np.isclose(penalty.value(v.copy()), g, 1e-5)
-        ):
-            raise refuse("value")
-        if penalty.offers("dual_norm") and v @ v > g * penalty.dual_norm(v.copy()) * (1 + 1e-6):
-            raise refuse("dual_norm")
-        if penalty.offers("prox") and not _is_prox(evaluator, penalty.prox(v.copy(), 0.3), v, 0.3):
-            raise refuse("prox")
+        for method, agrees in _SPOT_CHECKS.items():
+            what = f"the {method} of penalty {task.penalty}"
+            with users_code(f"{what} failed on a NumPy vector", "see help(tl.penalty)"):
+                if task.penalty.offers(method) and not agrees(task.penalty, evaluator, v):
+                    raise InputError(f"{what} disagrees with its expression; {remedy}")
 
 
-def _is_prox(evaluator: Evaluator, x: Array, v: Array, step: float) -> bool:
-    """Whether x beats its neighbours toward v and toward 0, and those opposite."""
+def _is_value(penalty: Penalty, evaluator: Evaluator, v: Array) -> bool:
+    g = evaluator.written_value(v)
+    return not np.isfinite(g) or bool(np.isclose(evaluator.value(v), g, 1e-5))
+
+
+def _is_prox(penalty: Penalty, evaluator: Evaluator, v: Array) -> bool:
+    """Whether its answer beats its neighbours toward v and toward 0, and those opposite."""
+    x = penalty.prox(v.copy(), STEP)
     if np.shape(x) != v.shape:
         return False
     points = np.array([x, *(x + s * way for way in (v - x, x) for s in (0.02, -0.02))])
-    costs = 0.5 * ((points - v) ** 2).sum(axis=1) + step * evaluator.values(points)
+    costs = 0.5 * ((points - v) ** 2).sum(axis=1) + STEP * evaluator.values(points)
     return bool(costs[0] <= costs.min() + 1e-7 * abs(costs.min()))
+
+
+def _is_dual_norm(penalty: Penalty, evaluator: Evaluator, v: Array) -> bool:
+    """Hölder's inequality catches one too small; it is 1 at a subgradient, which a prox gives."""
+    g, size = evaluator.value(v), penalty.dual_norm(v.copy())
+    if v @ v > g * size * (1 + 1e-6):
+        return False
+    if size == np.inf:  # a seminorm, whose dual norm is not used
+        return True
+    step = v @ v / (2 * g)  # too short to reach 0
+    x = penalty.prox(v.copy(), step) if penalty.offers("prox") else evaluator.written_prox(v, step)
+    return bool(penalty.dual_norm((v - x) / step) <= 1 + 1e-3)
+
+
+_SPOT_CHECKS = {"value": _is_value, "prox": _is_prox, "dual_norm": _is_dual_norm}

@@ -1,12 +1,13 @@
 """Certified solutions at many levels."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
-from tlambda.arrays import Array
+from tlambda.arrays import Array, Indices, read_only
+from tlambda.errors import PositionError
 from tlambda.results.certificate import Certificate
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit, Setting
@@ -28,7 +29,7 @@ class Provenance(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Path(Displayed):
-    """Fits along t or λ, in the order asked for. `path[i]` is a `Fit`.
+    """Fits along t or λ, in the order asked for. `path[i]` is a `Fit`, `path[i:j]` a `Path`.
 
     Attributes:
         lams: λ at each point.
@@ -56,9 +57,33 @@ class Path(Displayed):
         return self.lams.size
 
     def __iter__(self) -> Iterator[Fit]:
-        return (self[i] for i in range(len(self)))
+        return map(self._fit, range(len(self)))
 
-    def __getitem__(self, i: int) -> Fit:
+    @overload
+    def __getitem__(self, key: int) -> Fit: ...
+
+    @overload
+    def __getitem__(self, key: slice | list[int] | Indices) -> "Path": ...
+
+    def __getitem__(self, key: Any) -> "Fit | Path":
+        try:
+            chosen = np.arange(len(self))[key]
+        except (IndexError, TypeError, ValueError):
+            chosen = np.zeros(0)
+        if chosen.size == 0 or chosen.ndim > 1:
+            raise PositionError(
+                f"path[{key!r}] selects no point; use positions from 0 to {len(self) - 1}"
+            )
+        if chosen.ndim == 0:
+            return self._fit(int(chosen))
+        arrays: dict[str, Any] = {
+            name: read_only(value[chosen])
+            for name, value in vars(self).items()
+            if isinstance(value, np.ndarray)
+        }
+        return replace(self, **arrays, provenance=tuple(self.provenance[i] for i in chosen))
+
+    def _fit(self, i: int) -> Fit:
         return Fit(
             coef=self.coefs[i],
             intercept=float(self.intercepts[i]),

@@ -11,7 +11,7 @@ import numpy as np
 from tlambda import solvers
 from tlambda.arrays import Array
 from tlambda.data.design import Design
-from tlambda.errors import InputError, TlambdaError
+from tlambda.errors import InputError, TlambdaError, users_code
 from tlambda.forms.evaluate import Evaluator
 from tlambda.forms.formulas import Terms
 from tlambda.forms.validate import require_convex, require_penalty
@@ -65,7 +65,8 @@ def check_penalty(
     require_convex(bench.task)
     for name, law in laws.items():
         try:
-            broken = next((pair for pair in law() if not _close(*pair)), None)
+            with users_code("a function failed", "see help(tl.check_penalty)"):
+                broken = next((pair for pair in law() if not _close(*pair)), None)
         except TlambdaError as error:
             raise InputError(f"penalty {penalty} breaks the law '{name}': {error}") from error
         if broken:
@@ -110,7 +111,7 @@ def _minimum(objective: Any, constraints: list[Any]) -> float:
 class _Bench:
     def __init__(self, task: Task) -> None:
         self.task, self.penalty = task, task.penalty
-        self._random = np.random.default_rng(1)
+        self._evaluator, self._random = Evaluator(task), np.random.default_rng(1)
 
     def _points(self) -> Iterator[Array]:
         for size in SIZES:
@@ -124,12 +125,6 @@ class _Bench:
             yield v - basis @ np.linalg.lstsq(basis, v)[0]
 
     @solvers.exclusive
-    def _argmin(self, v: Array, step: float) -> Array:
-        terms = Terms.of(self.task)
-        _minimum(cp.sum_squares(terms.b - v) / 2 + step * terms.g, terms.auxiliary)
-        return np.asarray(terms.b.value)
-
-    @solvers.exclusive
     def _support(self, v: Array) -> float:
         terms = Terms.of(self.task)
         return -_minimum(-v @ terms.b, [terms.g <= 1, *terms.auxiliary])
@@ -140,14 +135,13 @@ class _Bench:
         return -_minimum(terms.g - v @ terms.b, terms.auxiliary)
 
     def value(self, function: Callable[[Array], float]) -> Comparisons:
-        evaluator = Evaluator(self.task)
         for v in self._points():
-            if np.isfinite(written := evaluator.written_value(v)):
+            if np.isfinite(written := self._evaluator.written_value(v)):
                 yield np.squeeze(function(v.copy())), written
 
     def prox(self) -> Comparisons:
         for v, step in zip(self._points(), (0.02, 0.3, 0.3, 2.0, 0.7, 5.0), strict=True):
-            yield self.penalty.prox(v.copy(), step), self._argmin(v, step)
+            yield self.penalty.prox(v.copy(), step), self._evaluator.written_prox(v, step)
 
     def dual_norm(self) -> Comparisons:
         return ((self.penalty.dual_norm(v.copy()), self._support(v)) for v in self._dual_points())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tlambda.arrays import as_number
 from tlambda.duality.levels import checked_level, one_of
-from tlambda.errors import InputError, SolverError
+from tlambda.errors import InputError, SolverError, require_instance
 from tlambda.penalties.base import encoding_names, written_encoding
 from tlambda.penalties.lasso import LAZY_SIGNS_LIMIT, SIGNS_LIMIT
 from tlambda.problem import Problem
@@ -56,6 +56,7 @@ def compare(
     """
     import pandas as pd
 
+    require_instance(problem, Problem, "problem")
     form, level = one_of(t, lam)
     level = float(checked_level(form, level)[0])
     if accuracy is not None and not 0 < as_number(accuracy, "accuracy") < 1:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tlambda.arrays import as_number
-from tlambda.errors import InputError
+from tlambda.errors import InputError, require_instance
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit, Setting
 from tlambda.studies.conventions import CONVENTIONS, Arguments, response_scale
@@ -44,8 +44,7 @@ def convert_from(library: str, problem: Problem, **theirs: Any) -> dict[str, flo
     Their level is needed: `alpha`, glmnet's `lambda_`, or spgl1's `tau` or `sigma`. Any other
     argument that `convert` returns may be given too, and must then describe `problem`.
     """
-    if not isinstance(problem, Problem):
-        raise InputError(f"problem must be a Problem, not a {type(problem).__name__}")
+    require_instance(problem, Problem, "problem")
     setting = problem.setting
     library = _library(library, setting)
     theirs = {_SPELLINGS.get(name, name): value for name, value in theirs.items()}

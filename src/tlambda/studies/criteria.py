@@ -1,16 +1,19 @@
 """AIC and BIC along a path, from its RSS and degrees of freedom."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tlambda.arrays import Array, as_number, read_only
-from tlambda.errors import InputError
+from tlambda.certify.judge import RIGOROUS_TOL
+from tlambda.engines.native import native_engine
+from tlambda.errors import InputError, require_instance
 from tlambda.problem import Problem
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
+from tlambda.solution import Solution
 from tlambda.studies.refit import require_same_data
 
 if TYPE_CHECKING:
@@ -69,23 +72,40 @@ def information_criteria(
         noise_variance: σ². By default it is least squares' RSS over its residual degrees of
             freedom, which needs more rows than features.
     """
+    require_instance(problem, Problem, "problem")
     variance = _estimated_variance(problem) if noise_variance is None else noise_variance
     if not 0 < as_number(variance, "noise_variance") < np.inf:
         raise InputError(f"noise_variance={variance} must be positive and finite")
     path = problem.path() if path is None else path
     require_same_data(problem, path, Path)
-    if np.isnan(path.dfs).any():
-        whose = path.setting.penalty + " with side constraints" * path.setting.has_side_constraints
-        raise InputError(
-            f"the degrees of freedom of {whose} are not known, so neither are AIC and BIC; "
-            "use tl.cross_validate"
-        )
+    if path.setting.penalty != problem.setting.penalty and np.isnan(path.dfs).any():
+        raise InputError(f"path is of {path.setting.penalty}; pass one that this problem returned")
+    path = replace(path, dfs=read_only(np.array([_df(problem, fit) for fit in path])))
     n = problem.design.transform.total_weight
     if n <= 1:
         raise InputError(f"the weights count rows, but sum to {n:g}; scale them to sum to n")
     deviance = n * np.log(2 * np.pi * variance) + path.rss / variance
     aic, bic = (read_only(deviance + cost * path.dfs) for cost in (2.0, np.log(n)))
     return Criteria(aic, bic, float(variance), path)
+
+
+def _df(problem: Problem, fit: Fit) -> float:
+    """A path leaves out a df that costs a factorization; an engine asked for one fit finds it."""
+    df, task, has_constraints = fit.df, problem.task, fit.setting.has_side_constraints
+    if df is None and task.offers("blocks") and not has_constraints:
+        if fit.lam == 0:
+            df = task.design.row_space.rank if task.design.row_space else None
+        elif engine := native_engine(task.reduced, RIGOROUS_TOL, points=1):
+            engine.start_from(Solution(fit.scaled_coef, fit.lam))
+            df = engine.penalized(fit.lam).df
+    if df is None:
+        whose = fit.setting.penalty + " with side constraints" * has_constraints
+        size = "" if fit.support is None else f", with {fit.support.size} nonzero coefficients"
+        raise InputError(
+            f"the degrees of freedom of {whose} are not known at lam={fit.lam:.7g}{size}, so "
+            "neither are AIC and BIC; use tl.cross_validate"
+        )
+    return float(df)
 
 
 def _estimated_variance(problem: Problem) -> float:

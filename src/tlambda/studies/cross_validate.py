@@ -8,7 +8,7 @@ import numpy as np
 
 from tlambda.arrays import Array, read_only
 from tlambda.dispatch import Request
-from tlambda.errors import InputError, TlambdaError
+from tlambda.errors import InputError, TlambdaError, require_instance
 from tlambda.penalties.base import Penalty
 from tlambda.problem import Problem
 from tlambda.results.display import Displayed, Summary
@@ -124,6 +124,7 @@ def cross_validate(
         progress: whether to show a bar on standard error.
         groups: one label per row, for a splitter such as `GroupKFold`.
     """
+    require_instance(problem, Problem, "problem")
     if over not in get_args(Over):
         raise InputError(f"over={over!r} is unknown; use 'lam', 't' or 'fraction'")
     design, request = problem.design, Request(solver, tol=tol)

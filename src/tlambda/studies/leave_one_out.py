@@ -8,7 +8,7 @@ import numpy as np
 from tlambda.arrays import EPS, Array, read_only, squared_norms
 from tlambda.duality.levels import checked_levels
 from tlambda.engines.spectral.spectrum import Spectrum
-from tlambda.errors import InputError
+from tlambda.errors import InputError, require_instance
 from tlambda.problem import Problem
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
@@ -58,6 +58,7 @@ def leave_one_out(problem: Problem, lams: Any = None) -> LeaveOneOut:
     A row is left out with its whole weight. By default `lams` are 100 values that span the
     squared singular values.
     """
+    require_instance(problem, Problem, "problem")
     if problem.design.source is not None:
         raise InputError(
             "leave_one_out needs the rows, which streamed data does not keep; use cross_validate"

@@ -7,7 +7,7 @@ import numpy as np
 from tlambda.arrays import Indices, read_only
 from tlambda.data.design import Design
 from tlambda.data.features import Features
-from tlambda.errors import InputError
+from tlambda.errors import InputError, require_instance
 from tlambda.forms.evaluate import Evaluator
 from tlambda.penalties import Ridge
 from tlambda.problem import Problem
@@ -21,6 +21,7 @@ def refit(problem: Problem, fit: Fit) -> Fit:
     The result has every feature of the problem, λ = 0, and t = g(b). Where the selected columns
     are dependent, it is the solution of least norm. Its certificate is for this least squares.
     """
+    require_instance(problem, Problem, "problem")
     require_same_data(problem, fit, Fit)
     if problem.subject_to is not None:
         raise InputError(
@@ -54,8 +55,7 @@ def refit(problem: Problem, fit: Fit) -> Fit:
 
 def require_same_data(problem: Problem, result: Fit | Path, kind: type) -> None:
     name = kind.__name__.lower()
-    if not isinstance(result, kind):
-        raise InputError(f"{name} must be a {kind.__name__}, not a {type(result).__name__}")
+    require_instance(result, kind, name)
     setting = result.setting
     ours, theirs = problem.design.transform, setting.transform
     alike = (ours.features, ours.n) == (theirs.features, theirs.n)

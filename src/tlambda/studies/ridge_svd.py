@@ -10,7 +10,7 @@ from tlambda.certify.judge import RIGOROUS_TOL
 from tlambda.duality.levels import checked_level
 from tlambda.engines.spectral import Spectral
 from tlambda.engines.spectral.spectrum import Spectrum
-from tlambda.errors import InputError
+from tlambda.errors import InputError, require_instance
 from tlambda.problem import Problem
 from tlambda.results.display import Displayed, Summary
 
@@ -81,6 +81,7 @@ def ridge_svd(problem: Problem) -> RidgeSVD:
     With penalty weights, a matrix L or unpenalized features, they are those of the equivalent
     plain ridge problem, and the directions are orthonormal in the penalty's inner product.
     """
+    require_instance(problem, Problem, "problem")
     design, spectrum = problem.design, spectrum_of(problem, "ridge_svd")
     directions, left = spectrum.form.move(spectrum.right).T, None
     if design.source is None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tlambda.arrays import as_number
 from tlambda.duality.levels import checked_level
-from tlambda.errors import InputError, SolverError
+from tlambda.errors import InputError, SolverError, require_instance
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.studies.verification import Verdict, Verification
@@ -33,6 +33,7 @@ def verify(
         solver: the cvxpy solver; "auto" is Clarabel, then ECOS for any answer that fails.
         rtol: how finely a claimed pair was rounded; 5e-3 suits three printed digits.
     """
+    require_instance(problem, Problem, "problem")
     if t is None and lam is None:
         raise InputError("give t, or lam, or both to test a claimed pair; neither was given")
     if not 0 <= as_number(rtol, "rtol") < 1:
@@ -116,7 +117,9 @@ class _Trial:
             return "RSS"
         slack = 4 * allowed * self._size / lead.lam if lead.lam > 0 else 0.0
         span = max(abs(lead.t), abs(lead.t - self.problem.t_min)) or 1.0
-        differs = fit.t != lead.t and abs(fit.t - lead.t) > slack + 1e-4 * span
+        excess = 0.0 if fit.t == lead.t else abs(fit.t - lead.t) - slack - 1e-4 * span
+        # Where g is 0 by cancellation, its own value is no measure of a solver's noise.
+        differs = excess > 0 and excess > RESOLUTION * self.problem.ends.variation(lead.scaled_coef)
         return "g" if differs else None
 
     def disagreement(self) -> tuple[Verdict, str] | None:

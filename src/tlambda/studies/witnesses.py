@@ -96,7 +96,8 @@ class Court:
         RSS is convex in t, so the two enclose every multiplier of the budget.
         """
         problem, design = self.problem, self.problem.design.reduced
-        at_floor = problem.ends.is_lowest(fit.t)
+        floor = problem.ends.floor
+        at_floor = fit.t <= floor.t_min + floor.noise
         step = NUDGE * (NUDGE * (problem.t_max - fit.t) if at_floor else fit.t - problem.t_min)
         if fit.lam == 0 or not 0 < step < np.inf:
             return 0.0, np.inf, 0.0
