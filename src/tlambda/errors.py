@@ -20,6 +20,10 @@ class PositionError(InputError, IndexError):
     """A path has no such point."""
 
 
+class UsersCodeError(InputError):
+    """A function that the user wrote raised an exception, which is kept as the cause."""
+
+
 class SolverError(TlambdaError):
     """No answer passed its certificate. The message says what was tried."""
 
@@ -38,4 +42,4 @@ def users_code(symptom: str, remedy: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = f"{type(error).__name__}: {str(error).strip()}"
-        raise InputError(f"{symptom} ({cause}); {remedy}") from error
+        raise UsersCodeError(f"{symptom} ({cause}); {remedy}") from error

@@ -10,7 +10,7 @@ import numpy as np
 
 from tlambda.arrays import Array
 from tlambda.dispatch import Request
-from tlambda.errors import InputError, SolverError, TlambdaError
+from tlambda.errors import InputError, SolverError, TlambdaError, UsersCodeError
 from tlambda.penalties import Lasso
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
@@ -86,9 +86,11 @@ class Trial(NamedTuple):
             return row | {"status": "skipped", "reason": reason}
         try:
             fit, costs = self._solve(problem, np.array([target.levels[self.form]]), accuracy)
+        except UsersCodeError as error:
+            return row | {"status": "failed", "reason": str(error)}
         except InputError as error:
             return row | {"status": "unsupported", "reason": str(error)}
-        except Exception as error:  # a user's encoding may raise anything
+        except Exception as error:  # one solver's crash must not cost the other rows
             reason = str(error) if isinstance(error, TlambdaError) else repr(error)
             return row | {"status": "failed", "reason": reason}
         measured = row | costs | target.errors(problem, fit)
