@@ -105,7 +105,7 @@ def _is_dual_norm(penalty: Penalty, evaluator: Evaluator, v: Array) -> bool:
         return False
     if size == np.inf:  # a seminorm, whose dual norm is not used
         return True
-    step = v @ v / (2 * g)  # too short to reach 0
+    step = float(v @ v) / (2 * g)  # too short to reach 0
     x = penalty.prox(v.copy(), step) if penalty.offers("prox") else evaluator.written_prox(v, step)
     return bool(penalty.dual_norm((v - x) / step) <= 1 + 1e-3)
 
