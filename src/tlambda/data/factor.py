@@ -11,6 +11,7 @@ from scipy.linalg import blas
 from tlambda.arrays import Array, squared_norms
 from tlambda.data.triangular import fold_rows, safe_cholesky
 from tlambda.errors import InputError
+from tlambda.pools import one_pool
 
 FACTOR_LIMIT = 400_000_000
 """The most numbers in one factor: 3.2 GB, or 20,000 columns of tall data."""
@@ -129,6 +130,7 @@ def _central_point(points: Array, weights: Array, low: Array, high: Array) -> Ar
     return mean.clip(low, high)
 
 
+@one_pool
 def _add_outer(rows: Array, left: Array, right: Array) -> None:
     """rows += left·rightᵀ with no temporary where the rows are C-contiguous."""
     rows.T[...] = blas.dger(1.0, right, left, a=rows.T, overwrite_a=True)

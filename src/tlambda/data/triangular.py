@@ -1,11 +1,11 @@
 """Tall data as a square problem: ‖z − A·b‖² = ‖c − R·b‖² + a constant."""
 
 import numpy as np
-from scipy import linalg
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from tlambda.arrays import Array
 from tlambda.data.matrix import BLOCK_ENTRIES, Matrix
+from tlambda.pools import one_pool
 
 
 def triangular_factor(matrix: Matrix, target: Array, pulls: Array) -> tuple[Array, Array, float]:
@@ -15,14 +15,15 @@ def triangular_factor(matrix: Matrix, target: Array, pulls: Array) -> tuple[Arra
         rows = compressed_rows(matrix, target)
         return rows[:-1, :-1].copy(), rows[:-1, -1].copy(), float(rows[-1, -1] ** 2)
     solvable = factor + np.diag(matrix.norms == 0)
-    rotated = linalg.solve_triangular(solvable, pulls, trans="T", check_finite=False)
+    rotated = blas.dtrsv(solvable, pulls, trans=1)
     constant = target @ target - rotated @ rotated
     if constant < 1e-3 * (target @ target):  # the subtraction cancelled
-        residual = target - matrix.dot(linalg.solve_triangular(solvable, rotated))
+        residual = target - matrix.dot(blas.dtrsv(solvable, rotated))
         constant = residual @ residual
     return factor, rotated, float(constant)
 
 
+@one_pool
 def safe_cholesky(gram: Array, norms: Array) -> Array | None:
     """R with RᵀR = gram, or None where squaring the condition number has cost too many digits.
 

@@ -5,11 +5,10 @@ function that changes the active set returns its new size k.
 """
 
 import numpy as np
-from numba import njit
 
 from tlambda.arrays import EPS, Array
+from tlambda.kernels.compiled import kernel, vectorized
 from tlambda.kernels.tableau import (
-    OPTIONS,
     Q,
     Tableau,
     U,
@@ -20,7 +19,6 @@ from tlambda.kernels.tableau import (
     column_norm,
     dot,
     forward_substitute,
-    kernel,
     recompute_base,
     recompute_slope,
     reflect,
@@ -200,7 +198,7 @@ def negligible_column(t: Tableau, k: int, mu: float) -> int:
     return -1
 
 
-@njit(cache=True, nogil=True, no_cfunc_wrapper=True, **OPTIONS)
+@vectorized
 def descend(
     t: Tableau, k: int, mus: Array, coefs: Array, scale: float, tolerance: float, steps: int
 ) -> tuple[int, int]:

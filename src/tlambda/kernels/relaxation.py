@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from numba import njit
-
 from tlambda.arrays import Array
+from tlambda.kernels.compiled import vectorized
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+@vectorized
 def relax(
     csc: tuple[Array, Any, Any],
     right: Array,

@@ -9,28 +9,12 @@ A new row comes from the Gram matrix, which is quick, or from a Householder refl
 rows below, which does not square the condition number.
 """
 
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from tlambda.arrays import Array, Indices
-
-OPTIONS: dict[str, Any] = {
-    "error_model": "numpy",
-    "fastmath": {"reassoc", "contract"},
-    "_nrt": False,
-}
-"""Nothing here allocates, and without reference counting it compiles and runs faster."""
-
-Function = TypeVar("Function")
-
-
-def kernel(function: Function) -> Function:
-    """For a function that only compiled code may call: it is cached with its caller."""
-    compiled: Function = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
-    return compiled
-
+from tlambda.kernels.compiled import kernel
 
 Q, U = -2, -1
 """The columns of `rows` that hold q and u."""

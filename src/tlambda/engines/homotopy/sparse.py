@@ -109,7 +109,7 @@ class Relaxation(Homotopy):
         for _ in range(LOOKS):
             # The fuller the support, the worse its condition and the more over-relaxing helps.
             steps = (1 + 0.7 * min(np.count_nonzero(coef) / target.size, 1)) * inverse_squares
-            residual, total = target - entries @ coef, block.left @ block.left
+            residual, total = target - entries @ coef, float(block.left @ block.left)
             relax(csc, block.right, total, steps, bounds, coef, residual, changes, SWEEPS)
             noise = ROUNDING * (np.linalg.norm(target) + np.abs(coef) @ block.norms) * block.norms
             if (np.abs(changes) <= steps * (precision * bounds + noise)).all():

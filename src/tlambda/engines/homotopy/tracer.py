@@ -7,6 +7,7 @@ from tlambda.data.design import Design
 from tlambda.engines.homotopy.segment import Segment
 from tlambda.engines.homotopy.working_set import IllConditionedError, WorkingSet, independent
 from tlambda.kernels.active_set import AT_KNOT, ROUNDING
+from tlambda.pools import one_pool
 
 FEW_COLUMNS = 100
 """With no more than these, a working set saves nothing."""
@@ -32,6 +33,7 @@ class Tracer:
         self._working: WorkingSet | None = None
         self._missed: Indices = np.zeros(0, dtype=np.intp)
 
+    @one_pool
     def restart(self, coef: Array, mu: float | None = None) -> None:
         """Begin at any coefficients: near the solution at `mu`, or by default at the top."""
         design = self.design
@@ -72,6 +74,7 @@ class Tracer:
             pass
         return self.segment
 
+    @one_pool
     def _finish(self, mus: Array) -> list[Array]:
         """The last piece. Letting columns enter here would only follow rounding."""
         working, self._working = self._working or self._build(self.segment.support), None
@@ -81,6 +84,7 @@ class Tracer:
             self._distrust_gram()
             return []
 
+    @one_pool
     def _advance(self, mus: Array) -> list[Array]:
         """The solutions at as many of the levels as one working set gets right."""
         self._missed = self._missed[:0]

@@ -11,9 +11,11 @@ from tlambda.arrays import EPS, Array, squared_norms
 from tlambda.data.row_space import RowSpace
 from tlambda.engines.spectral.spectrum import GRAM_CONDITION
 from tlambda.engines.spectral.standard_form import StandardForm
+from tlambda.pools import one_pool
 from tlambda.solution import Solution
 
 
+@one_pool
 def by_cholesky(form: StandardForm, lam: float) -> Solution | None:
     """None where Gram + λI is too ill-conditioned, even with its diagonal made 1."""
     gram = form.gram()

@@ -77,9 +77,7 @@ class Spectrum:
 
 def by_eigenvalues(form: StandardForm) -> Spectrum:
     """From the smaller Gram matrix: quick, but blind to small singular values."""
-    squares, vectors = linalg.eigh(
-        form.gram().T, overwrite_a=True, check_finite=False, driver="evd"
-    )
+    squares, vectors = np.linalg.eigh(form.gram().T)
     largest = max(squares[-1], form.norms.max() ** 2)
     rank = min(form.greatest_rank, np.count_nonzero(squares > 64 * EPS * largest))
     squares, rows = squares[::-1][:rank], np.ascontiguousarray(vectors.T[::-1][:rank])
