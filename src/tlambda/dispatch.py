@@ -10,6 +10,7 @@ import numpy as np
 from tlambda import solvers
 from tlambda.arrays import Array, as_number
 from tlambda.certify.judge import RIGOROUS_TOL, Judge
+from tlambda.data.matrix import BLOCK_ENTRIES
 from tlambda.duality.ends import Ends
 from tlambda.duality.interval import highest_multiplier, with_least_multiplier
 from tlambda.duality.map import DualityMap
@@ -105,9 +106,15 @@ def certify(
     tol: float | None,
     may_estimate: bool,
 ) -> list[Point]:
-    measures, certificates = Judge(engine.task, tol).certify(form, levels, solutions, may_estimate)
-    rows = zip(solutions, measures.ts.tolist(), measures.rss.tolist(), certificates, strict=True)
-    return [Point(*row, engine.name) for row in rows]
+    """A few at a time, since each solution needs several arrays as long as itself."""
+    judge, points = Judge(engine.task, tol), list[Point]()
+    step = max(BLOCK_ENTRIES // max(engine.design.matrix.shape), 16)
+    for start in range(0, len(solutions), step):
+        some = solutions[start : start + step]
+        m, certificates = judge.certify(form, levels[start : start + step], some, may_estimate)
+        rows = zip(some, m.ts.tolist(), m.rss.tolist(), certificates, strict=True)
+        points += [Point(*row, engine.name) for row in rows]
+    return points
 
 
 def multipliers(ends: Ends, t: float, request: Request) -> tuple[float, float]:

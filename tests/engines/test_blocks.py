@@ -45,3 +45,27 @@ def test_df_is_the_divergence_of_the_fitted_values(penalty):
 
     moves = [X[i] @ (fit(y + 1e-6 * e).coef - fit(y).coef) for i, e in enumerate(np.eye(15))]
     assert fit(y).df == pytest.approx(sum(moves) / 1e-6, rel=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["factors", "mixed units", "duplicates"])
+@pytest.mark.parametrize("size", [1, 2, 10])
+def test_a_small_lam_on_wide_data_from_a_cold_start(kind, size):
+    X, y = regression(40, 400)
+    X = {
+        "factors": X / 10 + X[:, :3] @ X[:3],
+        "mixed units": X * np.geomspace(1e-3, 1e3, 400),
+        "duplicates": np.tile(X[:, :200], 2),
+    }[kind]
+    groups = tl.GroupLasso(np.arange(400) // size, np.ones(400 // size))
+    problem = tl.Problem(X, y, tl.ElasticNet(0.7) if size == 1 else groups, intercept=False)
+    lam = 1e-4 * problem.lam_max
+    b = problem.penalized(lam, "native").coef
+    # Stationarity: no group pulls by more than its charge, and those in use by exactly that.
+    pull, charge = 2 * X.T @ (y - X @ b) / lam, 1.0
+    if size == 1:
+        pull, charge = pull - 0.3 * b, 0.7
+    b, pull = b.reshape(-1, size), pull.reshape(-1, size)
+    lengths = np.linalg.norm(b, axis=1, keepdims=True)
+    used = lengths.ravel() > 0
+    assert np.linalg.norm(pull, axis=1).max() <= charge * (1 + 1e-7)
+    assert pull[used] == pytest.approx(charge * b[used] / lengths[used], abs=1e-7)

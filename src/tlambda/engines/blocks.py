@@ -7,8 +7,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from tlambda.arrays import Array, Indices
+from tlambda.engines.dual_newton import dual_newton
 from tlambda.engines.grouping import Grouping
-from tlambda.engines.newton import degrees_of_freedom, wide_inverse
+from tlambda.engines.newton import degrees_of_freedom
 from tlambda.engines.subproblem import DENSE_ENTRIES, STEPS, Descent, Subproblem
 from tlambda.engines.working_set import FEW, WorkingSetEngine
 from tlambda.kernels.block_descent import Charges, imbalance, shrink_all, sweep
@@ -31,35 +32,36 @@ class BlockSubproblem(Subproblem):
 
     def leap(self, coef: Array, mu: float, precision: float) -> Array:
         if self._is_wide(coef):
-            return self._wide_newton(coef, mu)
-        return self.newton_step(coef, mu, self.grouping.face(coef))
+            start, coef = coef, self._dual_leap(coef, mu, precision)
+            errors = [self._error(b, self.pull(b), mu, precision) for b in (start, coef)]
+            has_helped = errors[1] <= max(errors[0] / 10, 1)
+            if has_helped or self.newton_cost(int(np.count_nonzero(coef))) == np.inf:
+                return coef
+        hessian = self.grouping.add_hessian(self.support_gram(coef), coef, mu)
+        return self.newton_step(coef, mu, self.grouping.face(coef), hessian)
+
+    def _dual_leap(self, coef: Array, mu: float, precision: float) -> Array:
+        """Quick, but sure only from near the minimum."""
+        pull = self.pull(coef)
+        tolerance = float((self.allowance(pull, precision) / self.norms).min())
+        found = dual_newton(self.transpose, self.target, self.grouping, coef, mu, tolerance)
+        return self.backtracked(coef, pull, found - coef, mu)
+
+    def support_gram(self, coef: Array) -> Array:
+        support = np.flatnonzero(coef)
+        if self.gram is None:
+            return self.matrix.take(support).gram()
+        return self.gram[support].take(support, axis=1)
 
     def leap_cost(self, coef: Array) -> float:
         n, m = self.target.size, int(np.count_nonzero(coef))
         return 3e5 + n * m * (8 + n / 50) if self._is_wide(coef) else self.newton_cost(m)
 
     def _is_wide(self, coef: Array) -> bool:
-        """Whether the support far outnumbers the rows, and g curves on all of it."""
+        """Whether the support outnumbers the rows, and g curves on all of it."""
         n, m = self.target.size, int(np.count_nonzero(coef))
-        fits = self.is_dense and FEW < m > 2 * n and n**2 <= DENSE_ENTRIES
+        fits = self.is_dense and FEW < m > n and n**2 <= DENSE_ENTRIES
         return fits and self.grouping.is_curved
-
-    def _wide_newton(self, coef: Array, mu: float) -> Array:
-        """Newton's step, then more with the same Hessian for as long as they help."""
-        support, charges = np.flatnonzero(coef), self.grouping.charges(mu)
-        diagonal, flat = self.grouping.curvature(coef)
-        solve = wide_inverse(self.transpose[support], mu * diagonal, flat)
-        pull, last = self.pull(coef), np.inf
-        for _ in range(STEPS):
-            left, step = imbalance(coef, pull, charges)[support], np.zeros(coef.size)
-            if not (size := np.abs(left).max()) < last / 2:
-                break
-            step[support] = solve(left)
-            trial = self.grouping.stopped_at_zero(coef, coef + step)
-            if not self.is_better(trial, new_pull := self.pull(trial), coef, pull, mu):
-                return self.backtracked(coef, pull, step, mu)
-            coef, pull, last = trial, new_pull, size
-        return coef
 
     def descend(self, coef: Array, mu: float, precision: float) -> Descent:
         charges = self.grouping.charges(mu)
@@ -68,9 +70,11 @@ class BlockSubproblem(Subproblem):
             iterates = self._sweeps(coef, mu, charges)
         else:
             iterates = self._gradient_steps(coef, charges)
-        for coef, pull in iterates:
-            allowed = self.allowance(pull, precision) + self.noise(coef) * self.norms
-            yield coef, float((np.abs(imbalance(coef, pull, charges)) / allowed).max())
+        return ((b, self._error(b, pull, mu, precision)) for b, pull in iterates)
+
+    def _error(self, coef: Array, pull: Array, mu: float, precision: float) -> float:
+        allowed = self.allowance(pull, precision) + self.noise(coef) * self.norms
+        return float((np.abs(imbalance(coef, pull, self.grouping.charges(mu))) / allowed).max())
 
     def _sweeps(self, coef: Array, mu: float, charges: Charges) -> Iterator[tuple[Array, Array]]:
         """Passes over the groups, and every few an Anderson extrapolation if that is better."""
@@ -83,6 +87,9 @@ class BlockSubproblem(Subproblem):
             return state if is_gram else self._rows @ state
 
         state, work = state_at(coef), np.empty((2, coef.size))
+        iterates[0] = coef
+        sweep(iterates[:2], state, self._rows, is_gram, *self._own_blocks, charges, work)
+        yield (coef := iterates[1].copy()), pull_of(state)
         while True:
             iterates[0] = coef
             sweep(iterates, state, self._rows, is_gram, *self._own_blocks, charges, work)
@@ -155,8 +162,8 @@ class BlockDescent(WorkingSetEngine[BlockSubproblem]):
         coef, support = coef[active.columns], np.flatnonzero(coef[active.columns])
         if not 0 < support.size <= (DF_LIMIT if self.points == 1 else FEW):
             return None if support.size else 0.0
-        gram = active.matrix.take(support).gram()
-        return degrees_of_freedom(gram, lam / 2 * active.grouping.hessian(coef))
+        gram = active.support_gram(coef)
+        return degrees_of_freedom(gram, active.grouping.add_hessian(gram.copy(), coef, lam / 2))
 
 
 def _extrapolated(iterates: Array, norms: Array) -> Array:

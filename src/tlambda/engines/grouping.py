@@ -1,7 +1,5 @@
 """Absolute values, squares and group norms on some columns, with their derivatives."""
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
 
@@ -25,7 +23,7 @@ class Grouping:
         self.is_curved = bool(
             (squares.all() and not norms.any()) or (norms.all() and not squares.any())
         )
-        """Whether `curvature` applies: there are squares everywhere, or else norms everywhere."""
+        """Whether there are squares everywhere, or else norms everywhere."""
 
     def charges(self, mu: float) -> Charges:
         return Charges(mu * self.l1, mu * self.l2, mu * self.weights, self.starts)
@@ -37,16 +35,17 @@ class Grouping:
         separable = self.l1 @ np.abs(coef) + self.l2 @ coef**2 / 2
         return float(separable + self.weights @ self.lengths(coef))
 
-    def hessian(self, coef: Array) -> Array:
-        """Within the support."""
+    def add_hessian(self, gram: Array, coef: Array, mu: float) -> Array:
+        """`gram`, overwritten with its sum with μ times g's Hessian. Both are on the support."""
         support = np.flatnonzero(coef)
-        hessian, labels = np.diag(self.l2[support]), self.labels[support]
+        gram.flat[:: support.size + 1] += mu * self.l2[support]
         if not self.is_separable:
+            labels = self.labels[support]
             lengths = self.lengths(coef)[labels]
-            unit, bending = coef[support] / lengths, self.weights[labels] / lengths
+            unit, bending = coef[support] / lengths, mu * self.weights[labels] / lengths
             i, j = np.nonzero(labels[:, None] == labels)
-            hessian[i, j] += bending[i] * ((i == j) - unit[i] * unit[j])
-        return hessian
+            gram[i, j] += bending[i] * ((i == j) - unit[i] * unit[j])
+        return gram
 
     def face(self, coef: Array) -> Face:
         """The support, up to where a coefficient changes sign or a group passes through 0."""
@@ -62,20 +61,4 @@ class Grouping:
         edges = sparse.csr_array((normals, bounded, [*firsts, bounded.size]), (firsts.size, m))
         basis = sparse.csr_array((np.ones(m), support, np.arange(m + 1)), (m, coef.size))
         gradient = l1 * np.sign(b) + l2 * b + weights * unit
-        return Face(basis, gradient, edges, edges @ b, self.hessian(coef))
-
-    def curvature(self, coef: Array) -> tuple[Array, Any]:
-        """`hessian` as a diagonal and, as sparse rows, the rays along which it is 0 instead."""
-        support = np.flatnonzero(coef)
-        if self.l2.all():
-            return self.l2[support], sparse.csr_array((0, support.size))
-        labels = self.labels[support]
-        lengths = self.lengths(coef)[labels]
-        bounds = np.flatnonzero(np.diff(labels, prepend=-1, append=-1))
-        rays = sparse.csr_array((coef[support] / lengths, np.arange(support.size), bounds))
-        return self.weights[labels] / lengths, rays
-
-    def stopped_at_zero(self, old: Array, new: Array) -> Array:
-        """`new`, with zeros where the move from `old` has passed through a kink."""
-        has_turned = (np.bincount(self.labels, old * new) <= 0) & (self.weights > 0)
-        return np.where(has_turned[self.labels] | ((old * new <= 0) & (self.l1 > 0)), 0.0, new)
+        return Face(basis, gradient, edges, edges @ b)

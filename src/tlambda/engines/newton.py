@@ -1,6 +1,5 @@
 """Newton's method on one smooth piece of the penalty."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,19 +7,17 @@ from scipy.linalg import blas, lapack
 
 from tlambda.arrays import EPS, Array
 from tlambda.errors import SolverError
-from tlambda.penalties.base import Face
 
 
-def newton_direction(face: Face, gram: Array, pull: Array, mu: float) -> Array:
-    """Descend the quadratic model, and slide along each edge of the face that is met on the way.
+def sliding_step(hessian: Array, slope: Array, edges: Any, room: Array) -> Array:
+    """Descend ½uᵀ·hessian·u − slope·u, sliding along each edge of room + edges·u ≥ 0 it meets.
 
     With Hessian RᵀR, and in the coordinates R·u, sliding is an orthogonal projection: an edge
     costs two triangular solves, and no new factor.
     """
-    factor, m = _factor(gram if face.hessian is None else gram + mu * face.hessian), pull.size
-    downhill = blas.dtrsv(factor, pull - mu * face.gradient, trans=1)
-    edges, room = face.edges, face.room.copy()
-    moved, normals = np.zeros(m), np.empty((room.size, m))
+    factor, m = cholesky(hessian), slope.size
+    downhill = blas.dtrsv(factor, slope, trans=1)
+    moved, normals, length = np.zeros(m), np.empty((room.size, m)), blas.dnrm2(downhill)
     for met in range(room.size + 1):
         direction = blas.dtrsv(factor, downhill)
         closing = -(edges @ direction)
@@ -36,42 +33,21 @@ def newton_direction(face: Face, gram: Array, pull: Array, mu: float) -> Array:
         row[edges.indices[stored]] = edges.data[stored]
         normal = _outside(blas.dtrsv(factor, row, trans=1), normals[:met])
         normals[met] = normal / (blas.dnrm2(normal) or 1.0)
-        downhill = (1 - share) * _outside(downhill, normals[: met + 1])
+        downhill -= (normals[met] @ downhill) * normals[met]
+        if blas.dnrm2(downhill) < length / 10:  # cancellation has magnified earlier roundings
+            downhill = _outside(downhill, normals[: met + 1])
+            length = blas.dnrm2(downhill)
+        downhill, length = (1 - share) * downhill, (1 - share) * length
     return moved + direction  # type: ignore[no-any-return]
 
 
-def wide_inverse(rows: Array, diagonal: Array, flat: Any) -> Callable[[Array], Array]:
-    """v -> (AᵀA + D)⁻¹v by Woodbury's identity, which factors n × n matrices however wide A is.
-
-    `rows` is Aᵀ, and is overwritten. D is diag(`diagonal`), but 0 along the rows of the sparse
-    array `flat`, each of which lies where the diagonal is constant.
-    """
-    images, roots = flat @ rows, np.sqrt(diagonal)
-    rows /= roots[:, None]
-    outer = rows.T @ rows
-    outer.flat[:: len(outer) + 1] += 1.0
-    factor = _factor(outer)
-    images = blas.dtrsm(1.0, factor, images.T, trans_a=True, overwrite_b=True)
-    inner = _factor(images.T @ images) if images.size else None
-
-    def solve(v: Array) -> Array:
-        fitted, along = blas.dtrsv(factor, (v / roots) @ rows, trans=1), 0.0
-        if inner is not None:
-            shares = lapack.dpotrs(inner, flat @ v - fitted @ images)[0]
-            fitted, along = fitted + images @ shares, shares @ flat
-        solved: Array = (v / roots - rows @ blas.dtrsv(factor, fitted)) / roots + along
-        return solved
-
-    return solve
-
-
 def degrees_of_freedom(gram: Array, hessian: Array) -> float:
-    """The trace of the derivative of the fitted values in y: tr((gram + hessian)⁻¹·gram)."""
-    inverse = lapack.dtrtri(_factor(gram + hessian), overwrite_c=True)[0]
+    """The trace of the derivative of the fitted values in y: tr(hessian⁻¹·gram)."""
+    inverse = lapack.dtrtri(cholesky(hessian), overwrite_c=True)[0]
     return float(np.einsum("ij,ij->", inverse, gram @ inverse))
 
 
-def _factor(hessian: Array) -> Array:
+def cholesky(hessian: Array) -> Array:
     """The Cholesky factor, damped by as little as dependent columns make necessary."""
     diagonal = hessian.diagonal()
     units = np.where(diagonal > 0, diagonal, diagonal.max() or 1.0)
@@ -86,6 +62,7 @@ def _factor(hessian: Array) -> Array:
 
 def _outside(vector: Array, orthonormal: Array) -> Array:
     """The part orthogonal to some rows. A second pass removes what cancellation left."""
-    for _ in range(2):
-        vector = vector - (orthonormal @ vector) @ orthonormal
-    return vector
+    rest = vector - (orthonormal @ vector) @ orthonormal
+    if blas.dnrm2(rest) < blas.dnrm2(vector) / 10:
+        rest -= (orthonormal @ rest) @ orthonormal
+    return rest

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -52,7 +53,14 @@ class ProximalSubproblem(Subproblem):
         if not self.penalty.offers("face"):
             return self._proximal_points(coef, mu, precision)
         face = self.penalty.face(self.embed(coef))
-        return self.newton_step(coef, mu, replace(face, basis=face.basis[:, self.columns]))
+        face = replace(face, basis=face.basis[:, self.columns])
+        return self.newton_step(coef, mu, face, self._gram_of(face.basis))
+
+    def _gram_of(self, basis: Any) -> Array:
+        if self.gram is not None:
+            return basis @ (basis @ self.gram).T  # type: ignore[no-any-return]
+        images = basis @ self.transpose if self.is_dense else self.matrix.dot(basis.toarray())
+        return images @ images.T
 
     def leap_cost(self, coef: Array) -> float:
         if self.penalty.offers("face"):

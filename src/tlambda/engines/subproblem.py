@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.linalg import blas
 
 from tlambda.arrays import EPS, Array, Indices
-from tlambda.engines.newton import newton_direction
+from tlambda.engines.newton import sliding_step
+from tlambda.engines.pace import Pace
 from tlambda.errors import SolverError
 from tlambda.penalties.base import Face
 from tlambda.task import Task
@@ -44,8 +44,6 @@ class Subproblem(ABC):
         self._look_cost = (
             1e5 + STEPS * (columns.size**2 if has_gram else 2 * self.matrix.stored) / 5
         )
-        self._gain = 3.0
-        """By how much the logarithm of the error has lately fallen from one look to the next."""
         self._correlations = design.correlations[columns]
 
     @abstractmethod
@@ -64,22 +62,19 @@ class Subproblem(ABC):
     def value(self, coef: Array) -> float:
         """g(b)."""
 
-    def minimize(self, coef: Array, mu: float, precision: float) -> Array:
-        """Leap whenever the cheap steps have cost as much as a leap, or are going to."""
+    def minimize(self, coef: Array, mu: float, precision: float, pace: Pace) -> Array:
         descent = self.descend(coef, mu, precision)
         best, idle, looks, last = np.inf, 0, 0, np.inf
         while idle < PATIENCE:
             coef, error = next(descent)
+            pace.record(last, error, has_leapt=not looks)
             if error <= 1:
                 return coef
             best, idle = (error, 0) if error < best / 2 else (best, idle + 1)
-            if looks and error < np.inf:
-                self._gain = (self._gain + max(np.log(last / error), 0.0)) / 2
             looks, last = looks + 1, error
             cost = self.leap_cost(coef) / self._look_cost
-            is_worth = looks >= max(2, cost / 4) and np.log(error) > 2 * cost * self._gain
             is_stuck = cost < np.inf and min(looks, idle) >= PATIENCE / 4
-            if looks >= cost or is_worth or is_stuck:
+            if is_stuck or pace.favours_leap(looks, error, cost):
                 descent = self.descend(self.leap(coef, mu, precision), mu, precision)
                 idle, looks = idle + 5, 0
         raise SolverError(f"stalled at lam={2 * mu:.10g}, as the data is too ill-conditioned")
@@ -139,10 +134,11 @@ class Subproblem(ABC):
             vector = (matrix.tdot(matrix.dot(vector)) if gram is None else gram @ vector) / units
         return 1.1 * float(blas.dnrm2(vector)) or 1.0
 
-    def newton_step(self, coef: Array, mu: float, face: Face) -> Array:
+    def newton_step(self, coef: Array, mu: float, face: Face, hessian: Array) -> Array:
         """Newton's step within `face`, shortened until the objective falls."""
         pull = self.exact_pull(coef)
-        direction = newton_direction(face, self._gram_of(face.basis), face.basis @ pull, mu)
+        slope = face.basis @ pull - mu * face.gradient
+        direction = sliding_step(hessian, slope, face.edges, face.room)
         return self.backtracked(coef, pull, direction @ face.basis, mu)
 
     def backtracked(self, coef: Array, pull: Array, step: Array, mu: float) -> Array:
@@ -160,12 +156,6 @@ class Subproblem(ABC):
             return np.inf
         forming = 2 * m * k if self.gram is not None else n * (k + m**2 / 100)
         return 6e5 + forming + 4 * m**2 + m**3 / 150
-
-    def _gram_of(self, basis: Any) -> Array:
-        if self.gram is not None:
-            return basis @ (basis @ self.gram).T  # type: ignore[no-any-return]
-        images = basis @ self.transpose if self.is_dense else self.matrix.dot(basis.toarray())
-        return images @ images.T
 
     @cached_property
     def transpose(self) -> Array:

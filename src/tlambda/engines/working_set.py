@@ -10,7 +10,9 @@ import numpy as np
 
 from tlambda.arrays import Array, Indices
 from tlambda.engines.base import Engine
+from tlambda.engines.pace import Pace
 from tlambda.engines.subproblem import Subproblem
+from tlambda.pools import one_pool
 from tlambda.solution import Solution
 from tlambda.task import Task
 
@@ -22,6 +24,9 @@ ROUGH, FINE, FINEST = 1e-3, 1e-9, 1e-12
 
 BATCH = 8
 """Values of λ that share a working set. Checking them all costs about two single checks."""
+
+RUNG, RUNGS = 4.0, 25
+"""The ratio between values of λ on the way down to a distant one, and the most of them."""
 
 MARGIN = 0.9
 """Columns that would enter at this share of λ are taken too, which saves rounds."""
@@ -36,6 +41,7 @@ class WorkingSetEngine(Engine, Generic[Part]):
         self.points = points
         self._known: dict[float, Array] = {}
         self._active: Part | None = None
+        self._pace = Pace()
 
     @classmethod
     def prefers_reduced(cls, task: Task, points: int) -> bool:
@@ -70,15 +76,29 @@ class WorkingSetEngine(Engine, Generic[Part]):
     def penalized(self, lam: float) -> Solution:
         return self.penalized_path([lam])[0]
 
+    @one_pool
     def penalized_path(self, lams: Sequence[float]) -> list[Solution]:
         solutions: list[Solution] = []
         while rest := lams[len(solutions) :]:
             batch = [lam for lam in rest[:BATCH] if lam >= rest[0] / 2]
+            for rung in self._ladder(batch[0]):
+                self._active = self._grow_until_solved(self._first_set(rung), [rung], is_rough=True)
             active = self._solve(batch)
             for lam in batch:
                 coef = self._known[lam]
                 solutions.append(Solution(coef, lam, self.df(active, coef, lam)))
         return solutions
+
+    def _ladder(self, lam: float) -> list[float]:
+        """Values of λ to pass through. On wide data, a long fall in one step loses the support."""
+        n, p = self.design.matrix.shape
+        rungs = [lam * RUNG**k for k in range(1, RUNGS + 1)] if p > max(n, FEW) else []
+        known = min((known for known in self._known if known >= lam / RUNG), default=np.inf)
+        zeros, pull = np.zeros(p), self.design.correlations
+        for k, rung in enumerate(rungs):
+            if rung >= known or not self.urgency(zeros, pull, rung / 2).any():
+                return rungs[:k][::-1]
+        return []
 
     def _solve(self, lams: list[float]) -> Part:
         """A rough solve at the smallest λ finds nearly every column that the batch needs."""
@@ -91,10 +111,11 @@ class WorkingSetEngine(Engine, Generic[Part]):
     def _grow_until_solved(self, active: Part, lams: list[float], is_rough: bool) -> Part:
         while True:
             held = active.columns
-            precision = min(FINEST if held.size <= FEW else FINE, self.tol / 10)
+            fine = min(FINEST if held.size <= FEW else FINE, self.tol / 10)
+            precision = ROUGH if is_rough else fine
             for lam in lams:
                 start = self._guess(lam)[held]
-                found = active.minimize(start, lam / 2, ROUGH if is_rough else precision)
+                found = active.minimize(start, lam / 2, precision, self._pace)
                 self._known[lam] = active.embed(found)
             if held.size == self.design.p:
                 return active

@@ -84,8 +84,7 @@ class Multiple(Penalty):
 
     def face(self, b: Array) -> Face:
         c, inner = self.factor, self.penalty.face(b)
-        hessian = None if inner.hessian is None else c * inner.hessian
-        return replace(inner, gradient=c * inner.gradient, hessian=hessian)
+        return replace(inner, gradient=c * inner.gradient)
 
     def blocks(self, p: int) -> Blocks:
         c, inner = self.factor, self.penalty.blocks(p)

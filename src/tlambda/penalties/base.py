@@ -36,14 +36,13 @@ class Blocks:
 class Face:
     """Where g is smooth around b: the points b + u·basis with room + edges·u > 0.
 
-    `basis` and `edges` are SciPy CSR arrays. The derivatives are those of g in u.
+    `basis` and `edges` are SciPy CSR arrays. `gradient` is that of g in u.
     """
 
     basis: Any
     gradient: Array
     edges: Any
     room: Array
-    hessian: Array | None = None
 
 
 class Penalty(ABC):
@@ -110,7 +109,7 @@ class Penalty(ABC):
         raise NotImplementedError
 
     def face(self, b: Array) -> Face:
-        """The smooth piece of g on which b lies, for Newton's method."""
+        """The linear piece of g on which b lies, for Newton's method."""
         raise NotImplementedError
 
     def offers(self, method: str) -> bool:
