@@ -101,8 +101,8 @@ def merge(parts: Sequence[Factor]) -> Factor:
         return parts[0]
     n, width = sum(part.n for part in parts), parts[0].origin.size
     require_room(n, width)
-    low = np.min([part.low for part in parts], axis=0)
-    high = np.max([part.high for part in parts], axis=0)
+    low = np.array([part.low for part in parts]).min(axis=0)
+    high = np.array([part.high for part in parts]).max(axis=0)
     origins, weights = [part.origin for part in parts], [part.weight for part in parts]
     origin = _central_point(np.array(origins), np.array(weights), low, high)
     ones = np.concatenate([part.ones for part in parts])

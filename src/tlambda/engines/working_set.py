@@ -141,7 +141,8 @@ class WorkingSetEngine(Engine, Generic[Part]):
 
     def _urgencies(self, coefs: Array, pulls: Array, lams: list[float], held: Indices) -> Array:
         rows = zip(coefs, pulls, lams, strict=True)
-        urgencies: Array = np.max([self.urgency(b, pull, lam / 2) for b, pull, lam in rows], axis=0)
+        each = np.array([self.urgency(b, pull, lam / 2) for b, pull, lam in rows])
+        urgencies: Array = each.max(axis=0)
         urgencies[held] = 0.0
         return urgencies
 

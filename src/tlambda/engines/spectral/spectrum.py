@@ -53,7 +53,7 @@ class Spectrum:
         return self.values**2 / np.add.outer(lams, self.values**2)
 
     def df(self, lams: Array | float) -> Array:
-        return self.shrinkage(lams).sum(axis=-1) + self.form.free_rank  # type: ignore[no-any-return]
+        return np.asarray(self.shrinkage(lams).sum(axis=-1) + self.form.free_rank)
 
     def coefs(self, lams: Array) -> Array:
         """b at each λ, a row each."""
