@@ -158,3 +158,15 @@ def test_all_forms_and_engines_agree(name, data, share, other):
     for rival in rivals:
         charged = fit.lam * (rival.t - fit.t) if fit.lam < np.inf else 0
         assert abs(truth.rss(rival) - truth.rss(fit) + charged) <= truth.allowance(fit, rival)
+
+
+@pytest.mark.parametrize("name", ["ridge", "tikhonov"])
+@pytest.mark.parametrize(
+    ("data", "share"),
+    [
+        (Data(30, 10, 150, {"polynomial", "duplicate"}, "float64", False, "standard"), 1e-6),
+        (Data(30, 4, 266, {"means", "duplicate"}, "sparse", True, "none"), 0.6),
+    ],
+)
+def test_a_vast_budget_on_collinear_data(name, data, share):
+    test_all_forms_and_engines_agree.hypothesis.inner_test(name, data, share, "clarabel")

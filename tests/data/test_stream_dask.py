@@ -88,7 +88,7 @@ def test_a_cluster_reduces_a_shuffled_frame_and_runs_the_folds():
     penalty = tl.penalty(lambda b: cp.sum_squares(b))
     expected = tl.Problem(frame, y, tl.Ridge())
     errors = tl.cross_validate(expected, folds=3, grid=[4]).errors
-    options = {"host": "127.0.0.1", "dashboard_address": None, "protocol": "tcp://"}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
     with (
         distributed.LocalCluster(n_workers=2, processes=False, **options) as cluster,
         distributed.Client(cluster) as client,

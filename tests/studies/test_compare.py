@@ -138,7 +138,7 @@ def test_no_solver_is_credited_with_an_end(level):
 def test_rows_run_on_a_dask_cluster():
     distributed = pytest.importorskip("distributed")
     problem, options = small(tl.penalty(lambda b: cp.norm1(b))), {"t": 3, "solvers": "clarabel"}
-    cluster = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": None}
+    cluster = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": "127.0.0.1:0"}
     with distributed.Client(processes=False, **cluster), joblib.parallel_config("dask"):
         spread = tl.compare(problem, n_jobs=2, **options)
     columns = [*LABELS, "status", "iterations", "lam"]

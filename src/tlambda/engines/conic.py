@@ -131,7 +131,9 @@ class Conic(GeneralEngine):
         try:
             return solve(self._current())
         except NoAnswerError as error:
-            for zoom in (Zoom.of_data(self.task), Zoom.of_units(self.task)):
+            # On collinear data, a large budget reaches far past what any one feature needs.
+            far = Zoom.around(self.task, self.design.ordinary_solution)
+            for zoom in (Zoom.of_data(self.task), Zoom.of_units(self.task), far):
                 if not self._current().zoom.serves(zoom):
                     self._model = self._build(zoom)
                     with suppress(NoAnswerError):
