@@ -57,6 +57,9 @@ CENTRED_STEP = 0.8
 """On curved cones, Clarabel's usual steps of 0.99 leave the central path, and the answer is only
 as good as the square root of the gap. Shorter ones gain about three digits."""
 
+SMALL_MODEL = 400_000
+"""Up to this many nonzeros, QDLDL is often a few times quicker than Clarabel's own choice."""
+
 _CVXPY = threading.RLock()
 
 
@@ -145,6 +148,8 @@ def solve(problem: Any, solver: str, eps: float = TIGHTEST) -> SolverStats:
     compiled = perf_counter()
     if solver == "clarabel" and data["dims"].zero + data["dims"].nonneg < data["b"].size:
         options["max_step_fraction"] = CENTRED_STEP
+    if solver == "clarabel" and data["A"].nnz <= SMALL_MODEL:
+        options["direct_solve_method"] = "qdldl"
     try:
         raw = chain.solve_via_data(problem, data, warm_start=False, solver_opts=options)
         solved = perf_counter()
