@@ -190,3 +190,14 @@ def test_least_squares_on_large_tall_sparse_data(duplicate, monkeypatch):
         X, expected = sparse.hstack([X, 2 * X[:, [0]]]), np.r_[0, expected[1:], expected[0] / 2]
     fit = lasso(X, y, intercept=False).penalized(0, solver="native")
     assert error(fit.coef, expected) < 1e-9
+
+
+def test_a_working_set_may_keep_the_last_ones_products(monkeypatch):
+    X, y = regression(120, 900, rho=0.9)
+    design, weights, coef = lasso(X, y).design, np.ones(900), np.zeros(900)
+    monkeypatch.setattr(working_set, "WORTH_KEEPING", 0)
+    before = working_set.WorkingSet(design, weights, np.arange(5, 100), coef, True, None)
+    columns = np.r_[0:3, 10:90:2, 99:104]
+    after = working_set.WorkingSet(design, weights, columns, coef, True, before)
+    A = design.matrix.rows()[:, columns]
+    assert error(after.tableau.gram, A.T @ A) < 1e-14

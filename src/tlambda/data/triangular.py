@@ -1,5 +1,7 @@
 """Tall data as a square problem: ‖z − A·b‖² = ‖c − R·b‖² + a constant."""
 
+from contextlib import nullcontext
+
 import numpy as np
 from scipy.linalg import blas, lapack
 
@@ -45,7 +47,8 @@ def safe_cholesky(gram: Array, norms: Array) -> Array | None:
 def fold_rows(factor: Array, rows: Array) -> Array:
     """The triangular factor of a square upper-triangular `factor` stacked on more `rows`."""
     block = min(32, factor.shape[1])
-    return lapack.dtpqrt(0, block, factor, rows)[0]  # type: ignore[no-any-return]
+    with one_pool if rows.size < BLOCK_ENTRIES / 4 else nullcontext():  # large ones repay threads
+        return lapack.dtpqrt(0, block, factor, rows)[0]  # type: ignore[no-any-return]
 
 
 def compressed_rows(matrix: Matrix, target: Array) -> Array:

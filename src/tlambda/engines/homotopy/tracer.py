@@ -118,7 +118,8 @@ class Tracer:
         self._takes_all |= self._is_compact or n * p <= 250_000
 
     def _build(self, columns: Indices) -> WorkingSet:
-        return WorkingSet(self.design, self.weights, columns, self.segment.coef, self._by_gram)
+        coef = self.segment.coef
+        return WorkingSet(self.design, self.weights, columns, coef, self._by_gram, self._working)
 
     def _candidates(self, mu: float) -> Indices:
         """The support, and the columns whose correlations are heading closest to their bounds."""

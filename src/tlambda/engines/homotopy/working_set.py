@@ -18,6 +18,9 @@ GRAM_CONDITION = 2e3
 MOST_COLUMNS = 20_000
 """The Gram matrix of this many takes 3 GB."""
 
+WORTH_KEEPING = 1000
+"""With fewer entries in a column, a product is as quick to redo as to look up."""
+
 WORK_PER_CALL = 500_000_000
 """Compiled code returns after about this many operations, so that Ctrl-C is heard."""
 
@@ -30,7 +33,13 @@ class WorkingSet:
     """`columns` are sorted. They include the support of `coef`, which must be independent."""
 
     def __init__(
-        self, design: Design, weights: Array, columns: Indices, coef: Array, by_gram: bool
+        self,
+        design: Design,
+        weights: Array,
+        columns: Indices,
+        coef: Array,
+        by_gram: bool,
+        before: "WorkingSet | None",
     ) -> None:
         if columns.size > MOST_COLUMNS and by_gram:
             raise SolverError(
@@ -43,7 +52,7 @@ class WorkingSet:
         coef, weights, norms = coef[columns], weights[columns], self.matrix.norms
         self.size = k = int(np.count_nonzero(coef))
         order, signs = np.argsort(coef == 0, kind="stable"), np.sign(coef)
-        gram = np.ascontiguousarray(self.matrix.gram()) if by_gram else np.zeros((0, 0))
+        gram = self._gram(before) if by_gram else np.zeros((0, 0))
         pulls = design.correlations[columns]
         rows = self._eliminated(gram, pulls, order) if by_gram else self._reflected(order)
         base, slope = pulls.copy(), np.zeros(columns.size)
@@ -59,6 +68,18 @@ class WorkingSet:
         if not by_gram:
             base[order] = rows[k:, Q] @ rows[k:, :Q]
             distances[np.append(order, -1)] = np.linalg.norm(rows[k:, :U], axis=0)
+
+    def _gram(self, before: "WorkingSet | None") -> Array:
+        """Products that the last working set had are kept, where they are most of them."""
+        if before is not None and self.matrix.stored > WORTH_KEEPING * self.columns.size:
+            new = np.flatnonzero(~np.isin(self.columns, before.columns))
+            if 5 * new.size < 2 * self.columns.size:
+                places = np.searchsorted(before.columns, self.columns)
+                gram = before.tableau.gram.take(places, 0, mode="clip").take(places, 1, mode="clip")
+                gram[new] = self.matrix.take(new).gram(self.matrix)
+                gram[:, new] = gram[new].T
+                return gram
+        return np.ascontiguousarray(self.matrix.gram())
 
     def _eliminated(self, gram: Array, pulls: Array, order: Indices) -> Array:
         k, m = self.size, order.size
