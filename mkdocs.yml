@@ -1,7 +1,7 @@
 site_name: tlambda
 site_description: Regularized least squares in constrained and penalized form
 use_directory_urls: false
-exclude_docs: "*.py"
+exclude_docs: "*.py*"
 
 theme:
   name: material
