@@ -1,6 +1,6 @@
 """NumPy's and SciPy's wheels each bring a BLAS, whose idle threads spin and starve the other's.
 
-Work that alternates between them is up to three times slower on two threads than on one. So while
+Work that alternates between them takes up to twice as long on two threads as on one. So while
 it runs, SciPy's BLAS is held to one thread, and NumPy's, which has the large products, keeps all.
 """
 

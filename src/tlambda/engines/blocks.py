@@ -32,20 +32,20 @@ class BlockSubproblem(Subproblem):
 
     def leap(self, coef: Array, mu: float, precision: float) -> Array:
         if self._is_wide(coef):
-            start, coef = coef, self._dual_leap(coef, mu, precision)
-            errors = [self._error(b, self.pull(b), mu, precision) for b in (start, coef)]
-            has_helped = errors[1] <= max(errors[0] / 10, 1)
+            coef, has_helped = self._dual_leap(coef, mu, precision)
             if has_helped or self.newton_cost(int(np.count_nonzero(coef))) == np.inf:
                 return coef
         hessian = self.grouping.add_hessian(self.support_gram(coef), coef, mu)
         return self.newton_step(coef, mu, self.grouping.face(coef), hessian)
 
-    def _dual_leap(self, coef: Array, mu: float, precision: float) -> Array:
-        """Quick, but sure only from near the minimum."""
-        pull = self.pull(coef)
+    def _dual_leap(self, coef: Array, mu: float, precision: float) -> tuple[Array, bool]:
+        """The new point, and whether it is much nearer: this is sure only close to the minimum."""
+        pull, charges = self.pull(coef), self.grouping.charges(mu)
         tolerance = float((self.allowance(pull, precision) / self.norms).min())
         found = dual_newton(self.transpose, self.target, self.grouping, coef, mu, tolerance)
-        return self.backtracked(coef, pull, found - coef, mu)
+        new = self.backtracked(coef, pull, found - coef, mu)
+        wanted = max(self._error(coef, pull, charges, precision) / 10, 1)
+        return new, self._error(new, self.pull(new), charges, precision) <= wanted
 
     def support_gram(self, coef: Array) -> Array:
         support = np.flatnonzero(coef)
@@ -70,11 +70,11 @@ class BlockSubproblem(Subproblem):
             iterates = self._sweeps(coef, mu, charges)
         else:
             iterates = self._gradient_steps(coef, charges)
-        return ((b, self._error(b, pull, mu, precision)) for b, pull in iterates)
+        return ((b, self._error(b, pull, charges, precision)) for b, pull in iterates)
 
-    def _error(self, coef: Array, pull: Array, mu: float, precision: float) -> float:
+    def _error(self, coef: Array, pull: Array, charges: Charges, precision: float) -> float:
         allowed = self.allowance(pull, precision) + self.noise(coef) * self.norms
-        return float((np.abs(imbalance(coef, pull, self.grouping.charges(mu))) / allowed).max())
+        return float((np.abs(imbalance(coef, pull, charges)) / allowed).max())
 
     def _sweeps(self, coef: Array, mu: float, charges: Charges) -> Iterator[tuple[Array, Array]]:
         """Passes over the groups, and every few an Anderson extrapolation if that is better."""
@@ -87,6 +87,7 @@ class BlockSubproblem(Subproblem):
             return state if is_gram else self._rows @ state
 
         state, work = state_at(coef), np.empty((2, coef.size))
+        # After a leap, one pass is often all that is needed: it makes the zeros exact.
         iterates[0] = coef
         sweep(iterates[:2], state, self._rows, is_gram, *self._own_blocks, charges, work)
         yield (coef := iterates[1].copy()), pull_of(state)

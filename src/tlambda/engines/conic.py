@@ -1,6 +1,6 @@
 """The cvxpy route, for every penalty and any side constraints."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -131,14 +131,18 @@ class Conic(GeneralEngine):
         try:
             return solve(self._current())
         except NoAnswerError as error:
-            # On collinear data, a large budget reaches far past what any one feature needs.
-            far = Zoom.around(self.task, self.design.ordinary_solution)
-            for zoom in (Zoom.of_data(self.task), Zoom.of_units(self.task), far):
+            for zoom in self._other_zooms():
                 if not self._current().zoom.serves(zoom):
                     self._model = self._build(zoom)
                     with suppress(NoAnswerError):
                         return solve(self._model)
             raise error
+
+    def _other_zooms(self) -> Iterator[Zoom]:
+        yield Zoom.of_data(self.task)
+        yield Zoom.of_units(self.task)
+        # On collinear data, a large budget reaches far past what any one feature needs.
+        yield Zoom.around(self.task, self.design.ordinary_solution)
 
     def _tidied(self, coef: Array) -> Array:
         """A constant column's coefficient is 0 wherever the penalty leaves that optimal."""

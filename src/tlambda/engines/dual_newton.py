@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import blas
 
-from tlambda.arrays import Array
+from tlambda.arrays import Array, soft_threshold
 from tlambda.engines.grouping import Grouping
 from tlambda.engines.newton import cholesky, sliding_step
 
@@ -28,8 +28,7 @@ def dual_newton(
     factor = cholesky(_hessian(rows, scales * (coef != 0)))
     residual, last = target - coef @ rows, np.inf
     for turn in range(ITERATIONS):
-        pull = rows @ residual
-        shrunk = pull - np.clip(pull, -l1, l1)
+        shrunk = soft_threshold(rows @ residual, l1)
         mismatch = target - residual - (scales * shrunk) @ rows
         if not (size := blas.dnrm2(mismatch)) < last:
             break

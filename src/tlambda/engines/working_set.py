@@ -92,7 +92,9 @@ class WorkingSetEngine(Engine, Generic[Part]):
     def _ladder(self, lam: float) -> list[float]:
         """Values of λ to pass through. On wide data, a long fall in one step loses the support."""
         n, p = self.design.matrix.shape
-        rungs = [lam * RUNG**k for k in range(1, RUNGS + 1)] if p > max(n, FEW) else []
+        if p <= max(n, FEW):
+            return []
+        rungs = [lam * RUNG**k for k in range(1, RUNGS + 1)]
         known = min((known for known in self._known if known >= lam / RUNG), default=np.inf)
         zeros, pull = np.zeros(p), self.design.correlations
         for k, rung in enumerate(rungs):
