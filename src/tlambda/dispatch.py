@@ -171,8 +171,12 @@ def _attempts(ends: Ends, form: Form, request: Request, points: int) -> Iterator
         names = [name for name in ("clarabel", "ecos") if name in solvers.installed()]
     for name in names:
         for whiten in whitening_choices(task.design):
-            conic = Conic(task, name, encoding, whiten, request.accuracy or solvers.TIGHTEST)
-            if not whiten and name == names[0]:
+            is_first = not whiten and name == names[0]
+            # A solver asked for by name, or for its own answers, gives every one itself.
+            follow = is_first and request.polish and solver != name
+            eps = request.accuracy or solvers.TIGHTEST
+            conic = Conic(task, name, encoding, whiten, eps, follow)
+            if is_first:
                 conic.require_support("penalized" if request.by_root else form)
             duality = DualityMap(conic, ends, request.by_root, not request.polish, request.guess)
             label = f"{name}, whitened" if whiten else name

@@ -84,7 +84,7 @@ class _Minorant:
         zoom = Zoom.around(task, coef)
         for whiten in (False, *whitening_choices(task.design)):
             if whiten or self._model is None or not self._model.zoom.serves(zoom):
-                self._model = Model(task, zoom, "clarabel", ACCURACY, whiten)
+                self._model = Model(task, zoom, "clarabel", ACCURACY, whiten, follow=not whiten)
             try:
                 other = self._model.minorant(coef, pull / curvature, lam / curvature)
             except NoAnswerError:

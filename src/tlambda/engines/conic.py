@@ -31,9 +31,10 @@ class Conic(GeneralEngine):
         encoding: str | None = None,
         whiten: bool = False,
         eps: float = solvers.TIGHTEST,
+        follow: bool = False,
     ) -> None:
         super().__init__(task, eps, points=1)
-        self.name, self.encoding, self.whiten = solver, encoding, whiten
+        self.name, self.encoding, self.whiten, self.follow = solver, encoding, whiten, follow
         self._model: Model | None = None
 
     @exclusive
@@ -103,7 +104,7 @@ class Conic(GeneralEngine):
         return model.rss_size, model.g_size
 
     def _build(self, zoom: Zoom) -> Model:
-        return Model(self.task, zoom, self.name, self.tol, self.whiten)
+        return Model(self.task, zoom, self.name, self.tol, self.whiten, self.follow)
 
     def _current(self) -> Model:
         self._model = self._model or self._build(Zoom.of_data(self.task))

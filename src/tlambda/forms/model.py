@@ -1,5 +1,6 @@
 """A form rewritten in a zoom's units, compiled once and solved at any level."""
 
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from scipy import sparse
 
 from tlambda import solvers
 from tlambda.arrays import Array
+from tlambda.continuation import Follower
 from tlambda.data.matrix import SparseMatrix
 from tlambda.forms import formulas
 from tlambda.forms.balance import Balancer
@@ -29,6 +31,7 @@ class Model:
     """b = centre + T·u, with RSS, g and every constraint divided by their sizes.
 
     Each method builds its cvxpy problem on first use and keeps it, with the level as a Parameter.
+    With `follow`, each form's solve starts from its last one.
     """
 
     def __init__(
@@ -38,6 +41,7 @@ class Model:
         solver: str,
         eps: float = solvers.TIGHTEST,
         whiten: bool = False,
+        follow: bool = False,
     ) -> None:
         design = task.design
         formulas.require_room(design.matrix)
@@ -59,12 +63,14 @@ class Model:
         self.rss_size = zoom.rss_size(design)
         self._level = cp.Parameter(nonneg=True)
         self._problems: dict[str, Any] = {}
+        self._followers = defaultdict[str, Follower](Follower) if follow else None
 
     def penalized(self, lam: float) -> Solution:
         if "penalized" not in self._problems:
             self._problems["penalized"] = self._penalized(*self._rss())
         self._level.value = lam * self.g_size / self.rss_size
-        return self._answer(self._solve(self._problems["penalized"]), lam, self.rss_size)
+        stats = self._solve(self._problems["penalized"], "penalized")
+        return self._answer(stats, lam, self.rss_size)
 
     def minorant(self, coef: Array, pull: Array, lam: float) -> Array:
         """argmin ‖A(b − coef)‖² − pull·b + λ·g(b)."""
@@ -83,14 +89,14 @@ class Model:
         aim.value = design.matrix.dot(coef - self.zoom.centre) / root
         slope.value = pull @ self.basis / self.rss_size
         self._level.value = lam * self.g_size / self.rss_size
-        self._solve(problem)
+        self._solve(problem, key)
         return self._coef()
 
     def constrained(self, t: float, encoding: str | None) -> Solution:
         problem, budget, constraints, sizes = self._constrained(t, encoding)
         stats = None
         for _ in range(LAZY_ROUNDS):
-            stats = self._solve(problem).after(stats)
+            stats = self._solve(problem, None if budget.tighten else "constrained").after(stats)
             tighter = budget.tighten and budget.tighten(self._coef())
             if not tighter:
                 lam = budget.multiplier(_duals(constraints, sizes, self.rss_size))
@@ -100,7 +106,7 @@ class Model:
 
     def residual(self, rss: float) -> Solution:
         problem, bound, radius = self._residual(rss)
-        stats = self._solve(problem)
+        stats = self._solve(problem, "residual")
         # The bound is on the norm, and RSS is its square.
         lam = 2 * radius**2 / (max(float(np.sum(bound.dual_value)), 1e-300) * self.g_size)
         return self._answer(stats, lam, lam * self.g_size)
@@ -195,8 +201,9 @@ class Model:
     def _always(self, extra: list[Any]) -> list[Any]:
         return [*self.auxiliary, *self.side, *extra]
 
-    def _solve(self, problem: Any) -> SolverStats:
-        return solvers.solve(problem, self.solver, self.eps)
+    def _solve(self, problem: Any, series: str | None = None) -> SolverStats:
+        follower = self._followers[series] if series and self._followers is not None else None
+        return solvers.solve(problem, self.solver, self.eps, follower)
 
     def _coef(self) -> Array:
         coef: Array = self.zoom.centre + self.basis @ self.u.value
