@@ -5,15 +5,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tlambda.arrays import Array
-from tlambda.continuation.program import Iterate, Program
+from tlambda.continuation.program import Program
 
 STEPS = 20
 """They cost about as much as a cold solve. Most answers take three to six."""
 
-HALVINGS = 20
+HALVINGS = 10
 
 DAMPING, LEAST_DAMPING = 1e-4, 1e-7
 """As a share of the error; and a floor, near the square root of rounding, for a stable factor."""
+
+STILL = 1e-8
+"""On collinear data a tiny misfit can hide a large error, which then shows in the step."""
 
 
 class Answer(NamedTuple):
@@ -59,19 +62,19 @@ class Follower:
 def _newton(program: Program, x: Array, z: Array, eps: float) -> Answer | None:
     """Steps that change many constraints at once may raise the error, but not past the first's."""
     point, ceiling = program.at(x, z), np.inf
-    for steps in range(STEPS):
-        size = max(1.0, *(np.abs(v).max(initial=0) for v in (point.x, point.z, program.q)))
-        if np.abs(point.misfit).max() <= eps * size:
-            return Answer(point.x, point.z, program.objective(point.x), steps)
-        damping = float(np.clip(DAMPING * point.error, LEAST_DAMPING, 1.0))
-        moved = _moved(program, point, *program.newton_step(point, damping), ceiling)
+    allowed = eps * np.abs(np.concatenate([x, z, program.q])).max(initial=1.0)
+    for steps in range(1, STEPS + 1):
+        damping = min(max(DAMPING * point.error, LEAST_DAMPING), 1.0)
+        dx, dz = program.newton_step(point, damping)
+        trials = (program.at(point.x + dx / 2**k, point.z + dz / 2**k) for k in range(HALVINGS))
+        moved = next((trial for trial in trials if trial.error < ceiling), None)
         if moved is None:
             return None
-        point, ceiling = moved, ceiling if steps else moved.error
+        point, ceiling = moved, max(moved.error, 10 * allowed) if steps == 1 else ceiling
+        if np.abs(point.misfit).max() <= allowed and _is_still(dx, x) and _is_still(dz, z):
+            return Answer(point.x, point.z, program.objective(point.x), steps)
     return None
 
 
-def _moved(program: Program, point: Iterate, dx: Array, dz: Array, most: float) -> Iterate | None:
-    """The longest of the halved steps that ends with an error below `most`."""
-    trials = (program.at(point.x + dx / 2**k, point.z + dz / 2**k) for k in range(HALVINGS))
-    return next((trial for trial in trials if trial.error < most), None)
+def _is_still(step: Array, values: Array) -> bool:
+    return bool((np.abs(step) <= STILL * np.maximum(np.abs(values), 1)).all())
