@@ -9,6 +9,7 @@ from tlambda.errors import InputError
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 
 EPS = float(np.finfo(np.float64).eps)
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tlambda.arrays import Array
+from tlambda.arrays import Array, Mask
 from tlambda.data.design import Design
 from tlambda.data.row_space import RowSpace
 from tlambda.penalties.base import Penalty
+from tlambda.penalties.unpenalized import unpenalized_features
 
 SideConstraints = Callable[[Any], Any]
 
@@ -48,20 +49,35 @@ class Task:
         return None
 
     @cached_property
+    def unpenalized(self) -> Mask:
+        """The features on which g is known not to depend."""
+        basis = self.null_space
+        candidates = np.ones(self.design.p, dtype=bool) if basis is None else basis.any(axis=1)
+        return unpenalized_features(self.penalty, candidates)
+
+    @cached_property
+    def _free_basis(self) -> Array:
+        """N: the null space, or else the part of it that lies along the axes."""
+        if self.null_space is not None:
+            return self.null_space
+        free = np.flatnonzero(self.unpenalized) if self.subject_to is None else []
+        return np.equal.outer(np.arange(self.design.p), free).astype(float)
+
+    @cached_property
     def free_space(self) -> RowSpace | None:
         """The SVD of A·N, the part of the fit that costs nothing; None if there is none."""
-        basis, matrix = self.null_space, self.design.matrix
-        if basis is None or basis.shape[1] == 0:
+        basis, matrix = self._free_basis, self.design.matrix
+        if basis.shape[1] == 0:
             return None
         sizes = np.linalg.norm(matrix.norms[:, None] * basis, axis=0)
         return RowSpace.of(matrix.dot(basis.T).T, self.design.tolerance, sizes)
 
     @cached_property
     def free_fit(self) -> Array:
-        """The least-squares fit within the null space; zeros where none is known."""
-        if self.null_space is None or self.free_space is None:
+        """The least-squares fit within N; zeros where none is known."""
+        if self.free_space is None:
             return np.zeros(self.design.p)
-        return self.null_space @ self.free_space.solve(self.design.target)
+        return self._free_basis @ self.free_space.solve(self.design.target)
 
     def unexplained(self, residuals: Array) -> Array:
         """Residuals less the part that the null space can fit."""

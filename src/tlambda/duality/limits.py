@@ -66,7 +66,7 @@ def least_value(engine: GeneralEngine) -> Floor:
 
 def limit_fit(engine: GeneralEngine, floor: Floor, start: Solution) -> Solution | None:
     """b(λ) as λ grows without end, from the least-squares fit; None if it runs away."""
-    evaluator, design = Evaluator(engine.task), engine.design
+    evaluator, design, free_fit = Evaluator(engine.task), engine.design, engine.task.free_fit
     current, step, limit, was_lost = start, np.inf, None, False
     for _ in range(STEPS):
         rss_size, g_size = engine.scales_at(current.coef)
@@ -75,12 +75,12 @@ def limit_fit(engine: GeneralEngine, floor: Floor, start: Solution) -> Solution 
         if limit is not None and evaluator.violation(current.coef) > STRAY:
             return limit  # λ has outgrown the solver; the certificate judges how near it came
         step = _distance(engine, current.coef, before.coef)
-        if floor.at_zero and _distance(engine, current.coef, 0 * current.coef) <= 1e-8:
-            return current._replace(coef=np.zeros(design.p), drift=0.0)
+        if floor.at_zero and _distance(engine, current.coef, free_fit) <= 1e-8:
+            return current._replace(coef=free_fit, drift=0.0)
         ratio = min(step / last_step, 0.5) if last_step else 0.0
         coef = current.coef + (current.coef - before.coef) * ratio / (1 - ratio)
-        if floor.at_zero and _distance(engine, coef, 0 * coef) <= max(1e-7, step / 100):
-            coef = np.zeros(design.p)
+        if floor.at_zero and _distance(engine, coef, free_fit) <= max(1e-7, step / 100):
+            coef = free_fit
         # The extrapolation's error is of second order in the step.
         drift = abs(float(design.rss(coef) - design.rss(current.coef))) * min(step, 1.0)
         if last_step < np.inf:
@@ -103,7 +103,7 @@ def limit_multiplier(engine: GeneralEngine, floor: Floor, anchor: Array, span: f
     kink finer than the last budget tried is taken for smooth, so inf is a heuristic.
     """
     # Zooming in costs no digits where g is measured from its minimum; elsewhere noise stops it.
-    zoomable = floor.t_min == 0 and (engine.task.null_space is not None or not anchor.any())
+    zoomable = floor.t_min == 0 and np.array_equal(anchor, engine.task.free_fit)
     g_size = engine.scales_at(anchor)[1]
     smallest = 0.0 if zoomable else 1e-7 * min(max(g_size, abs(floor.t_min)), 100 * span)
     nearest = 1e-15 if not anchor.any() else 1e-9

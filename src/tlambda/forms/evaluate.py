@@ -111,7 +111,7 @@ class Evaluator:
         constant columns, or one vast coefficient that costs nothing would excuse every error.
         """
         data, live = Zoom.of_data(self.task), self.task.design.matrix.norms > 0
-        cap = MISMATCH * np.max(np.abs(coef), where=live, initial=data.radius)
+        cap = MISMATCH * np.max(np.abs(coef), where=live, initial=data.radii.max())
         return Zoom.around(self.task, np.clip(coef, -cap, cap), data).sizes(self.task.design)
 
     def _violation(self, coef: Array, constraints: list[Any]) -> float:

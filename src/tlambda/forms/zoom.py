@@ -30,8 +30,8 @@ class Zoom:
     """Where the answer b is expected: about this far from `centre`, by three measures."""
 
     centre: Array
-    radius: float
-    """The largest |bⱼ − centreⱼ|."""
+    radii: Array
+    """The largest |bⱼ − centreⱼ|; for a penalized feature, among the penalized ones only."""
     spread: float
     """The largest ‖aⱼ‖·|bⱼ − centreⱼ|."""
     reach: float
@@ -44,13 +44,14 @@ class Zoom:
         reach = float(np.linalg.norm(task.design.residuals(task.free_fit)))
         if reach == 0 or not norms.any():
             return cls.of_units(task)
-        return cls(task.free_fit, reach / norms[norms > 0].min(), reach, reach)
+        alone = np.divide(reach, norms, out=np.zeros_like(norms), where=norms > 0)
+        return cls(task.free_fit, _radii(task, alone), reach, reach)
 
     @classmethod
     def of_units(cls, task: Task) -> "Zoom":
         """Coefficients of size 1, for answers that g or the side constraints dictate."""
         spread = float(task.design.matrix.norms.max()) or 1.0
-        return cls(task.free_fit, 1.0, spread, spread)
+        return cls(task.free_fit, np.ones(task.design.p), spread, spread)
 
     @classmethod
     def around(cls, task: Task, coef: Array, before: "Zoom | None" = None) -> "Zoom":
@@ -58,31 +59,38 @@ class Zoom:
         step, matrix = coef - task.free_fit, task.design.matrix
         if before is None and not step.any():
             return cls.of_data(task)
-        radius, spread = np.abs(step).max(), np.abs(matrix.norms * step).max()
+        radii, spread = _radii(task, np.abs(step)), np.abs(matrix.norms * step).max()
         if before is not None:
-            radius = max(radius, DEEPEST_STEP * before.radius)
+            radii = np.maximum(radii, DEEPEST_STEP * before.radii)
             spread = max(spread, DEEPEST_STEP * before.spread)
-        spread = spread or radius
+        spread = spread or radii.max()
         reach = np.linalg.norm(matrix.dot(step))
         if reach <= DEEPEST_STEP**2 * spread:  # a step that the data cannot see
             reach = spread
-        return cls(task.free_fit, float(radius), float(spread), float(reach))
+        return cls(task.free_fit, radii, float(spread), float(reach))
 
     def serves(self, other: "Zoom") -> bool:
-        ratios = np.array([self.radius / other.radius, self.spread / other.spread])
+        ratios = np.append(self.radii / other.radii, self.spread / other.spread)
         return bool(np.abs(np.log(ratios)).max() <= np.log(MISMATCH))
 
     def sizes(self, design: Design) -> Array:
         """The plausible size of each coefficient: held back by the data, or by the penalty."""
-        sizes: Array = 1 / np.hypot(design.matrix.norms / self.spread, 1 / self.radius)
+        sizes: Array = 1 / np.hypot(design.matrix.norms / self.spread, 1 / self.radii)
         return sizes
 
     def whitening(self, design: Design) -> Array:
-        """T such that b = centre + T·u makes A, stacked on a ridge of this radius, orthonormal."""
-        stacked = np.vstack([design.matrix.rows() / self.reach, np.eye(design.p) / self.radius])
+        """T such that b = centre + T·u makes A, stacked on a ridge of these radii, orthonormal."""
+        stacked = np.vstack([design.matrix.rows() / self.reach, np.diag(1 / self.radii)])
         inverse: Array = linalg.solve_triangular(np.linalg.qr(stacked, mode="r"), np.eye(design.p))
         return inverse
 
     def rss_size(self, design: Design) -> float:
         """How much RSS changes within this zoom."""
         return self.reach * max(self.reach, float(np.linalg.norm(design.residuals(self.centre))))
+
+
+def _radii(task: Task, distances: Array) -> Array:
+    """An unpenalized coefficient in small units is vast, and says nothing of the size of g."""
+    furthest = distances.max()
+    penalized = distances.max(where=~task.unpenalized, initial=0.0) or furthest
+    return np.where(task.unpenalized, furthest, penalized)
