@@ -29,9 +29,13 @@ class Terms:
     side: list[Any]
 
     @classmethod
-    def of(cls, task: Task) -> "Terms":
+    def of(cls, task: Task, masked: bool = False) -> "Terms":
+        """`masked` shows g zeros for the coefficients it ignores, which leaves its value alone."""
         b = cp.Variable(task.design.p, name="b")
-        g, auxiliary = expression_parts(task.penalty, b)
+        hides = masked and task.unpenalized.any()
+        g, auxiliary = expression_parts(
+            task.penalty, cp.multiply(1.0 - task.unpenalized, b) if hides else b
+        )
         side = []
         if task.subject_to is not None:
             transform = task.design.transform

@@ -91,6 +91,8 @@ class Zoom:
 
 def _radii(task: Task, distances: Array) -> Array:
     """An unpenalized coefficient in small units is vast, and says nothing of the size of g."""
-    furthest = distances.max()
-    penalized = distances.max(where=~task.unpenalized, initial=0.0) or furthest
-    return np.where(task.unpenalized, furthest, penalized)
+    norms, free = task.design.matrix.norms, task.unpenalized
+    if not norms[~free].any():
+        return np.full(free.size, distances.max())
+    dust = DEEPEST_STEP * (norms * distances).max() / norms[~free].max()
+    return np.where(free, distances.max(), distances[~free].max(initial=dust) or distances.max())
