@@ -58,15 +58,27 @@ def least_value(engine: GeneralEngine) -> Floor:
         further = along(best, 1, 2, 4, 1e30)
         if (np.diff(further[:3]) < -1e-6 * np.abs(further[:2])).all() and further[3] <= further[2]:
             return Floor(0.0 if abs(further[3]) < EPS * abs(t_min) else further[3], attained=False)
-    noise = ACCURACY * max(abs(t_min), engine.scales_at(best)[1])
+    variation = engine.scales_at(best)[1]
+    noise = ACCURACY * max(abs(t_min), variation)
     if at_zero <= t_min + noise:
         return Floor(at_zero, 8 * EPS * abs(at_zero), at_zero=True)
-    return Floor(t_min, noise)
+    # The penalized coefficients may be dust, with the side constraints met by the others.
+    bare = np.where(engine.task.unpenalized, best, 0.0)
+    exact = evaluator.value(bare) if evaluator.violation(bare) <= ACCURACY else np.inf
+    return Floor(exact if -noise <= t_min - exact <= 1e-5 * variation else t_min, noise)
 
 
 def limit_fit(engine: GeneralEngine, floor: Floor, start: Solution) -> Solution | None:
     """b(λ) as λ grows without end, from the least-squares fit; None if it runs away."""
-    evaluator, design, free_fit = Evaluator(engine.task), engine.design, engine.task.free_fit
+    task, design, evaluator = engine.task, engine.design, Evaluator(engine.task)
+
+    def bare(coef: Array, within: float) -> Array | None:
+        """The exact limit, if coef is that near it and its penalized coefficients are all 0."""
+        exact = np.where(task.unpenalized, coef, 0.0) if task.subject_to else task.free_fit
+        if _distance(engine, coef, exact) > within or evaluator.violation(exact) > ACCURACY:
+            return None
+        return exact if abs(evaluator.value(exact) - floor.t_min) <= floor.noise else None
+
     current, step, limit, was_lost = start, np.inf, None, False
     for _ in range(STEPS):
         rss_size, g_size = engine.scales_at(current.coef)
@@ -75,12 +87,12 @@ def limit_fit(engine: GeneralEngine, floor: Floor, start: Solution) -> Solution 
         if limit is not None and evaluator.violation(current.coef) > STRAY:
             return limit  # λ has outgrown the solver; the certificate judges how near it came
         step = _distance(engine, current.coef, before.coef)
-        if floor.at_zero and _distance(engine, current.coef, free_fit) <= 1e-8:
-            return current._replace(coef=free_fit, drift=0.0)
+        if (exact := bare(current.coef, 1e-8)) is not None:
+            return current._replace(coef=exact, drift=0.0)
         ratio = min(step / last_step, 0.5) if last_step else 0.0
         coef = current.coef + (current.coef - before.coef) * ratio / (1 - ratio)
-        if floor.at_zero and _distance(engine, coef, free_fit) <= max(1e-7, step / 100):
-            coef = free_fit
+        if (exact := bare(coef, max(1e-7, step / 100))) is not None:
+            coef = exact
         # The extrapolation's error is of second order in the step.
         drift = abs(float(design.rss(coef) - design.rss(current.coef))) * min(step, 1.0)
         if last_step < np.inf:
