@@ -183,12 +183,11 @@ def _attempts(ends: Ends, form: Form, request: Request, points: int) -> Iterator
             if request.polish and (engine := native(points)):
                 polish = partial(_polished, duality, DualityMap(engine, ends), form)
                 yield Attempt(conic, polish, f"{label}, polished", False)
-            # Ridge and the lasso promise a rigorous gap; for the rest an estimate may serve.
-            exact = task.offers("l1_weights") or task.offers("quadratic_root")
             solve_with = (
                 partial(_unaided, duality, form) if request.polish else partial(duality.solve, form)
             )
-            yield Attempt(conic, solve_with, label, not exact)
+            # Ridge and the lasso promise a rigorous gap; for the rest an estimate may serve.
+            yield Attempt(conic, solve_with, label, not task.has_exact_engine)
 
 
 def _unaided(duality: DualityMap, form: Form, levels: Sequence[float]) -> list[Solution]:

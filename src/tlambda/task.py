@@ -28,6 +28,11 @@ class Task:
         return self.subject_to is None and self.penalty.offers(method)
 
     @property
+    def has_exact_engine(self) -> bool:
+        """Ridge, the lasso and their kin are solved by factors, to rounding on any data."""
+        return self.offers("l1_weights") or self.offers("quadratic_root")
+
+    @property
     def reduced(self) -> "Task":
         """The same task on the design's triangular factor."""
         return self if self.design.reduced is self.design else self._reduced

@@ -49,6 +49,7 @@ class Estimator:
 
         That bounds the true distance, to the accuracy of one more cvxpy solve. With half of RSS's
         curvature it is at most twice the distance; a diagonal curvature is looser, and quicker.
+        It is negative by as much as that solve erred, and inf if it failed.
         """
         pull = self.task.design.matrix.tdot(2 * residual)
         for minorant in self._minorants:
@@ -92,7 +93,7 @@ class _Minorant:
             saved = lam * (t - self._evaluator.value(other)) if lam else 0.0
             bent = curvature * squared_norms(task.design.matrix.dot(other - coef))
             gain = float(saved + pull @ (other - coef) - bent)
-            gap = min(gap, abs(gain))
+            gap = min(gap, gain, key=abs)
             if gain > -1e-8 * self._model.rss_size:
                 break
             zoom = Zoom.around(task, other, zoom)  # worse than b, so it is this solve that erred

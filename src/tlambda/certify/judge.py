@@ -9,7 +9,7 @@ from tlambda.arrays import EPS, Array, squared_norms
 from tlambda.certify import bounds
 from tlambda.certify.estimates import Estimator
 from tlambda.forms.evaluate import Evaluator
-from tlambda.forms.zoom import Zoom
+from tlambda.forms.zoom import Zoom, whitening_choices
 from tlambda.results.certificate import Certificate
 from tlambda.solution import Form, Solution
 from tlambda.task import Task
@@ -40,6 +40,9 @@ class Measures:
     """What missing the budget or the residual bound adds to each gap."""
     infeasibility: Array
 
+    def point(self, i: int) -> tuple[Array, float, float, Array]:
+        return self.coefs[i], float(self.lams[i]), float(self.ts[i]), self.residuals[i]
+
 
 class Judge:
     """Holds cvxpy objects, so it lives for one public call."""
@@ -65,13 +68,35 @@ class Judge:
                         certificates[i] = min(certificates[i], other, key=lambda c: c.miss)
                         if other.passed:
                             break
+                if self._is_doubtful(certificates[i], solution):
+                    certificates[i] = self._refutation(m, i, may_solve) or certificates[i]
         return m, certificates
+
+    def _is_doubtful(self, certificate: Certificate, solution: Solution) -> bool:
+        """Whether it passed only by its rounding floor, which on collinear data can be vast."""
+        worst = max(certificate.gap, certificate.infeasibility)
+        return (
+            self._asked(certificate.rigorous) < worst <= certificate.tol
+            and 0 < solution.lam < np.inf
+            and solution.lam_max is None
+            and not self.task.has_exact_engine
+            and any(whitening_choices(self.design))  # otherwise cvxpy could do no better
+        )
+
+    def _refutation(self, m: Measures, i: int, may_solve: bool) -> Certificate | None:
+        """An estimate, whose floor is far lower, if it shows that there is a better answer."""
+        gain = min(self._estimator.by_minorant(*m.point(i)), key=abs)
+        estimate = self._by_minorant(m, i, gain, self._asked(rigorous=not may_solve))
+        return None if gain == np.inf or estimate.passed else estimate
+
+    def _asked(self, rigorous: bool) -> float:
+        return self.tol or (RIGOROUS_TOL if rigorous else ESTIMATED_TOL)
 
     def _second_looks(
         self, m: Measures, i: int, solution: Solution, may_solve: bool
     ) -> Iterator[Certificate]:
         task, at = self.task, slice(i, i + 1)
-        point = m.coefs[i], float(m.lams[i]), float(m.ts[i]), m.residuals[i]
+        point = m.point(i)
         for gap, rounding in bounds.tighter_gaps(task, *point, float(m.noise[i])):
             # Past this cap the bound would prove nothing, and an estimate says more.
             yield from self._certificates(
@@ -87,21 +112,20 @@ class Judge:
         if task.offers("prox") and not bounds.has_dual_point(task):
             yield from self._certificates(m, at, self._estimator.by_prox(*point), False)
         if may_solve:
-            size = float(squared_norms(self.design.target - m.residuals[i]))
-            size += abs(m.lams[i] * m.ts[i]) if m.lams[i] else 0.0
-            for gap in self._estimator.by_minorant(*point):
-                yield from self._certificates(m, at, gap, False, SOLVER_NOISE * size)
+            for gain in self._estimator.by_minorant(*point):
+                yield self._by_minorant(m, i, abs(gain), self._asked(rigorous=False))
+
+    def _by_minorant(self, m: Measures, i: int, gain: float, asked: float) -> Certificate:
+        """It compares two objectives, so its rounding scales with the residual, not with b."""
+        _, lam, t, residual = m.point(i)
+        size = squared_norms(self.design.target - residual) + (abs(lam * t) if lam else 0.0)
+        floor = m.noise[i] * (m.noise[i] + 4 * np.linalg.norm(residual)) + SOLVER_NOISE * size
+        return _held_to(asked, m, slice(i, i + 1), gain, False, floor)[0]
 
     def _certificates(
         self, m: Measures, at: slice, gaps: Array | float, rigorous: bool, rounding: float = 0.0
     ) -> list[Certificate]:
-        floors = m.floors[at] + rounding
-        units = np.maximum(np.maximum(m.removable[at], floors), 1e-300)
-        relative = (np.maximum(gaps, 0.0) + m.slack[at]) / units
-        relative[np.isnan(relative)] = np.inf
-        tols = np.fmax(self.tol or (RIGOROUS_TOL if rigorous else ESTIMATED_TOL), floors / units)
-        rows = zip(relative.tolist(), m.infeasibility[at].tolist(), tols.tolist(), strict=True)
-        return [Certificate(gap, infeasibility, rigorous, tol) for gap, infeasibility, tol in rows]
+        return _held_to(self._asked(rigorous), m, at, gaps, rigorous, m.floors[at] + rounding)
 
     def _measure(self, form: Form, levels: Array, solutions: Sequence[Solution]) -> Measures:
         design, norms = self.design, self.design.matrix.norms
@@ -151,3 +175,14 @@ class Judge:
                 changes = np.abs(self._evaluator.values(moved) - ts[i])
                 sizes[i] = np.max(changes, where=changes < np.inf, initial=sizes[i])
         return np.where(over > 0, over / sizes, 0.0)
+
+
+def _held_to(
+    asked: float, m: Measures, at: slice, gaps: Array | float, rigorous: bool, floors: Array | float
+) -> list[Certificate]:
+    units = np.maximum(np.maximum(m.removable[at], floors), 1e-300)
+    relative = (np.maximum(gaps, 0.0) + m.slack[at]) / units
+    relative[np.isnan(relative)] = np.inf
+    tols = np.fmax(asked, floors / units)
+    rows = zip(relative.tolist(), m.infeasibility[at].tolist(), tols.tolist(), strict=True)
+    return [Certificate(gap, infeasibility, rigorous, tol) for gap, infeasibility, tol in rows]
