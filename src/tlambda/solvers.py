@@ -61,6 +61,9 @@ as good as the square root of the gap. Shorter ones gain about three digits."""
 SMALL_MODEL = 400_000
 """Up to this many nonzeros, QDLDL is often a few times quicker than Clarabel's own choice."""
 
+TINY_MODEL = 500
+"""Up to this many nonzeros, a whole solve is quicker than a few Newton steps in Python."""
+
 _CVXPY = threading.RLock()
 
 
@@ -154,8 +157,8 @@ def solve(
         options["max_step_fraction"] = CENTRED_STEP
     if solver == "clarabel" and data["A"].nnz <= SMALL_MODEL:
         options["direct_solve_method"] = "qdldl"
-    else:
-        follower = None  # it has only QDLDL
+    if follower and not TINY_MODEL < data["A"].nnz <= SMALL_MODEL:  # it has only QDLDL
+        follower = None
     try:
         raw = follower and follower.solve(data, eps)
         raw = raw or chain.solve_via_data(problem, data, warm_start=False, solver_opts=options)

@@ -7,9 +7,6 @@ import numpy as np
 from tlambda.arrays import Array
 from tlambda.continuation.program import Program
 
-STEPS = 20
-"""They cost about as much as a cold solve. Most answers take three to six."""
-
 HALVINGS = 10
 
 DAMPING, LEAST_DAMPING = 1e-4, 1e-7
@@ -36,10 +33,15 @@ class Follower:
     def __init__(self) -> None:
         self._start: tuple[Array, Array] | None = None
         self._program: Program | None = None
-        self._failures = self._rests = 0
+        self._steps = self._failures = self._rests = 0
 
     def remember(self, answer: Any) -> None:
+        """Start from this next. A step costs about as much as one of Clarabel's iterations, so
+        it gives up after as many as that last took; most answers need three to six.
+        """
         self._start = np.asarray(answer.x), np.asarray(answer.z)
+        if not isinstance(answer, Answer):
+            self._steps = answer.iterations
 
     def solve(self, data: dict[str, Any], eps: float) -> Answer | None:
         """An answer that meets the optimality conditions to `eps`, or None."""
@@ -52,18 +54,18 @@ class Follower:
             self._rests -= 1
             return None
         self._program = Program(data, self._program)
-        answer = _newton(self._program, *self._start, eps)
+        answer = _newton(self._program, *self._start, eps, self._steps)
         # Where it keeps failing it is tried ever more rarely, and so costs next to nothing.
         self._failures = 0 if answer else self._failures + 1
         self._rests = 2**self._failures // 2 - 1 if self._failures else 0
         return answer
 
 
-def _newton(program: Program, x: Array, z: Array, eps: float) -> Answer | None:
+def _newton(program: Program, x: Array, z: Array, eps: float, most: int) -> Answer | None:
     """Steps that change many constraints at once may raise the error, but not past the first's."""
     point, ceiling = program.at(x, z), np.inf
     allowed = eps * np.abs(np.concatenate([x, z, program.q])).max(initial=1.0)
-    for steps in range(1, STEPS + 1):
+    for steps in range(1, most + 1):
         damping = min(max(DAMPING * point.error, LEAST_DAMPING), 1.0)
         dx, dz = program.newton_step(point, damping)
         trials = (program.at(point.x + dx / 2**k, point.z + dz / 2**k) for k in range(HALVINGS))
