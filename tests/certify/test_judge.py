@@ -1,7 +1,8 @@
 import cvxpy as cp
 import numpy as np
 import pytest
-from reference import regression
+from exact import exact_lasso
+from reference import error, regression
 
 import tlambda as tl
 from tlambda import dispatch
@@ -84,3 +85,19 @@ def test_auto_turns_to_cvxpy_when_the_native_engine_fails(monkeypatch):
     fit = problem.penalized(5)
     assert fit.solver == "clarabel" != right.solver
     assert fit.coef == pytest.approx(right.coef, abs=1e-7)
+
+
+@pytest.mark.parametrize("scale", ["none", "standard"])
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_a_vast_rounding_floor_passes_no_wrong_answer(scale, seed):
+    """At condition 1e11 the rigorous gap proves nothing, and iterative engines stop far short."""
+    random = np.random.default_rng(seed)
+    X = random.uniform(0, 3, (30, 1)) ** np.arange(1, 13)
+    y = X[:, :2].sum(axis=1) + random.normal(size=30)
+    problem = tl.Problem(X, y, tl.ElasticNet(0.5), intercept=False, scale=scale)
+    fit = problem.penalized(lam := 1 / problem.t_max)
+    # The elastic net is the lasso on more rows.
+    A = np.vstack([X / problem.design.transform.x_scale, np.sqrt(lam / 4) * np.eye(12)])
+    z = np.append(y, np.zeros(12))
+    right = exact_lasso(A, z, np.sign(fit.scaled_coef), lam / 2)
+    assert error(fit.scaled_coef, right) < 1e-3

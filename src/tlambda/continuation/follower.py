@@ -36,10 +36,8 @@ class Follower:
         self._steps = self._failures = self._rests = 0
 
     def remember(self, answer: Any) -> None:
-        """Start from this next. A step costs about as much as one of Clarabel's iterations, so
-        it gives up after as many as that last took; most answers need three to six.
-        """
         self._start = np.asarray(answer.x), np.asarray(answer.z)
+        # A step costs about one of Clarabel's iterations, so more steps than those cannot pay.
         if not isinstance(answer, Answer):
             self._steps = answer.iterations
 
