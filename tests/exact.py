@@ -44,4 +44,32 @@ def hard_data(kind, seed=0):
     return X, y
 
 
+def nearly_dependent(shape, kind, nearness, seed=0):
+    """Enough columns for a Gram matrix to be used, with singular values that it cannot see."""
+    random = np.random.default_rng(seed)
+    X = random.normal(size=shape)
+    if kind == "columns":
+        X[:, -5:] = X[:, :5] + nearness * X[:, -5:]
+    if kind == "rows":
+        X[-5:] = X[:5] + nearness * X[-5:]
+    if kind == "bumps":
+        X = np.exp(-50 * (random.uniform(0, 1, (shape[0], 1)) - np.linspace(0, 1, shape[1])) ** 2)
+    return X, X[:, :4].sum(axis=1) + random.normal(size=shape[0])
+
+
+def stacked_ridge(X, y, lam):
+    """Ridge with an intercept, as least squares on more rows."""
+    A = np.vstack([X - X.mean(axis=0), np.sqrt(lam) * np.eye(X.shape[1])])
+    return np.linalg.lstsq(A, np.append(y - y.mean(), np.zeros(X.shape[1])))[0]
+
+
+NEARLY_DEPENDENT = [
+    ((120, 45), "columns", 1e-7),
+    ((120, 45), "columns", 1e-13),
+    ((60, 60), "columns", 1e-5),
+    ((60, 60), "rows", 1e-10),
+    ((45, 90), "rows", 1e-7),
+    ((45, 90), "rows", 1e-13),
+    ((45, 90), "bumps", None),
+]
 HARD_KINDS = ["units", "wide units", "polynomial", "collinear"]

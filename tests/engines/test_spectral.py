@@ -2,7 +2,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from exact import HARD_KINDS, exact_tikhonov, hard_data
+from exact import (
+    HARD_KINDS,
+    NEARLY_DEPENDENT,
+    exact_tikhonov,
+    hard_data,
+    nearly_dependent,
+    stacked_ridge,
+)
 from reference import error, regression
 from scipy import linalg, sparse
 from sklearn.linear_model import Ridge
@@ -109,3 +116,13 @@ def test_dense_data_is_copied_once(shape):
     X, y = regression(*shape)
     _, peak = peak_memory(lambda: tl.Problem(X, y, tl.Ridge()).constrained(1e-3))
     assert peak < 1.5 * X.nbytes
+
+
+@pytest.mark.parametrize("case", NEARLY_DEPENDENT, ids=str)
+def test_nearly_dependent_data_in_all_forms(case):
+    X, y = nearly_dependent(*case)
+    problem, lams = tl.Problem(X, y, tl.Ridge()), np.geomspace(10, 0.01, 6)
+    right, path = np.array([stacked_ridge(X, y, lam) for lam in lams]), problem.path(lams=lams)
+    assert error(path.coefs, right) < 1e-9
+    assert error(problem.constrained(right[2] @ right[2]).coef, right[2]) < 1e-8
+    assert error(problem.residual(path.rss[0]).coef, right[0]) < 1e-8

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from exact import hard_data
+from exact import NEARLY_DEPENDENT, hard_data, nearly_dependent, stacked_ridge
 from reference import error, regression
 from scipy import sparse
 from sklearn.linear_model import RidgeCV
@@ -74,3 +74,13 @@ def test_tikhonov_on_extreme_units_is_refused():
     problem = tl.Problem(*hard_data("units"), tl.Tikhonov(np.diff(np.eye(10), axis=0)))
     with pytest.raises(tl.InputError, match="scale='standard'"):
         tl.leave_one_out(problem)
+
+
+@pytest.mark.parametrize("case", NEARLY_DEPENDENT, ids=str)
+def test_equals_n_refits_on_nearly_dependent_data(case):
+    (X, y), lam, errors = nearly_dependent(*case), 1e-3, []
+    for i in range(y.size):
+        A, z = np.delete(X, i, axis=0), np.delete(y, i)
+        errors.append(y[i] - z.mean() - (X[i] - A.mean(axis=0)) @ stacked_ridge(A, z, lam))
+    found = tl.leave_one_out(tl.Problem(X, y, tl.Ridge()), [lam])
+    assert found.mean[0] == pytest.approx(np.mean(np.square(errors)), rel=1e-8)

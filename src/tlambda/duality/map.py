@@ -26,6 +26,9 @@ NEAR_FLOOR, EXACT = 1e-3, 1e-10
 SOLVER_ROUNDINGS = 1000
 """How much less exact than rounding a cvxpy solver's least squares is."""
 
+WIDEST_MARGIN = 1e-8
+"""A residual bound further above the least RSS than this share of the RSS at b = 0 binds."""
+
 
 class DualityMap:
     """One engine's view of the map.
@@ -163,7 +166,8 @@ class DualityMap:
                     f"rss={rss:.10g} is below {least:.10g}, the least that any coefficients "
                     f"reach; use rss >= {least:.10g}"
                 )
-            return bool(rss <= least + margin)
+            # Nearly dependent columns make least squares vast, and its rounding a wide net.
+            return bool(rss <= least + min(margin, WIDEST_MARGIN * design.tss))
 
         is_tall = design.transform.n > design.p
         if (rss <= 0 or is_tall or isinstance(self.engine, GeneralEngine)) and is_tightest():

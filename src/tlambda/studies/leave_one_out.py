@@ -12,7 +12,7 @@ from tlambda.errors import InputError, require_instance
 from tlambda.problem import Problem
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
-from tlambda.studies.ridge_svd import left_vectors, spectrum_of
+from tlambda.studies.ridge_svd import free_directions, left_vectors, spectrum_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -83,17 +83,21 @@ def _mean_squares(problem: Problem, spectrum: Spectrum, lams: Array) -> tuple[Ar
     """rᵢ and 1 − hᵢᵢ are their least-squares values plus what λ takes away, so nothing cancels."""
     design, transform = problem.design, problem.design.transform
     left, room = left_vectors(problem, spectrum), _room_beside_free_fit(problem)
-    leftover = problem.task.unexplained(design.target) - left @ spectrum.scores
+    target = problem.task.unexplained(design.target)
+    scores = target @ left
+    leftover = target - left @ scores
     # Every term is proportional to λ in a row that least squares fits exactly, so a λ too small
     # to matter gives the limit at 0.
     squares = spectrum.values**2
     levels = np.clip(lams, EPS**2 * squares.min(initial=1.0), squares.max(initial=1.0) / EPS**2)
     lost = levels[:, None] / (levels[:, None] + squares)
-    residuals = (lost * spectrum.scores) @ left.T
+    residuals = (lost * scores) @ left.T
     complements = lost @ (left**2).T
     room -= squared_norms(left)
-    residuals += np.where(room > FULL_LEVERAGE, leftover, 0.0)
-    complements += np.where(room > FULL_LEVERAGE, room, 0.0)
+    # A residual is of the order of the room's square root, so it shows a room too small to see.
+    is_inexact = np.maximum(room, np.abs(leftover) / (np.linalg.norm(target) or 1)) > FULL_LEVERAGE
+    residuals += np.where(is_inexact, leftover, 0.0)
+    complements += np.where(is_inexact, np.maximum(room, 0), 0.0)
     freedom = transform.n - transform.intercept - spectrum.form.free_rank - squares.size
     gcv = squared_norms(residuals) / ((freedom + lost.sum(axis=1)) / transform.n) ** 2
     residuals /= complements
@@ -102,10 +106,7 @@ def _mean_squares(problem: Problem, spectrum: Spectrum, lams: Array) -> tuple[Ar
 
 def _room_beside_free_fit(problem: Problem) -> Array:
     """1 less each row's leverage from the intercept and the unpenalized features."""
-    design, free = problem.design, problem.task.free_space
-    weights = np.ones(design.target.size) if design.weights is None else design.weights
-    room: Array = 1 - design.transform.intercept * weights / design.transform.total_weight
-    room -= squared_norms(free.left) if free else 0.0
+    room: Array = 1 - squared_norms(free_directions(problem))
     if room.min() <= FULL_LEVERAGE:
         raise InputError(
             f"row {room.argmin()} alone decides the intercept or an unpenalized coefficient, so "

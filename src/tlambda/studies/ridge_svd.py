@@ -9,7 +9,7 @@ from tlambda.arrays import Array, as_number, read_only
 from tlambda.certify.judge import RIGOROUS_TOL
 from tlambda.duality.levels import checked_level
 from tlambda.engines.spectral import Spectral
-from tlambda.engines.spectral.spectrum import Spectrum
+from tlambda.engines.spectral.spectrum import GRAM_CONDITION, Spectrum
 from tlambda.errors import InputError, require_instance
 from tlambda.problem import Problem
 from tlambda.results.display import Displayed, Summary
@@ -122,7 +122,22 @@ def spectrum_of(problem: Problem, caller: str, lam: float = 0.0) -> Spectrum:
 
 def left_vectors(problem: Problem, spectrum: Spectrum) -> Array:
     """U on the problem's own rows, where the spectrum is of their triangular factor."""
-    if spectrum.form.task.design is problem.design:
-        return spectrum.left.T
-    moves = spectrum.form.move(spectrum.right / spectrum.values[:, None])
-    return problem.design.matrix.dot(moves).T
+    values, design = spectrum.values, problem.design
+    if spectrum.form.task.design is design:
+        left = spectrum.left.T
+    else:
+        left = design.matrix.dot(spectrum.form.move(spectrum.right / values[:, None])).T
+    if values.max(initial=0) ** 2 <= GRAM_CONDITION * values.min(initial=np.inf) ** 2:
+        return left
+    # The vectors of small singular values lean on the others, and on the free fit: upright them.
+    free = free_directions(problem)
+    upright, triangle = np.linalg.qr(np.hstack([free, left]))
+    return np.asarray(upright * np.copysign(1.0, triangle.diagonal()))[:, free.shape[1] :]
+
+
+def free_directions(problem: Problem) -> Array:
+    """Orthonormal columns that span what the intercept and the unpenalized features can fit."""
+    design, free = problem.design, problem.task.free_space
+    weights = np.ones(design.target.size) if design.weights is None else design.weights
+    level = np.sqrt(weights / design.transform.total_weight)[:, None]
+    return np.hstack([level[:, : design.transform.intercept], free.left if free else level[:, :0]])

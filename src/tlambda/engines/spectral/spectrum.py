@@ -83,7 +83,7 @@ def by_eigenvalues(form: StandardForm) -> Spectrum:
     squares, rows = squares[::-1][:rank], np.ascontiguousarray(vectors.T[::-1][:rank])
     smallest = squares.min(initial=np.inf) if rank == form.greatest_rank else 0.0
     least_lam = max(largest / GRAM_CONDITION - smallest, 0.0)
-    if rank < form.greatest_rank:
+    if least_lam > 0:
         least_lam = max(least_lam, largest * _odds_of_unseen(form, vectors.T[::-1][rank:]))
     if form.is_wide:
         return Spectrum(form, np.sqrt(squares), rows, None, least_lam)
