@@ -64,3 +64,16 @@ def test_a_zero_budget_with_side_constraints_fits_them_alone(penalty, kind):
     fit = problem.constrained(0)
     assert problem.t_min == fit.t == 0 and not fit.coef[2:].any()
     assert error(fit.coef[:2], offset + columns @ free) < 1e-7
+
+
+def test_a_constraint_in_the_penalty_holds_though_its_value_leaves_it_out():
+    capped = tl.penalty(lambda b: (cp.norm1(b[1:]), [b[0] <= 1]), lambda b: np.abs(b[1:]).sum())
+    fit = tl.Problem(X, Y, capped).penalized(5)
+    rest = tl.Problem(X[:, 1:], Y - X[:, 0], tl.Lasso()).penalized(5)
+    assert error(fit.coef, [1, *rest.coef]) < 1e-7
+
+
+def test_a_penalty_that_ignores_everything_is_least_squares():
+    problem = tl.Problem(X, Y, tl.penalty(lambda b: 0 * cp.norm1(b)), intercept=False)
+    assert problem.t_max == problem.lam_max == 0
+    assert error(problem.penalized(3).coef, np.linalg.lstsq(X, Y)[0]) < 1e-9

@@ -57,7 +57,7 @@ class Estimator:
 
     @cached_property
     def _minorants(self) -> list["_Minorant"]:
-        task, design = self.task, self.task.design
+        task, design = self.task.reduced, self.task.design.reduced
         minorants = [_Minorant(task, CURVATURE, self._evaluator)]
         if design.p >= 30 and design.is_dense and design.has_full_rank and design.row_space:
             least, norms = design.row_space.values[-1] ** 2, design.matrix.norms

@@ -30,12 +30,11 @@ class Terms:
 
     @classmethod
     def of(cls, task: Task, masked: bool = False) -> "Terms":
-        """`masked` shows g zeros for the coefficients it ignores, which leaves its value alone."""
-        b = cp.Variable(task.design.p, name="b")
-        hides = masked and task.unpenalized.any()
-        g, auxiliary = expression_parts(
-            task.penalty, cp.multiply(1.0 - task.unpenalized, b) if hides else b
-        )
+        """`masked` hides from g the coefficients it ignores, whose size would swamp its atoms."""
+        seen = b = cp.Variable(task.design.p, name="b")
+        if masked and task.unpenalized.any():
+            seen = cp.multiply(1.0 - task.unpenalized, b)
+        g, auxiliary = expression_parts(task.penalty, seen)
         side = []
         if task.subject_to is not None:
             transform = task.design.transform

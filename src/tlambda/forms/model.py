@@ -46,7 +46,7 @@ class Model:
         design = task.design
         formulas.require_room(design.matrix)
         self.task, self.zoom, self.solver, self.eps = task, zoom, solver, eps
-        self.terms = terms = Terms.of(task, masked=True)  # their size would swamp its atoms
+        self.terms = terms = Terms.of(task, masked=True)
         sizes = zoom.sizes(design)
         self.basis = zoom.whitening(design) if whiten else sparse.diags_array(sizes, format="csc")
         self.u = cp.Variable(design.p)

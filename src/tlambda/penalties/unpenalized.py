@@ -29,7 +29,7 @@ def unpenalized_features(penalty: Penalty, candidates: Mask) -> Mask:
 
 def _value_function(penalty: Penalty, p: int) -> Callable[[Array], float] | None:
     """g, and inf outside its domain; None where each value would take a solve."""
-    if penalty.offers("value"):
+    if penalty.trusted and penalty.offers("value"):  # a user's may say nothing of the domain
         return lambda coef: float(for_each(penalty, "value", coef[None])[0])
     b: Any = cp.Variable(p)
     g, auxiliary = expression_parts(penalty, b)
