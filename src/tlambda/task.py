@@ -56,16 +56,15 @@ class Task:
     @cached_property
     def unpenalized(self) -> Mask:
         """The features on which g is known not to depend."""
-        basis = self.null_space
-        candidates = np.ones(self.design.p, dtype=bool) if basis is None else basis.any(axis=1)
-        return unpenalized_features(self.penalty, candidates)
+        basis = np.ones((self.design.p, 1)) if self.null_space is None else self.null_space
+        return unpenalized_features(self.penalty, np.count_nonzero(basis, axis=1) > 0)
 
     @cached_property
     def _free_basis(self) -> Array:
         """N: the null space, or else the part of it that lies along the axes."""
         if self.null_space is not None:
             return self.null_space
-        free = np.flatnonzero(self.unpenalized) if self.subject_to is None else []
+        free = np.flatnonzero(self.subject_to is None and self.unpenalized)
         return np.equal.outer(np.arange(self.design.p), free).astype(float)
 
     @cached_property

@@ -95,4 +95,6 @@ def _radii(task: Task, distances: Array) -> Array:
     if not norms[~free].any():
         return np.full(free.size, distances.max())
     dust = DEEPEST_STEP * (norms * distances).max() / norms[~free].max()
-    return np.where(free, distances.max(), distances[~free].max(initial=dust) or distances.max())
+    penalized = distances[~free].max(initial=dust) or distances.max()
+    radii: Array = np.where(free, distances.max(), penalized)
+    return radii
