@@ -27,6 +27,9 @@ from tlambda.task import Task
 FALLBACK_LIMIT = 3_000_000
 """Past this many entries of X, "auto" raises rather than hand a failed fit to cvxpy for hours."""
 
+AMPLE = 1e-10
+"""A gap is about the square of the coefficients' error, so a bare pass gives few digits."""
+
 
 @dataclass(frozen=True)
 class Request:
@@ -60,6 +63,8 @@ class Attempt(NamedTuple):
     solve: Callable[[Sequence[float]], list[Solution]]
     name: str
     may_estimate: bool
+    aim: float = np.inf
+    """An answer with a wider gap goes on to the next attempt, though it has passed."""
 
 
 def find_ends(task: Task) -> Ends:
@@ -72,22 +77,21 @@ def solve(ends: Ends, form: Form, levels: Array, request: Request) -> list[Point
     best: dict[int, Point] = {}
     tried: list[str] = []
     pending = order
-    for engine, solve_at, label, may_estimate in _attempts(ends, form, request, len(order)):
+    for engine, solve_at, label, may_estimate, aim in _attempts(ends, form, request, len(order)):
         try:
             solutions = solve_at(levels[pending].tolist())
             points = certify(engine, form, levels[pending], solutions, request.tol, may_estimate)
         except (SolverError, solvers.UnsupportedError) as error:
             if isinstance(error, InputError) and not tried:
                 raise
-            tried.append(f"{label}: {error}")
-            continue
-        for i, point in zip(pending, points, strict=True):
+            failure, points = error, []
+        for i, point in zip(pending, points, strict=False):
             if i not in best or point.certificate.miss < best[i].certificate.miss:
                 best[i] = point
-        pending = [i for i in pending if not best[i].certificate.passed]
+        pending = [i for i in pending if i not in best or not _suffices(best[i], aim)]
         if not pending:
             break
-        tried.append(f"{label}: {best[pending[0]].certificate}")
+        tried.append(f"{label}: {best[pending[0]].certificate if points else failure}")
     if pending and (request.polish or not best):
         raise SolverError(
             f"no answer at {LEVEL_NAMES[form]}={levels[pending[0]]:.10g} passed its certificate. "
@@ -96,6 +100,10 @@ def solve(ends: Ends, form: Form, levels: Array, request: Request) -> list[Point
     # Dust across the edge of a constraint can put g below t_min, where it would be no budget.
     t_min, points = ends.floor.t_min, [best[i] for i in range(len(order))]
     return [p._replace(t=t_min) if p.t < t_min and p.certificate.passed else p for p in points]
+
+
+def _suffices(point: Point, aim: float) -> bool:
+    return point.certificate.passed and (point.certificate.rigorous or point.certificate.gap <= aim)
 
 
 def certify(
@@ -169,8 +177,9 @@ def _attempts(ends: Ends, form: Form, request: Request, points: int) -> Iterator
     names = [solver]
     if solver in ("auto", "cvxpy"):
         names = [name for name in ("clarabel", "ecos") if name in solvers.installed()]
+    choices = whitening_choices(task.design)
     for name in names:
-        for whiten in whitening_choices(task.design):
+        for whiten in choices:
             is_first = not whiten and name == names[0]
             # A solver asked for by name, or for its own answers, gives every one itself.
             follow = is_first and request.polish and solver != name
@@ -187,7 +196,9 @@ def _attempts(ends: Ends, form: Form, request: Request, points: int) -> Iterator
                 partial(_unaided, duality, form) if request.polish else partial(duality.solve, form)
             )
             # Ridge and the lasso promise a rigorous gap; for the rest an estimate may serve.
-            yield Attempt(conic, solve_with, label, not task.has_exact_engine)
+            may_refine = is_first and request.polish and not request.tol and any(choices)
+            aim = AMPLE if may_refine else np.inf
+            yield Attempt(conic, solve_with, label, not task.has_exact_engine, aim)
 
 
 def _unaided(duality: DualityMap, form: Form, levels: Sequence[float]) -> list[Solution]:

@@ -124,3 +124,17 @@ def test_to_cvxpy(level):
     fit = problem.constrained(3) if "t" in level else problem.penalized(20)
     assert model.solve("CLARABEL") == pytest.approx(fit.rss + level.get("lam", 0) * fit.t)
     assert error(b.value, fit.scaled_coef) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("penalty", "unit", "shape", "seed"),
+    [(tl.Berhu(1), 1e6, (80, 20), 593), (tl.ElasticNet(0.5), 1, (30, 10), 334)],
+)
+def test_a_path_keeps_its_digits_as_the_answer_outgrows_its_first_size(penalty, unit, shape, seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=shape)
+    y, intercept = unit * (X[:, :2].sum(axis=1) + random.normal(size=len(X))), unit > 1
+    right, some = tl.Problem(X, y, penalty, intercept).path(), slice(1, 40, 3)
+    path = tl.Problem(X, y, tl.penalty(penalty.expression), intercept).path(ts=right.ts[some])
+    assert max(map(error, path.coefs, right.coefs[some])) < 1e-5
+    assert path.lams == pytest.approx(right.lams[some], rel=1e-5)

@@ -10,7 +10,10 @@ from tlambda.data.design import Design
 from tlambda.task import Task
 
 MISMATCH = 30.0
-"""A zoom serves answers up to this factor larger or smaller than it expected."""
+"""A zoom serves answers up to this factor smaller than it expected."""
+
+OVERSHOOT = 8.0
+"""And up to this factor larger: the cone of a square loses digits quickly past its unit."""
 
 DEEPEST_STEP = 1e-6
 """An answer smaller than this share of its zoom may be a solver's dust."""
@@ -71,7 +74,7 @@ class Zoom:
 
     def serves(self, other: "Zoom") -> bool:
         ratios = np.append(self.radii / other.radii, self.spread / other.spread)
-        return bool(np.abs(np.log(ratios)).max() <= np.log(MISMATCH))
+        return bool(ratios.min() >= 1 / OVERSHOOT and ratios.max() <= MISMATCH)
 
     def sizes(self, design: Design) -> Array:
         """The plausible size of each coefficient: held back by the data, or by the penalty."""
