@@ -27,7 +27,7 @@ from tlambda.task import Task
 FALLBACK_LIMIT = 3_000_000
 """Past this many entries of X, "auto" raises rather than hand a failed fit to cvxpy for hours."""
 
-AMPLE = 1e-10
+AMPLE = 1e-11
 """A gap is about the square of the coefficients' error, so a bare pass gives few digits."""
 
 
