@@ -78,20 +78,22 @@ def solve(ends: Ends, form: Form, levels: Array, request: Request) -> list[Point
     tried: list[str] = []
     pending = order
     for engine, solve_at, label, may_estimate, aim in _attempts(ends, form, request, len(order)):
+        failure = None
         try:
             solutions = solve_at(levels[pending].tolist())
             points = certify(engine, form, levels[pending], solutions, request.tol, may_estimate)
         except (SolverError, solvers.UnsupportedError) as error:
             if isinstance(error, InputError) and not tried:
                 raise
-            failure, points = error, []
-        for i, point in zip(pending, points, strict=False):
-            if i not in best or point.certificate.miss < best[i].certificate.miss:
-                best[i] = point
+            failure = str(error)
+        else:
+            for i, point in zip(pending, points, strict=True):
+                if i not in best or point.certificate.miss < best[i].certificate.miss:
+                    best[i] = point
         pending = [i for i in pending if i not in best or not _suffices(best[i], aim)]
         if not pending:
             break
-        tried.append(f"{label}: {best[pending[0]].certificate if points else failure}")
+        tried.append(f"{label}: {failure or best[pending[0]].certificate}")
     if pending and (request.polish or not best):
         raise SolverError(
             f"no answer at {LEVEL_NAMES[form]}={levels[pending[0]]:.10g} passed its certificate. "
@@ -195,9 +197,9 @@ def _attempts(ends: Ends, form: Form, request: Request, points: int) -> Iterator
             solve_with = (
                 partial(_unaided, duality, form) if request.polish else partial(duality.solve, form)
             )
-            # Ridge and the lasso promise a rigorous gap; for the rest an estimate may serve.
             may_refine = is_first and request.polish and not request.tol and any(choices)
             aim = AMPLE if may_refine else np.inf
+            # Ridge and the lasso promise a rigorous gap; for the rest an estimate may serve.
             yield Attempt(conic, solve_with, label, not task.has_exact_engine, aim)
 
 

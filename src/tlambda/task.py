@@ -1,7 +1,7 @@
 """Data, penalty and side constraints: everything but the level t or λ."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +22,8 @@ class Task:
     penalty: Penalty
     """Already bound to the design's features."""
     subject_to: SideConstraints | None = None
+    _about_g: dict[str, Mask] = field(default_factory=dict, repr=False)
+    """A cache that `replace` hands on, so that the same task on another design shares it."""
 
     def offers(self, method: str) -> bool:
         """Whether a closed form of the penalty applies: side constraints void them all."""
@@ -53,11 +55,14 @@ class Task:
                     return np.zeros((self.design.p, 0))
         return None
 
-    @cached_property
+    @property
     def unpenalized(self) -> Mask:
         """The features on which g is known not to depend."""
-        basis = np.ones((self.design.p, 1)) if self.null_space is None else self.null_space
-        return unpenalized_features(self.penalty, np.count_nonzero(basis, axis=1) > 0)
+        if "unpenalized" not in self._about_g:
+            basis = np.ones((self.design.p, 1)) if self.null_space is None else self.null_space
+            candidates = np.count_nonzero(basis, axis=1) > 0
+            self._about_g["unpenalized"] = unpenalized_features(self.penalty, candidates)
+        return self._about_g["unpenalized"]
 
     @cached_property
     def _free_basis(self) -> Array:
