@@ -8,7 +8,7 @@ from contenders import PEERS
 from matplotlib.figure import Figure
 from race import fastest, is_accurate
 
-from tlambda.output import write_atomically
+from tlambda.util.output import write_atomically
 
 START, END = "<!-- results -->", "<!-- end of results -->"
 

@@ -21,7 +21,7 @@ from publish import headline, publish
 from race import Race, Workers
 from threadpoolctl import threadpool_limits
 
-from tlambda.output import write_atomically
+from tlambda.util.output import write_atomically
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = ("numpy", "scikit-learn", "cvxpy", "celer", "skglm", "sortedl1", "spgl1")

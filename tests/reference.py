@@ -9,7 +9,7 @@ import pytest
 
 import tlambda as tl
 from tlambda.penalties import CATALOGUE
-from tlambda.solvers import TESTED, installed
+from tlambda.solvers.conic.backend import TESTED, installed
 
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT.parent / "shared" / "reference"

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from tlambda.data.polynomial import polynomial
 from tlambda.errors import InfeasibleError, InputError, SolverError, TlambdaError
 from tlambda.files.model import load, save
 from tlambda.penalties import (
@@ -21,7 +22,6 @@ from tlambda.penalties import (
     TrendFilter,
     penalty,
 )
-from tlambda.polynomial import polynomial
 from tlambda.problem import Problem
 from tlambda.report import export, html_report, to_csv, to_latex, to_markdown
 from tlambda.results.certificate import Certificate

@@ -4,23 +4,23 @@ from typing import Any, Self
 
 import numpy as np
 
-from tlambda import dispatch
-from tlambda.arrays import Array
 from tlambda.data.design import Design
 from tlambda.data.stream import Chunks, design_from_chunks
 from tlambda.data.transform import Scale
-from tlambda.dispatch import Request
+from tlambda.duality import solve
 from tlambda.duality.levels import checked_level, checked_levels, default_grid, one_of
+from tlambda.duality.solve import Request
 from tlambda.errors import require_instance
 from tlambda.forms.formulas import encoding_for, plain_model
-from tlambda.forms.validate import checked_task
+from tlambda.model import SideConstraints
 from tlambda.penalties.base import Penalty
 from tlambda.results.assemble import assemble, describe
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
-from tlambda.solution import Form
-from tlambda.task import SideConstraints
+from tlambda.results.solution import Form
+from tlambda.util.arrays import Array
+from tlambda.validation import checked_model
 
 
 class Problem(Displayed):
@@ -86,9 +86,9 @@ class Problem(Displayed):
 
     def _pose(self, design: Design, penalty: Penalty, subject_to: SideConstraints | None) -> None:
         self.design, self.penalty, self.subject_to = design, penalty, subject_to
-        self.task = checked_task(design, penalty, subject_to)
-        self.ends = dispatch.find_ends(self.task)
-        self.setting = describe(self.task, penalty)
+        self._model = checked_model(design, penalty, subject_to)
+        self._ends = solve.find_ends(self._model)
+        self._setting = describe(self._model, penalty)
 
     def constrained(
         self,
@@ -138,12 +138,12 @@ class Problem(Displayed):
     ) -> tuple[float, float]:
         """The lowest and the highest λ whose penalized solution solves the budget t."""
         request = Request(solver, tol=tol, by_root=str(solver).lower() == "osqp")
-        return dispatch.multipliers(self.ends, float(checked_level("constrained", t)[0]), request)
+        return solve.multipliers(self._ends, float(checked_level("constrained", t)[0]), request)
 
     @property
     def t_min(self) -> float:
         """The least value of g."""
-        return float(self.ends.floor.t_min)
+        return float(self._ends.floor.t_min)
 
     @property
     def t_max(self) -> float:
@@ -153,7 +153,7 @@ class Problem(Displayed):
     @property
     def lam_max(self) -> float:
         """The least λ that reaches `t_min`; inf where none does."""
-        return float(self.ends.lam_max)
+        return float(self._ends.lam_max)
 
     def path(
         self,
@@ -174,13 +174,13 @@ class Problem(Displayed):
         """
         request = Request(solver, encoding, polish, tol)
         if lams is None and ts is None:
-            return self.solve(*default_grid(self.ends, points, ratio), request)
+            return self._solve(*default_grid(self._ends, points, ratio), request)
         form, levels = one_of(ts, lams, ("ts", "lams"))
-        return self.solve(form, checked_levels(form, levels), request)
+        return self._solve(form, checked_levels(form, levels), request)
 
     def knots(self) -> Path:
         """The lasso's path at every λ where a feature enters or leaves, from `lam_max` to 0."""
-        return assemble(self.task, self.setting, "penalized", dispatch.knots(self.ends))
+        return assemble(self._model, self._setting, "penalized", solve.knots(self._ends))
 
     def to_cvxpy(
         self, t: float | None = None, lam: float | None = None, encoding: str | None = None
@@ -189,16 +189,16 @@ class Problem(Displayed):
         form, level = one_of(t, lam)
         level = float(checked_level(form, level)[0])
         if form == "constrained":
-            self.ends.is_lowest(level)
-        return plain_model(self.task, form, level, encoding_for(self.task, form, encoding))
+            self._ends.is_lowest(level)
+        return plain_model(self._model, form, level, encoding_for(self._model, form, encoding))
 
-    def solve(self, form: Form, levels: Array, request: Request) -> Path:
+    def _solve(self, form: Form, levels: Array, request: Request) -> Path:
         """Any form at checked levels: what the other methods, and the studies, call."""
-        points = dispatch.solve(self.ends, form, np.asarray(levels, dtype=float), request)
-        return assemble(self.task, self.setting, form, points)
+        points = solve.solve(self._ends, form, np.asarray(levels, dtype=float), request)
+        return assemble(self._model, self._setting, form, points)
 
     def _fit(self, form: Form, level: float, request: Request) -> Fit:
-        return self.solve(form, checked_level(form, level), request)[0]
+        return self._solve(form, checked_level(form, level), request)[0]
 
     def summary(self) -> Summary:
         transform = self.design.transform

@@ -100,7 +100,7 @@ def test_a_cluster_reduces_a_shuffled_frame_and_runs_the_folds():
         with joblib.parallel_config(backend="dask"), distributed.get_task_stream(client) as stream:
             cv = tl.cross_validate(problem, folds=3, grid=[4])
     assert error(cv.errors, errors) < 1e-6
-    names = " ".join(str(task["key"]) for task in stream.data)
+    names = " ".join(str(model["key"]) for model in stream.data)
     assert "merge_each" in names
     assert "_fold_errors" in names
 

@@ -24,7 +24,7 @@ X, Y = regression(40, 6)
     ],
 )
 def test_they_are_found_from_the_expression(g, expected):
-    assert np.flatnonzero(tl.Problem(X, Y, tl.penalty(g)).task.unpenalized).tolist() == expected
+    assert np.flatnonzero(tl.Problem(X, Y, tl.penalty(g))._model.unpenalized).tolist() == expected
 
 
 @pytest.mark.parametrize("shape", [(40, 9), (12, 18)])
@@ -43,7 +43,7 @@ def test_their_units_do_not_matter(kind, shape):
         groups = tl.GroupLasso(np.arange(p) // 2, w[::2])
         twin = tl.Problem(X, y, {"lasso": tl.Lasso(w), "ridge": tl.Ridge(w), "group": groups}[kind])
         squares = kind == "ridge" and (lambda b: w @ cp.square(b))
-        problem = tl.Problem(X, y, tl.penalty(squares or twin.task.penalty.expression))
+        problem = tl.Problem(X, y, tl.penalty(squares or twin._model.penalty.expression))
     assert problem.lam_max == pytest.approx(twin.lam_max, rel=1e-5)
     right = twin.constrained(1e-4 * twin.t_max)
     for fit in problem.constrained(right.t), problem.penalized(right.lam):

@@ -5,7 +5,7 @@ import pytest
 from reference import SOLVERS, diabetes, regression
 
 import tlambda as tl
-from tlambda.solvers import TESTED
+from tlambda.solvers.conic.backend import TESTED
 
 LABELS = ["form", "encoding", "solver"]
 

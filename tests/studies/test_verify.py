@@ -6,7 +6,7 @@ import pytest
 from reference import HARD_CASES, diabetes, problem_of, regression
 
 import tlambda as tl
-from tlambda.engines.conic import Conic
+from tlambda.solvers.conic.engine import Conic
 
 PLAIN = tl.Problem(np.eye(3), [3, -2, 0.5], tl.Lasso(), intercept=False)
 

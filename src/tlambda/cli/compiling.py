@@ -15,7 +15,7 @@ class _KernelWatch:
     """An import hook that finds nothing; it only learns that the kernels are about to load."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> None:
-        if name.startswith("tlambda.kernels"):
+        if name == "tlambda.util.jit":
             _listen()
 
 

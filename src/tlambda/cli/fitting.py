@@ -15,8 +15,8 @@ from tlambda.cli.status import Status
 from tlambda.cli.terminal import MAX_ROWS, is_watched, note, write
 from tlambda.files import strict_json
 from tlambda.files.model import fit_record
-from tlambda.output import write_atomically
 from tlambda.results.display import Summary
+from tlambda.util.output import write_atomically
 
 
 def fit(

@@ -12,9 +12,9 @@ from tlambda.cli.options import Json
 from tlambda.cli.terminal import show, write
 from tlambda.errors import InputError
 from tlambda.files import strict_json
-from tlambda.output import require_writable
 from tlambda.report.tables import export, writer_for
 from tlambda.results.display import Summary
+from tlambda.util.output import require_writable
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from tlambda.cli.terminal import is_watched, write
 from tlambda.duality.levels import one_of
 from tlambda.files import strict_json
 from tlambda.files.model import fit_record
-from tlambda.output import write_atomically
 from tlambda.results.display import Summary
 from tlambda.studies.grids import Over
+from tlambda.util.output import write_atomically
 
 _VERDICTS = {
     "equivalent": Status.DONE,
@@ -93,7 +93,7 @@ def compare(
         progress=is_watched(),
     )
     rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
-    summary = _comparison(f"{problem.setting.penalty}, compared", frame.attrs, rows)
+    summary = _comparison(f"{problem._setting.penalty}, compared", frame.attrs, rows)
     outputs.deliver(
         summary, frame.attrs | {"rows": rows}, frame, lambda ax: tl.plot.comparison(frame, ax)
     )

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tlambda.arrays import EPS, Array, as_floats, non_finite_error, require_finite
 from tlambda.data.matrix import DenseMatrix, Matrix, SparseMatrix
 from tlambda.data.transform import Scale
 from tlambda.errors import InputError
+from tlambda.util.arrays import EPS, Array, as_floats, non_finite_error, require_finite
 
 LARGE_MEAN = 4.0
 """Past this many standard deviations, the rounding of a mean shows in the centred column."""

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, lsmr
 
-from tlambda.arrays import EPS, Array, as_vector, squared_norms
 from tlambda.data.centring import centre, divisors, is_constant
 from tlambda.data.factor import Factor
 from tlambda.data.features import Features, learn_features
@@ -18,6 +17,7 @@ from tlambda.data.stream_dask import dask_source, is_dask
 from tlambda.data.transform import Scale, Transform, check_options
 from tlambda.data.triangular import triangular_factor
 from tlambda.errors import InputError
+from tlambda.util.arrays import EPS, Array, as_vector, squared_norms
 
 SPARSE_FACTOR_LIMIT = 2000
 """Sparse data with more columns than this is never reduced to a dense factor."""

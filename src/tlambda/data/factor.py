@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas
 
-from tlambda.arrays import Array, squared_norms
 from tlambda.data.triangular import fold_rows, safe_cholesky
 from tlambda.errors import InputError
-from tlambda.pools import one_pool
+from tlambda.util.arrays import Array, squared_norms
+from tlambda.util.threads import one_pool
 
 FACTOR_LIMIT = 400_000_000
 """The most numbers in one factor: 3.2 GB, or 20,000 columns of tall data."""

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tlambda.arrays import Indices, as_floats
 from tlambda.data.columns import Column
 from tlambda.errors import InputError
+from tlambda.util.arrays import Indices, as_floats
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tlambda.arrays import Array
 from tlambda.data.columns import Column, objection
+from tlambda.data.polynomial import polynomial
 from tlambda.errors import InputError
-from tlambda.polynomial import polynomial
+from tlambda.util.arrays import Array
 
 MAX_INDICATOR_ENTRIES = 500_000_000
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")

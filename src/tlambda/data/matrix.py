@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tlambda.arrays import Array, Indices
+from tlambda.util.arrays import Array, Indices
 
 BLOCK_ENTRIES = 2_000_000
 """Work that needs a copy takes this many numbers at a time, so that A is never copied whole."""

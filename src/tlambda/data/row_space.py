@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from tlambda.arrays import EPS, Array
+from tlambda.util.arrays import EPS, Array
 
 
 def rank_tolerance(n: int, p: int) -> float:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tlambda.arrays import Array, Indices, as_floats, non_finite_error
 from tlambda.data.factor import Factor, merge, require_room
 from tlambda.data.features import Features, is_frame
 from tlambda.errors import InputError
+from tlambda.util.arrays import Array, Indices, as_floats, non_finite_error
 
 Selector = Callable[[int, int], Sequence[Indices | slice]]
 """(start, stop) -> for each of some sets of rows, its members' places within that range.

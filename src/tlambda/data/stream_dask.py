@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from tlambda.arrays import Array, as_floats, as_vector
 from tlambda.data.factor import Factor
 from tlambda.data.features import Features, is_frame
 from tlambda.data.source import (
@@ -23,6 +22,7 @@ from tlambda.data.source import (
     reduce_chunk,
 )
 from tlambda.errors import InputError
+from tlambda.util.arrays import Array, as_floats, as_vector
 
 FAN_IN = 8
 

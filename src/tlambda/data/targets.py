@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tlambda.arrays import Array, squared_norms
 from tlambda.data.design import Design
 from tlambda.data.features import Features
 from tlambda.data.matrix import DenseMatrix
 from tlambda.data.row_space import RowSpace
 from tlambda.data.transform import Scale, check_options
 from tlambda.errors import InputError
+from tlambda.util.arrays import Array, squared_norms
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,9 +5,9 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from tlambda.arrays import Array
 from tlambda.data.features import Features
 from tlambda.errors import InputError
+from tlambda.util.arrays import Array
 
 Scale = Literal["none", "standard", "minmax"]
 

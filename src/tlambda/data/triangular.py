@@ -5,9 +5,9 @@ from contextlib import nullcontext
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from tlambda.arrays import Array
 from tlambda.data.matrix import BLOCK_ENTRIES, Matrix
-from tlambda.pools import one_pool
+from tlambda.util.arrays import Array
+from tlambda.util.threads import one_pool
 
 
 def triangular_factor(matrix: Matrix, target: Array, pulls: Array) -> tuple[Array, Array, float]:

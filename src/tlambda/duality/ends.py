@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from tlambda.arrays import EPS, Array
 from tlambda.duality import limits
 from tlambda.duality.limits import Floor
-from tlambda.engines.base import Engine, GeneralEngine
 from tlambda.errors import InfeasibleError, SolverError
-from tlambda.forms.evaluate import Evaluator
-from tlambda.solution import Solution
-from tlambda.task import Task
+from tlambda.model import Model
+from tlambda.results.solution import Solution
+from tlambda.solvers.base import Engine, GeneralEngine
+from tlambda.solvers.conic.evaluate import Evaluator
+from tlambda.util.arrays import EPS, Array
 
 
 class Ends:
@@ -21,25 +21,25 @@ class Ends:
 
     def __init__(
         self,
-        task: Task,
+        model: Model,
         native: Callable[[], Engine | None],
         general: Callable[[], GeneralEngine],
     ) -> None:
-        self.task, self._native, self._general = task, native, general
+        self.model, self._native, self._general = model, native, general
 
     @cached_property
     def floor(self) -> Floor:
-        if self.task.null_space is None:
+        if self.model.null_space is None:
             return limits.least_value(self._general())
         return Floor(0.0, at_zero=True)
 
     @cached_property
     def least_squares(self) -> Solution:
         """The least-squares solution of least g."""
-        task = self.task
+        model = self.model
         if self.floor.at_zero and not self._pull.any():
-            duals = Evaluator(task).slack_duals() if task.subject_to else ()
-            return Solution(task.free_fit, 0.0, self._free_df, duals=duals, lam_max=0.0)
+            duals = Evaluator(model).slack_duals() if model.subject_to else ()
+            return Solution(model.free_fit, 0.0, self._free_df, duals=duals, lam_max=0.0)
         engine = self._native()
         if engine is not None:
             with suppress(SolverError):
@@ -49,7 +49,7 @@ class Ends:
 
     @cached_property
     def t_max(self) -> float:
-        return max(Evaluator(self.task).value(self.least_squares.coef), self.floor.t_min)
+        return max(Evaluator(self.model).value(self.least_squares.coef), self.floor.t_min)
 
     def is_slack(self, t: float) -> bool:
         return t >= self.t_max - self._t_max_noise - self.floor.noise
@@ -87,15 +87,15 @@ class Ends:
     @property
     def has_closed_form(self) -> bool:
         """Whether `lowest` costs no solve."""
-        offers = self.task.offers
-        return self.task.null_space is not None and (offers("dual_norm") or offers("lam_max"))
+        offers = self.model.offers
+        return self.model.null_space is not None and (offers("dual_norm") or offers("lam_max"))
 
     @cached_property
     def anchor(self) -> Solution | None:
         """The least RSS among the minimizers of g, without its λ; None if g has no minimizer."""
-        task = self.task
-        if task.null_space is not None:
-            return Solution(task.free_fit, np.inf, self._free_df)
+        model = self.model
+        if model.null_space is not None:
+            return Solution(model.free_fit, np.inf, self._free_df)
         if not self.floor.attained:
             return None
         if self.is_slack(self.floor.t_min):
@@ -108,7 +108,7 @@ class Ends:
         anchor = self.anchor
         if anchor is None:
             raise self._infeasible(self.floor.t_min, attained=False)
-        if self.task.null_space is not None:
+        if self.model.null_space is not None:
             lam = self._lam_max_by_formula()
             if lam is not None:
                 return anchor._replace(lam=lam, lam_max=lam)
@@ -126,23 +126,23 @@ class Ends:
 
     @property
     def _free_df(self) -> int:
-        return self.task.free_space.rank if self.task.free_space else 0
+        return self.model.free_space.rank if self.model.free_space else 0
 
     @cached_property
     def _pull(self) -> Array:
         """−∇RSS at the free fit; exactly 0 where that is least squares to rounding."""
-        task, design, norms = self.task, self.task.design, self.task.design.matrix.norms
-        if task.free_space is None:
+        model, design, norms = self.model, self.model.design, self.model.design.matrix.norms
+        if model.free_space is None:
             pull = design.correlations
         else:
-            pull = design.matrix.tdot(task.unexplained(design.residuals(task.free_fit)))
-        size = np.linalg.norm(design.target) + np.abs(task.free_fit) @ norms
+            pull = design.matrix.tdot(model.unexplained(design.residuals(model.free_fit)))
+        size = np.linalg.norm(design.target) + np.abs(model.free_fit) @ norms
         return 0 * pull if (np.abs(pull) <= 8 * EPS * size * norms).all() else 2 * pull
 
     def _lam_max_by_formula(self) -> float | None:
-        task = self.task
+        model = self.model
         if not self._pull.any():
             return 0.0
-        if task.offers("lam_max"):
-            return task.penalty.lam_max(self._pull)
-        return float(task.penalty.dual_norm(self._pull)) if task.offers("dual_norm") else None
+        if model.offers("lam_max"):
+            return model.penalty.lam_max(self._pull)
+        return float(model.penalty.dual_norm(self._pull)) if model.offers("dual_norm") else None

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from tlambda.arrays import Array
 from tlambda.duality.map import DualityMap
-from tlambda.solution import Solution
-from tlambda.task import Task
+from tlambda.model import Model
+from tlambda.results.solution import Solution
+from tlambda.util.arrays import Array
 
 NUDGE = 1e-5
 """The limits are extrapolated from steps of this share of t − t_min."""
@@ -15,7 +15,7 @@ NUDGE = 1e-5
 
 def with_least_multiplier(duality: DualityMap, solution: Solution) -> Solution:
     """At a kink a solver's dual lies anywhere in the interval; move it to the lower end."""
-    if _has_no_kinks(duality.task) or solution.lam == 0 or solution.lam_max is not None:
+    if _has_no_kinks(duality.model) or solution.lam == 0 or solution.lam_max is not None:
         return solution
     return _one_sided(duality, solution, +1)
 
@@ -24,21 +24,21 @@ def highest_multiplier(duality: DualityMap, t: float, solution: Solution) -> flo
     ends = duality.ends
     if ends.is_lowest(t):
         return np.inf
-    if _has_no_kinks(duality.task):
+    if _has_no_kinks(duality.model):
         return solution.lam
     if solution.lam == 0 and t - ends.t_max > NUDGE**2 * abs(t) + ends.floor.noise:
         return 0.0
     return _one_sided(duality, solution, -1).lam
 
 
-def _has_no_kinks(task: Task) -> bool:
-    return task.offers("dual_norm") or (task.subject_to is None and task.penalty.smooth_rays)
+def _has_no_kinks(model: Model) -> bool:
+    return model.offers("dual_norm") or (model.subject_to is None and model.penalty.smooth_rays)
 
 
 def _is_smooth_along_ray(duality: DualityMap, coef: Array, t: float) -> bool:
     """A free direction in which g has one nonzero slope fixes λ, with no further solve."""
     evaluator, nudged = duality.evaluator, np.outer([1 - NUDGE, 1 + NUDGE], coef)
-    if duality.task.subject_to and max(map(evaluator.violation, nudged)) > NUDGE**2:
+    if duality.model.subject_to and max(map(evaluator.violation, nudged)) > NUDGE**2:
         return False
     below, above = (evaluator.values(nudged) - t).tolist()
     return bool(abs(above + below) < 5 * NUDGE * abs(above) < np.inf)

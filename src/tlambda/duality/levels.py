@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tlambda.arrays import Array, as_floats, as_number
 from tlambda.duality.ends import Ends
 from tlambda.errors import InputError
-from tlambda.solution import LEVEL_NAMES, Form
+from tlambda.results.solution import LEVEL_NAMES, Form
+from tlambda.util.arrays import Array, as_floats, as_number
 
 MAX_POINTS = 1_000_000
 
@@ -41,7 +41,7 @@ def default_grid(ends: Ends, points: int = 100, ratio: float | None = None) -> t
     """Geometric in λ down from lam_max; or even in t, from t_min to t_max, where that is inf."""
     if not isinstance(points, Integral) or not 1 <= points <= MAX_POINTS:
         raise InputError(f"points={points!r} must be a whole number from 1 to {MAX_POINTS:,}")
-    design = ends.task.design
+    design = ends.model.design
     if ratio is None:
         ratio = 1e-4 if design.transform.n > design.p else 1e-2
     if not 0 < as_number(ratio, "ratio") < 1:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tlambda.arrays import EPS, Array
-from tlambda.engines.base import GeneralEngine, unbounded_error
 from tlambda.errors import SolverError
-from tlambda.forms.evaluate import Evaluator
-from tlambda.solution import Solution
+from tlambda.results.solution import Solution
+from tlambda.solvers.base import GeneralEngine, unbounded_error
+from tlambda.solvers.conic.evaluate import Evaluator
+from tlambda.util.arrays import EPS, Array
 
 ACCURACY = 1e-9
 """How well a solver finds a value of g, relative to g's variation."""
@@ -34,7 +34,7 @@ class Floor(NamedTuple):
 
 
 def least_value(engine: GeneralEngine) -> Floor:
-    evaluator, p = Evaluator(engine.task), engine.design.p
+    evaluator, p = Evaluator(engine.model), engine.design.p
 
     def along(ray: Array, *multiples: float) -> Array:
         points = [multiple * ray for multiple in multiples]
@@ -48,7 +48,7 @@ def least_value(engine: GeneralEngine) -> Floor:
     for ray in [] if evaluator.solves else [*candidates, np.ones(p), -np.ones(p)]:
         first, second = -np.diff(along(ray, 1e30, 1e60, 1e90))
         if second >= first / 2 > 0:
-            raise unbounded_error(engine.task)
+            raise unbounded_error(engine.model)
     candidates = [b for b in candidates if evaluator.violation(b) <= 1e3 * ACCURACY]
     if not candidates:
         raise SolverError(f"{engine.name} could not minimize penalty {engine.penalty} by itself")
@@ -63,18 +63,18 @@ def least_value(engine: GeneralEngine) -> Floor:
     if at_zero <= t_min + noise:
         return Floor(at_zero, 8 * EPS * abs(at_zero), at_zero=True)
     # The penalized coefficients may be dust, with the side constraints met by the others.
-    bare = np.where(engine.task.unpenalized, best, 0.0)
+    bare = np.where(engine.model.unpenalized, best, 0.0)
     exact = evaluator.value(bare) if evaluator.violation(bare) <= ACCURACY else np.inf
     return Floor(exact if -noise <= t_min - exact <= 1e-5 * variation else t_min, noise)
 
 
 def limit_fit(engine: GeneralEngine, floor: Floor, start: Solution) -> Solution | None:
     """b(λ) as λ grows without end, from the least-squares fit; None if it runs away."""
-    task, design, evaluator = engine.task, engine.design, Evaluator(engine.task)
+    model, design, evaluator = engine.model, engine.design, Evaluator(engine.model)
 
     def bare(coef: Array, within: float) -> Array | None:
         """The exact limit, if coef is that near it and its penalized coefficients are all 0."""
-        exact = np.where(task.unpenalized, coef, 0.0) if task.subject_to else task.free_fit
+        exact = np.where(model.unpenalized, coef, 0.0) if model.subject_to else model.free_fit
         if _distance(engine, coef, exact) > within or evaluator.violation(exact) > ACCURACY:
             return None
         return exact if abs(evaluator.value(exact) - floor.t_min) <= floor.noise else None
@@ -115,12 +115,12 @@ def limit_multiplier(engine: GeneralEngine, floor: Floor, anchor: Array, span: f
     kink finer than the last budget tried is taken for smooth, so inf is a heuristic.
     """
     # Zooming in costs no digits where g is measured from its minimum; elsewhere noise stops it.
-    zoomable = floor.t_min == 0 and np.array_equal(anchor, engine.task.free_fit)
+    zoomable = floor.t_min == 0 and np.array_equal(anchor, engine.model.free_fit)
     g_size = engine.scales_at(anchor)[1]
     smallest = 0.0 if zoomable else 1e-7 * min(max(g_size, abs(floor.t_min)), 100 * span)
     nearest = 1e-15 if not anchor.any() else 1e-9
     excess = min(span, 1e10 * (smallest or span)) / 10
-    evaluator = Evaluator(engine.task)
+    evaluator = Evaluator(engine.model)
     lams: list[float] = []
     limit, best, best_change = np.nan, np.nan, np.inf
     while len(lams) < STEPS and (excess >= smallest or len(lams) < 3):

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from tlambda.arrays import EPS
 from tlambda.duality.ends import Ends
 from tlambda.duality.root import RootFinder
-from tlambda.engines.base import Engine, GeneralEngine
 from tlambda.errors import InfeasibleError, SolverError
-from tlambda.forms.evaluate import Evaluator
-from tlambda.solution import Form, Solution
+from tlambda.results.solution import Form, Solution
+from tlambda.solvers.base import Engine, GeneralEngine
+from tlambda.solvers.conic.evaluate import Evaluator
+from tlambda.util.arrays import EPS
 
 NEAR_SLACK = 1e-5
 """Below this share of its natural size, λ may really be 0: least squares is worth finding."""
@@ -47,8 +47,8 @@ class DualityMap:
         guess: float | None = None,
     ) -> None:
         self.engine, self.ends, self.by_root, self.untouched = engine, ends, by_root, untouched
-        self.task, self.design, self._guess = engine.task, engine.design, guess
-        self.evaluator = Evaluator(self.task)
+        self.model, self.design, self._guess = engine.model, engine.design, guess
+        self.evaluator = Evaluator(self.model)
 
     def solve(self, form: Form, levels: Sequence[float]) -> list[Solution]:
         """Solutions at levels that run from the most regularized to the least."""
@@ -79,7 +79,7 @@ class DualityMap:
             return None
         # With side constraints the fit stops changing at lam_max, but their duals do not.
         worth_asking = ends.has_closed_form or (
-            self.task.subject_to is None and self._is_large(lam)
+            self.model.subject_to is None and self._is_large(lam)
         )
         if lam == np.inf or (worth_asking and lam >= ends.lam_max):
             return ends.lowest._replace(lam=lam)

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 import scipy  # loads scipy.optimize, which is slow, only on use
 
-from tlambda.arrays import EPS, Array
-from tlambda.engines.base import Engine
 from tlambda.errors import SolverError
-from tlambda.solution import Solution
+from tlambda.results.solution import Solution
+from tlambda.solvers.base import Engine
+from tlambda.util.arrays import EPS, Array
 
 DECADES = 100
 

@@ -13,10 +13,10 @@ from tlambda.data.stream_dask import is_dask
 from tlambda.data.transform import Scale
 from tlambda.duality.levels import one_of
 from tlambda.errors import InputError
+from tlambda.model import SideConstraints
 from tlambda.penalties import Penalty
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
-from tlambda.task import SideConstraints
 
 
 class PenalizedEstimator(BaseEstimator):  # type: ignore[misc]

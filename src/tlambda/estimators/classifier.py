@@ -7,12 +7,12 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from tlambda.arrays import Array, as_vector
 from tlambda.data.features import learn_features
 from tlambda.data.targets import designs_for_targets
 from tlambda.errors import InputError
 from tlambda.estimators.base import FixedLevelEstimator
 from tlambda.penalties import Ridge
+from tlambda.util.arrays import Array, as_vector
 
 
 class IndicatorClassifier(ClassifierMixin, FixedLevelEstimator):  # type: ignore[misc]

@@ -4,17 +4,17 @@ from typing import Any, Self
 
 from sklearn.base import RegressorMixin
 
-from tlambda.arrays import Array
 from tlambda.data.design import Design
 from tlambda.data.transform import Scale
 from tlambda.errors import InputError
 from tlambda.estimators.base import FixedLevelEstimator, PenalizedEstimator
+from tlambda.model import SideConstraints
 from tlambda.penalties import Lasso, Penalty
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.studies.cross_validate import cross_validate
 from tlambda.studies.grids import Over
-from tlambda.task import SideConstraints
+from tlambda.util.arrays import Array
 
 
 class _Regressor(RegressorMixin, PenalizedEstimator):  # type: ignore[misc]

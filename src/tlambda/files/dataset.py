@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from tlambda.arrays import Array
 from tlambda.data.columns import Column, objection
 from tlambda.data.design import Design
 from tlambda.data.features import Features
@@ -19,8 +18,9 @@ from tlambda.errors import InputError
 from tlambda.files.formats import open_table
 from tlambda.files.reader import Reader
 from tlambda.files.table import BLOCK_CELLS, DataFile, Table
-from tlambda.progress import tracked
 from tlambda.results.fit import Fit
+from tlambda.util.arrays import Array
+from tlambda.util.progress import tracked
 
 STREAM_CELLS = 10_000_000
 """A larger table is streamed, if it has more than twice as many rows as columns."""

@@ -9,15 +9,15 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from tlambda.arrays import Array, as_vector, read_only
 from tlambda.data.columns import Column
 from tlambda.data.features import Features
 from tlambda.data.transform import Transform, check_options
 from tlambda.errors import InputError
 from tlambda.files import strict_json
-from tlambda.output import write_atomically
 from tlambda.results.certificate import Certificate
 from tlambda.results.fit import Fit, Setting
+from tlambda.util.arrays import Array, as_vector, read_only
+from tlambda.util.output import write_atomically
 
 FORMAT, VERSION = "tlambda-model", 1
 T = TypeVar("T")

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tlambda.arrays import Array
 from tlambda.errors import InputError
+from tlambda.util.arrays import Array
 
 MISSING = ("NA", "N/A", "#N/A", "<NA>", "NaN", "NULL")
 TRUTH = {"true": 1.0, "false": 0.0}

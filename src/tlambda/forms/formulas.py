@@ -9,10 +9,10 @@ import numpy as np
 
 from tlambda.data.matrix import Matrix, SparseMatrix
 from tlambda.errors import InputError, users_code
+from tlambda.model import Model
 from tlambda.penalties.base import expression_parts, written_encoding
-from tlambda.solution import Form
-from tlambda.solvers import exclusive
-from tlambda.task import Task
+from tlambda.results.solution import Form
+from tlambda.util.threads import exclusive
 
 MODEL_LIMIT = 25_000_000
 """The most entries of X in a cvxpy model; compiling takes about 250 bytes for each."""
@@ -20,7 +20,7 @@ MODEL_LIMIT = 25_000_000
 
 @dataclass(frozen=True)
 class Terms:
-    """The parts of a task as cvxpy objects in b, the scaled coefficients."""
+    """The parts of a model as cvxpy objects in b, the scaled coefficients."""
 
     b: Any
     g: Any
@@ -29,16 +29,16 @@ class Terms:
     side: list[Any]
 
     @classmethod
-    def of(cls, task: Task, masked: bool = False) -> "Terms":
+    def of(cls, model: Model, masked: bool = False) -> "Terms":
         """`masked` hides from g the coefficients it ignores, whose size would swamp its atoms."""
-        seen = b = cp.Variable(task.design.p, name="b")
-        if masked and task.unpenalized.any():
-            seen = cp.multiply(1.0 - task.unpenalized, b)
-        g, auxiliary = expression_parts(task.penalty, seen)
+        seen = b = cp.Variable(model.design.p, name="b")
+        if masked and model.unpenalized.any():
+            seen = cp.multiply(1.0 - model.unpenalized, b)
+        g, auxiliary = expression_parts(model.penalty, seen)
         side = []
-        if task.subject_to is not None:
-            transform = task.design.transform
-            written = task.subject_to(b if transform.scale == "none" else b / transform.x_scale)
+        if model.subject_to is not None:
+            transform = model.design.transform
+            written = model.subject_to(b if transform.scale == "none" else b / transform.x_scale)
             side = _listed(written)
         return cls(b, g, auxiliary, side)
 
@@ -52,11 +52,11 @@ class Budget:
     tighten: Callable[[Any], Any] | None = None
 
     @classmethod
-    def of(cls, task: Task, terms: Terms, t: Any, encoding: str | None) -> "Budget":
+    def of(cls, model: Model, terms: Terms, t: Any, encoding: str | None) -> "Budget":
         if encoding is None:
             return cls([terms.g <= t, *terms.auxiliary], lambda duals: duals[0])
-        with users_code(f"encoding {encoding!r} of {task.penalty} failed", "it takes (b, t)"):
-            return cls.written(task.penalty.encodings[encoding](terms.b, t))
+        with users_code(f"encoding {encoding!r} of {model.penalty} failed", "it takes (b, t)"):
+            return cls.written(model.penalty.encodings[encoding](terms.b, t))
 
     @classmethod
     def written(cls, encoded: Any) -> "Budget":
@@ -74,11 +74,11 @@ class Budget:
             return max(float(np.sum(self.to_lam(duals))), 0.0)
 
 
-def encoding_for(task: Task, form: Form, name: str | None) -> str | None:
+def encoding_for(model: Model, form: Form, name: str | None) -> str | None:
     """The key in the penalty's `encodings`; None for the plain g(b) <= t."""
     if name is not None and form != "constrained":
         raise InputError("an encoding is a way to write a budget; give t, or drop encoding")
-    return written_encoding(task.penalty, name)
+    return written_encoding(model.penalty, name)
 
 
 def require_constraints(constraints: list[Any], whose: str) -> None:
@@ -131,9 +131,9 @@ def require_room(matrix: Matrix) -> None:
 
 
 @exclusive
-def plain_model(task: Task, form: Form, level: float, encoding: str | None) -> tuple[Any, Any]:
+def plain_model(model: Model, form: Form, level: float, encoding: str | None) -> tuple[Any, Any]:
     """The constrained or the penalized form with nothing rescaled, and its variable."""
-    design, terms = task.design, Terms.of(task)
+    design, terms = model.design, Terms.of(model)
     require_room(design.matrix)
     fitted, links = product(design.matrix, terms.b)
     rss = cp.sum_squares(design.target - fitted)
@@ -142,7 +142,7 @@ def plain_model(task: Task, form: Form, level: float, encoding: str | None) -> t
         if level == np.inf:
             raise InputError("lam=inf cannot be written in cvxpy; use t=problem.t_min")
         return penalized(rss, terms.g, level, [*terms.auxiliary, *terms.side, *links]), terms.b
-    budget = Budget.of(task, terms, level, encoding)
+    budget = Budget.of(model, terms, level, encoding)
     if budget.tighten:
         raise InputError(f"encoding={encoding!r} is a loop over models, not one; choose another")
     return constrained(rss, budget.constraints, [*terms.side, *links]), terms.b

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from tlambda.arrays import Array
 from tlambda.data.features import Features
 from tlambda.penalties.arguments import positive
 from tlambda.penalties.base import Blocks, Encoding, Face, Penalty, expression_parts
+from tlambda.util.arrays import Array
 
 _TRAITS = ("vectorized", "trusted", "absolute", "smooth_rays")
 

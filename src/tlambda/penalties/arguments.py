@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from tlambda.arrays import Array, as_floats, as_number, as_vector, read_only, require_finite
 from tlambda.errors import InputError
+from tlambda.util.arrays import Array, as_floats, as_number, as_vector, read_only, require_finite
 
 DENSE_LIMIT = 4000
 """The most columns for which a penalty's own matrix is factored densely."""

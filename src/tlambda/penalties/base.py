@@ -10,9 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from tlambda.arrays import Array, Indices
 from tlambda.data.features import Features
 from tlambda.errors import InputError
+from tlambda.util.arrays import Array, Indices
 
 Encoding = Callable[[Any, float], Sequence[Any]]
 """(b, t) -> (constraints, to_lam), where `to_lam` maps the list of their duals to λ.

@@ -5,9 +5,9 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from tlambda.arrays import Array, soft_threshold, squared_norms
 from tlambda.penalties.arguments import positive
 from tlambda.penalties.base import Catalogued
+from tlambda.util.arrays import Array, soft_threshold, squared_norms
 
 
 class Berhu(Catalogued):

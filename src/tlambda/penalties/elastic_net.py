@@ -5,12 +5,12 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from tlambda.arrays import Array, soft_threshold, squared_norms
 from tlambda.data.features import Features
 from tlambda.penalties.arguments import fraction
 from tlambda.penalties.base import Blocks, Catalogued, Penalty
 from tlambda.penalties.lasso import Lasso
 from tlambda.penalties.ridge import Ridge
+from tlambda.util.arrays import Array, soft_threshold, squared_norms
 
 
 class ElasticNet(Catalogued):

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tlambda.arrays import Array
 from tlambda.errors import InputError
 from tlambda.penalties.base import Encoding, Penalty
+from tlambda.util.arrays import Array
 
 
 class FunctionPenalty(Penalty):

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tlambda.arrays import Array, as_floats
 from tlambda.data.features import Features
 from tlambda.errors import InputError
 from tlambda.penalties.base import Catalogued, Penalty
 from tlambda.penalties.generalized_lasso import GeneralizedLasso
 from tlambda.penalties.trend_filter import Chain
+from tlambda.util.arrays import Array, as_floats
 
 
 class FusedLasso(Catalogued):

@@ -7,10 +7,10 @@ import cvxpy as cp
 import numpy as np
 from scipy import linalg
 
-from tlambda.arrays import Array
 from tlambda.data.features import Features
 from tlambda.penalties.arguments import DENSE_LIMIT, kernel_basis, operator, require_columns
 from tlambda.penalties.base import Catalogued
+from tlambda.util.arrays import Array
 
 
 class GeneralizedLasso(Catalogued):

@@ -7,7 +7,6 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from tlambda.arrays import Array, Indices
 from tlambda.data.features import Features
 from tlambda.errors import InputError
 from tlambda.penalties.arguments import (
@@ -17,6 +16,7 @@ from tlambda.penalties.arguments import (
     require_length,
 )
 from tlambda.penalties.base import Blocks, Catalogued
+from tlambda.util.arrays import Array, Indices
 
 
 class GroupLasso(Catalogued):

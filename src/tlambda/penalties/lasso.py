@@ -6,7 +6,6 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from tlambda.arrays import Array, soft_threshold
 from tlambda.data.features import Features
 from tlambda.errors import InputError
 from tlambda.penalties.arguments import (
@@ -16,6 +15,7 @@ from tlambda.penalties.arguments import (
     require_length,
 )
 from tlambda.penalties.base import Catalogued, Encoding
+from tlambda.util.arrays import Array, soft_threshold
 
 SIGNS_LIMIT = 18
 LAZY_SIGNS_LIMIT = 200

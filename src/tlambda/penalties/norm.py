@@ -5,13 +5,13 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from tlambda.arrays import Array, as_number
 from tlambda.data.features import Features
 from tlambda.errors import InputError
 from tlambda.penalties.base import Catalogued, Penalty
 from tlambda.penalties.group_lasso import GroupLasso
 from tlambda.penalties.lasso import Lasso
 from tlambda.penalties.slope import Slope
+from tlambda.util.arrays import Array, as_number
 
 
 class Norm(Catalogued):

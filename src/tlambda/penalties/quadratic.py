@@ -7,8 +7,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from tlambda.arrays import Array
 from tlambda.penalties.base import Catalogued, Encoding
+from tlambda.util.arrays import Array
 
 
 class Quadratic(Catalogued):

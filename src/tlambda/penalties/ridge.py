@@ -5,7 +5,6 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from tlambda.arrays import Array
 from tlambda.data.features import Features
 from tlambda.penalties.arguments import (
     coordinate_basis,
@@ -14,6 +13,7 @@ from tlambda.penalties.arguments import (
     require_length,
 )
 from tlambda.penalties.quadratic import Quadratic
+from tlambda.util.arrays import Array
 
 
 class Ridge(Quadratic):

@@ -7,11 +7,11 @@ import numpy as np
 import scipy  # loads scipy.optimize, which is slow, only on use
 from scipy import sparse
 
-from tlambda.arrays import Array, Indices, as_vector, read_only
 from tlambda.data.features import Features
 from tlambda.errors import InputError
 from tlambda.penalties.arguments import require_length
 from tlambda.penalties.base import Catalogued, Face
+from tlambda.util.arrays import Array, Indices, as_vector, read_only
 
 
 class Slope(Catalogued):

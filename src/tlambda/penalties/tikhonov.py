@@ -5,10 +5,10 @@ from typing import Any
 
 from scipy import linalg
 
-from tlambda.arrays import Array, squared_norms
 from tlambda.data.features import Features
 from tlambda.penalties.arguments import DENSE_LIMIT, kernel_basis, operator, require_columns
 from tlambda.penalties.quadratic import Quadratic
+from tlambda.util.arrays import Array, squared_norms
 
 
 class Tikhonov(Quadratic):

@@ -7,10 +7,10 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from tlambda.arrays import Array
 from tlambda.data.features import Features
 from tlambda.errors import InputError
 from tlambda.penalties.base import Catalogued, Face
+from tlambda.util.arrays import Array
 
 
 class TrendFilter(Catalogued):
@@ -56,7 +56,7 @@ class Chain(TrendFilter):
         super().__init__(0)
 
     def prox(self, v: Array, step: float) -> Array:
-        from tlambda.kernels.total_variation import total_variation_prox  # loads Numba
+        from tlambda.penalties.total_variation import total_variation_prox  # loads Numba
 
         return total_variation_prox(np.ascontiguousarray(v, dtype=float), float(step))
 

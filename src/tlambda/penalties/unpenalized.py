@@ -6,9 +6,9 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from tlambda.arrays import Array, Mask
 from tlambda.penalties.base import Penalty, expression_parts, for_each
-from tlambda.solvers import exclusive
+from tlambda.util.arrays import Array, Mask
+from tlambda.util.threads import exclusive
 
 SEARCH_LIMIT = 2000
 """The most features for which one value of g each is affordable."""

@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 
-from tlambda.arrays import Array
 from tlambda.data.design import Design
 from tlambda.errors import InputError
 from tlambda.plot import style
@@ -14,6 +13,7 @@ from tlambda.plot.canvas import axes
 from tlambda.plot.trace import marked
 from tlambda.problem import Problem
 from tlambda.studies.outline import outline
+from tlambda.util.arrays import Array
 
 REACH = 5
 """The ball is traced this many times as far as the fit, least squares and 0 lie apart."""
@@ -26,7 +26,7 @@ def geometry(
 
     Give `t` or `lam`; by default t is halfway from `t_min` to `t_max`.
     """
-    design, task = problem.design.reduced, problem.task
+    design, model = problem.design.reduced, problem._model
     if design.p != 2:
         raise InputError(
             f"geometry needs exactly two features, but the problem has {design.p}; "
@@ -36,7 +36,7 @@ def geometry(
     best, centre = fit.scaled_coef, design.ordinary_solution
     seen = np.array([best, centre, np.zeros(2)])
     span = float(np.ptp(seen, axis=0).max()) or 1.0
-    ball = outline(replace(task, subject_to=None), t, best, REACH * span)
+    ball = outline(replace(model, subject_to=None), t, best, REACH * span)
     if np.abs(ball - best).max() < 0.99 * REACH * span:  # bounded, and small enough to show whole
         seen = np.vstack([seen, ball])
 
@@ -44,8 +44,8 @@ def geometry(
     for draw_axis in (ax.axhline, ax.axvline):
         draw_axis(0, color=style.FAINT, linewidth=0.6, zorder=0)
     _fill(ax, ball, 0.18, f"g(b) ≤ {style.number(t)}")
-    if task.subject_to is not None:
-        _fill(ax, outline(task, t, best, REACH * span), 0.55, "with the side constraints")
+    if model.subject_to is not None:
+        _fill(ax, outline(model, t, best, REACH * span), 0.55, "with the side constraints")
     _draw_contours(ax, design, centre, best, span)
     ax.plot(*centre, "+", color="black", markersize=8, zorder=5, label="least squares")
     ax.plot(*best, label=f"fit, λ = {style.number(fit.lam)}", **style.POINT)

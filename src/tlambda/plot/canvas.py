@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tlambda.errors import InputError
-from tlambda.output import write_atomically
+from tlambda.util.output import write_atomically
 
 SIZE = (6.0, 4.0)
 FORMATS = ("png", "pdf", "svg", "eps", "jpg", "jpeg", "tif", "tiff", "webp")

@@ -8,7 +8,6 @@ from matplotlib.collections import LineCollection
 from scipy.interpolate import make_interp_spline
 from scipy.optimize import isotonic_regression
 
-from tlambda.arrays import Array, Indices
 from tlambda.errors import InputError
 from tlambda.plot import style
 from tlambda.plot.canvas import axes
@@ -16,6 +15,7 @@ from tlambda.plot.trace import knots_of, trace
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
+from tlambda.util.arrays import Array, Indices
 
 MAX_LINES = 14
 MAX_BARS = 25

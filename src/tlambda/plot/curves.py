@@ -4,13 +4,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.interpolate import CubicHermiteSpline
 
-from tlambda.arrays import Array
 from tlambda.plot import style
 from tlambda.plot.canvas import axes
 from tlambda.plot.trace import knots_of, marked, trace
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
+from tlambda.util.arrays import Array
 
 MAX_KNOT_MARKERS = 60
 

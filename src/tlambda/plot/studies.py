@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from tlambda.arrays import as_floats
 from tlambda.duality.levels import checked_levels
 from tlambda.errors import InputError
 from tlambda.plot import style
@@ -14,6 +13,7 @@ from tlambda.plot.canvas import axes
 from tlambda.problem import Problem
 from tlambda.studies.cross_validate import CrossValidation
 from tlambda.studies.ridge_svd import ridge_svd
+from tlambda.util.arrays import as_floats
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.font_manager import get_font_names
 
-from tlambda.arrays import Array
 from tlambda.results.display import cell
 from tlambda.results.fit import Setting
+from tlambda.util.arrays import Array
 
 # Okabe and Ito's colours, which the colour-blind can tell apart; their yellow is too faint.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

@@ -4,13 +4,13 @@ from contextlib import suppress
 
 import numpy as np
 
-from tlambda.arrays import Indices
-from tlambda.dispatch import Request
 from tlambda.duality.levels import checked_level, default_grid, one_of
+from tlambda.duality.solve import Request
 from tlambda.errors import SolverError
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
+from tlambda.util.arrays import Indices
 
 POINTS = 80
 KNOTS_LIMIT = 300
@@ -20,16 +20,16 @@ KNOTS_LIMIT = 300
 def trace(problem: Problem) -> Path:
     """From t_min towards least squares: the lasso's knots, or else a grid fine enough to draw."""
     design = problem.design
-    if problem.task.offers("l1_weights") and min(design.transform.n, design.p) <= KNOTS_LIMIT:
+    if problem._model.offers("l1_weights") and min(design.transform.n, design.p) <= KNOTS_LIMIT:
         with suppress(SolverError):
             return problem.knots()
     to_zero = design.has_full_rank  # otherwise small λ cost more than all the rest
-    form, levels = default_grid(problem.ends, POINTS, 1e-6 if to_zero else None)
+    form, levels = default_grid(problem._ends, POINTS, 1e-6 if to_zero else None)
     if form == "constrained":  # the fit moves fastest near t_min, so crowd the budgets there
         levels = levels[0] + (levels[-1] - levels[0]) * np.linspace(0, 1, POINTS) ** 2
     elif to_zero and levels[-1] > 0:
         levels = np.append(levels, 0.0)
-    return problem.solve(form, levels, Request())
+    return problem._solve(form, levels, Request())
 
 
 def marked(problem: Problem, t: float | None, lam: float | None) -> tuple[float, Fit]:
@@ -37,7 +37,7 @@ def marked(problem: Problem, t: float | None, lam: float | None) -> tuple[float,
     if t is None and lam is None:
         t = (problem.t_min + problem.t_max) / 2
     form, level = one_of(t, lam)
-    fit = problem.solve(form, checked_level(form, level), Request())[0]
+    fit = problem._solve(form, checked_level(form, level), Request())[0]
     return (float(level) if form == "constrained" and level < np.inf else fit.t), fit
 
 

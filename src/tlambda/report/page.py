@@ -5,13 +5,13 @@ from platform import python_version
 
 import numpy as np
 
-from tlambda.dispatch import Request
 from tlambda.duality.levels import checked_level, one_of
+from tlambda.duality.solve import Request
 from tlambda.errors import TlambdaError
 from tlambda.problem import Problem
 from tlambda.results.display import Summary, cell
 from tlambda.results.fit import Fit
-from tlambda.solvers import TESTED, installed
+from tlambda.solvers.conic.backend import TESTED, installed
 from tlambda.studies.cross_validate import cross_validate
 from tlambda.studies.verify import verify
 
@@ -40,7 +40,7 @@ def html_report(
         cv = cross_validate(problem, folds=folds)
         lam = cv.best.lam
     form, level = one_of(t, lam)
-    fit = problem.solve(form, checked_level(form, level), request)[0]
+    fit = problem._solve(form, checked_level(form, level), request)[0]
     try:
         verification, obstacle = verify(problem, t=t, lam=lam), None
     except TlambdaError as error:  # such as data too large for cvxpy: the fit still stands

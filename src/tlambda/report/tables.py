@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from tlambda.errors import InputError
-from tlambda.output import write_atomically
 from tlambda.results.display import cell
+from tlambda.util.output import write_atomically
 
 Row = list[Any]
 

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tlambda.arrays import read_only
+from tlambda.model import Model
 from tlambda.penalties import CATALOGUE
 from tlambda.penalties.base import Penalty
 from tlambda.results.certificate import Certificate
 from tlambda.results.fit import Setting
 from tlambda.results.path import Path, Provenance
-from tlambda.solution import Form, Solution
-from tlambda.task import Task
+from tlambda.results.solution import Form, Solution
+from tlambda.util.arrays import read_only
 
 _NAMES = {kind: name for name, kind in CATALOGUE.items()}
 
@@ -25,20 +25,20 @@ class Point(NamedTuple):
     solver: str
 
 
-def describe(task: Task, penalty: Penalty) -> Setting:
+def describe(model: Model, penalty: Penalty) -> Setting:
     """`penalty` is as the user gave it, before it was bound to the features."""
     name = _NAMES.get(type(penalty))
     parameters = penalty.parameters if name else {}
-    design, constrained = task.design, task.subject_to is not None
+    design, constrained = model.design, model.subject_to is not None
     return Setting(design.transform, design.tss, repr(penalty), name, parameters, constrained)
 
 
-def assemble(task: Task, setting: Setting, form: Form, points: Sequence[Point]) -> Path:
+def assemble(model: Model, setting: Setting, form: Form, points: Sequence[Point]) -> Path:
     solutions = [point.solution for point in points]
     scaled = np.array([solution.coef for solution in solutions])
     scaled += 0.0  # no −0.0
     coefs, intercepts = setting.transform.unscale(scaled)
-    dfs = np.array([_df(task, solution) for solution in solutions], dtype=float)
+    dfs = np.array([_df(model, solution) for solution in solutions], dtype=float)
     lams = np.array([solution.lam for solution in solutions], dtype=float)
     ts, rss = np.array([(point.t, point.rss) for point in points]).T
     provenance = tuple(
@@ -50,7 +50,7 @@ def assemble(task: Task, setting: Setting, form: Form, points: Sequence[Point]) 
     return Path(lams, ts, coefs, intercepts, scaled, rss, dfs, provenance, form, setting)
 
 
-def _df(task: Task, solution: Solution) -> float | None:
-    if solution.df is None and solution.exact_zeros and task.offers("df"):
-        return float(task.penalty.df(solution.coef))
+def _df(model: Model, solution: Solution) -> float | None:
+    if solution.df is None and solution.exact_zeros and model.offers("df"):
+        return float(model.penalty.df(solution.coef))
     return solution.df

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tlambda.arrays import Array, Indices
 from tlambda.data.centring import require_finite_entries
 from tlambda.data.stream_dask import is_dask, predict_lazily
 from tlambda.data.transform import Transform
 from tlambda.results.certificate import Certificate
 from tlambda.results.display import Displayed, Summary
-from tlambda.solution import Form, SolverStats
+from tlambda.results.solution import Form, SolverStats
+from tlambda.util.arrays import Array, Indices
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
-from tlambda.arrays import Array, Indices, read_only
 from tlambda.errors import PositionError
 from tlambda.results.certificate import Certificate
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit, Setting
-from tlambda.solution import Form, SolverStats
+from tlambda.results.solution import Form, SolverStats
+from tlambda.util.arrays import Array, Indices, read_only
 
 if TYPE_CHECKING:
     import pandas as pd

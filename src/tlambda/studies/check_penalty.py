@@ -8,16 +8,17 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from tlambda import solvers
-from tlambda.arrays import Array
 from tlambda.data.design import Design
 from tlambda.errors import InputError, TlambdaError, users_code
-from tlambda.forms.evaluate import Evaluator
 from tlambda.forms.formulas import Terms
-from tlambda.forms.validate import require_convex, require_penalty
+from tlambda.model import Model
 from tlambda.penalties.base import Penalty
 from tlambda.problem import Problem
-from tlambda.task import Task
+from tlambda.solvers.conic import backend
+from tlambda.solvers.conic.evaluate import Evaluator
+from tlambda.util.arrays import Array
+from tlambda.util.threads import exclusive
+from tlambda.validation import require_convex, require_penalty
 
 SIZES = (0.1, 1.0, 10.0)
 RTOL = 1e-5
@@ -40,7 +41,7 @@ def check_penalty(
         The names of the laws that were tested.
     """
     require_penalty(penalty)
-    bench = _Bench(_task(penalty, p) if p else _any_task(penalty))
+    bench = _Bench(_model(penalty, p) if p else _any_model(penalty))
     laws: dict[str, Callable[[], Comparisons]] = {}
     if reference is not None:
         laws["value of the expression against the reference"] = lambda: bench.value(reference)
@@ -55,14 +56,14 @@ def check_penalty(
         for name, law in offered.items()
         if bench.penalty.offers(name)
     }
-    p = bench.task.design.p
+    p = bench.model.design.p
     laws["round trip"] = lambda: bench.round_trip(3 * p)
     laws["round trip with p > n"] = lambda: bench.round_trip(max(2 * p // 3, 1))
     for name in bench.penalty.encodings:
         if p <= 12 or not penalty.trusted:
             laws[f"encoding {name!r}"] = partial(bench.encoding, name)
 
-    require_convex(bench.task)
+    require_convex(bench.model)
     for name, law in laws.items():
         try:
             with users_code("a function failed", "see help(tl.check_penalty)"):
@@ -75,19 +76,19 @@ def check_penalty(
     return "convexity", *laws
 
 
-def _task(penalty: Penalty, p: int) -> Task:
+def _model(penalty: Penalty, p: int) -> Model:
     design = Design.from_data(np.ones((1, p)), [1.0], intercept=False)
-    return Task(design, penalty.bind(design.transform.features))
+    return Model(design, penalty.bind(design.transform.features))
 
 
-@solvers.exclusive
-def _any_task(penalty: Penalty) -> Task:
+@exclusive
+def _any_model(penalty: Penalty) -> Model:
     lengths = [np.shape(value)[-1] for value in penalty.parameters.values() if np.ndim(value)]
     for p in [6, *lengths, *range(5, 1, -1), *range(7, 201), 1]:
         with suppress(Exception):  # the user's own code, which may raise anything
-            Terms.of(task := _task(penalty, p))
-            return task
-    return _task(penalty, 6)  # whose error the convexity law reports
+            Terms.of(model := _model(penalty, p))
+            return model
+    return _model(penalty, 6)  # whose error the convexity law reports
 
 
 def _close(got: Any, right: Any) -> bool:
@@ -100,8 +101,8 @@ def _close(got: Any, right: Any) -> bool:
 def _minimum(objective: Any, constraints: list[Any]) -> float:
     problem = cp.Problem(cp.Minimize(objective), constraints)
     try:
-        solvers.solve(problem, "clarabel")
-    except solvers.NoAnswerError as error:
+        backend.solve(problem, "clarabel")
+    except backend.NoAnswerError as error:
         if error.status.startswith("unbounded"):
             return -np.inf
         raise
@@ -109,13 +110,13 @@ def _minimum(objective: Any, constraints: list[Any]) -> float:
 
 
 class _Bench:
-    def __init__(self, task: Task) -> None:
-        self.task, self.penalty = task, task.penalty
-        self._evaluator, self._random = Evaluator(task), np.random.default_rng(1)
+    def __init__(self, model: Model) -> None:
+        self.model, self.penalty = model, model.penalty
+        self._evaluator, self._random = Evaluator(model), np.random.default_rng(1)
 
     def _points(self) -> Iterator[Array]:
         for size in SIZES:
-            v = size * self._random.normal(size=self.task.design.p)
+            v = size * self._random.normal(size=self.model.design.p)
             yield from (v, np.abs(v))
 
     def _dual_points(self) -> Iterator[Array]:
@@ -124,14 +125,14 @@ class _Bench:
             basis = self.penalty.null_space(v.size) if offered else np.zeros((v.size, 0))
             yield v - basis @ np.linalg.lstsq(basis, v)[0]
 
-    @solvers.exclusive
+    @exclusive
     def _support(self, v: Array) -> float:
-        terms = Terms.of(self.task)
+        terms = Terms.of(self.model)
         return -_minimum(-v @ terms.b, [terms.g <= 1, *terms.auxiliary])
 
-    @solvers.exclusive
+    @exclusive
     def _conjugate(self, v: Array) -> float:
-        terms = Terms.of(self.task)
+        terms = Terms.of(self.model)
         return -_minimum(terms.g - v @ terms.b, terms.auxiliary)
 
     def value(self, function: Callable[[Array], float]) -> Comparisons:
@@ -151,7 +152,7 @@ class _Bench:
 
     def _problem(self, n: int) -> tuple[Problem, float]:
         """Random data, and a budget halfway between its ends."""
-        X = self._random.normal(size=(n, self.task.design.p))
+        X = self._random.normal(size=(n, self.model.design.p))
         y = X @ (2 * self._random.normal(size=X.shape[1])) + self._random.normal(size=n)
         problem = Problem(X, y, self.penalty, intercept=False)
         span = problem.t_max - problem.t_min
@@ -166,7 +167,7 @@ class _Bench:
         yield fitted(back.scaled_coef), fitted(fit.scaled_coef)
 
     def encoding(self, name: str) -> Comparisons:
-        problem, t = self._problem(3 * self.task.design.p)
+        problem, t = self._problem(3 * self.model.design.p)
         fit = problem.constrained(t, "cvxpy", name, polish=False)
         yield fit.coef, problem.constrained(t).coef
         yield fit.lam, np.clip(fit.lam, *problem.multipliers(t))

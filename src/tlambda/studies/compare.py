@@ -5,16 +5,16 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from tlambda.arrays import as_number
 from tlambda.duality.levels import checked_level, one_of
 from tlambda.errors import InputError, SolverError, require_instance
 from tlambda.penalties.base import encoding_names, written_encoding
 from tlambda.penalties.lasso import LAZY_SIGNS_LIMIT, SIGNS_LIMIT
 from tlambda.problem import Problem
-from tlambda.solution import LEVEL_NAMES
-from tlambda.solvers import TESTED, require_installed
+from tlambda.results.solution import LEVEL_NAMES
+from tlambda.solvers.conic.backend import TESTED, require_installed
 from tlambda.studies.parallel import run_all
 from tlambda.studies.trial import COLUMNS, Target, Trial
+from tlambda.util.arrays import as_number
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,7 +65,7 @@ def compare(
     problem = Problem.from_design(problem.design.reduced, problem.penalty, problem.subject_to)
     trials = list(_trials(problem, solvers, encodings))
     with suppress(SolverError):  # the ends are found once, so that no row pays for them
-        _ = problem.ends.t_max, problem.ends.lam_max
+        _ = problem._ends.t_max, problem._ends.lam_max
     target = Target.of(problem, form, level)
     jobs = (partial(trial.run, problem, target, accuracy) for trial in trials)
     rows = run_all(jobs, len(trials), "Comparing", n_jobs, progress)
@@ -77,7 +77,7 @@ def compare(
 def _trials(
     problem: Problem, solvers: str | Iterable[str] | None, encodings: str | Iterable[str] | None
 ) -> Iterator[Trial]:
-    penalty = problem.task.penalty
+    penalty = problem._model.penalty
     solver_names = [name.lower() for name in _names(solvers, "solvers", ["native", *TESTED])]
     written = _names(encodings, "encodings", encoding_names(penalty))
     for name in solver_names:
@@ -113,6 +113,6 @@ def _names(given: str | Iterable[str] | None, argument: str, default: list[str])
 
 
 def _is_slow(problem: Problem, encoding: str | None, solver: str) -> bool:
-    if encoding not in _SLOW or not problem.task.penalty.offers("l1_weights"):
+    if encoding not in _SLOW or not problem._model.penalty.offers("l1_weights"):
         return False
     return problem.design.p in _SLOW[encoding][solver == "osqp"]

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tlambda.arrays import as_number
 from tlambda.errors import InputError, require_instance
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit, Setting
 from tlambda.studies.conventions import CONVENTIONS, Arguments, response_scale
+from tlambda.util.arrays import as_number
 
 LIBRARIES = (*CONVENTIONS, "spgl1")
 _SPELLINGS = {"lambda_": "lambda", "penalty_factor": "penalty.factor"}
@@ -45,7 +45,7 @@ def convert_from(library: str, problem: Problem, **theirs: Any) -> dict[str, flo
     argument that `convert` returns may be given too, and must then describe `problem`.
     """
     require_instance(problem, Problem, "problem")
-    setting = problem.setting
+    setting = problem._setting
     library = _library(library, setting)
     theirs = {_SPELLINGS.get(name, name): value for name, value in theirs.items()}
     if library == "spgl1":

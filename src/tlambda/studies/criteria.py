@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tlambda.arrays import Array, as_number, read_only
-from tlambda.certify.judge import RIGOROUS_TOL
-from tlambda.engines.native import native_engine
 from tlambda.errors import InputError, require_instance
 from tlambda.problem import Problem
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
-from tlambda.solution import Solution
+from tlambda.results.solution import Solution
+from tlambda.solvers.plan import native_engine
 from tlambda.studies.refit import require_same_data
+from tlambda.util.arrays import Array, as_number, read_only
+from tlambda.util.tolerances import RIGOROUS_TOL
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,7 +78,7 @@ def information_criteria(
         raise InputError(f"noise_variance={variance} must be positive and finite")
     path = problem.path() if path is None else path
     require_same_data(problem, path, Path)
-    if path.setting.penalty != problem.setting.penalty and np.isnan(path.dfs).any():
+    if path.setting.penalty != problem._setting.penalty and np.isnan(path.dfs).any():
         raise InputError(f"path is of {path.setting.penalty}; pass one that this problem returned")
     path = replace(path, dfs=read_only(np.array([_df(problem, fit) for fit in path])))
     n = problem.design.transform.total_weight
@@ -91,11 +91,11 @@ def information_criteria(
 
 def _df(problem: Problem, fit: Fit) -> float:
     """A path leaves out a df that costs a factorization; an engine asked for one fit finds it."""
-    df, task, has_constraints = fit.df, problem.task, fit.setting.has_side_constraints
-    if df is None and task.offers("blocks") and not has_constraints:
+    df, model, has_constraints = fit.df, problem._model, fit.setting.has_side_constraints
+    if df is None and model.offers("blocks") and not has_constraints:
         if fit.lam == 0:
-            df = task.design.row_space.rank if task.design.row_space else None
-        elif engine := native_engine(task.reduced, RIGOROUS_TOL, points=1):
+            df = model.design.row_space.rank if model.design.row_space else None
+        elif engine := native_engine(model.reduced, RIGOROUS_TOL, points=1):
             engine.start_from(Solution(fit.scaled_coef, fit.lam))
             df = engine.penalized(fit.lam).df
     if df is None:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
-from tlambda.arrays import Array, read_only
-from tlambda.dispatch import Request
+from tlambda.duality.solve import Request
 from tlambda.errors import InputError, TlambdaError, require_instance
+from tlambda.model import SideConstraints
 from tlambda.penalties.base import Penalty
 from tlambda.problem import Problem
 from tlambda.results.display import Displayed, Summary
@@ -18,7 +18,7 @@ from tlambda.studies.folds import Fold, make_folds, row_count
 from tlambda.studies.grids import Over, checked_grid, natural_grid, solve_grid
 from tlambda.studies.parallel import run_all
 from tlambda.studies.splits import make_splits
-from tlambda.task import SideConstraints
+from tlambda.util.arrays import Array, read_only
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tlambda.arrays import Array, Indices
 from tlambda.data.design import Design
 from tlambda.data.factor import Factor, merge
 from tlambda.data.matrix import DenseMatrix, Matrix, SparseMatrix
 from tlambda.errors import InputError
 from tlambda.studies.splits import Partition, Splits
+from tlambda.util.arrays import Array, Indices
 
 LARGE = 1_000_000
 """Past this many entries of X, the fit on all the data is worth taking from the folds' factors."""

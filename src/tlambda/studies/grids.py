@@ -4,12 +4,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tlambda.arrays import Array, as_vector
-from tlambda.dispatch import Request
 from tlambda.duality.levels import checked_levels, default_grid
+from tlambda.duality.solve import Request
 from tlambda.errors import InputError
 from tlambda.problem import Problem
 from tlambda.results.path import Path
+from tlambda.util.arrays import Array, as_vector
 
 Over = Literal["lam", "t", "fraction"]
 
@@ -30,15 +30,15 @@ def natural_grid(problem: Problem, over: Over) -> Array:
     """From the most regularized fit to the least."""
     if over == "lam":
         return _default_lams(problem)
-    skipped = int(not problem.ends.floor.attained)
+    skipped = int(not problem._ends.floor.attained)
     fractions = np.linspace(0, 1, POINTS + skipped)[skipped:]
     return fractions if over == "fraction" else np.unique(_budgets(problem, fractions))
 
 
 def solve_grid(problem: Problem, over: Over, grid: Array, request: Request) -> Path:
     if over == "lam":
-        return problem.solve("penalized", grid, request)
-    return problem.solve("constrained", grid if over == "t" else _budgets(problem, grid), request)
+        return problem._solve("penalized", grid, request)
+    return problem._solve("constrained", grid if over == "t" else _budgets(problem, grid), request)
 
 
 def _budgets(problem: Problem, fractions: Array) -> Array:
@@ -51,8 +51,8 @@ def _budgets(problem: Problem, fractions: Array) -> Array:
 def _default_lams(problem: Problem) -> Array:
     """Geometric down from lam_max. Where that is inf, from nearly no fit to nearly all of it."""
     if problem.lam_max < np.inf:
-        return default_grid(problem.ends, POINTS)[1]
-    anchor, least = problem.ends.anchor, problem.penalized(0.0).rss
+        return default_grid(problem._ends, POINTS)[1]
+    anchor, least = problem._ends.anchor, problem.penalized(0.0).rss
     # RSS feels the strongest direction of X, which is fitted first, and g the weakest.
     if anchor is None:
         highest = problem.constrained(float(_budgets(problem, np.array(NEAR_END))))

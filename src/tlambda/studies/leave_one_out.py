@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tlambda.arrays import EPS, Array, read_only, squared_norms
 from tlambda.duality.levels import checked_levels
-from tlambda.engines.spectral.spectrum import Spectrum
 from tlambda.errors import InputError, require_instance
 from tlambda.problem import Problem
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
+from tlambda.solvers.quadratic.spectral.spectrum import Spectrum
 from tlambda.studies.ridge_svd import free_directions, left_vectors, spectrum_of
+from tlambda.util.arrays import EPS, Array, read_only, squared_norms
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -83,7 +83,7 @@ def _mean_squares(problem: Problem, spectrum: Spectrum, lams: Array) -> tuple[Ar
     """rᵢ and 1 − hᵢᵢ are their least-squares values plus what λ takes away, so nothing cancels."""
     design, transform = problem.design, problem.design.transform
     left, room = left_vectors(problem, spectrum), _room_beside_free_fit(problem)
-    target = problem.task.unexplained(design.target)
+    target = problem._model.unexplained(design.target)
     scores = target @ left
     leftover = target - left @ scores
     # Every term is proportional to λ in a row that least squares fits exactly, so a λ too small

@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import TypeVar
 
 from tlambda.errors import InputError
-from tlambda.progress import tracked
+from tlambda.util.progress import tracked
 
 T = TypeVar("T")
 

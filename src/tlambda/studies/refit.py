@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from tlambda.arrays import Indices, read_only
 from tlambda.data.design import Design
 from tlambda.data.features import Features
 from tlambda.errors import InputError, require_instance
-from tlambda.forms.evaluate import Evaluator
 from tlambda.penalties import Ridge
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
+from tlambda.solvers.conic.evaluate import Evaluator
+from tlambda.util.arrays import Indices, read_only
 
 
 def refit(problem: Problem, fit: Fit) -> Fit:
@@ -45,11 +45,11 @@ def refit(problem: Problem, fit: Fit) -> Fit:
         coef=read_only(coef),
         intercept=float(intercept),
         scaled_coef=read_only(scaled),
-        t=Evaluator(problem.task).value(scaled),
+        t=Evaluator(problem._model).value(scaled),
         lam=0.0,
         solver="refit on the support",
         exact_zeros=True,
-        setting=problem.setting,
+        setting=problem._setting,
     )
 
 

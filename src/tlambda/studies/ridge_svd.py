@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import scipy  # loads scipy.optimize, which is slow, only on use
 
-from tlambda.arrays import Array, as_number, read_only
-from tlambda.certify.judge import RIGOROUS_TOL
 from tlambda.duality.levels import checked_level
-from tlambda.engines.spectral import Spectral
-from tlambda.engines.spectral.spectrum import GRAM_CONDITION, Spectrum
 from tlambda.errors import InputError, require_instance
 from tlambda.problem import Problem
 from tlambda.results.display import Displayed, Summary
+from tlambda.solvers.quadratic.spectral import Spectral
+from tlambda.solvers.quadratic.spectral.spectrum import GRAM_CONDITION, Spectrum
+from tlambda.util.arrays import Array, as_number, read_only
+from tlambda.util.tolerances import RIGOROUS_TOL
 
 UNIT_RATIO_LIMIT = 1e7
 """A matrix L adds columns together, which past this leaves the small ones under nine digits."""
@@ -97,13 +97,13 @@ def ridge_svd(problem: Problem) -> RidgeSVD:
 
 def spectrum_of(problem: Problem, caller: str, lam: float = 0.0) -> Spectrum:
     """The problem's SVD, accurate from λ up."""
-    if not problem.task.offers("quadratic_root"):
+    if not problem._model.offers("quadratic_root"):
         given = "subject_to" if problem.subject_to else f"penalty {problem.penalty}"
         raise InputError(
             f"{caller} needs tl.Ridge or tl.Tikhonov with no side constraints, but the problem "
             f"has {given}; path() and cross_validate take any problem"
         )
-    engine = Spectral(problem.task, RIGOROUS_TOL, points=100)
+    engine = Spectral(problem._model, RIGOROUS_TOL, points=100)
     if engine.form.unit_ratio > UNIT_RATIO_LIMIT:
         raise InputError(
             f"{caller} cannot apply L to columns whose sizes differ by a factor of "
@@ -123,7 +123,7 @@ def spectrum_of(problem: Problem, caller: str, lam: float = 0.0) -> Spectrum:
 def left_vectors(problem: Problem, spectrum: Spectrum) -> Array:
     """U on the problem's own rows, where the spectrum is of their triangular factor."""
     values, design = spectrum.values, problem.design
-    if spectrum.form.task.design is design:
+    if spectrum.form.model.design is design:
         left = spectrum.left.T
     else:
         left = design.matrix.dot(spectrum.form.move(spectrum.right / values[:, None])).T
@@ -137,7 +137,7 @@ def left_vectors(problem: Problem, spectrum: Spectrum) -> Array:
 
 def free_directions(problem: Problem) -> Array:
     """Orthonormal columns that span what the intercept and the unpenalized features can fit."""
-    design, free = problem.design, problem.task.free_space
+    design, free = problem.design, problem._model.free_space
     weights = np.ones(design.target.size) if design.weights is None else design.weights
     level = np.sqrt(weights / design.transform.total_weight)[:, None]
     return np.hstack([level[:, : design.transform.intercept], free.left if free else level[:, :0]])

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tlambda.arrays import Indices
 from tlambda.errors import InputError
+from tlambda.util.arrays import Indices
 
 SHUFFLE_LIMIT = 2**25
 """Past this many rows, the shuffled pattern of folds repeats."""

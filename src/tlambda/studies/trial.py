@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tlambda.arrays import Array
-from tlambda.dispatch import Request
+from tlambda.duality.solve import Request
 from tlambda.errors import InputError, SolverError, TlambdaError, UsersCodeError
 from tlambda.penalties import Lasso
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
-from tlambda.solution import Form
-from tlambda.solvers import TIGHTEST
+from tlambda.results.solution import Form
+from tlambda.solvers.conic.backend import TIGHTEST
+from tlambda.util.arrays import Array
 
 COLUMNS = {
     **dict.fromkeys(["form", "encoding", "solver", "status"], "str"),
@@ -38,7 +38,7 @@ class Target:
 
     @classmethod
     def of(cls, problem: Problem, form: Form, level: float) -> "Target":
-        best = problem.solve(form, np.array([level]), Request())[0]
+        best = problem._solve(form, np.array([level]), Request())[0]
         levels: dict[Form, float]
         levels = {"constrained": best.t, "penalized": best.lam, "residual": best.rss, form: level}
         if form == "penalized" and (best.t < problem.t_min or level >= problem.lam_max):
@@ -48,7 +48,7 @@ class Target:
         with suppress(SolverError):  # then errors in λ are measured from the best answer's alone
             low, high = problem.multipliers(t)
         multipliers = min(low, best.lam), max(high, best.lam)
-        return cls(best, levels, multipliers, problem.ends.is_lowest(t))
+        return cls(best, levels, multipliers, problem._ends.is_lowest(t))
 
     def needs_no_solver(self, form: Form) -> bool:
         """Whether the form is at an end of the path, where the answer is known beforehand."""
@@ -103,7 +103,7 @@ class Trial(NamedTuple):
     ) -> tuple[Fit, dict[str, float]]:
         if self.solver == "native":
             request = Request("native", polish=False, tol=accuracy)
-            problem.solve(self.form, level, request)  # loads the compiled code
+            problem._solve(self.form, level, request)  # loads the compiled code
             fit, seconds = self._timed(problem, level, request)
             return fit, {"compile_seconds": 0, "solve_seconds": seconds, "total_seconds": seconds}
         _warm_up(self.solver)
@@ -119,7 +119,7 @@ class Trial(NamedTuple):
 
     def _timed(self, problem: Problem, level: Array, request: Request) -> tuple[Fit, float]:
         started = perf_counter()
-        fit = problem.solve(self.form, level, request)[0]
+        fit = problem._solve(self.form, level, request)[0]
         return fit, perf_counter() - started
 
 

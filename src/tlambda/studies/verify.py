@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from tlambda.arrays import as_number
 from tlambda.duality.levels import checked_level
 from tlambda.errors import InputError, SolverError, require_instance
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.studies.verification import Verdict, Verification
 from tlambda.studies.witnesses import Court, Witness
+from tlambda.util.arrays import as_number
 
 RESOLUTION = 1e-6
 """Fits this close are the same, however small their gaps."""
@@ -63,7 +63,7 @@ def verify(
             trial.disagreement() or _lam_dispute(root, interval, secants) or trial.agreement()
         )
     return Verification(
-        penalty=problem.setting.penalty,
+        penalty=problem._setting.penalty,
         t=t,
         lam=used if lam is None else lam,
         verdict=verdict,
@@ -119,11 +119,13 @@ class _Trial:
         span = max(abs(lead.t), abs(lead.t - self.problem.t_min)) or 1.0
         excess = 0.0 if fit.t == lead.t else abs(fit.t - lead.t) - slack - 1e-4 * span
         # Where g is 0 by cancellation, its own value is no measure of a solver's noise.
-        differs = excess > 0 and excess > RESOLUTION * self.problem.ends.variation(lead.scaled_coef)
+        differs = excess > 0 and excess > RESOLUTION * self.problem._ends.variation(
+            lead.scaled_coef
+        )
         return "g" if differs else None
 
     def disagreement(self) -> tuple[Verdict, str] | None:
-        lead, penalty = self._lead, self.problem.task.penalty
+        lead, penalty = self._lead, self.problem._model.penalty
         for witness in self.witnesses:
             # An uncertified answer is the solver's fault, unless a user's encoding is far off.
             suspect = not penalty.trusted and witness.encoding in penalty.encodings

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from tlambda import solvers
-from tlambda.arrays import Array
-from tlambda.certify.judge import ESTIMATED_TOL
-from tlambda.dispatch import Request
-from tlambda.engines.native import native_kind
+from tlambda.duality.solve import Request
 from tlambda.errors import InfeasibleError, InputError, SolverError
 from tlambda.penalties.base import encoding_names
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
-from tlambda.solution import Form
+from tlambda.results.solution import Form
+from tlambda.solvers.conic import backend
+from tlambda.solvers.plan import native_kind
+from tlambda.util.arrays import Array
+from tlambda.util.tolerances import ESTIMATED_TOL
 
 SIGN_ROWS_LIMIT = 12
 """Past this many features the lasso's sign encodings are too slow to be routine witnesses."""
@@ -56,7 +56,7 @@ class Court:
 
     def solve(self, form: Form, *levels: float, **options: Any) -> Path:
         request = Request(self.solver, polish=False, tol=ESTIMATED_TOL, **options)
-        return self.problem.solve(form, np.array(levels), request)
+        return self.problem._solve(form, np.array(levels), request)
 
     def witness(self, form: Form, level: float, encoding: str | None = None) -> Witness:
         try:
@@ -67,16 +67,16 @@ class Court:
 
     def budget_witnesses(self, t: float) -> Iterator[Witness]:
         """The constrained form in each encoding, the plain one first."""
-        penalty, p = self.problem.task.penalty, self.problem.design.p
+        penalty, p = self.problem._model.penalty, self.problem.design.p
         plain, *others = encoding_names(penalty)
         yield self.witness("constrained", t, plain)
         for name in others:
             if not (penalty.trusted and name.endswith("signs") and p > SIGN_ROWS_LIMIT):
-                with suppress(solvers.UnsupportedError):
+                with suppress(backend.UnsupportedError):
                     yield self.witness("constrained", t, name)
 
     def native_witnesses(self, t: float) -> Iterator[Witness]:
-        if kind := native_kind(self.problem.task):
+        if kind := native_kind(self.problem._model):
             try:
                 yield Witness("constrained", None, kind.name, self.problem.constrained(t, "native"))
             except SolverError as error:
@@ -96,7 +96,7 @@ class Court:
         RSS is convex in t, so the two enclose every multiplier of the budget.
         """
         problem, design = self.problem, self.problem.design.reduced
-        floor = problem.ends.floor
+        floor = problem._ends.floor
         at_floor = fit.t <= floor.t_min + floor.noise
         step = NUDGE * (NUDGE * (problem.t_max - fit.t) if at_floor else fit.t - problem.t_min)
         if fit.lam == 0 or not 0 < step < np.inf:

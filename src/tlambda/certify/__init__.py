@@ -1,1 +1,0 @@
-"""Optimality judged from an answer's own numbers, never from a solver's status."""

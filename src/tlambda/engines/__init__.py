@@ -1,1 +1,0 @@
-"""Ways to solve the penalized form. An engine lives for one public call."""

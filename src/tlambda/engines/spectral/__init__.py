@@ -1,5 +1,0 @@
-"""Ridge and Tikhonov regularization, by Cholesky, by the SVD or by iteration."""
-
-from tlambda.engines.spectral.engine import Spectral
-
-__all__ = ["Spectral"]

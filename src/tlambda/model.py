@@ -1,0 +1,93 @@
+"""Data, penalty and side constraints: everything but the level t or λ."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tlambda.data.design import Design
+from tlambda.data.row_space import RowSpace
+from tlambda.penalties.base import Penalty
+from tlambda.penalties.unpenalized import unpenalized_features
+from tlambda.util.arrays import Array, Mask
+
+SideConstraints = Callable[[Any], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    design: Design
+    penalty: Penalty
+    """Already bound to the design's features."""
+    subject_to: SideConstraints | None = None
+    _about_g: dict[str, Mask] = field(default_factory=dict, repr=False)
+    """A cache that `replace` hands on, so that the same model on another design shares it."""
+
+    def offers(self, method: str) -> bool:
+        """Whether a closed form of the penalty applies: side constraints void them all."""
+        return self.subject_to is None and self.penalty.offers(method)
+
+    @property
+    def has_exact_engine(self) -> bool:
+        """Ridge, the lasso and their kin are solved by factors, to rounding on any data."""
+        return self.offers("l1_weights") or self.offers("quadratic_root")
+
+    @property
+    def reduced(self) -> "Model":
+        """The same model on the design's triangular factor."""
+        return self if self.design.reduced is self.design else self._reduced
+
+    @cached_property
+    def _reduced(self) -> "Model":
+        return replace(self, design=self.design.reduced)
+
+    @cached_property
+    def null_space(self) -> Array | None:
+        """A basis N of where g = 0 = t_min, or None if no closed form says so."""
+        if self.offers("null_space"):
+            return self.penalty.null_space(self.design.p)
+        if self.offers("dual_norm"):
+            with np.errstate(all="ignore"):  # a seminorm's dual norm is infinite
+                generic = np.random.default_rng(0).normal(size=self.design.p)
+                if np.isfinite(self.penalty.dual_norm(generic)):
+                    return np.zeros((self.design.p, 0))
+        return None
+
+    @property
+    def unpenalized(self) -> Mask:
+        """The features on which g is known not to depend."""
+        if "unpenalized" not in self._about_g:
+            basis = np.ones((self.design.p, 1)) if self.null_space is None else self.null_space
+            candidates = np.count_nonzero(basis, axis=1) > 0
+            self._about_g["unpenalized"] = unpenalized_features(self.penalty, candidates)
+        return self._about_g["unpenalized"]
+
+    @cached_property
+    def _free_basis(self) -> Array:
+        """N: the null space, or else the part of it that lies along the axes."""
+        if self.null_space is not None:
+            return self.null_space
+        free = np.flatnonzero(self.subject_to is None and self.unpenalized)
+        return np.equal.outer(np.arange(self.design.p), free).astype(float)
+
+    @cached_property
+    def free_space(self) -> RowSpace | None:
+        """The SVD of A·N, the part of the fit that costs nothing; None if there is none."""
+        basis, matrix = self._free_basis, self.design.matrix
+        if basis.shape[1] == 0:
+            return None
+        sizes = np.linalg.norm(matrix.norms[:, None] * basis, axis=0)
+        return RowSpace.of(matrix.dot(basis.T).T, self.design.tolerance, sizes)
+
+    @cached_property
+    def free_fit(self) -> Array:
+        """The least-squares fit within N; zeros where none is known."""
+        if self.free_space is None:
+            return np.zeros(self.design.p)
+        return self._free_basis @ self.free_space.solve(self.design.target)
+
+    def unexplained(self, residuals: Array) -> Array:
+        """Residuals less the part that the null space can fit."""
+        return residuals - self.free_space.project(residuals) if self.free_space else residuals

@@ -1,0 +1,1 @@
+"""Ways to solve a model. `plan` lists those that suit it."""

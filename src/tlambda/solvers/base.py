@@ -1,0 +1,99 @@
+"""What the duality module and the dispatcher ask of an engine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from tlambda.errors import InputError
+from tlambda.model import Model
+from tlambda.results.solution import Solution
+from tlambda.util.arrays import Array
+
+
+class Engine(ABC):
+    """Solves one model at several levels, warm-starting as it likes.
+
+    Only `penalized` is required. The other solves return None where an engine has no direct
+    method, and the duality module then root-finds on `penalized` or turns to cvxpy. An engine
+    that gets stuck raises `SolverError`; it need not certify, but should go well past `tol`,
+    because the gap bounds the fitted values and not the coefficients.
+    """
+
+    name: str
+    noise: float = 0.0
+    """The relative error in g of its answers, where that is above rounding."""
+
+    def __init__(self, model: Model, tol: float, points: int) -> None:
+        """`points` is how many levels the caller means to ask for."""
+        self.model = model.reduced if self.prefers_reduced(model, points) else model
+        self.design, self.penalty, self.tol = self.model.design, model.penalty, tol
+
+    @classmethod
+    def accepts(cls, model: Model) -> bool:
+        """Whether it can take this data, given that the penalty offers what it needs."""
+        return True
+
+    @classmethod
+    def prefers_reduced(cls, model: Model, points: int) -> bool:
+        """Whether tall data is worth reducing to its triangular factor first."""
+        return True
+
+    @abstractmethod
+    def penalized(self, lam: float) -> Solution:
+        """min RSS + λ·g(b), for 0 < λ < inf. Calls may come in any order of λ."""
+
+    def penalized_path(self, lams: Sequence[float]) -> list[Solution]:
+        """`penalized` at each of a falling sequence."""
+        return [self.penalized(lam) for lam in lams]
+
+    def constrained(self, t: float) -> Solution | None:
+        """min RSS subject to g(b) <= t, for t > t_min. A slack t gives `least_squares`."""
+        return None
+
+    def residual(self, rss: float) -> Solution | None:
+        """min g(b) subject to RSS <= rss, for a bound that binds."""
+        return None
+
+    def least_squares(self) -> Solution | None:
+        """The least-squares solution of least g, at λ = 0."""
+        return None
+
+    def knots(self) -> list[Solution] | None:
+        """Where a piecewise linear path bends, from lam_max down to 0."""
+        return None
+
+    def start_from(self, solution: Solution) -> None:  # noqa: B027
+        """Begin the next solve at another solver's answer, which has no exact zeros."""
+
+
+class GeneralEngine(Engine):
+    """An engine for any penalty and side constraints, which can also minimize g alone."""
+
+    @abstractmethod
+    def least_penalty(self) -> list[Array]:
+        """Candidates for a minimizer of g, for the caller to judge by their true values."""
+
+    @abstractmethod
+    def least_squares(self) -> Solution: ...
+
+    @abstractmethod
+    def least_rss(self) -> Solution:
+        """The solver's own answer at λ = 0, whatever its g."""
+
+    @abstractmethod
+    def least_penalty_like(self, fit: Solution) -> Solution:
+        """The least g among coefficients with the fitted values of `fit`."""
+
+    @abstractmethod
+    def constrained(self, t: float) -> Solution:
+        """Unlike a native engine's, for a binding t only."""
+
+    @abstractmethod
+    def scales_at(self, coef: Array) -> tuple[float, float]:
+        """How much RSS and g change as the coefficients move by their own size."""
+
+
+def unbounded_error(model: Model) -> InputError:
+    return InputError(
+        f"penalty {model.penalty} is unbounded below, so there is no smallest budget; add a term "
+        "or a constraint that bounds it"
+    )

@@ -1,0 +1,1 @@
+"""Any penalty and any side constraints, as a cone program."""

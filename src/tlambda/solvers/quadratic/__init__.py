@@ -1,0 +1,1 @@
+"""Native engines for least squares, each beside its Numba kernels."""

@@ -1,0 +1,149 @@
+"""Ā = U·diag(d)·Vᵀ, which gives every λ at once: u = V·diag(d/(d² + λ))·Uᵀz̄."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import lapack
+
+from tlambda.data.row_space import RowSpace
+from tlambda.errors import SolverError
+from tlambda.solvers.quadratic.spectral.standard_form import StandardForm
+from tlambda.util.arrays import EPS, Array
+
+GRAM_CONDITION = 1e6
+"""The largest condition number of Gram + λI that leaves the coefficients nine digits."""
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """The positive singular values, largest first. One of U and V may be left implicit."""
+
+    form: StandardForm
+    values: Array
+    u_rows: Array | None
+    v_rows: Array | None
+    least_lam: float = 0.0
+    """Below this λ it is not accurate."""
+
+    @cached_property
+    def left(self) -> Array:
+        """Uᵀ."""
+        if self.u_rows is not None:
+            return self.u_rows
+        return self.form.dot(self.right / self.values[:, None])
+
+    @cached_property
+    def right(self) -> Array:
+        """Vᵀ."""
+        if self.v_rows is not None:
+            return self.v_rows
+        return self.form.tdot(self.left / self.values[:, None])
+
+    @cached_property
+    def scores(self) -> Array:
+        """Uᵀz̄."""
+        if self.u_rows is not None:
+            return self.u_rows @ self.form.target
+        return self.right @ self.form.tdot(self.form.target) / self.values
+
+    def shrinkage(self, lams: Array | float) -> Array:
+        """d²/(d² + λ), a row for each λ."""
+        return self.values**2 / np.add.outer(lams, self.values**2)
+
+    def df(self, lams: Array | float) -> Array:
+        return np.asarray(self.shrinkage(lams).sum(axis=-1) + self.form.free_rank)
+
+    def coefs(self, lams: Array) -> Array:
+        """b at each λ, a row each."""
+        duals = self.scores / np.add.outer(lams, self.values**2)
+        if self.v_rows is None:
+            return self.form.coef(self.form.tdot(duals @ self.left))
+        return self.form.coef((duals * self.values) @ self.v_rows)
+
+    def lam_for_budget(self, t: float, guess: float = 0.0) -> float:
+        """The root of ‖u(λ)‖² = t, or 0 if t is slack."""
+        return _secular_root(self.values * self.scores, self.values**2, np.sqrt(t), guess)
+
+    def lam_for_surplus(self, surplus: float, guess: float = 0.0) -> float:
+        """The λ at which RSS is this far above its least value: the same equation, in 1/λ."""
+        if surplus <= 0:
+            return 0.0
+        poles = self.values**-2.0
+        root = _secular_root(self.scores * poles, poles, np.sqrt(surplus), guess and 1 / guess)
+        return 1 / root if root else np.inf
+
+
+def by_eigenvalues(form: StandardForm) -> Spectrum:
+    """From the smaller Gram matrix: quick, but blind to small singular values."""
+    squares, vectors = np.linalg.eigh(form.gram().T)
+    largest = max(squares[-1], form.norms.max() ** 2)
+    rank = min(form.greatest_rank, np.count_nonzero(squares > 64 * EPS * largest))
+    squares, rows = squares[::-1][:rank], np.ascontiguousarray(vectors.T[::-1][:rank])
+    smallest = squares.min(initial=np.inf) if rank == form.greatest_rank else 0.0
+    least_lam = max(largest / GRAM_CONDITION - smallest, 0.0)
+    if least_lam > 0:
+        least_lam = max(least_lam, largest * _odds_of_unseen(form, vectors.T[::-1][rank:]))
+    if form.is_wide:
+        return Spectrum(form, np.sqrt(squares), rows, None, least_lam)
+    rows[:, form.norms == 0] = 0.0
+    return Spectrum(form, np.sqrt(squares), None, rows, least_lam)
+
+
+def _odds_of_unseen(form: StandardForm, dropped: Array) -> float:
+    """The least λ/d₁² at which leaving out these vectors leaves the coefficients nine digits.
+
+    Their d² is lost in rounding, but d may not be: their share of Āᵀz̄, over λ, belongs in u.
+    """
+    pull = form.tdot(form.target)
+    unseen = form.tdot(dropped @ form.target @ dropped) if form.is_wide else dropped @ pull
+    error, allowed = linalg.norm(unseen), 1e-9 * linalg.norm(pull)
+    return float(error / (allowed - error)) if error < allowed else np.inf
+
+
+def by_svd(form: StandardForm) -> Spectrum:
+    """Rank is decided on columns of unit length, and their units are put back afterwards."""
+    space = RowSpace.of(form.array(), form.model.design.tolerance, form.norms)
+    rank = min(space.rank, form.greatest_rank)
+    if rank == 0:
+        return Spectrum(form, np.zeros(0), space.left.T[:0], space.right[:0])
+    core = space.values[:rank, None] * space.right[:rank] * space.units
+    sizes = form.norms[form.norms > 0]
+    left, values, right = _graded_svd(core) if sizes.max() > 30 * sizes.min() else _svd(core)
+    right[:, form.norms == 0] = 0.0
+    return Spectrum(form, values, left.T @ space.left.T[:rank], right)
+
+
+def _svd(array: Array) -> tuple[Array, Array, Array]:
+    return linalg.svd(array, full_matrices=False, check_finite=False)  # type: ignore[no-any-return]
+
+
+def _graded_svd(array: Array) -> tuple[Array, Array, Array]:
+    """One-sided Jacobi, whose small singular values keep their digits beside the large."""
+    values, right, left, work, _, failed = lapack.dgejsv(array.T, joba=2, jobr=0, jobt=0, jobp=1)
+    if failed:
+        raise SolverError("the singular value decomposition did not converge")
+    values *= work[0] / work[1]
+    # A large column magnifies the rounding in a small singular vector: take that back out.
+    for _ in range(3):
+        right -= right @ np.triu(left.T @ (array @ right) / values[:, None], 1)
+    return left, values, right.T
+
+
+def _secular_root(weights: Array, poles: Array, radius: float, start: float) -> float:
+    """The x >= 0 with ‖weights/(poles + x)‖ = radius, by Newton's method on the reciprocal.
+
+    That is concave and nearly linear, so after at most one step the iterates rise to the root.
+    """
+    x = start
+    for iteration in range(200):
+        terms = weights / (poles + x)
+        length = linalg.norm(terms)
+        if length == 0:
+            return 0.0
+        step = (length / radius - 1) / ((terms / length) ** 2 @ (1 / (poles + x)))
+        if iteration > 1 and step <= 2 * EPS * x:
+            break
+        x = max(x + step, 0.0)
+    return float(x)

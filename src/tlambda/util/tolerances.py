@@ -1,0 +1,22 @@
+"""The tolerances that define results, and the one model of rounding error.
+
+Numbers that only tune speed stay beside the code that they tune.
+"""
+
+from typing import Any
+
+from tlambda.util.arrays import EPS
+
+RIGOROUS_TOL = 1e-8
+"""The relative duality gap that a fit must reach, where a dual-feasible point proves it."""
+
+ESTIMATED_TOL = 1e-6
+"""The same where the gap is only an estimate, and for a solver's own unpolished answer."""
+
+ROUNDING = 8 * EPS
+"""The relative error of a computed sum or product, measured against the size of its terms."""
+
+
+def residual_rounding(target_norm: Any, spread: Any) -> Any:
+    """The rounding error in ‖z − A·b‖, given ‖z‖ and the spread Σ ‖aⱼ‖·|bⱼ| of the terms of A·b."""
+    return ROUNDING * (target_norm + spread)

@@ -1,0 +1,103 @@
+import cvxpy as cp
+import numpy as np
+import pytest
+from exact import exact_lasso
+from reference import error, regression
+
+import tlambda as tl
+from tlambda.duality import solve
+from tlambda.duality.certify import Judge
+from tlambda.results.solution import Solution
+from tlambda.solvers.conic.engine import Conic
+
+
+def soft(v, step):
+    return np.sign(v) * np.maximum(np.abs(v) - step, 0)
+
+
+def judged(problem, form, level, coef, lam):
+    judge = Judge(problem._model, None)
+    return judge.certify(
+        form, np.array([level]), [Solution(coef, lam)], may_solve=not problem.penalty.trusted
+    )[1][0]
+
+
+@pytest.mark.parametrize("shape", [(60, 8), (8, 14), (200, 40)])
+@pytest.mark.parametrize(
+    "penalty",
+    [
+        tl.Lasso(),
+        tl.Ridge(),
+        tl.ElasticNet(),
+        tl.FusedLasso(),
+        tl.penalty(cp.norm1),
+        tl.penalty(cp.norm1, prox=soft),
+    ],
+    ids=repr,
+)
+def test_the_gap_of_a_wrong_answer_is_at_least_its_true_excess(penalty, shape):
+    problem = tl.Problem(*regression(*shape), penalty)
+    fit, design = problem.penalized(5), problem.design
+    wrong = fit.coef + 0.02 * np.random.default_rng(0).normal(size=shape[1])
+    g = problem._model.penalty.expression(cp.Constant(wrong)).value
+    excess = design.rss(wrong) + 5 * g - fit.rss - 5 * fit.t
+    certificate = judged(problem, "penalized", 5, wrong, 5)
+    assert not certificate.passed
+    assert certificate.gap >= excess / (design.tss - problem.penalized(0).rss)
+    assert certificate.rigorous == penalty.trusted
+
+
+def test_a_large_residual_hides_nothing():
+    problem = tl.Problem(np.eye(3)[:, :2], [3, -2, 1e7], tl.Lasso(), intercept=False)
+    assert judged(problem, "penalized", 2, np.array([2.0, -1.0]), 2).passed
+    assert not judged(problem, "penalized", 2, np.array([2.001, -1.0]), 2).passed
+
+
+def test_a_budget_must_be_met_and_spent_at_the_right_lam():
+    problem = tl.Problem(np.eye(2), [3, -2], tl.Lasso(), intercept=False)
+    coef = np.array([2.0, -1.0])
+    assert judged(problem, "constrained", 3, coef, 2).passed
+    assert judged(problem, "constrained", 2.9, coef, 2).infeasibility == pytest.approx(0.1 / 2.9)
+    assert not judged(problem, "constrained", 3.1, coef, 2).passed
+    assert not judged(problem, "constrained", 3, coef, 2.1).passed
+
+
+def test_a_fit_that_misses_its_tolerance_is_never_returned_as_good(monkeypatch):
+    honest = Conic.penalized
+
+    def careless(self, lam):
+        solution = honest(self, lam)
+        return solution._replace(coef=1.05 * solution.coef)
+
+    monkeypatch.setattr(Conic, "penalized", careless)
+    problem = tl.Problem(*regression(30, 5), tl.penalty(cp.norm1))
+    with pytest.raises(tl.SolverError, match=r"Tried clarabel: gap.*whitened"):
+        problem.penalized(5)
+    assert not problem.penalized(5, "clarabel", polish=False).certificate.passed
+
+
+def test_auto_turns_to_cvxpy_when_the_native_engine_fails(monkeypatch):
+    problem = tl.Problem(*regression(30, 5), tl.Berhu())
+    right = problem.penalized(5)
+    kind = type(solve.native_engine(problem._model, 1e-8, 1))
+    monkeypatch.setattr(kind, "penalized_path", lambda self, lams: [Solution(np.ones(5), 5)])
+    monkeypatch.setattr(kind, "penalized", lambda self, lam: Solution(np.ones(5), lam))
+    fit = problem.penalized(5)
+    assert fit.solver == "clarabel" != right.solver
+    assert fit.coef == pytest.approx(right.coef, abs=1e-7)
+
+
+@pytest.mark.parametrize("scale", ["none", "standard"])
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_a_vast_rounding_floor_passes_no_wrong_answer(scale, seed):
+    """At condition 1e11 the rigorous gap proves nothing, and iterative engines stop far short."""
+    random = np.random.default_rng(seed)
+    X = random.uniform(0, 3, (30, 1)) ** np.arange(1, 13)
+    y = X[:, :2].sum(axis=1) + random.normal(size=30)
+    problem = tl.Problem(X, y, tl.ElasticNet(0.5), intercept=False, scale=scale)
+    fit = problem.penalized(lam := 1 / problem.t_max)
+    # The elastic net is the lasso on more rows.
+    A = np.vstack([X / problem.design.transform.x_scale, np.sqrt(lam / 4) * np.eye(12)])
+    z = np.append(y, np.zeros(12))
+    right = exact_lasso(A, z, np.sign(fit.scaled_coef), lam / 2)
+    assert error(fit.scaled_coef, right) < 1e-3

@@ -1,0 +1,57 @@
+"""What tlambda assumes of each cvxpy solver."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from reference import error, regression
+from sklearn.linear_model import Lasso
+
+import tlambda as tl
+from tlambda.solvers.conic.backend import installed
+
+ENDLESS_SOLVE = """
+import signal, sys
+import cvxpy as cp, numpy as np
+from tlambda.solvers.conic import backend
+
+solver, limit = sys.argv[1:]
+backend._OPTIONS[solver] = lambda eps: {"eps_abs": 1e-300, "eps_rel": 1e-300, limit: 10**9}
+X, b = np.random.default_rng(0).normal(size=(30, 60)), cp.Variable(60)
+problem = cp.Problem(cp.Minimize(cp.sum_squares(X @ b - 1) + cp.norm1(b)))
+backend._compile(problem, solver)
+signal.signal(signal.SIGINT, lambda *_: sys.exit(130))
+print(flush=True)
+backend.solve(problem, solver)
+"""
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
+@pytest.mark.parametrize(("solver", "limit"), [("osqp", "max_iter"), ("scs", "max_iters")])
+def test_ctrl_c_reaches_the_program_rather_than_starting_another_solve(solver, limit):
+    command = [sys.executable, "-c", ENDLESS_SOLVE, solver, limit]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
+        try:
+            child.stdout.readline()
+            time.sleep(1)
+            child.send_signal(signal.SIGINT)
+            assert child.wait(30) == 130
+        finally:
+            child.kill()
+
+
+@pytest.mark.parametrize("solver", [name for name in ("scs", "highs") if name in installed()])
+@pytest.mark.parametrize("shape", [(50, 8), (20, 40)])
+def test_other_solvers_pass_the_certificate_unpolished(solver, shape):
+    X, y = regression(*shape)
+    expected = Lasso(alpha=0.1, tol=1e-14, max_iter=10**6).fit(X, y).coef_
+    fit = tl.Problem(X, y, tl.Lasso()).constrained(
+        np.abs(expected).sum(), solver=solver, polish=False
+    )
+    assert fit.certificate.passed
+    assert error(fit.coef, expected) < 1e-7
+    assert fit.lam == pytest.approx(2 * len(y) * 0.1, rel=1e-7)
