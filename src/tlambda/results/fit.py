@@ -78,6 +78,11 @@ class Fit(Displayed):
         return self.setting.transform.features.names
 
     @property
+    def loss(self) -> float:
+        """L at the solution, which for squared loss is `rss`."""
+        return self.rss
+
+    @property
     def support(self) -> Indices | None:
         """The positions of the nonzero coefficients, or None where zeros are only approximate."""
         return np.flatnonzero(self.coef) if self.exact_zeros else None

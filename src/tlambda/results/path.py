@@ -53,6 +53,11 @@ class Path(Displayed):
     def feature_names(self) -> tuple[str, ...]:
         return self.setting.transform.features.names
 
+    @property
+    def losses(self) -> Array:
+        """L at each point, which for squared loss is `rss`."""
+        return self.rss
+
     def __len__(self) -> int:
         return self.lams.size
 
