@@ -35,8 +35,7 @@ from tlambda.studies.cross_validate import CrossValidation, cross_validate
 from tlambda.studies.leave_one_out import LeaveOneOut, leave_one_out
 from tlambda.studies.refit import refit
 from tlambda.studies.ridge_svd import RidgeSVD, ridge_svd
-from tlambda.studies.verification import Verification
-from tlambda.studies.verify import verify
+from tlambda.studies.verify import Verification, verify
 
 __all__ = [
     "Berhu",

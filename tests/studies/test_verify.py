@@ -50,10 +50,69 @@ def test_any_multiplier_of_a_kink_is_accepted():
     assert [tl.verify(problem, 2, lam).ok for lam in (1.9, 2, 4, 6, 6.1)] == [0, 1, 1, 1, 0]
 
 
-def test_a_wrong_encoding_is_different():
-    loose = {"loose": lambda b, t: ([cp.norm1(b) <= 1.1 * t], sum)}
-    result = tl.verify(tl.Problem(*regression(20, 4), tl.penalty(cp.norm1, encodings=loose)), t=2)
-    assert result.verdict == "different" and "loose" in result.reason
+def box(budget=1.0, lam=1.0):
+    return lambda b, t: ([cp.abs(b) <= budget * t], lambda duals: lam * duals[0].sum())
+
+
+WRONG = {
+    "infeasible": lambda b, t: ([b <= t, -b <= -t - 1], lambda duals: duals[0].sum()),
+    "raises": lambda b, t: 1 / 0,
+    "malformed": lambda b, t: [cp.abs(b) <= t],
+    "not convex": lambda b, t: ([cp.abs(b) >= t], sum),
+    "bad map": lambda b, t: ([cp.abs(b) <= t], lambda duals: duals[5]),
+    "nan map": box(lam=np.nan),
+    "bad tightening": lambda b, t: (*box()(b, t), lambda coef: 1 / 0),
+    "loose": box(budget=1 + 1e-5),
+    "tight": box(budget=1 - 1e-5),
+    "high lam": box(lam=1.005),
+    "low lam": box(lam=1 - 2e-5),
+}
+
+
+def largest(encoding):
+    return tl.penalty(cp.norm_inf, encodings={"mine": encoding})
+
+
+@pytest.mark.parametrize("kind", WRONG)
+def test_a_wrong_encoding_is_blamed(kind):
+    problem = tl.Problem(*diabetes(), largest(WRONG[kind]), scale="standard")
+    result = tl.verify(problem, t=10)
+    assert result.verdict == "different" and result.reason.startswith("encoding 'mine'")
+    frame = tl.compare(problem, t=10, accuracy=1e-3, solvers="clarabel").set_index("encoding")
+    assert frame["status"]["direct"] == "ok" != frame["status"]["mine"]
+
+
+@pytest.mark.parametrize("fraction", [0, 1e-6, 0.999, 1, 2])
+def test_an_encoding_is_judged_at_the_ends_too(fraction):
+    for encoding, verdict in ((box(), "equivalent"), (box(lam=1.001), "different")):
+        problem = tl.Problem(*diabetes(), largest(encoding), scale="standard")
+        assert tl.verify(problem, t=fraction * problem.t_max).verdict == verdict
+
+
+@pytest.mark.parametrize(("lam", "verdict"), [(1, "equivalent"), (1.001, "different")])
+def test_an_encoding_is_judged_wherever_it_is_written(lam, verdict):
+    class Mine(tl.Lasso):
+        @property
+        def encodings(self):
+            mine = lambda b, t: ([cp.norm1(b) <= t], lambda duals: lam * duals[0])  # noqa: E731
+            return {**super().encodings, "norm": mine}
+
+    own = largest(box(lam=lam))
+    for penalty in (3 * own, own + tl.Ridge(), Mine(), 0.5 * Mine()):
+        assert tl.verify(tl.Problem(*regression(30, 20), penalty), t=2).verdict == verdict
+
+
+def test_a_steep_map_does_not_excuse_a_wrong_lam():
+    X, y = regression(200, 4)
+    X[:, 0] = 1.7e12 + 1e10 * X[:, 0]
+    problem = tl.Problem(X, y, tl.Lasso())
+    t = problem.budget(1e6)
+    assert [tl.verify(problem, t, lam).ok for lam in (5e5, 1e6, 1.1e6, 2e6)] == [0, 1, 0, 0]
+
+
+def test_a_rounded_budget_at_a_kink_or_an_end():
+    problem = tl.Problem(np.eye(2), [5, 1], tl.Lasso(), False, subject_to=lambda b: b[0] <= 7 / 3)
+    assert tl.verify(problem, 2.333333, 4).ok and tl.verify(problem, 3.333333, 0).ok
 
 
 def test_an_inaccurate_solver_is_inconclusive(monkeypatch):

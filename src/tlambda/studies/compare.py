@@ -1,23 +1,35 @@
 """One problem in every form, encoding and solver, side by side."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
-from typing import TYPE_CHECKING
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
-from tlambda.duality.levels import checked_level, one_of
+import numpy as np
+
+from tlambda.duality.levels import one_of
 from tlambda.errors import InputError, SolverError, require_instance
 from tlambda.penalties.base import encoding_names, written_encoding
-from tlambda.penalties.lasso import LAZY_SIGNS_LIMIT, SIGNS_LIMIT
+from tlambda.penalties.lasso import LAZY_SIGNS_LIMIT, SIGNS_LIMIT, Lasso
 from tlambda.problem import Problem
-from tlambda.results.solution import LEVEL_NAMES
-from tlambda.solvers.conic.backend import TESTED, require_installed
+from tlambda.results.fit import Fit
+from tlambda.results.solution import LEVEL_NAMES, Form
+from tlambda.solvers.conic.backend import TESTED, TIGHTEST, require_installed
 from tlambda.studies.parallel import run_all
-from tlambda.studies.trial import COLUMNS, Target, Trial
-from tlambda.util.arrays import as_number
+from tlambda.studies.runs import Run, encoding_fault, is_sign_rows, lam_error, run, users_terms
+from tlambda.util.arrays import Array, as_number
 
 if TYPE_CHECKING:
     import pandas as pd
+
+COLUMNS = {
+    **dict.fromkeys(["form", "encoding", "solver", "status"], "str"),
+    **dict.fromkeys(["compile_seconds", "solve_seconds", "total_seconds"], "float64"),
+    **dict.fromkeys(["iterations", "variables", "constraints", "nonzeros"], "float64"),
+    **dict.fromkeys(["stopping_tol", "gap", "budget_violation", "lam", "lam_error"], "float64"),
+    **dict.fromkeys(["distance", "coef_distance"], "float64"),
+    "reason": "str",
+}
 
 OSQP_LIMIT = 50_000
 """Past this many entries of X, OSQP's tens of thousands of steps take minutes."""
@@ -57,50 +69,60 @@ def compare(
     import pandas as pd
 
     require_instance(problem, Problem, "problem")
-    form, level = one_of(t, lam)
-    level = float(checked_level(form, level)[0])
+    one_of(t, lam)
     if accuracy is not None and not 0 < as_number(accuracy, "accuracy") < 1:
         raise InputError(f"accuracy={accuracy} must be between 0 and 1, such as 1e-6")
     # Every engine then starts from the same triangular factor, which is also small to send.
     problem = Problem.from_design(problem.design.reduced, problem.penalty, problem.subject_to)
-    trials = list(_trials(problem, solvers, encodings))
-    with suppress(SolverError):  # the ends are found once, so that no row pays for them
-        _ = problem._ends.t_max, problem._ends.lam_max
-    target = Target.of(problem, form, level)
-    jobs = (partial(trial.run, problem, target, accuracy) for trial in trials)
-    rows = run_all(jobs, len(trials), "Comparing", n_jobs, progress)
+    plan = _plan(problem, solvers, encodings)
+    best, levels, multipliers = _reference(problem, t, lam)
+
+    todo = [(form, encoding, solver) for form, encoding, solver, skip in plan if not skip]
+    jobs = (partial(_timed, problem, f, levels[f], s, e, accuracy) for f, e, s in todo)
+    results = iter(run_all(jobs, len(todo), "Comparing", n_jobs, progress))
+    suspects = problem.penalty.encodings if any(users_terms(problem.penalty)) else {}
+    fault = cache(lambda name: encoding_fault(problem, name, levels["constrained"]))
+    rows = []
+    for form, encoding, solver, skip in plan:
+        row = {"status": "skipped", "reason": skip}
+        if not skip:
+            row = _measured(problem, *next(results), best, multipliers)
+        if "gap" in row and encoding in suspects and fault(encoding):
+            row |= {"status": "inaccurate", "reason": fault(encoding)}
+        rows.append({"form": form, "encoding": encoding or "", "solver": solver} | row)
     frame = pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
-    frame.attrs = {LEVEL_NAMES[form]: level for form, level in target.levels.items()}
+    frame.attrs = {LEVEL_NAMES[form]: level for form, level in levels.items()}
     return frame if accuracy else frame.drop(columns="stopping_tol")
 
 
-def _trials(
+def _plan(
     problem: Problem, solvers: str | Iterable[str] | None, encodings: str | Iterable[str] | None
-) -> Iterator[Trial]:
-    penalty = problem._model.penalty
+) -> list[tuple[Form, str | None, str, str | None]]:
+    """Each row's form, encoding and solver, and why it is skipped, if it is."""
+    penalty, p = problem.penalty, problem.design.p
     solver_names = [name.lower() for name in _names(solvers, "solvers", ["native", *TESTED])]
     written = _names(encodings, "encodings", encoding_names(penalty))
-    for name in solver_names:
-        if name not in ("native", *TESTED):
-            require_installed(name)
+    for name in set(solver_names) - {"native", *TESTED}:
+        require_installed(name)
     for name in written:
         written_encoding(penalty, name)
 
-    def excuse(encoding: str | None, solver: str) -> str | None:
+    def skip(encoding: Any, solver: str) -> str | None:
         """What is slow runs only when it is asked for by name."""
-        if encodings is None and _is_slow(problem, encoding, solver):
-            return f"slow at p={problem.design.p}; name {encoding!r} in encodings to run it"
+        is_slow = is_sign_rows(penalty, encoding) and p in _SLOW[encoding][solver == "osqp"]
+        if encodings is None and is_slow:
+            return f"slow at p={p}; name {encoding!r} in encodings to run it"
         if solvers is None and solver == "osqp" and problem.design.matrix.stored > OSQP_LIMIT:
             return "slow on this much data; name 'osqp' in solvers to run it"
         return None
 
-    for form in LEVEL_NAMES:
-        if "native" in solver_names:
-            yield Trial(form, None, "native")
-        for encoding in written if form == "constrained" else [None]:
-            for solver in solver_names:
-                if solver != "native":
-                    yield Trial(form, encoding, solver, excuse(encoding, solver))
+    return [
+        (form, encoding, solver, skip(encoding, solver))
+        for form in LEVEL_NAMES
+        for encoding in ([None, *written] if form == "constrained" else [None])
+        for solver in sorted(solver_names, key=lambda name: name != "native")
+        if form != "constrained" or (solver == "native") == (encoding is None)
+    ]
 
 
 def _names(given: str | Iterable[str] | None, argument: str, default: list[str]) -> list[str]:
@@ -112,7 +134,74 @@ def _names(given: str | Iterable[str] | None, argument: str, default: list[str])
     raise InputError(f"{argument} is empty; name some of: {', '.join(default)}")
 
 
-def _is_slow(problem: Problem, encoding: str | None, solver: str) -> bool:
-    if encoding not in _SLOW or not problem._model.penalty.offers("l1_weights"):
-        return False
-    return problem.design.p in _SLOW[encoding][solver == "osqp"]
+def _reference(
+    problem: Problem, t: Any, lam: Any
+) -> tuple[Fit, dict[Form, float], tuple[float, float]]:
+    """The certified fit, the level at which each form has it, and its multipliers."""
+    with suppress(SolverError):  # the ends are found once, so that no row pays for them
+        _ = problem.t_max, problem.lam_max
+    best = problem.constrained(t) if lam is None else problem.penalized(lam)
+    if t is None:  # at t_min, g is known better than a solver can compute it
+        t = problem.t_min if best.lam >= problem.lam_max else best.t
+    low = high = best.lam
+    with suppress(SolverError):  # then errors in λ are measured from the best answer's alone
+        low, high = problem.multipliers(t)
+    levels: dict[Form, float]
+    levels = {"constrained": float(t), "penalized": best.lam, "residual": best.rss}
+    return best, levels, (min(low, best.lam), max(high, best.lam))
+
+
+def _timed(
+    problem: Problem, form: Form, level: float, solver: str, name: str | None, gap: float | None
+) -> tuple[Run, float | None]:
+    """A run, and the loosest stopping tolerance at which it reached the gap."""
+    solve = partial(run, problem, form, level, solver, name, gap)
+    if solver == "native":
+        solve()  # loads the compiled code
+        return solve(), None
+    _warm_up(solver)
+    # Solvers mean different things by a tolerance, so each must find its own.
+    stops = [10.0**-k for k in range(2, 17) if gap and 2 * TIGHTEST < 10.0**-k < 200 * gap]
+    for stop in [*stops, TIGHTEST]:
+        result = solve(accuracy=stop)
+        stats = result.fit and result.fit.stats
+        if result.passed or not stats or stats.status != "optimal":  # or out of iterations
+            break
+    return result, stop
+
+
+@cache
+def _warm_up(solver: str) -> None:
+    """A process's first solve imports parts of cvxpy and of the solver."""
+    run(Problem([[1.0]], [2.0], Lasso(), intercept=False), "penalized", 1.0, solver)
+
+
+def _measured(
+    problem: Problem, result: Run, stop: float | None, best: Fit, multipliers: tuple[float, float]
+) -> dict[str, Any]:
+    """A run's status, costs and errors."""
+    if (fit := result.fit) is None:
+        return {"status": result.status, "reason": result.failure}
+    if stop and fit.stats is None:
+        reason = "at this end of the path the answer is known, and no solver is called"
+        return {"status": "skipped", "reason": reason}
+    costs = vars(fit.stats) if stop else {"compile_seconds": 0, "solve_seconds": result.seconds}
+    coef, dot = fit.scaled_coef, problem.design.matrix.dot
+    return costs | {
+        "status": result.status,
+        "reason": "" if result.passed else str(fit.certificate),
+        "total_seconds": result.seconds,
+        "stopping_tol": stop,
+        "gap": fit.certificate.gap,
+        "budget_violation": fit.certificate.infeasibility,
+        "lam": fit.lam,
+        "lam_error": np.nan if fit.form == "penalized" else lam_error(fit.lam, multipliers),
+        "distance": _relative(dot(coef), dot(best.scaled_coef), problem.design.target),
+        "coef_distance": _relative(coef, best.scaled_coef, 1.0),
+    }
+
+
+def _relative(actual: Array, best: Array, otherwise: Array | float) -> float:
+    """‖actual − best‖ relative to ‖best‖ or, where that is 0, to ‖otherwise‖."""
+    size = np.linalg.norm(best) or np.linalg.norm(otherwise) or 1.0
+    return float(np.linalg.norm(actual - best) / size)

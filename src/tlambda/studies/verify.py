@@ -1,20 +1,109 @@
 """Are the constrained form at t and the penalized form at λ the same fit?"""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from tlambda.duality.levels import checked_level
 from tlambda.errors import InputError, SolverError, require_instance
+from tlambda.penalties.base import encoding_names
 from tlambda.problem import Problem
+from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
-from tlambda.studies.verification import Verdict, Verification
-from tlambda.studies.witnesses import Court, Witness
+from tlambda.studies import runs
+from tlambda.studies.runs import Run, distance, lam_error, loss_scale, run
 from tlambda.util.arrays import as_number
+from tlambda.util.tolerances import AGREEMENT_TOL, ROUNDING, SOLVER_NOISE
 
-RESOLUTION = 1e-6
-"""Fits this close are the same, however small their gaps."""
+if TYPE_CHECKING:
+    import pandas as pd
+
+Verdict = Literal["equivalent", "different", "inconclusive"]
+Finding = tuple[Verdict, str]
+
+SIGN_ROWS_LIMIT = 12
+"""Past this many features the lasso's sign encodings are too slow to run routinely."""
+
+STEP = 1e-4
+"""The step of the finite differences in t, as a share of t − t_min."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Verification(Displayed):
+    """Whether the constrained form at `t` and the penalized form at `lam` are the same fit.
+
+    Attributes:
+        verdict: "equivalent", "different", or "inconclusive" if too few answers were certified.
+        reason: the verdict in a sentence.
+        lam_dual: λ as the dual of the budget constraint.
+        lam_root: λ as the root of g(b(λ)) = t.
+        lam_slope: λ as minus the slope of the loss in t.
+        multipliers: the interval of λ that belongs to `t`.
+        unique: False where the same fit was reached with other coefficients.
+        witnesses: each solve's `form`, `encoding`, `solver`, and its `fit` or `failure`.
+        distances: each one's fitted values from the first's, relative to their size.
+    """
+
+    penalty: str
+    t: float
+    lam: float | None
+    verdict: Verdict
+    reason: str
+    lam_dual: float | None
+    lam_root: float | None
+    lam_slope: float | None
+    multipliers: tuple[float, float] | None
+    unique: bool
+    witnesses: tuple[Run, ...]
+    distances: tuple[float | None, ...]
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict == "equivalent"
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [
+            {name: getattr(w, name) for name in ("form", "encoding", "solver")}
+            | {name: getattr(w.fit, name, None) for name in ("t", "lam", "rss")}
+            | {"gap": w.fit and w.fit.certificate.gap, "distance": apart}
+            | {"passed": w.passed, "failure": w.failure}
+            for w, apart in zip(self.witnesses, self.distances, strict=True)
+        ]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row per solve."""
+        import pandas as pd
+
+        return pd.DataFrame(self._rows())
+
+    def to_dict(self) -> dict[str, Any]:
+        names = "ok verdict reason penalty t lam lam_dual lam_root lam_slope multipliers unique"
+        return {name: getattr(self, name) for name in names.split()} | {"witnesses": self._rows()}
+
+    def summary(self) -> Summary:
+        def row(witness: Run, apart: float | None) -> list[Any]:
+            if (fit := witness.fit) is None:
+                return [witness.label, witness.solver, None, None, "failed", None]
+            gap = f"{fit.certificate.gap:.0e}" + ("" if witness.passed else " !")
+            return [witness.label, witness.solver, fit.t, fit.rss, gap, f"{apart:.0e}"]
+
+        facts: list[tuple[str, Any]] = [("t", self.t), ("lam", self.lam)]
+        facts += [("lam, the budget's dual", self.lam_dual), ("lam, root of g = t", self.lam_root)]
+        facts += [("lam, -dRSS/dt", self.lam_slope)]
+        if self.multipliers and self.multipliers[0] != self.multipliers[1]:
+            facts += [("multipliers", "{:.7g} to {:.7g}".format(*self.multipliers))]
+        return Summary(
+            f"{self.penalty}: {self.verdict}",
+            [*facts, ("verdict", self.reason)],
+            ["form", "solver", "g", "rss", "gap", "fit differs"],
+            list(map(row, self.witnesses, self.distances)),
+        )
 
 
 def verify(
@@ -38,32 +127,47 @@ def verify(
         raise InputError("give t, or lam, or both to test a claimed pair; neither was given")
     if not 0 <= as_number(rtol, "rtol") < 1:
         raise InputError(f"rtol={rtol:g} must be at least 0 and below 1")
-    court = Court(problem, solver)
+    if (solver := str(solver).lower()) == "native":
+        raise InputError("verify tests the cvxpy models; use solver='auto' or a cvxpy solver")
+    solver, is_claim = "cvxpy" if solver == "auto" else solver, t is not None
     lam = None if lam is None else float(checked_level("penalized", lam)[0])
     t = problem.budget(lam or 0.0) if t is None else float(checked_level("constrained", t)[0])
 
-    budgets = list(court.budget_witnesses(t))
-    root = court.root(t, guess=next((w.fit.lam for w in budgets if w.fit), None))
-    interval = _multipliers(problem, t)
-    belongs = lam is None or interval is None or _belongs(problem, t, lam, interval, rtol)
-    used = root if lam is None else lam
-    if lam is not None and interval and belongs:
-        used = float(np.clip(lam, *interval))  # right to its printed digits, so test the exact λ
-    penalized = [] if used is None else [court.witness("penalized", used)]
-    trial = _Trial(problem, (*budgets, *penalized, *court.native_witnesses(t)))
+    interval = None
+    with suppress(SolverError):
+        interval = problem.multipliers(t)
+    budgets = list(_budget_runs(problem, t, solver))
+    first = next((r.fit for r in budgets if r.passed), None)
+    rooted = run(problem, "constrained", t, solver, by_root=True, guess=first and first.lam)
+    root = rooted.fit.lam if rooted.fit and rooted.passed else None
 
-    first = trial.first("constrained")
-    secants = court.secants(first) if first else None
-    if first is None or trial.first("penalized") is None or interval is None:
-        verdict, reason = trial.too_few()
-    elif not belongs:
-        verdict, reason = "different", _mismatch(t, lam, interval)
+    used, mismatch = root if lam is None else lam, None
+    if lam is not None and interval and is_claim:
+        mismatch = _mismatch(problem, t, lam, interval, rtol)
+        used = lam if mismatch else float(np.clip(lam, *interval))  # λ before it was rounded
+    penalized = [] if used is None else [run(problem, "penalized", used, solver)]
+    native = run(problem, "constrained", t, "native", tol=None)
+    witnesses = (*budgets, *penalized, *([] if native.status == "unsupported" else [native]))
+
+    lead = first or next((w.fit for w in witnesses if w.fit), None)
+    unique = not any(
+        lead and w.fit and w.passed and _moved(problem, w.fit, lead) for w in witnesses
+    )
+    secants = _secants(problem, first, solver) if first else None
+    failed = "; ".join(f"{w.label} by {w.solver}" for w in witnesses if not w.passed)
+    if finding := _encoding_fault(problem, t, budgets) or mismatch:
+        verdict, reason = finding
+    elif not (first and interval and any(r.passed for r in penalized)):
+        verdict = "inconclusive"
+        reason = f"a solver was inaccurate or failed: {failed or 'the search for λ'}"
+    elif finding := _disagreement(problem, first, witnesses) or _conflict(root, interval, secants):
+        verdict, reason = finding
     else:
-        verdict, reason = (
-            trial.disagreement() or _lam_dispute(root, interval, secants) or trial.agreement()
-        )
+        verdict, reason = "equivalent", "the two forms give the same fit"
+        reason += "" if unique else "; its coefficients are not unique"
+        reason += f"; set aside as inaccurate: {failed}" if failed else ""
     return Verification(
-        penalty=problem._setting.penalty,
+        penalty=repr(problem.penalty),
         t=t,
         lam=used if lam is None else lam,
         verdict=verdict,
@@ -72,125 +176,108 @@ def verify(
         lam_root=root,
         lam_slope=_slope(*secants[:2]) if secants else None,
         multipliers=interval,
-        unique=trial.unique,
-        witnesses=trial.witnesses,
-        distances=tuple(trial.distance(w.fit) if w.fit else None for w in trial.witnesses),
+        unique=unique,
+        witnesses=witnesses,
+        distances=tuple(
+            distance(problem, w.fit, lead) if w.fit and lead else None for w in witnesses
+        ),
     )
 
 
-@dataclass(frozen=True)
-class _Trial:
-    problem: Problem
-    witnesses: tuple[Witness, ...]
-
-    def first(self, form: str) -> Fit | None:
-        """The first certified answer to a form from cvxpy, not from a native engine."""
-        by_cvxpy = (w for w in self.witnesses if w.form == "penalized" or w.encoding is not None)
-        return next((w.fit for w in by_cvxpy if w.form == form and w.passed), None)
-
-    @cached_property
-    def _lead(self) -> Fit:
-        return self.first("constrained") or next(w.fit for w in self.witnesses if w.fit)
-
-    @cached_property
-    def _size(self) -> float:
-        """The RSS that gaps are relative to, or a little more."""
-        design = self.problem.design.reduced
-        fitted = design.matrix.dot(self._lead.scaled_coef)
-        return (
-            float(np.max([design.target @ design.target, fitted @ fitted, 1e-24 * design.tss]))
-            or 1.0
-        )
-
-    def distance(self, fit: Fit) -> float:
-        moved = self.problem.design.reduced.matrix.dot(fit.scaled_coef - self._lead.scaled_coef)
-        return float(np.sqrt(moved @ moved / self._size))
-
-    def _difference(self, fit: Fit) -> str | None:
-        """What differs by more than the two certificates allow: a gap bounds ‖A(b − b*)‖²."""
-        lead = self._lead
-        gaps = [f.certificate.gap if f.certificate.passed else 1e-6 for f in (lead, fit)]
-        allowed = RESOLUTION + 2 * np.sqrt(gaps).sum()
-        if self.distance(fit) > allowed:
-            return "fitted values"
-        if abs(fit.rss - lead.rss) > 4 * allowed * self._size + 1e-12 * lead.rss:
-            return "RSS"
-        slack = 4 * allowed * self._size / lead.lam if lead.lam > 0 else 0.0
-        span = max(abs(lead.t), abs(lead.t - self.problem.t_min)) or 1.0
-        excess = 0.0 if fit.t == lead.t else abs(fit.t - lead.t) - slack - 1e-4 * span
-        # Where g is 0 by cancellation, its own value is no measure of a solver's noise.
-        differs = excess > 0 and excess > RESOLUTION * self.problem._ends.variation(
-            lead.scaled_coef
-        )
-        return "g" if differs else None
-
-    def disagreement(self) -> tuple[Verdict, str] | None:
-        lead, penalty = self._lead, self.problem._model.penalty
-        for witness in self.witnesses:
-            # An uncertified answer is the solver's fault, unless a user's encoding is far off.
-            suspect = not penalty.trusted and witness.encoding in penalty.encodings
-            if witness.fit is None or not (witness.passed or suspect):
-                continue
-            what = self._difference(witness.fit)
-            if not witness.passed and not np.isclose(witness.fit.lam, lead.lam, 1e-2, 0):
-                what = what or "λ"
-            if what:
-                return "different", f"{witness.label} by {witness.solver} differs in {what}"
-        return None
-
-    @cached_property
-    def unique(self) -> bool:
-        norms = self.problem.design.matrix.norms
-        fits = [w.fit for w in self.witnesses if w.fit and w.passed]
-        for fit in fits:
-            step = np.abs(norms * (fit.scaled_coef - self._lead.scaled_coef)).max()
-            moved = step > max(1e-3, 1e3 * self.distance(fit)) * np.sqrt(self._size)
-            if moved and not self.problem.design.has_full_rank:
-                return False
-        return True
-
-    def agreement(self) -> tuple[Verdict, str]:
-        reason = "the two forms give the same fit"
-        if not self.unique:
-            reason += "; its coefficients are not unique"
-        if failed := [w for w in self.witnesses if not w.passed]:
-            reason += f"; set aside as inaccurate: {_names(failed)}"
-        return "equivalent", reason
-
-    def too_few(self) -> tuple[Verdict, str]:
-        failed = _names([w for w in self.witnesses if not w.passed]) or "the search for λ"
-        return "inconclusive", f"a solver was inaccurate or failed: {failed}"
+def _encodings(problem: Problem) -> list[str]:
+    """The plain one first, and none that is slow."""
+    penalty, is_small = problem.penalty, problem.design.p <= SIGN_ROWS_LIMIT
+    return [n for n in encoding_names(penalty) if is_small or not runs.is_sign_rows(penalty, n)]
 
 
-def _names(witnesses: list[Witness]) -> str:
-    return "; ".join(f"{w.label} by {w.solver}" for w in witnesses)
+def _budget_runs(problem: Problem, t: float, solver: str) -> Iterator[Run]:
+    """The constrained form in each encoding that the solver takes. It must take the plain one."""
+    for i, name in enumerate(_encodings(problem)):
+        result = run(problem, "constrained", t, solver, name)
+        if result.status != "unsupported":
+            yield result
+        elif i == 0:
+            raise InputError(result.failure)
 
 
-def _multipliers(problem: Problem, t: float) -> tuple[float, float] | None:
-    try:
-        return problem.multipliers(t)
-    except SolverError:
-        return None
+def _encoding_fault(problem: Problem, t: float, budgets: list[Run]) -> Finding | None:
+    """A user's encoding is never set aside. A sum has none, so its terms are tried alone."""
+    is_used = bool(problem.penalty.encodings)
+    uncertified = [r.encoding for r in budgets if not r.passed]
+    for term in runs.users_terms(problem.penalty):
+        posed = problem if is_used else Problem.from_design(problem.design, term)
+        for name in filter(term.encodings.__contains__, _encodings(posed)):
+            if fault := runs.encoding_fault(posed, name, t if is_used else None):
+                return "different", fault
+            if name in uncertified and len(uncertified) < len(budgets):
+                return "inconclusive", f"encoding {name!r} gave no certified answer at this t"
+    return None
 
 
-def _belongs(
+def _mismatch(
     problem: Problem, t: float, lam: float, interval: tuple[float, float], rtol: float
-) -> bool:
-    """Whether λ is a multiplier of t, when either may have been rounded by rtol."""
-
-    def within(low: float, high: float) -> bool:
-        return low * (1 - rtol) <= lam <= high * (1 + rtol)
-
-    if within(*interval) or t == np.inf:
-        return within(*interval)
-    looser, tighter = t + rtol * abs(t), max(t - rtol * abs(t), (t + problem.t_min) / 2)
-    return within(problem.multipliers(looser)[0], problem.multipliers(tighter)[1])
-
-
-def _mismatch(t: float, lam: float | None, interval: tuple[float, float]) -> str:
+) -> Finding | None:
+    """Why λ is not a multiplier of t, when either may have been rounded by rtol."""
+    if lam_error(lam, interval) <= rtol:
+        return None
     low, high = interval
     right = f"lam={low:.7g}" if low == high else f"lam from {low:.7g} to {high:.7g}"
-    return f"t={t:.7g} goes with {right}, not with lam={lam:.7g}"
+    reason = f"t={t:.7g} goes with {right}, not with lam={lam:.7g}"
+    try:
+        least, exact, most = problem.path(lams=lam * np.array([1 + rtol, 1, 1 - rtol])).ts
+        if t == np.inf or not least - rtol * abs(t) <= t <= most + rtol * abs(t):
+            return "different", reason
+        # The rounding of t explains it. But where λ*(t) is steep enough, it would explain any λ.
+        theirs = problem.multipliers(exact)
+        if lam == 0 or lam_error(float(np.clip(theirs[0], low, high)), theirs) <= 5 * rtol**0.5:
+            return None
+    except SolverError as error:
+        return "inconclusive", f"{reason}, but the budget of that λ is unknown: {error}"
+    return "inconclusive", f"{reason}, but t to within rtol={rtol:g} does not determine λ"
+
+
+def _moved(problem: Problem, fit: Fit, lead: Fit) -> bool:
+    """Whether the coefficients differ by far more than the fitted values do."""
+    step = np.abs(problem.design.matrix.norms * (fit.scaled_coef - lead.scaled_coef)).max()
+    allowed = 1e3 * max(AGREEMENT_TOL, distance(problem, fit, lead))
+    return step > allowed * loss_scale(problem, lead) ** 0.5 and not problem.design.has_full_rank
+
+
+def _disagreement(problem: Problem, lead: Fit, witnesses: tuple[Run, ...]) -> Finding | None:
+    """The first certified answer that is further from `lead` than their two gaps allow."""
+    scale, span = loss_scale(problem, lead), max(abs(lead.t), lead.t - problem.t_min)
+    for witness in witnesses:
+        if (fit := witness.fit) is None or not witness.passed:
+            continue
+        allowed = AGREEMENT_TOL + 2 * (lead.certificate.gap**0.5 + fit.certificate.gap**0.5)
+        in_loss = 4 * allowed * scale
+        in_g = 1e-4 * span + (in_loss / lead.lam if lead.lam else 0.0)
+        differs = {
+            "fitted values": distance(problem, fit, lead) > allowed,
+            "the loss": abs(fit.rss - lead.rss) > in_loss + 1e-12 * lead.rss,
+            "g": abs(fit.t - lead.t) > in_g and _moved(problem, fit, lead),
+        }
+        for what in filter(differs.get, differs):
+            return "different", f"{witness.label} by {witness.solver} differs in {what}"
+    return None
+
+
+def _secants(problem: Problem, fit: Fit, solver: str) -> tuple[float, float, float] | None:
+    """−ΔL/Δt to the right and to the left of a fit, and their error.
+
+    The least loss is convex in t, so the two enclose every multiplier of the budget.
+    """
+    at_t_min = fit.stats is None or fit.t <= problem.t_min
+    step = STEP * (STEP * (problem.t_max - fit.t) if at_t_min else fit.t - problem.t_min)
+    if fit.lam == 0 or not 0 < step < np.inf:
+        return 0.0, np.inf, 0.0
+    slopes = [np.inf, np.inf]
+    for side, t in enumerate([fit.t + step] if at_t_min else [fit.t + step, fit.t - step]):
+        if (near := run(problem, "constrained", t, solver).fit) is None or near.t == fit.t:
+            return None
+        slopes[side] = (fit.rss - near.rss) / (near.t - fit.t)
+    error = (SOLVER_NOISE * loss_scale(problem, fit) + ROUNDING * abs(fit.rss)) / step
+    return slopes[0], slopes[1], error
 
 
 def _slope(right: float, left: float) -> float:
@@ -198,16 +285,15 @@ def _slope(right: float, left: float) -> float:
     return (right + left) / 2 if left <= 1.01 * right else right
 
 
-def _lam_dispute(
+def _conflict(
     root: float | None, interval: tuple[float, float], secants: tuple[float, float, float] | None
-) -> tuple[Verdict, str] | None:
+) -> Finding | None:
     """The certificates have checked the dual; the root and the slope must agree with it too."""
     if root is None or secants is None:
         return "inconclusive", "a solver was inaccurate in finding λ as a root or as a slope"
-    right, left, noise = secants
-    low, high = interval
-    if not min(right, low) * (1 - 1e-3) - noise <= root <= max(left, high) * (1 + 1e-3) + noise:
+    (right, left, error), (low, high) = secants, interval
+    if not min(right, low) * (1 - 1e-3) - error <= root <= max(left, high) * (1 + 1e-3) + error:
         return "inconclusive", "a solver was inaccurate: the root is not a multiplier of t"
-    if not right * (1 - 1e-3) - noise <= low <= left * (1 + 1e-3) + noise:
-        return "inconclusive", "a solver was inaccurate: −dRSS/dt is not a multiplier of t"
+    if high < right * (1 - 1e-3) - error or low > left * (1 + 1e-3) + error:
+        return "inconclusive", "a solver was inaccurate: the slope is not a multiplier of t"
     return None

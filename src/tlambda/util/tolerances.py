@@ -13,6 +13,12 @@ RIGOROUS_TOL = 1e-8
 ESTIMATED_TOL = 1e-6
 """The same where the gap is only an estimate, and for a solver's own unpolished answer."""
 
+AGREEMENT_TOL = 1e-6
+"""Two answers this close, in fitted values, g or λ, are the same to `verify` and `compare`."""
+
+SOLVER_NOISE = 1e-10
+"""The relative error in the objective that a cvxpy solver at its tightest may leave."""
+
 ROUNDING = 8 * EPS
 """The relative error of a computed sum or product, measured against the size of its terms."""
 

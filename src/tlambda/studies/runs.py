@@ -1,0 +1,142 @@
+"""Unpolished solves and their errors: the runner behind `verify` and `compare`."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import compress
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from tlambda.duality.solve import Request
+from tlambda.errors import InputError, SolverError, TlambdaError, UsersCodeError
+from tlambda.penalties.base import Penalty
+from tlambda.penalties.function import FunctionPenalty
+from tlambda.problem import Problem
+from tlambda.results.fit import Fit
+from tlambda.results.solution import Form
+from tlambda.util.arrays import Array
+from tlambda.util.tolerances import AGREEMENT_TOL, ESTIMATED_TOL, SOLVER_NOISE
+
+
+@dataclass(frozen=True)
+class Run:
+    """One solver's own answer to one form, or the reason that it has none.
+
+    `status` is "ok" or "inaccurate" where there is a fit, and else "failed" or "unsupported".
+    """
+
+    form: Form
+    encoding: str | None
+    solver: str
+    status: str
+    fit: Fit | None = None
+    failure: str = ""
+    seconds: float = field(default=np.nan, compare=False)
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "ok"
+
+    @property
+    def label(self) -> str:
+        return ", ".join(filter(None, [self.form, self.encoding]))
+
+
+def run(
+    problem: Problem,
+    form: Form,
+    level: float,
+    solver: str,
+    encoding: str | None = None,
+    tol: float | None = ESTIMATED_TOL,
+    **options: Any,
+) -> Run:
+    """Solve with polishing off, since a shared polish would make any two answers agree."""
+    started = perf_counter()
+    try:
+        request = Request(solver, encoding, False, tol, **options)
+        fit = problem._solve(form, np.array([level]), request)[0]
+    except Exception as error:  # one solver's crash must not cost the other runs
+        refused = isinstance(error, InputError) and not isinstance(error, UsersCodeError)
+        failure = str(error) if isinstance(error, TlambdaError) else repr(error)
+        return Run(form, encoding, solver, "unsupported" if refused else "failed", None, failure)
+    status = "ok" if fit.certificate.passed else "inaccurate"
+    return Run(form, encoding, fit.solver, status, fit, seconds=perf_counter() - started)
+
+
+def loss_scale(problem: Problem, fit: Fit) -> float:
+    """The loss that gaps are relative to, or a little more."""
+    design = problem.design.reduced
+    fitted = design.matrix.dot(fit.scaled_coef)
+    return (
+        float(np.max([design.target @ design.target, fitted @ fitted, 1e-24 * design.tss])) or 1.0
+    )
+
+
+def distance(problem: Problem, fit: Fit, reference: Fit) -> float:
+    """‖A(b − b*)‖ over the root of `loss_scale`. Its square is at most the relative gap."""
+    moved = problem.design.reduced.matrix.dot(fit.scaled_coef - reference.scaled_coef)
+    return float(np.sqrt(moved @ moved / loss_scale(problem, reference)))
+
+
+def lam_error(lam: float, multipliers: tuple[float, float]) -> float:
+    """The relative distance of λ from an interval."""
+    nearest = float(np.clip(lam, *multipliers))
+    return 0.0 if lam == nearest else abs(lam - nearest) / (nearest or 1.0)
+
+
+def is_sign_rows(penalty: Penalty, encoding: str | None) -> bool:
+    """Whether this is one of the lasso's two encodings whose cost grows as 2^p."""
+    return encoding in ("signs", "lazy_signs") and "lazy_signs" in penalty.encodings
+
+
+def users_terms(penalty: Penalty) -> Iterator[Penalty]:
+    """The parts of a penalty that have encodings and are not the library's own."""
+    if isinstance(penalty, FunctionPenalty) or not type(penalty).__module__.startswith("tlambda."):
+        yield from [penalty] if penalty.encodings else []
+    else:
+        for part in penalty.parameters.values():
+            yield from users_terms(part) if isinstance(part, Penalty) else []
+
+
+def encoding_fault(problem: Problem, encoding: str, t: float | None) -> str | None:
+    """What is wrong with a user's encoding, beyond the errors of a solver on the plain g(b) <= t.
+
+    At an end of the path a wrong encoding can give the right fit, and near one its error is lost
+    in the solver's. So it is also tried at the budget that removes half of the removable loss.
+    """
+    budgets = [] if t is None else [t]
+    with suppress(TlambdaError):
+        halfway = (problem.penalized(np.inf).rss + problem.penalized(0.0).rss) / 2
+        budgets.append(problem.residual(halfway).t)
+    for budget in budgets:
+        with suppress(SolverError):  # with no reference at this budget, there is no evidence
+            if fault := _fault_at(problem, encoding, budget):
+                return f"encoding {encoding!r} of {problem.penalty} {fault}"
+    return None
+
+
+def _fault_at(problem: Problem, encoding: str, t: float) -> str | None:
+    plain, written = (run(problem, "constrained", t, "cvxpy", name) for name in (None, encoding))
+    if plain.fit is None or not plain.passed:
+        return None
+    if (fit := written.fit) is None:
+        return f"has no answer at t={t:.7g}, though g(b) <= t has one: {written.failure}"
+    best, multipliers = problem.constrained(t), problem.multipliers(t)
+    scale, span = loss_scale(problem, best), best.t - problem.t_min
+    # λ·(t − t_min) turns an error in the loss into a relative one in g or λ. It is 0 at the ends.
+    worth = best.lam * span / scale if span > 0 else 0.0
+
+    def errors(fit: Fit) -> Array:
+        moved = [abs(fit.t - best.t) / (span or 1.0), abs(fit.rss - best.rss) / scale]
+        return np.array([*moved, lam_error(fit.lam, multipliers)])
+
+    with np.errstate(divide="ignore"):
+        noise = np.array([ESTIMATED_TOL, 0, 4 * (SOLVER_NOISE + distance(problem, fit, best))])
+        allowed = AGREEMENT_TOL + 10 * errors(plain.fit) + noise / [worth, 1, worth]
+    pairs = [("g", fit.t, best.t), ("loss", fit.rss, best.rss), ("lam", fit.lam, best.lam)]
+    for name, found, right in compress(pairs, errors(fit) > allowed):
+        return f"is wrong: at t={t:.7g} it gives {name}={found:.7g}, not {right:.7g}"
+    return None
