@@ -187,17 +187,22 @@ class Design:
         return float(squared_norms(residual @ self.row_space.left))
 
     def _iterate_least_squares(self, target: Array) -> Array:
-        matrix = self.matrix
-        units = np.where(matrix.norms > 0, matrix.norms, np.inf)
-        operator = LinearOperator(
-            matrix.shape,
-            lambda b: matrix.dot(b / units),
-            lambda r: matrix.tdot(r) / units,
-            dtype=float,
-        )
-        steps = 20 * min(matrix.shape) + 100
-        solution: Array = lsmr(operator, target, atol=EPS, btol=EPS, conlim=0, maxiter=steps)[0]
-        return solution / units
+        norms = self.matrix.norms
+        return iterative_least_squares(self.matrix, target, np.where(norms > 0, norms, np.inf))
+
+
+def iterative_least_squares(matrix: Any, target: Array, units: Array, lam: float = 0.0) -> Array:
+    """argmin ‖target − matrix·b‖² + λ‖b‖², by LSMR on the columns divided by `units`."""
+    (n, p), damping = matrix.shape, np.sqrt(lam) / units
+    operator = LinearOperator(
+        (n + p, p),
+        lambda v: np.append(matrix.dot(v / units), damping * v),
+        lambda r: matrix.tdot(r[:n]) / units + damping * r[n:],
+        dtype=float,
+    )
+    padded, steps = np.append(target, np.zeros(p)), 20 * min(n, p) + 100
+    scaled: Array = lsmr(operator, padded, atol=EPS, btol=EPS, conlim=0, maxiter=steps)[0]
+    return scaled / units
 
 
 def _require_some(n: int, p: int) -> None:

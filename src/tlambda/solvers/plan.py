@@ -7,7 +7,7 @@ from tlambda.solvers.base import Engine
 
 # Named rather than imported, so that only the engine in use loads Numba.
 ENGINES: tuple[tuple[str, str], ...] = (
-    ("l1_weights", "tlambda.solvers.quadratic.homotopy:Relaxation"),
+    ("l1_weights", "tlambda.solvers.quadratic.sparse_lasso:SparseLasso"),
     ("l1_weights", "tlambda.solvers.quadratic.homotopy:Homotopy"),
     ("quadratic_root", "tlambda.solvers.quadratic.spectral:Spectral"),
     ("kink_weight", "tlambda.solvers.quadratic.signal:LinearTrend"),

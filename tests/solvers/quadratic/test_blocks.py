@@ -60,12 +60,12 @@ def test_a_small_lam_on_wide_data_from_a_cold_start(kind, size):
     problem = tl.Problem(X, y, tl.ElasticNet(0.7) if size == 1 else groups, intercept=False)
     lam = 1e-4 * problem.lam_max
     b = problem.penalized(lam, "native").coef
-    # Stationarity: no group pulls by more than its charge, and those in use by exactly that.
-    pull, charge = 2 * X.T @ (y - X @ b) / lam, 1.0
+    # Stationarity: no group's gradient exceeds its weight, and those in use meet it.
+    slope, weight = 2 * X.T @ (y - X @ b) / lam, 1.0
     if size == 1:
-        pull, charge = pull - 0.3 * b, 0.7
-    b, pull = b.reshape(-1, size), pull.reshape(-1, size)
+        slope, weight = slope - 0.3 * b, 0.7
+    b, slope = b.reshape(-1, size), slope.reshape(-1, size)
     lengths = np.linalg.norm(b, axis=1, keepdims=True)
     used = lengths.ravel() > 0
-    assert np.linalg.norm(pull, axis=1).max() <= charge * (1 + 1e-7)
-    assert pull[used] == pytest.approx(charge * b[used] / lengths[used], abs=1e-7)
+    assert np.linalg.norm(slope, axis=1).max() <= weight * (1 + 1e-7)
+    assert slope[used] == pytest.approx(weight * b[used] / lengths[used], abs=1e-7)

@@ -10,8 +10,8 @@ from sklearn.linear_model import Lasso, lars_path
 import tlambda as tl
 from tlambda.data import design
 from tlambda.results.solution import Solution
-from tlambda.solvers.quadratic.homotopy import Homotopy, working_set
-from tlambda.solvers.quadratic.homotopy import sparse as relaxation
+from tlambda.solvers.quadratic import sparse_lasso, subproblem
+from tlambda.solvers.quadratic.homotopy import Homotopy, restricted
 
 SHAPES = [(60, 12), (30, 400), (150, 140), (500, 240)]
 
@@ -134,11 +134,11 @@ def test_a_tiny_budget_keeps_its_digits(t):
 def test_polish_repairs_a_wrong_support(shape):
     problem = lasso(*regression(*shape))
     fit = problem.penalized(problem.lam_max / 50)
-    dusty = fit.coef + 1e-4 * np.random.default_rng(0).normal(size=shape[1])
-    dusty[0], dusty[1] = 0.0, -dusty[1]
+    noisy = fit.coef + 1e-4 * np.random.default_rng(0).normal(size=shape[1])
+    noisy[0], noisy[1] = 0.0, -noisy[1]
     for solve in (lambda e: e.penalized(fit.lam), lambda e: e.constrained(fit.t)):
         engine = Homotopy(problem._model, 1e-8, 1)
-        engine.start_from(Solution(dusty, 1.01 * fit.lam))
+        engine.start_from(Solution(noisy, 1.01 * fit.lam))
         coef = solve(engine).coef
         assert error(coef, fit.coef) < 1e-10
         assert np.array_equal(coef == 0, fit.coef == 0)
@@ -154,7 +154,7 @@ def test_polish_keeps_the_solvers_choice_among_equal_columns():
 def test_returning_to_python_changes_nothing(monkeypatch):
     problem = lasso(*regression(150, 140))
     expected = problem.path().coefs
-    monkeypatch.setattr(working_set, "WORK_PER_CALL", 1)
+    monkeypatch.setattr(restricted, "WORK_PER_CALL", 1)
     assert error(problem.path().coefs, expected) < 1e-12
 
 
@@ -165,22 +165,22 @@ def large_sparse():
     return X, X[:, :30] @ random.normal(size=30) + 2 + 0.1 * random.normal(size=2100)
 
 
-@pytest.mark.parametrize("looks", [relaxation.LOOKS, 1], ids=["converges", "stalls"])
-def test_large_sparse_matches_scikit_learn(large_sparse, looks, monkeypatch):
-    monkeypatch.setattr(relaxation, "LOOKS", looks)
+@pytest.mark.parametrize("patience", [subproblem.PATIENCE, 0], ids=["converges", "stalls"])
+def test_large_sparse_matches_scikit_learn(large_sparse, patience, monkeypatch):
+    monkeypatch.setattr(subproblem, "PATIENCE", patience)
     X, y = large_sparse
     weights = 1.0 + np.arange(y.size) % 3
     problem = tl.Problem(X, y, tl.Lasso(), weights=weights)
-    path = problem.path(points=20, ratio=0.03 if looks > 1 else 0.2, solver="native")
+    path = problem.path(points=20, ratio=0.03 if patience > 1 else 0.2, solver="native")
     peer = Lasso(path.lams[-1] / 2 / weights.sum(), tol=1e-13).fit(X, y, weights)
     for fit in (path[-1], problem.constrained(path.ts[-1]), problem.residual(path.rss[-1])):
-        assert fit.solver == "relaxation"
+        assert fit.solver == "coordinate"
         assert error(fit.coef, peer.coef_) < 1e-8
 
 
 @pytest.mark.parametrize("duplicate", [False, True])
 def test_least_squares_on_large_tall_sparse_data(duplicate, monkeypatch):
-    monkeypatch.setattr(relaxation, "SPARSE_FACTOR_LIMIT", 10)
+    monkeypatch.setattr(sparse_lasso, "SPARSE_FACTOR_LIMIT", 10)
     monkeypatch.setattr(design, "SPARSE_FACTOR_LIMIT", 10)
     random = np.random.default_rng(0)
     X = sparse.random_array((3000, 110), density=0.05, format="csc", rng=random)
@@ -195,9 +195,9 @@ def test_least_squares_on_large_tall_sparse_data(duplicate, monkeypatch):
 def test_a_working_set_may_keep_the_last_ones_products(monkeypatch):
     X, y = regression(120, 900, rho=0.9)
     design, weights, coef = lasso(X, y).design, np.ones(900), np.zeros(900)
-    monkeypatch.setattr(working_set, "WORTH_KEEPING", 0)
-    before = working_set.WorkingSet(design, weights, np.arange(5, 100), coef, True, None)
+    monkeypatch.setattr(restricted, "WORTH_KEEPING", 0)
+    before = restricted.Restricted(design, weights, np.arange(5, 100), coef, True, None)
     columns = np.r_[0:3, 10:90:2, 99:104]
-    after = working_set.WorkingSet(design, weights, columns, coef, True, before)
+    after = restricted.Restricted(design, weights, columns, coef, True, before)
     A = design.matrix.rows()[:, columns]
     assert error(after.tableau.gram, A.T @ A) < 1e-14

@@ -1,1 +1,4 @@
-"""Native engines for least squares, each beside its Numba kernels."""
+"""Native engines for min ‖z − A·b‖² + λ·g(b), each beside its Numba kernels.
+
+Throughout, r = z − A·b. A `gradient` is that of the loss, −2Aᵀr, and a `correlation` is Aᵀr.
+"""

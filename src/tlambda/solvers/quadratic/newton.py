@@ -1,4 +1,8 @@
-"""Newton's method on one smooth piece of the penalty."""
+"""Newton's step on one smooth piece of the penalty: min ½uᵀHu + gradient·u within some edges.
+
+A primal active-set method (Nocedal and Wright, "Numerical Optimization", chapter 16) that adds each
+edge it meets and drops none, so it stops at the minimum on the edges met.
+"""
 
 from typing import Any
 
@@ -9,14 +13,14 @@ from tlambda.errors import SolverError
 from tlambda.util.arrays import EPS, Array
 
 
-def sliding_step(hessian: Array, slope: Array, edges: Any, room: Array) -> Array:
-    """Descend ½uᵀ·hessian·u − slope·u, sliding along each edge of room + edges·u ≥ 0 it meets.
+def bounded_step(hessian: Array, gradient: Array, edges: Any, room: Array) -> Array:
+    """The step u, with room + edges·u ≥ 0.
 
-    With Hessian RᵀR, and in the coordinates R·u, sliding is an orthogonal projection: an edge
-    costs two triangular solves, and no new factor.
+    With Hessian RᵀR, and in the coordinates R·u, keeping to an edge is an orthogonal projection:
+    it costs two triangular solves, and no new factor.
     """
-    factor, m = cholesky(hessian), slope.size
-    downhill = blas.dtrsv(factor, slope, trans=1)
+    factor, m = cholesky(hessian), gradient.size
+    downhill = blas.dtrsv(factor, -gradient, trans=1)
     moved, normals, length = np.zeros(m), np.empty((room.size, m)), blas.dnrm2(downhill)
     for met in range(room.size + 1):
         direction = blas.dtrsv(factor, downhill)
@@ -31,20 +35,20 @@ def sliding_step(hessian: Array, slope: Array, edges: Any, room: Array) -> Array
         room[edge] = np.inf
         row, stored = np.zeros(m), slice(*edges.indptr[edge : edge + 2])
         row[edges.indices[stored]] = edges.data[stored]
-        normal = _outside(blas.dtrsv(factor, row, trans=1), normals[:met])
+        normal = _orthogonal_part(blas.dtrsv(factor, row, trans=1), normals[:met])
         normals[met] = normal / (blas.dnrm2(normal) or 1.0)
         downhill -= (normals[met] @ downhill) * normals[met]
         if blas.dnrm2(downhill) < length / 10:  # cancellation has magnified earlier roundings
-            downhill = _outside(downhill, normals[: met + 1])
+            downhill = _orthogonal_part(downhill, normals[: met + 1])
             length = blas.dnrm2(downhill)
         downhill, length = (1 - share) * downhill, (1 - share) * length
     return moved + direction  # type: ignore[no-any-return]
 
 
-def degrees_of_freedom(gram: Array, hessian: Array) -> float:
-    """The trace of the derivative of the fitted values in y: tr(hessian⁻¹·gram)."""
+def degrees_of_freedom(loss_hessian: Array, hessian: Array) -> float:
+    """The trace of the derivative of the fitted values in y: tr(hessian⁻¹·loss_hessian)."""
     inverse = lapack.dtrtri(cholesky(hessian), overwrite_c=True)[0]
-    return float(np.einsum("ij,ij->", inverse, gram @ inverse))
+    return float(np.einsum("ij,ij->", inverse, loss_hessian @ inverse))
 
 
 def cholesky(hessian: Array) -> Array:
@@ -60,7 +64,7 @@ def cholesky(hessian: Array) -> Array:
     raise SolverError("the Hessian is not positive semidefinite, so g may not be convex")
 
 
-def _outside(vector: Array, orthonormal: Array) -> Array:
+def _orthogonal_part(vector: Array, orthonormal: Array) -> Array:
     """The part orthogonal to some rows. A second pass removes what cancellation left."""
     rest = vector - (orthonormal @ vector) @ orthonormal
     if blas.dnrm2(rest) < blas.dnrm2(vector) / 10:

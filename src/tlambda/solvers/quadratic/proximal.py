@@ -1,18 +1,30 @@
-"""Accelerated proximal gradient, for any penalty that offers a prox."""
+"""min ‖z − A·b‖² + λ·g(b), for any g that offers a prox.
 
+FISTA (Beck and Teboulle, "A fast iterative shrinkage-thresholding algorithm for linear inverse
+problems", 2009). Where that is slow, Newton steps on a face of g or, if g names none, the proximal
+point method. It stops at a fixed point of the proximal gradient step.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy.optimize import brentq
 
-from tlambda.solvers.quadratic.proximal_point import proximal_point
 from tlambda.solvers.quadratic.subproblem import DENSE_ENTRIES, Descent, Subproblem
 from tlambda.solvers.quadratic.working_set import WorkingSetEngine
 from tlambda.util.arrays import EPS, Array, Indices
+from tlambda.util.tolerances import ROUNDING
+
+Prox = Callable[[Array], Array]
+
+NUDGE = 1e-7
+"""The relative size of the finite differences that stand in for the derivative of the prox."""
 
 COARSEST = 1e-9
-"""Rounding in a large column may blur a small one's optimality by this much, and no more."""
+"""The most that a large column's rounding error may loosen a small one's relative tolerance."""
 
 LONGEST = 10
 """The proximal point method takes steps of up to 10 to this power times the safe one."""
@@ -32,66 +44,66 @@ class Proximal(WorkingSetEngine[Subproblem]):
     def restrict(self, chosen: Indices) -> Subproblem:
         return ProximalSubproblem(self.model, chosen)
 
-    def urgency(self, coef: Array, pull: Array, mu: float) -> Array:
-        step = 1 / (self.design.matrix.norms.max() ** 2 or 1.0)
-        return np.abs(self.penalty.prox(coef + step * pull, step * mu))
+    def violations(self, coef: Array, gradient: Array, lam: float) -> Array:
+        step = 0.5 / (self.design.matrix.norms.max() ** 2 or 1.0)
+        return np.abs(self.penalty.prox(coef - step * gradient, step * lam))
 
-    def is_solved(self, active: Subproblem, coef: Array, pull: Array, lam: float) -> bool:
-        """Unless g is absolute, the columns left at 0 may still pull on the others through g."""
+    def is_solved(self, active: Subproblem, coef: Array, gradient: Array, lam: float) -> bool:
+        """Unless g is absolute, the columns left at 0 may still act on the others through g."""
         if self.penalty.absolute:
             return True
-        seen = active.embed(pull[active.columns])
-        unseen = self.urgency(coef, pull, lam / 2) - self.urgency(coef, seen, lam / 2)
-        return bool(np.abs(unseen).max() <= 16 * EPS * np.abs(coef).max())
+        seen = active.embed(gradient[active.columns])
+        unseen = self.violations(coef, gradient, lam) - self.violations(coef, seen, lam)
+        return bool(np.abs(unseen).max() <= 2 * ROUNDING * np.abs(coef).max())
 
 
 class ProximalSubproblem(Subproblem):
     def value(self, coef: Array) -> float:
         return float(self.penalty.value(self.embed(coef)))
 
-    def leap(self, coef: Array, mu: float, precision: float) -> Array:
+    def newton_step(self, coef: Array, lam: float, precision: float) -> Array:
         if not self.penalty.offers("face"):
-            return self._proximal_points(coef, mu, precision)
+            return self._proximal_points(coef, lam, precision)
         face = self.penalty.face(self.embed(coef))
         face = replace(face, basis=face.basis[:, self.columns])
-        return self.newton_step(coef, mu, face, self._gram_of(face.basis))
+        return self.step_on_face(coef, lam, face, self._hessian_on(face.basis))
 
-    def _gram_of(self, basis: Any) -> Array:
-        if self.gram is not None:
-            return basis @ (basis @ self.gram).T  # type: ignore[no-any-return]
+    def _hessian_on(self, basis: Any) -> Array:
+        if self.hessian is not None:
+            return basis @ (basis @ self.hessian).T  # type: ignore[no-any-return]
         images = basis @ self.transpose if self.is_dense else self.matrix.dot(basis.toarray())
-        return images @ images.T
+        return 2 * (images @ images.T)
 
-    def leap_cost(self, coef: Array) -> float:
+    def newton_cost(self, coef: Array) -> float:
         if self.penalty.offers("face"):
             m = int(self.penalty.df(coef))
-            return self.newton_cost(m) + m / 8 * (5e4 + m**2)  # it meets many edges
+            return self.face_cost(m) + m / 8 * (5e4 + m**2)  # it meets many edges
         n, k = self.matrix.shape
         fits = n <= 1000 and n * k <= DENSE_ENTRIES
         return 30 * n * (2e4 + 2 * self.p + n * (n + k) / 20) if fits else np.inf
 
-    def _proximal_points(self, coef: Array, mu: float, precision: float) -> Array:
-        """Ever longer steps until rounding shows, then ever shorter ones to remove it."""
+    def _proximal_points(self, coef: Array, lam: float, precision: float) -> Array:
+        """Steps grow, to converge faster, until rounding raises the error; then they shrink."""
         rows, residual = self.matrix.rows(), self.target - self.matrix.dot(coef)
         power, change, error = 2, 1, np.inf
         while power >= 2 and error > 1:
             sigma = self._steps[0] * 10.0**power
-            prox = partial(self._prox, step=sigma * mu)
-            coef, residual = proximal_point(rows, self.target, prox, sigma, coef, residual)
-            last, error = error, self._error(coef, mu, precision)
+            prox = partial(self._prox, step=sigma * lam)
+            coef, residual = _proximal_point(rows, self.target, prox, sigma, coef, residual)
+            last, error = error, self._error(coef, lam, precision)
             if error > 10 * last or power == LONGEST:
                 change = -1
             power += change
         return coef
 
-    def descend(self, coef: Array, mu: float, precision: float) -> Descent:
+    def descend(self, coef: Array, lam: float, precision: float) -> Descent:
         shortest = self._steps[0]
 
         def step(coef: Array) -> Array:
-            return self._prox(coef + shortest * self.pull(coef), shortest * mu)
+            return self._prox(coef - shortest * self.gradient(coef), shortest * lam)
 
         for iterate in self.accelerate(coef, step, 1.0):
-            yield iterate, self._error(iterate, mu, precision)
+            yield iterate, self._error(iterate, lam, precision)
 
     def _prox(self, v: Array, step: float) -> Array:
         if v.size == self.p:
@@ -101,19 +113,68 @@ class ProximalSubproblem(Subproblem):
     @cached_property
     def _steps(self) -> list[float]:
         """The safe step, then longer ones until one suits the smallest column."""
-        steps = [1 / self.curvature(1.0)]
-        while steps[-1] * self.norms.min() ** 2 < 1e-4:
+        steps = [1 / self.lipschitz(1.0)]
+        while steps[-1] * self.norms.min() ** 2 < 5e-5:
             steps.append(1e3 * steps[-1])
         return steps
 
-    def _error(self, coef: Array, mu: float, precision: float) -> float:
+    def _error(self, coef: Array, lam: float, precision: float) -> float:
         """The minimum is a fixed point for every step, but a short one rounds small moves away."""
-        pull, noise = self.pull(coef), self.noise(coef)
-        blur = np.minimum(noise * self.norms.max(), COARSEST * self.length * self.norms)
-        allowed = self.allowance(pull, precision) + blur
+        gradient, ceiling = self.gradient(coef), 2 * COARSEST * self.target_norm * self.norms
+        rounding = np.minimum(self.rounding(coef).max(), ceiling)
+        allowed = self.tolerance(gradient, precision) + rounding
         for step in self._steps:
-            moved = self._prox(coef + step * pull, step * mu) - coef
-            error = (np.abs(moved) / (step * allowed + 8 * EPS * np.abs(coef).max())).max()
+            moved = self._prox(coef - step * gradient, step * lam) - coef
+            error = (np.abs(moved) / (step * allowed + ROUNDING * np.abs(coef).max())).max()
             if not error <= 1:
                 break
         return float(error)
+
+
+def _proximal_point(
+    rows: Array, target: Array, prox: Prox, sigma: float, centre: Array, residual: Array
+) -> tuple[Array, Array]:
+    """argmin ‖z − A·b‖² + λ·g(b) + ‖b − centre‖²/(2σ) and its r, from a guess at r.
+
+    It is b(r) = prox(centre + 2σ·Aᵀr) at the root of r − z + A·b(r), which is found by semismooth
+    Newton steps (Li, Sun and Toh, "A highly efficient semismooth Newton augmented Lagrangian method
+    for solving lasso problems", 2018). `rows` is A, and `prox` already has the step σ·λ.
+    """
+
+    def mismatch(residual: Array) -> Array:
+        return residual - target + rows @ prox(centre + 2 * sigma * (residual @ rows))
+
+    for _ in range(20):
+        v = centre + 2 * sigma * (residual @ rows)
+        coef = prox(v)
+        excess = residual - target + rows @ coef
+        rounding = EPS * np.linalg.norm(np.abs(rows) @ np.abs(v))
+        # Stop once what is left to gain is small beside the move already made.
+        moved = np.linalg.norm(coef - centre) / np.sqrt(2 * sigma)
+        if np.linalg.norm(excess) <= rounding + 0.01 * moved:
+            break
+        values, vectors = np.linalg.eigh(_derivatives(prox, v, coef, rows) @ rows.T)
+        direction = vectors @ (-excess @ vectors / (1 + 2 * sigma * np.maximum(values, 0)))
+        if not (share := _line_minimum(mismatch, residual, direction)):
+            break
+        residual = residual + share * direction
+    return prox(centre + 2 * sigma * (residual @ rows)), residual
+
+
+def _derivatives(prox: Prox, v: Array, at_v: Array, directions: Array) -> Array:
+    sizes = np.abs(directions).max(axis=1)
+    nudges = NUDGE * (np.abs(v).max() or 1.0) / np.where(sizes > 0, sizes, 1.0)
+    return np.array([(prox(v + h * d) - at_v) / h for h, d in zip(nudges, directions, strict=True)])
+
+
+def _line_minimum(mismatch: Callable[[Array], Array], start: Array, direction: Array) -> float:
+    """The best share of `direction` up to 1, found from slopes, as g's value may be unknown."""
+
+    def slope(share: float) -> float:
+        return float(mismatch(start + share * direction) @ direction)
+
+    if not (first := slope(0.0)) < 0:
+        return 0.0
+    if not slope(1.0) > -0.01 * first:
+        return 1.0
+    return float(brentq(slope, 0.0, 1.0, xtol=1e-14, rtol=1e-3, disp=False))

@@ -1,8 +1,15 @@
-"""min ½‖z − A·b‖² + μ·g(b) over some columns of A: cheap steps, and Newton's when they are slow."""
+"""min ‖z − A·b‖² + λ·g(b) over some columns of A.
+
+Cheap first-order steps find the support, and Newton steps take over when they promise to be
+quicker. It stops once each column's KKT residual is within `Subproblem.tolerance`, or within its
+own rounding error, and raises when that residual stops falling.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
+from math import inf, log
 
 import numpy as np
 from scipy.linalg import blas
@@ -10,25 +17,47 @@ from scipy.linalg import blas
 from tlambda.errors import SolverError
 from tlambda.model import Model
 from tlambda.penalties.base import Face
-from tlambda.solvers.quadratic.newton import sliding_step
-from tlambda.solvers.quadratic.pace import Pace
-from tlambda.util.arrays import EPS, Array, Indices
+from tlambda.solvers.quadratic.newton import bounded_step
+from tlambda.util.arrays import Array, Indices
+from tlambda.util.tolerances import ROUNDING, residual_rounding
 
 Descent = Iterator[tuple[Array, float]]
-"""Iterates, each with its distance from optimality as a multiple of the tolerance."""
+"""Iterates, each with its error: the KKT residual as a multiple of what is tolerated."""
 
 STEPS = 6
-"""Cheap steps between two looks at the optimality conditions."""
+"""First-order steps between two convergence checks."""
 
 PATIENCE = 300
-"""How many looks may pass without the error halving. A leap counts for five."""
+"""How many checks may pass without the error halving. A Newton step counts for five."""
 
 DENSE_ENTRIES = 16_000_000
 """The largest array that is formed for Newton's method."""
 
 
+@dataclass
+class Convergence:
+    """Running averages of the fall in log(error), which are carried along a path."""
+
+    per_check: float = 3.0
+    per_newton_step: float = 0.0
+
+    def record(self, before: float, after: float, by_newton: bool) -> None:
+        if before < inf and after < inf:
+            fall = max(log(before / max(after, 1e-3)), 0.0)
+            if by_newton:
+                self.per_newton_step = (self.per_newton_step + fall) / 2
+            else:
+                self.per_check = (self.per_check + fall) / 2
+
+    def favours_newton(self, checks: int, error: float, cost: float) -> bool:
+        """Whether first-order steps have taken as long as a Newton step, `cost` checks, or will."""
+        forgone = 2 * cost * self.per_check
+        is_ready = checks >= max(2, cost / 4) or self.per_newton_step > forgone
+        return checks >= cost or (is_ready and log(error) > forgone)
+
+
 class Subproblem(ABC):
-    """Coefficients here are those of `columns`, and a pull is Aᵀr."""
+    """Coefficients and gradients here are those of `columns`."""
 
     def __init__(self, model: Model, columns: Indices) -> None:
         design = model.design
@@ -36,57 +65,52 @@ class Subproblem(ABC):
         is_whole = np.array_equal(columns, np.arange(design.p))
         self.matrix = design.matrix if is_whole else design.matrix.take(columns)
         self.target, self.is_dense = design.target, design.is_dense
-        self.length = float(np.linalg.norm(self.target)) or 1.0
-        norms = self.matrix.norms
+        self.target_norm = float(np.linalg.norm(self.target)) or 1.0
+        norms, stored = self.matrix.norms, self.matrix.stored
         self.norms = np.where(norms > 0, norms, norms.max() or 1.0)
-        has_gram = columns.size**2 <= max(2 * self.matrix.stored, 40_000)
-        self.gram = self.matrix.gram() if has_gram else None
-        self._look_cost = (
-            1e5 + STEPS * (columns.size**2 if has_gram else 2 * self.matrix.stored) / 5
-        )
-        self._correlations = design.correlations[columns]
-
-    @abstractmethod
-    def descend(self, coef: Array, mu: float, precision: float) -> Descent:
-        """Endless cheap steps from coef. Iterates have exact zeros."""
-
-    @abstractmethod
-    def leap(self, coef: Array, mu: float, precision: float) -> Array:
-        """A costly move that ill-conditioning does not slow."""
-
-    @abstractmethod
-    def leap_cost(self, coef: Array) -> float:
-        """Roughly in nanoseconds, of which only ratios matter; inf where there is no such move."""
+        has_gram = columns.size**2 <= max(2 * stored, 40_000)
+        self.hessian = 2 * self.matrix.gram() if has_gram else None
+        self._check_cost = 1e5 + STEPS * (columns.size**2 if has_gram else 2 * stored) / 5
+        self._gradient_at_zero = -2 * design.correlations[columns]
 
     @abstractmethod
     def value(self, coef: Array) -> float:
         """g(b)."""
 
-    def minimize(self, coef: Array, mu: float, precision: float, pace: Pace) -> Array:
-        descent = self.descend(coef, mu, precision)
-        best, idle, looks, last = np.inf, 0, 0, np.inf
+    @abstractmethod
+    def descend(self, coef: Array, lam: float, precision: float) -> Descent:
+        """Endless first-order steps from coef. Iterates have exact zeros."""
+
+    def newton_step(self, coef: Array, lam: float, precision: float) -> Array:
+        """A costly move that ill-conditioning does not slow."""
+        return coef
+
+    def newton_cost(self, coef: Array) -> float:
+        """Roughly in nanoseconds, of which only ratios matter; inf where there is no such move."""
+        return inf
+
+    def minimize(self, coef: Array, lam: float, precision: float, rates: Convergence) -> Array:
+        descent = self.descend(coef, lam, precision)
+        best, idle, checks, last = inf, 0, 0, inf
         while idle < PATIENCE:
             coef, error = next(descent)
-            pace.record(last, error, has_leapt=not looks)
+            rates.record(last, error, by_newton=not checks)
             if error <= 1:
                 return coef
             best, idle = (error, 0) if error < best / 2 else (best, idle + 1)
-            looks, last = looks + 1, error
-            cost = self.leap_cost(coef) / self._look_cost
-            is_stuck = cost < np.inf and min(looks, idle) >= PATIENCE / 4
-            if is_stuck or pace.favours_leap(looks, error, cost):
-                descent = self.descend(self.leap(coef, mu, precision), mu, precision)
-                idle, looks = idle + 5, 0
-        raise SolverError(f"stalled at lam={2 * mu:.10g}, as the data is too ill-conditioned")
+            checks, last = checks + 1, error
+            cost = self.newton_cost(coef) / self._check_cost
+            is_stuck = cost < inf and min(checks, idle) >= PATIENCE / 4
+            if is_stuck or rates.favours_newton(checks, error, cost):
+                descent = self.descend(self.newton_step(coef, lam, precision), lam, precision)
+                idle, checks = idle + 5, 0
+        raise SolverError(f"stalled at lam={lam:.10g}, as the data is too ill-conditioned")
 
-    def pull(self, coef: Array) -> Array:
-        if self.gram is None:
-            return self.exact_pull(coef)
-        return self._correlations - self.gram @ coef
-
-    def exact_pull(self, coef: Array) -> Array:
-        """From the residual, so that the condition number is not squared."""
-        return self.matrix.tdot(self.target - self.matrix.dot(coef))
+    def gradient(self, coef: Array, by_residual: bool = False) -> Array:
+        """The residual gives it more slowly than the Hessian, but with less rounding error."""
+        if by_residual or self.hessian is None:
+            return self.matrix.tdot(2 * (self.matrix.dot(coef) - self.target))
+        return self._gradient_at_zero + self.hessian @ coef
 
     def embed(self, coef: Array) -> Array:
         """With zeros for the other columns."""
@@ -94,27 +118,28 @@ class Subproblem(ABC):
         whole[self.columns] = coef
         return whole
 
-    def allowance(self, pull: Array, precision: float) -> Array:
-        """The imbalance that `precision` allows, relative both to each column and to λ."""
-        sizes: Array = np.minimum(self.length * self.norms, np.abs(pull).max())
+    def tolerance(self, gradient: Array, precision: float) -> Array:
+        """The KKT residual that `precision` allows, relative both to each column and to λ."""
+        sizes: Array = np.minimum(2 * self.target_norm * self.norms, np.abs(gradient).max())
         return precision * sizes
 
-    def noise(self, coef: Array) -> float:
-        """The rounding in the length of the residual."""
-        return 4 * EPS * float(self.length + np.abs(coef) @ self.matrix.norms)
+    def rounding(self, coef: Array) -> Array:
+        """The rounding error in each entry of the gradient."""
+        spread = np.abs(coef) @ self.matrix.norms
+        return float(residual_rounding(self.target_norm, spread)) * self.norms
 
-    def is_better(self, new: Array, new_pull: Array, old: Array, pull: Array, mu: float) -> bool:
+    def is_better(
+        self, new: Array, new_gradient: Array, old: Array, gradient: Array, lam: float
+    ) -> bool:
         """Whether the objective falls from old to new, or moves by no more than its rounding."""
-        charge = mu * self.value(old)
-        rise = mu * self.value(new) - charge - (new - old) @ (pull + new_pull) / 2
-        return bool(
-            rise <= 16 * EPS * abs(charge) + self.noise(old) * (abs(new - old) @ self.norms)
-        )
+        before = lam * self.value(old)
+        rise = lam * self.value(new) - before + (new - old) @ (gradient + new_gradient) / 2
+        return bool(rise <= 2 * ROUNDING * abs(before) + abs(new - old) @ self.rounding(old))
 
     def accelerate(
         self, coef: Array, step: Callable[[Array], Array], metric: Array | float
     ) -> Iterator[Array]:
-        """Every few iterates of a proximal gradient `step`, with momentum that restarts uphill."""
+        """Every few iterates of FISTA, restarted uphill as in O'Donoghue and Candès (2015)."""
         ahead, run = coef, 0
         while True:
             for _ in range(STEPS):
@@ -124,38 +149,38 @@ class Subproblem(ABC):
                 ahead = coef + run / (run + 3) * moved
             yield coef
 
-    def curvature(self, units: Array | float) -> float:
-        """A little over the largest eigenvalue of AᵀA, with columns divided by `units`."""
-        matrix, gram = self.matrix, self.gram
+    def lipschitz(self, units: Array | float) -> float:
+        """A little over the largest eigenvalue of 2AᵀA, with columns divided by `units`."""
+        A, hessian = self.matrix, self.hessian
         vector = np.random.default_rng(0).normal(size=self.columns.size)
         for _ in range(15):
             vector /= blas.dnrm2(vector) or 1.0
             vector /= units
-            vector = (matrix.tdot(matrix.dot(vector)) if gram is None else gram @ vector) / units
+            vector = (2 * A.tdot(A.dot(vector)) if hessian is None else hessian @ vector) / units
         return 1.1 * float(blas.dnrm2(vector)) or 1.0
 
-    def newton_step(self, coef: Array, mu: float, face: Face, hessian: Array) -> Array:
-        """Newton's step within `face`, shortened until the objective falls."""
-        pull = self.exact_pull(coef)
-        slope = face.basis @ pull - mu * face.gradient
-        direction = sliding_step(hessian, slope, face.edges, face.room)
-        return self.backtracked(coef, pull, direction @ face.basis, mu)
+    def step_on_face(self, coef: Array, lam: float, face: Face, hessian: Array) -> Array:
+        """Newton's step within `face`, on which the whole objective has this Hessian."""
+        gradient = self.gradient(coef, by_residual=True)
+        slope = face.basis @ gradient + lam * face.gradient
+        step = bounded_step(hessian, slope, face.edges, face.room) @ face.basis
+        return self.backtracked(coef, gradient, step, lam)
 
-    def backtracked(self, coef: Array, pull: Array, step: Array, mu: float) -> Array:
+    def face_cost(self, m: int) -> float:
+        """The `newton_cost` of a face of dimension m."""
+        n, k = self.matrix.shape
+        if not m or m * (m if self.is_dense else max(n, k)) > DENSE_ENTRIES:
+            return inf
+        forming = 2 * m * k if self.hessian is not None else n * (k + m**2 / 100)
+        return 6e5 + forming + 4 * m**2 + m**3 / 150
+
+    def backtracked(self, coef: Array, gradient: Array, step: Array, lam: float) -> Array:
         """The longest of step, step/2, ... that lowers the objective, if any does."""
         for share in 0.5 ** np.arange(12):
             trial: Array = coef + share * step
-            if self.is_better(trial, self.pull(trial), coef, pull, mu):
+            if self.is_better(trial, self.gradient(trial), coef, gradient, lam):
                 return trial
         return coef
-
-    def newton_cost(self, m: int) -> float:
-        """For a face of dimension m."""
-        n, k = self.matrix.shape
-        if not m or m * (m if self.is_dense else max(n, k)) > DENSE_ENTRIES:
-            return np.inf
-        forming = 2 * m * k if self.gram is not None else n * (k + m**2 / 100)
-        return 6e5 + forming + 4 * m**2 + m**3 / 150
 
     @cached_property
     def transpose(self) -> Array:

@@ -1,4 +1,10 @@
-"""All three forms of the weighted lasso, read off the straight pieces of its path."""
+"""All three forms of the lasso, g(b) = Σ wⱼ|bⱼ|, read off the straight pieces of its path.
+
+Between knots b and t are linear in λ, and RSS in λ² (Osborne, Presnell and Turlach, "A new approach
+to variable selection in least squares problems", 2000). An active-set method moves from piece to
+piece. A budget or a residual bound is met by Newton's method in λ, which stops, exactly, once it
+is on the right piece.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -10,29 +16,26 @@ from tlambda.model import Model
 from tlambda.results.solution import Solution
 from tlambda.solvers.base import Engine
 from tlambda.solvers.quadratic.homotopy.active_set import AT_KNOT
-from tlambda.solvers.quadratic.homotopy.segment import Segment
-from tlambda.solvers.quadratic.homotopy.tracer import FEW_COLUMNS, Tracer
+from tlambda.solvers.quadratic.homotopy.tracer import FEW_COLUMNS, Segment, Tracer
 from tlambda.util.arrays import Array
 
 FEW_POINTS = 3
 ROOT_STEPS = 500
 PAST_KNOT = 10 * AT_KNOT
 """The least relative step in λ that is sure to leave a knot behind."""
-DUST = 1e-7
+SOLVER_ZERO = 1e-7
 """A solver's coefficient that adds less than this share to the fit starts the polish at 0."""
 
 
 class Homotopy(Engine):
-    """min RSS + λ·Σ wⱼ|bⱼ|. Between knots b and t are linear in μ = λ/2, and RSS in μ²."""
-
     name = "homotopy"
 
     def __init__(self, model: Model, tol: float, points: int) -> None:
         super().__init__(model, tol, points)
         self._weights = np.array(self.penalty.l1_weights(self.design.p), dtype=float)
-        self._tracer = Tracer(self.design, self._weights, is_long=points > FEW_POINTS)
+        self._tracer = Tracer(self.design, self._weights / 2, is_long=points > FEW_POINTS)
         self._tracer.restart(self.model.free_fit)
-        self._top = self._tracer.segment.mu
+        self._lam_max = self._tracer.segment.lam
 
     @classmethod
     def accepts(cls, model: Model) -> bool:
@@ -48,95 +51,101 @@ class Homotopy(Engine):
         """The next solve refits on this support, then repairs it until it is optimal."""
         shares = np.abs(solution.coef) * self.design.matrix.norms
         if 0 < solution.lam < np.inf and np.isfinite(shares).all():
-            coef = np.where(shares > DUST * shares.max(), solution.coef, 0.0)
-            self._tracer.restart(coef, min(solution.lam / 2, self._top))
+            coef = np.where(shares > SOLVER_ZERO * shares.max(), solution.coef, 0.0)
+            self._tracer.restart(coef, min(solution.lam, self._lam_max))
 
     def penalized(self, lam: float) -> Solution:
         return self.penalized_path([lam])[0]
 
     def penalized_path(self, lams: Sequence[float]) -> list[Solution]:
-        coefs = self._tracer.solve(np.array(lams, dtype=float) / 2)
+        coefs = self._tracer.solve(np.array(lams, dtype=float))
         return list(map(self._solution, coefs, lams))
 
     def least_squares(self) -> Solution:
         return self.penalized(0.0)
 
     def constrained(self, t: float) -> Solution | None:
-        return self._root(lambda piece: piece.mu + (piece.t - t) / piece.rate, t)
+        return self._root(lambda piece: piece.lam + (piece.t - t) / piece.rate, t)
 
     def residual(self, rss: float) -> Solution | None:
         def crossing(piece: Segment) -> float:
             surplus = float(self.design.rss(piece.coef)) - rss
-            return piece.mu * float(np.sqrt(max(1 - surplus / piece.rate / piece.mu / piece.mu, 0)))
+            return piece.lam * float(
+                np.sqrt(max(1 - 2 * surplus / piece.rate / piece.lam / piece.lam, 0))
+            )
 
         return self._root(crossing)
 
     def knots(self) -> list[Solution]:
         """Solving just past each event settles whatever ties there are at it."""
-        knots, piece, margin = [(self._top, self.model.free_fit)], self._first_piece(), PAST_KNOT
+        knots, piece, margin = (
+            [(self._lam_max, self.model.free_fit)],
+            self._first_piece(),
+            PAST_KNOT,
+        )
         while piece.end > 0:
-            # An event too faint to have happened yet is waited for, but never past the next one.
-            upcoming = piece.events.max(where=piece.events < piece.mu, initial=0.0)
+            # An event that rounding error has delayed is waited for, but never past the next one.
+            upcoming = piece.events.max(where=piece.events < piece.lam, initial=0.0)
             following = self._tracer.move(max(piece.end * (1 - margin), upcoming * (1 - PAST_KNOT)))
             found = piece.knots_to(following)
             knots, piece = knots + found, following
             margin = PAST_KNOT if found else min(10 * margin, 0.5)
-        return [*(self._solution(coef, 2 * mu) for mu, coef in knots), self.least_squares()]
+        return [*(self._solution(coef, lam) for lam, coef in knots), self.least_squares()]
 
     def _first_piece(self) -> Segment:
         self._tracer.restart(self.model.free_fit)
         for margin in np.geomspace(PAST_KNOT, 0.1, 11):
-            if (piece := self._tracer.move(self._top * (1 - margin))).t > 0:
+            if (piece := self._tracer.move(self._lam_max * (1 - margin))).t > 0:
                 break
         return piece
 
     def _root(self, crossing: Callable[[Segment], float], t: float | None = None) -> Solution:
-        """Newton's method in a bracket, exact once it is on the right piece.
-
-        `crossing` is the μ at which a piece, if extended, meets the level.
-        """
-        tracer, low, high = self._tracer, 0.0, self._top
+        """Newton's method in a bracket. `crossing` is where a piece, extended, meets the level."""
+        tracer, low, high = self._tracer, 0.0, self._lam_max
         piece = tracer.segment
         if not tracer.is_settled:
-            piece = tracer.move(piece.mu if 0 < piece.mu < high else tracer.next_stop)
+            piece = tracer.move(piece.lam if 0 < piece.lam < high else tracer.next_stop)
         for _ in range(ROOT_STEPS):
-            mu = crossing(piece) if piece.rate > 0 else 0.0
-            if mu >= self._top * (1 - PAST_KNOT) and piece.mu >= self._top / 2:
+            lam = crossing(piece) if piece.rate > 0 else 0.0
+            if lam >= self._lam_max * (1 - PAST_KNOT) and piece.lam >= self._lam_max / 2:
                 first = self._first_piece()
-                if first.rate > 0 and (near := crossing(first)) >= first.mu:
-                    return self._near_top(first, near, t)
-            if abs(mu - piece.mu) <= PAST_KNOT * mu or high - low <= PAST_KNOT * high:
-                return self._on_piece(piece, mu, t)
-            low, high = (piece.mu, high) if mu > piece.mu else (low, piece.mu)
-            if piece.end == 0 and mu <= 1e-15 * piece.mu:
+                if first.rate > 0 and (near := crossing(first)) >= first.lam:
+                    return self._near_lam_max(first, near, t)
+            if abs(lam - piece.lam) <= PAST_KNOT * lam or high - low <= PAST_KNOT * high:
+                return self._on_piece(piece, lam, t)
+            low, high = (piece.lam, high) if lam > piece.lam else (low, piece.lam)
+            if piece.end == 0 and lam <= 1e-15 * piece.lam:
                 return self.least_squares()
-            probe = self._probe(piece, mu, low, high)
+            probe = self._probe(piece, lam, low, high)
             before, piece = piece, tracer.move(probe)
-            if probe == mu and piece.has_signs_of(before):
+            if probe == lam and piece.has_signs_of(before):
                 return self._on_piece(piece, crossing(piece), t)
-        raise SolverError(f"no λ between {2 * low:g} and {2 * high:g} meets the constraint")
+        raise SolverError(f"no λ between {low:g} and {high:g} meets the constraint")
 
-    def _probe(self, piece: Segment, mu: float, low: float, high: float) -> float:
-        """Where to solve next. Over many pieces t is nearer to linear in log μ than in μ."""
-        if mu < min(0.9 * piece.mu, piece.end):
-            mu = min(piece.mu * np.exp(mu / piece.mu - 1), 0.9 * piece.end)
-        if not low < mu < high:
-            mu = (low + high) / 2 if low else 0.0
-        return max(mu, self._tracer.next_stop)
+    def _probe(self, piece: Segment, lam: float, low: float, high: float) -> float:
+        """Where to solve next. Over many pieces t is nearer to linear in log λ than in λ."""
+        if lam < min(0.9 * piece.lam, piece.end):
+            lam = min(piece.lam * np.exp(lam / piece.lam - 1), 0.9 * piece.end)
+        if not low < lam < high:
+            lam = (low + high) / 2 if low else 0.0
+        return max(lam, self._tracer.next_stop)
 
-    def _on_piece(self, piece: Segment, mu: float, t: float | None) -> Solution:
+    def _on_piece(self, piece: Segment, lam: float, t: float | None) -> Solution:
         """The last step is taken in t, which near lam_max has more digits than λ."""
-        step = piece.mu - mu if t is None or not piece.rate else (t - piece.t) / piece.rate
+        step = piece.lam - lam if t is None or not piece.rate else (t - piece.t) / piece.rate
         coef = piece.coef + step * piece.direction
         coef[(self._weights > 0) & (np.sign(coef) != np.sign(piece.coef))] = 0.0
-        return self._solution(coef, 2 * (mu if mu > 0 else piece.mu))
+        return self._solution(coef, lam if lam > 0 else piece.lam)
 
-    def _near_top(self, first: Segment, mu: float, t: float | None) -> Solution:
+    def _near_lam_max(self, first: Segment, lam: float, t: float | None) -> Solution:
         """Measured from lam_max, so that the smallest budget keeps all its digits."""
-        step = max(self._top - mu, 0.0) if t is None else t / first.rate
-        return self._solution(self.model.free_fit + step * first.direction, 2 * (self._top - step))
+        step = max(self._lam_max - lam, 0.0) if t is None else t / first.rate
+        return self._solution(self.model.free_fit + step * first.direction, self._lam_max - step)
 
     def _solution(self, coef: Array, lam: float) -> Solution:
-        free = self.model.free_space
-        df = np.count_nonzero(coef * self._weights) + free.rank if free else np.count_nonzero(coef)
-        return Solution(coef, lam, int(df))
+        return Solution(coef, lam, lasso_df(self.model, self._weights, coef))
+
+
+def lasso_df(model: Model, weights: Array, coef: Array) -> int:
+    free = model.free_space
+    return int(np.count_nonzero(coef * weights) + free.rank if free else np.count_nonzero(coef))

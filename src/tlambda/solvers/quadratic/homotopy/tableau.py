@@ -1,18 +1,20 @@
 """A partial QR factorization of [A | z] that columns enter and leave.
 
-With the active columns S first, A_S = QR and the first k rows hold [R | QᵀA_rest | q | u], where
-q = Qᵀz and Rᵀu = weights·signs. At μ = λ/2 the lasso on those signs has
+The lasso's KKT conditions are |aⱼᵀr| ≤ λ·limitⱼ, for limits = w/2. With the active columns S first,
+A_S = QR and the first k rows hold [R | QᵀA_rest | q | u], where q = Qᵀz and Rᵀu = limits·signs.
+On those signs,
 
-    b_S = R⁻¹(q − μu)    and    Aᵀ(z − Ab) = base + μ·slope.
+    b_S = R⁻¹(q − λu)    and    Aᵀr = base + λ·slope.
 
 A new row comes from the Gram matrix, which is quick, or from a Householder reflection of the
-rows below, which does not square the condition number.
+rows below, which does not square the condition number (Golub and Van Loan, "Matrix Computations").
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from tlambda.solvers.quadratic.vectors import add_multiple, dot
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.jit import kernel
 
@@ -27,7 +29,7 @@ class Tableau(NamedTuple):
     gram: Array
     """Empty where rows come from reflections."""
     order: Indices
-    weights: Array
+    limits: Array
     norms: Array
     signs: Array
     coef: Array
@@ -37,28 +39,14 @@ class Tableau(NamedTuple):
     """A bound on each column's distance from the span of S, and last the residual's length."""
     work: Array
     spare: Array
-    noise: Array
-    """The rounding in three lengths: of the fit, of the residual and of μu."""
-
-
-@kernel
-def dot(x: Array, y: Array) -> float:
-    total = 0.0
-    for i in range(x.size):
-        total += x[i] * y[i]
-    return total
+    rounding: Array
+    """The rounding error in three lengths: of the fit, of the residual and of λu."""
 
 
 @kernel
 def clear(x: Array) -> None:
     for i in range(x.size):
         x[i] = 0.0
-
-
-@kernel
-def add_multiple(y: Array, factor: float, x: Array) -> None:
-    for i in range(y.size):
-        y[i] += factor * x[i]
 
 
 @kernel
@@ -152,7 +140,7 @@ def recompute_slope(t: Tableau, k: int) -> None:
     """u and the slopes afresh, free of the rounding that updates have left."""
     rows, order, work = t.rows, t.order, t.work
     for c in range(order.size):
-        work[c] = t.weights[order[c]] * t.signs[order[c]] if c < k else 0.0
+        work[c] = t.limits[order[c]] * t.signs[order[c]] if c < k else 0.0
     forward_substitute(rows, k, work)
     for i in range(k):
         rows[i, U] = work[i]
@@ -163,7 +151,7 @@ def recompute_slope(t: Tableau, k: int) -> None:
 
 @kernel
 def recompute_base(t: Tableau, k: int) -> None:
-    """The correlations at μ = 0 and the distances, from the reflected rows below the triangle."""
+    """The correlations at λ = 0 and the distances, from the reflected rows below the triangle."""
     rows, order = t.rows, t.order
     products, squares = t.work[k:Q], t.spare[k:Q]
     clear(products)

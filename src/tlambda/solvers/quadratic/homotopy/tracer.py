@@ -1,17 +1,20 @@
 """Follows the lasso's path on a working set, and checks it against all the columns."""
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
+from scipy import linalg
 
 from tlambda.data.design import Design
-from tlambda.solvers.quadratic.homotopy.active_set import AT_KNOT, ROUNDING
-from tlambda.solvers.quadratic.homotopy.segment import Segment
-from tlambda.solvers.quadratic.homotopy.working_set import (
-    IllConditionedError,
-    WorkingSet,
-    independent,
-)
+from tlambda.data.matrix import Matrix
+from tlambda.data.triangular import compressed_rows
+from tlambda.penalties.arguments import reciprocal
+from tlambda.solvers.quadratic.homotopy.active_set import AT_KNOT
+from tlambda.solvers.quadratic.homotopy.restricted import IllConditionedError, Restricted
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.threads import one_pool
+from tlambda.util.tolerances import ROUNDING, residual_rounding
 
 FEW_COLUMNS = 100
 """With no more than these, a working set saves nothing."""
@@ -19,93 +22,161 @@ FEW_COLUMNS = 100
 NEAR = 0.8
 """A column whose correlation is heading for this share of its bound joins the working set."""
 
+NEGLIGIBLE = 5600
+"""A coefficient counts as 0 if it moves the fit by less than this many rounding errors."""
+
 BATCH_SPAN = 0.62
 """Values of λ within this ratio share a working set, and one product that checks them."""
 
 
-class Tracer:
-    """A place on the path, `segment`, and the means to move it. Levels are μ = λ/2."""
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """A straight piece of the path: b = coef + (lam − λ)·direction and Aᵀr = base + λ·slope."""
 
-    def __init__(self, design: Design, weights: Array, is_long: bool) -> None:
-        """`is_long` says that most of the path is wanted."""
-        self.design, self.weights, self.norms = design, weights, design.matrix.norms
+    lam: float
+    coef: Array
+    direction: Array
+    base: Array
+    """Exactly 0 where it is only rounding."""
+    slope: Array
+    limits: Array
+    negligible: Array
+    """The size below which each coefficient counts as 0."""
+
+    @property
+    def t(self) -> float:
+        return 2 * float(self.limits @ np.abs(self.coef))
+
+    @property
+    def rate(self) -> float:
+        """−dt/dλ, which is also dRSS/dλ over λ."""
+        return 2 * float((self.limits * np.sign(self.coef)) @ self.direction)
+
+    @cached_property
+    def support(self) -> Indices:
+        return np.flatnonzero(self.coef)
+
+    @cached_property
+    def events(self) -> Array:
+        """The λ at which each column would enter or leave; 0 for never."""
+        with np.errstate(all="ignore"):
+            events = np.abs(self.base) / (self.limits - np.sign(self.base) * self.slope)
+            final = self.coef + self.lam * self.direction
+            leaves = np.sign(self.coef) * final < -self.negligible
+            events = np.where(leaves, final / self.direction, np.abs(events) * (self.coef == 0))
+        return np.where((self.limits > 0) & (events > 0), np.minimum(events, self.lam), 0.0)
+
+    @property
+    def end(self) -> float:
+        """The next knot, or 0 on the last piece."""
+        return float(self.events.max())
+
+    def at(self, lam: float) -> Array:
+        return self.coef + (self.lam - lam) * self.direction
+
+    def knots_to(self, following: "Segment") -> list[tuple[float, Array]]:
+        """The λ and coefficients at which this piece meets the next.
+
+        The piece with fewer columns has the exact zeros, and the better condition number.
+        """
+        changed = (self.limits > 0) & (np.sign(self.coef) != np.sign(following.coef))
+        lam = float(self.events.max(where=changed, initial=following.lam))
+        if not self.coef[changed].any():
+            return [(lam, self.at(lam))] if changed.any() else []
+        if not following.coef[changed].any():
+            return [(lam, following.at(lam))]
+        coef = self.at(lam)
+        coef[changed & (np.abs(coef) <= self.negligible)] = 0.0
+        # Nearly equal columns trade places within a rounding of λ; both ends of that are knots.
+        return [(lam, coef)] + [(following.lam, following.coef)] * bool(coef[changed].any())
+
+    def has_signs_of(self, other: "Segment") -> bool:
+        return not (self.limits * (np.sign(self.coef) - np.sign(other.coef))).any()
+
+
+class Tracer:
+    """A place on the path, `segment`, and the means to move it."""
+
+    def __init__(self, design: Design, limits: Array, is_long: bool) -> None:
+        """`limits` are half the weights. `is_long` says that most of the path is wanted."""
+        self.design, self.limits, self.norms = design, limits, design.matrix.norms
         n, p = design.matrix.shape
         self._is_compact = design.is_dense and p <= 2 * n
         self._takes_all = p <= FEW_COLUMNS or (is_long and self._is_compact)
         self._is_tall = design.transform.n >= 2 * p
         self._by_gram = True
-        self._working: WorkingSet | None = None
+        self._working: Restricted | None = None
         self._missed: Indices = np.zeros(0, dtype=np.intp)
 
     @one_pool
-    def restart(self, coef: Array, mu: float | None = None) -> None:
-        """Begin at any coefficients: near the solution at `mu`, or by default at the top."""
-        design = self.design
-        pulls = design.matrix.tdot(design.residuals(coef)) if coef.any() else design.correlations
-        if mu is None:
-            penalized = self.weights > 0
-            mu = float(np.max(np.abs(pulls[penalized]) / self.weights[penalized], initial=0.0))
-        kept, start = independent(design.matrix, np.flatnonzero(coef)), np.zeros(design.p)
+    def restart(self, coef: Array, lam: float | None = None) -> None:
+        """Begin at any coefficients: near the solution at `lam`, or by default at lam_max."""
+        design, correlations = self.design, self.design.correlations
+        if coef.any():
+            correlations = design.matrix.tdot(design.residuals(coef))
+        if lam is None:
+            lam = float((np.abs(correlations) * reciprocal(self.limits)).max())
+        kept, start = _independent(design.matrix, np.flatnonzero(coef)), np.zeros(design.p)
         start[kept] = coef[kept]
         zeros = np.zeros(design.p)
-        self.segment = Segment(mu, start, zeros, pulls, zeros, self.weights, zeros)
+        self.segment = Segment(lam, start, zeros, correlations, zeros, self.limits, zeros)
         self._working, self.is_settled = None, False
 
     @property
     def next_stop(self) -> float:
         """How far down to go in one move: past the next knot, but not so far as to lose track."""
-        knot = self.segment.end if self.is_settled else self.segment.mu
+        knot = self.segment.end if self.is_settled else self.segment.lam
         # Without rows to spare, a long move passes through supports that interpolate the data.
         return knot * (0.005 if self._is_tall else 0.25)
 
-    def solve(self, mus: Array) -> list[Array]:
+    def solve(self, lams: Array) -> list[Array]:
         """The coefficients at each of a falling sequence."""
         coefs: list[Array] = []
-        while (pending := mus[len(coefs) :]).size:
+        while (pending := lams[len(coefs) :]).size:
             stop = self.next_stop
-            if self.is_settled and stop == 0 and pending[0] < self.segment.mu:
+            if self.is_settled and stop == 0 and pending[0] < self.segment.lam:
                 coefs += self._finish(pending)
             elif pending[0] < stop or (pending[0] == 0 and not self.is_settled):
                 self._advance(np.array([stop]))
             else:
-                reach = pending[0] * (1e-4 if self._takes_all else BATCH_SPAN)
-                coefs += self._advance(pending[pending >= reach])
+                lowest = pending[0] * (1e-4 if self._takes_all else BATCH_SPAN)
+                coefs += self._advance(pending[pending >= lowest])
         return coefs
 
-    def move(self, mu: float) -> Segment:
-        """Go straight to μ."""
-        while not self._advance(np.array([mu])):
+    def move(self, lam: float) -> Segment:
+        """Go straight to λ."""
+        while not self._advance(np.array([lam])):
             pass
         return self.segment
 
     @one_pool
-    def _finish(self, mus: Array) -> list[Array]:
-        """The last piece. Letting columns enter here would only follow rounding."""
+    def _finish(self, lams: Array) -> list[Array]:
+        """On the last piece no column may enter: only rounding error could call for one."""
         working, self._working = self._working or self._build(self.segment.support), None
         try:
-            return list(working.widened(working.solve(mus, may_enter=False)))
+            return list(working.embed(working.solve(lams, may_enter=False)))
         except IllConditionedError:
-            self._distrust_gram()
+            self._switch_to_reflections()
             return []
 
     @one_pool
-    def _advance(self, mus: Array) -> list[Array]:
+    def _advance(self, lams: Array) -> list[Array]:
         """The solutions at as many of the levels as one working set gets right."""
         self._missed = self._missed[:0]
         while True:
             try:
                 if self._working is None or not self._working.is_complete:
-                    columns = self._candidates(mus[-1])
+                    columns = self._candidates(lams[-1])
                     if self._working is None or columns is not self._working.columns:
                         self._working = self._build(columns)
-                coefs = self._working.solve(mus)
+                coefs = self._working.solve(lams)
             except IllConditionedError:
-                self._distrust_gram()
+                self._switch_to_reflections()
                 continue
-            right = self._check(self._working, mus, coefs)
-            solved = list(self._working.widened(coefs[:right]))
+            right = self._check(self._working, lams, coefs)
+            solved = list(self._working.embed(coefs[:right]))
             if self._by_gram and self._may_hide_columns():
-                self._distrust_gram()
+                self._switch_to_reflections()
             elif solved:
                 return solved
 
@@ -116,22 +187,22 @@ class Tracer:
         is_last = self.is_settled and not segment.base.any() and segment.end == 0
         return is_last and segment.support.size < rank
 
-    def _distrust_gram(self) -> None:
+    def _switch_to_reflections(self) -> None:
         n, p = self.design.matrix.shape
         self._by_gram, self._working, self.is_settled = False, None, False
         self._takes_all |= self._is_compact or n * p <= 250_000
 
-    def _build(self, columns: Indices) -> WorkingSet:
+    def _build(self, columns: Indices) -> Restricted:
         coef = self.segment.coef
-        return WorkingSet(self.design, self.weights, columns, coef, self._by_gram, self._working)
+        return Restricted(self.design, self.limits, columns, coef, self._by_gram, self._working)
 
-    def _candidates(self, mu: float) -> Indices:
+    def _candidates(self, lam: float) -> Indices:
         """The support, and the columns whose correlations are heading closest to their bounds."""
         segment, working, p = self.segment, self._working, self.design.p
         if self._takes_all:
             return np.arange(p)
         with np.errstate(all="ignore"):
-            closeness = np.abs(segment.base + mu * segment.slope) / (mu * self.weights)
+            closeness = np.abs(segment.base + lam * segment.slope) / (lam * self.limits)
         closeness[np.isnan(closeness)] = 0.0
         closeness[segment.support] = closeness[self._missed] = np.inf
         if working and np.delete(closeness, working.columns).max() <= 1:
@@ -143,33 +214,33 @@ class Tracer:
             return np.arange(p)
         return np.sort(np.argpartition(-closeness, count)[:count])
 
-    def _check(self, working: WorkingSet, mus: Array, coefs: Array) -> int:
+    def _check(self, working: Restricted, lams: Array, coefs: Array) -> int:
         """Move to the last solution, and count the leading ones that no other column improves."""
         design, tableau, columns = self.design, working.tableau, working.columns
         direction = working.direction()
-        size = np.linalg.norm(design.target) + np.abs(coefs[-1]) @ tableau.norms
+        error = residual_rounding(np.linalg.norm(design.target), np.abs(coefs[-1]) @ tableau.norms)
         base, slope = np.zeros(design.p), np.zeros(design.p)
-        noise, right, self.is_settled = ROUNDING * size * self.norms, mus.size, True
+        rounding, right, self.is_settled = error * self.norms, lams.size, True
         if not working.is_complete:
             images = working.matrix.dot(np.vstack([coefs, direction]))
             images[:-1] = design.target - images[:-1]
             products = design.matrix.tdot(images)
             slope = products[-1]
-            base = products[-2] - mus[-1] * slope
+            base = products[-2] - lams[-1] * slope
             excess = np.abs(products[:-1], out=products[:-1])
-            for row, mu in zip(excess, mus * (1 + AT_KNOT), strict=True):
-                row -= mu * self.weights + noise
+            for row, lam in zip(excess, lams * (1 + AT_KNOT), strict=True):
+                row -= lam * self.limits + rounding
             excess[:, columns] = 0.0
             if (wrong := excess.max(axis=1) > 0).any():
                 right, self.is_settled = int(np.argmax(wrong)), False
                 self._remember(excess[right], columns)
         base[columns], slope[columns] = tableau.base, tableau.slope
         distances, residual = tableau.distances[:-1], tableau.distances[-1]
-        noise[columns] = ROUNDING * (size * distances + residual * tableau.norms)
-        base[np.abs(base) <= 2 * noise] = 0.0
-        dust = np.divide(1e-11 * size, self.norms, out=np.zeros(design.p), where=self.norms > 0)
-        coef, direction = working.widened(coefs[-1]), working.widened(direction)
-        self.segment = Segment(float(mus[-1]), coef, direction, base, slope, self.weights, dust)
+        rounding[columns] = error * distances + ROUNDING * residual * tableau.norms
+        base[np.abs(base) <= 2 * rounding] = 0.0
+        negligible = NEGLIGIBLE * error * reciprocal(self.norms)
+        coef, direction = working.embed(coefs[-1]), working.embed(direction)
+        self.segment = Segment(lams[-1], coef, direction, base, slope, self.limits, negligible)
         return right
 
     def _remember(self, excess: Array, columns: Indices) -> None:
@@ -177,3 +248,13 @@ class Tracer:
         violators = np.flatnonzero(excess > 0)
         worst = np.argsort(-excess[violators] / self.norms[violators])[: columns.size]
         self._missed = np.union1d(columns if self._missed.size else violators[:0], violators[worst])
+
+
+def _independent(matrix: Matrix, columns: Indices) -> Indices:
+    """As many of the columns as are safely independent, by pivoted QR."""
+    if columns.size < 2:
+        return columns
+    block = matrix.take(columns)
+    rows = compressed_rows(block, np.zeros(block.shape[0]))[:, :-1] / block.norms
+    factor, pivots = linalg.qr(rows, mode="r", pivoting=True, check_finite=False)
+    return columns[pivots[: np.count_nonzero(np.abs(factor.diagonal()) > 1e-10)]]  # type: ignore[no-any-return]

@@ -1,18 +1,31 @@
-"""All three forms of g(b) = ‖Lb‖², each by the cheapest factorization that is accurate."""
+"""All three forms of g(b) = ‖Lb‖², each by the cheapest factorization that is accurate.
+
+The problem is put in standard form, and solved by Cholesky at a few λ or by the SVD at many. A
+budget or a residual bound is a secular equation in λ (Hansen, "Rank-Deficient and Discrete
+Ill-Posed Problems", 1998). That, and LSMR on large sparse data, iterate down to rounding error.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
+from scipy import linalg
+from scipy.linalg import lapack
 
-from tlambda.data.design import SPARSE_FACTOR_LIMIT
+from tlambda.data.design import SPARSE_FACTOR_LIMIT, iterative_least_squares
+from tlambda.data.row_space import RowSpace
 from tlambda.model import Model
 from tlambda.results.solution import Solution
 from tlambda.solvers.base import Engine
-from tlambda.solvers.quadratic.spectral import one_lam
-from tlambda.solvers.quadratic.spectral.spectrum import Spectrum, by_eigenvalues, by_svd
+from tlambda.solvers.quadratic.spectral.spectrum import (
+    GRAM_CONDITION,
+    Spectrum,
+    by_eigenvalues,
+    by_svd,
+)
 from tlambda.solvers.quadratic.spectral.standard_form import StandardForm
-from tlambda.util.arrays import EPS
+from tlambda.util.arrays import EPS, Array, squared_norms
+from tlambda.util.threads import one_pool
 
 FEW_POINTS = 3
 SMALL = 30
@@ -40,17 +53,17 @@ class Spectral(Engine):
 
     def penalized_path(self, lams: Sequence[float]) -> list[Solution]:
         if self._points <= FEW_POINTS and self._uses_gram and not self._mixes_units:
-            quick = [solution for lam in lams if (solution := one_lam.by_cholesky(self.form, lam))]
+            quick = [solution for lam in lams if (solution := _by_cholesky(self.form, lam))]
             if len(quick) == len(lams):
                 return quick
         return self._without_cholesky(lams)
 
     def _without_cholesky(self, lams: Sequence[float]) -> list[Solution]:
         if self._mixes_units:
-            return one_lam.by_stacking(self.form, lams)
+            return _by_stacking(self.form, lams)
         if spectrum := self.spectrum(min(lams)):
             return _solutions(spectrum, lams)
-        return [one_lam.by_iteration(self.form, lam) for lam in lams]
+        return [_by_iteration(self.form, lam) for lam in lams]
 
     def least_squares(self) -> Solution:
         return self._without_cholesky([0.0])[0]
@@ -98,3 +111,67 @@ class Spectral(Engine):
 def _solutions(spectrum: Spectrum, lams: Sequence[float]) -> list[Solution]:
     levels = np.array(lams, dtype=float)
     return list(map(Solution, spectrum.coefs(levels), lams, spectrum.df(levels).tolist()))
+
+
+@one_pool
+def _by_cholesky(form: StandardForm, lam: float) -> Solution | None:
+    """None where Gram + λI is too ill-conditioned, even with its diagonal made 1."""
+    gram = form.gram()
+    gram = gram if gram.flags.f_contiguous else gram.T
+    size = len(gram)
+    sizes = np.full(size, form.norms @ form.norms / size) if form.is_wide else form.norms**2
+    gram[np.diag_indices(size)] += lam
+    factor, failed = lapack.dpotrf(gram, lower=True, overwrite_a=True)
+    if failed:
+        return None
+    right = form.target if form.is_wide else form.tdot(form.target)
+    solved = lapack.dpotrs(factor, right, lower=True)[0]
+    inverse_diagonal = squared_norms(lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T)
+    # The trace of the equilibrated inverse stands in for the condition number.
+    if inverse_diagonal @ (sizes + lam) > GRAM_CONDITION:
+        return None
+    df = form.free_rank + max(float((1 - lam * inverse_diagonal).sum()), 0.0)
+    return Solution(form.coef(form.tdot(solved) if form.is_wide else solved), lam, df)
+
+
+def _by_stacking(form: StandardForm, lams: Sequence[float]) -> list[Solution]:
+    """Least squares on A over √λ·L, which unlike Ā keeps columns of unequal units apart.
+
+    Sorted rows and pivoted columns make QR accurate however unequal both are (Powell and Reid),
+    so λ = 0 is simply a λ too small to move the fit.
+    """
+    design = form.model.design
+    space = design.row_space or RowSpace.of(design.matrix.rows(), design.tolerance)
+    data = space.values[:, None] * space.right * space.units
+    root = np.vstack([form.root, _unseen_directions(form) * linalg.norm(form.root)])
+    target = np.append(design.target @ space.left, np.zeros(len(root)))
+    vanishing = EPS * space.values.min() * space.units.min() / linalg.norm(root)
+
+    def solve(lam: float) -> Solution:
+        stacked = np.vstack([data, max(np.sqrt(lam), vanishing) * root])
+        order = np.argsort(-np.abs(stacked).max(axis=1))
+        q, r, pivots = linalg.qr(stacked[order], mode="economic", pivoting=True)
+        coef = linalg.solve_triangular(r, target[order] @ q)[np.argsort(pivots)]
+        return Solution(coef, lam, float(squared_norms(q[order < space.rank]).sum()))
+
+    return list(map(solve, lams))
+
+
+def _unseen_directions(form: StandardForm) -> Array:
+    """Orthonormal rows spanning the changes in b that alter neither the fit nor g."""
+    basis, free = form.model.null_space, form.model.free_space
+    if basis is None or free is None or free.rank == basis.shape[1]:
+        return np.zeros((0, form.model.design.p))
+    unseen = basis @ (linalg.null_space(free.right) / free.units[:, None])
+    return np.linalg.qr(unseen)[0].T
+
+
+def _by_iteration(form: StandardForm, lam: float) -> Solution:
+    """LSMR on Ā over √λ·I, for sparse data with no small side.
+
+    Scaling the columns speeds it up, except where a small λ alone decides between solutions.
+    """
+    typical = np.median(form.norms[form.norms > 0] ** 2) if form.norms.any() else 0.0
+    is_decisive = lam > (0.1 if form.is_wide else 1e-6) * typical
+    units = np.sqrt(form.norms**2 + lam) if is_decisive else np.ones(form.shape[1])
+    return Solution(form.coef(iterative_least_squares(form, form.target, units, lam)), lam)

@@ -84,21 +84,21 @@ def by_eigenvalues(form: StandardForm) -> Spectrum:
     smallest = squares.min(initial=np.inf) if rank == form.greatest_rank else 0.0
     least_lam = max(largest / GRAM_CONDITION - smallest, 0.0)
     if least_lam > 0:
-        least_lam = max(least_lam, largest * _odds_of_unseen(form, vectors.T[::-1][rank:]))
+        least_lam = max(least_lam, largest * _least_relative_lam(form, vectors.T[::-1][rank:]))
     if form.is_wide:
         return Spectrum(form, np.sqrt(squares), rows, None, least_lam)
     rows[:, form.norms == 0] = 0.0
     return Spectrum(form, np.sqrt(squares), None, rows, least_lam)
 
 
-def _odds_of_unseen(form: StandardForm, dropped: Array) -> float:
+def _least_relative_lam(form: StandardForm, dropped: Array) -> float:
     """The least λ/d₁² at which leaving out these vectors leaves the coefficients nine digits.
 
     Their d² is lost in rounding, but d may not be: their share of Āᵀz̄, over λ, belongs in u.
     """
-    pull = form.tdot(form.target)
-    unseen = form.tdot(dropped @ form.target @ dropped) if form.is_wide else dropped @ pull
-    error, allowed = linalg.norm(unseen), 1e-9 * linalg.norm(pull)
+    correlations = form.tdot(form.target)
+    unseen = form.tdot(dropped @ form.target @ dropped) if form.is_wide else dropped @ correlations
+    error, allowed = linalg.norm(unseen), 1e-9 * linalg.norm(correlations)
     return float(error / (allowed - error)) if error < allowed else np.inf
 
 

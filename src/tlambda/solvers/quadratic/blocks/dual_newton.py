@@ -1,16 +1,18 @@
-"""Newton's method on the residual, which factors n × n matrices however large the support.
+"""Newton's method on the dual, which factors n × n matrices however large the support.
 
-At the minimum b = scales·soft(Aᵀr, l1). Under squares the scales are 1/l2. Under group norms they
-are the multipliers of the dual's constraints ‖soft(Aᵀr, l1)ₖ‖ ≤ radiusₖ, and are found along with r
-by sequential quadratic programming. The Hessian I + A·diag(scales)·Aᵀ is formed once.
+At the minimum b = scales·soft(2Aᵀr, l1). Under squares the scales are 1/l2. Under group norms they
+are the multipliers of the dual's constraints ‖soft(2Aᵀr, l1)ₖ‖ ≤ radiusₖ, and are found along with
+r by sequential quadratic programming (Nocedal and Wright, "Numerical Optimization", chapter 18).
+The Hessian I + 2A·diag(scales)·Aᵀ is formed once. It stops when z − A·b is within `tolerance` of
+r, or comes no nearer.
 """
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import blas
 
-from tlambda.solvers.quadratic.grouping import Grouping
-from tlambda.solvers.quadratic.newton import cholesky, sliding_step
+from tlambda.solvers.quadratic.blocks.grouping import Grouping
+from tlambda.solvers.quadratic.newton import bounded_step, cholesky
 from tlambda.util.arrays import Array, soft_threshold
 
 ITERATIONS = 10
@@ -20,15 +22,15 @@ SINGLE_PRECISION = 1e6
 
 
 def dual_newton(
-    rows: Array, target: Array, grouping: Grouping, coef: Array, mu: float, tolerance: float
+    rows: Array, target: Array, grouping: Grouping, coef: Array, lam: float, tolerance: float
 ) -> Array:
-    """b, once its residual is within `tolerance` of r or stops nearing it. `rows` is Aᵀ."""
-    l1, l2, radii, _ = grouping.charges(mu)
+    """b, from a guess at it. `rows` is Aᵀ."""
+    l1, l2, radii, _ = grouping.times(lam)
     scales = (grouping.lengths(coef) / radii)[grouping.labels] if radii.any() else 1 / l2
-    factor = cholesky(_hessian(rows, scales * (coef != 0)))
+    factor = cholesky(_hessian(rows, 2 * scales * (coef != 0)))
     residual, last = target - coef @ rows, np.inf
     for turn in range(ITERATIONS):
-        shrunk = soft_threshold(rows @ residual, l1)
+        shrunk = soft_threshold(rows @ (2 * residual), l1)
         mismatch = target - residual - (scales * shrunk) @ rows
         if not (size := blas.dnrm2(mismatch)) < last:
             break
@@ -69,9 +71,10 @@ def _rescaled(
     if near.size:
         rays = sparse.csr_array((shrunk, np.arange(shrunk.size), grouping.starts))[near]
         images = blas.dtrsm(1.0, factor, (rays @ rows).T, trans_a=True, overwrite_b=True)
-        slope, old = whitened @ images + (lengths * (lengths - radii))[near], scales[near]
+        gradient = (lengths * (radii - lengths))[near] / 2 - whitened @ images
+        old = scales[near]
         edges = sparse.eye_array(near.size, format="csr")
-        change = sliding_step(images.T @ images, slope, edges, old)
+        change = bounded_step(images.T @ images, gradient, edges, old)
         scales[near] = np.where(old + change > 1e-9 * np.abs(change).max(), old + change, 0.0)
         whitened = whitened - images @ change
     return scales[grouping.labels], whitened

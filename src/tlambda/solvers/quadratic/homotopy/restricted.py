@@ -1,11 +1,12 @@
 """The lasso restricted to some columns, held as a tableau."""
 
+from functools import partial
+
 import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
 from tlambda.data.design import Design
-from tlambda.data.matrix import Matrix
 from tlambda.data.triangular import compressed_rows
 from tlambda.errors import SolverError
 from tlambda.solvers.quadratic.homotopy import active_set
@@ -24,22 +25,24 @@ WORTH_KEEPING = 1000
 WORK_PER_CALL = 500_000_000
 """Compiled code returns after about this many operations, so that Ctrl-C is heard."""
 
+solve_triangular = partial(linalg.solve_triangular, check_finite=False)
+
 
 class IllConditionedError(Exception):
     """The Gram matrix cannot resolve the active columns."""
 
 
-class WorkingSet:
+class Restricted:
     """`columns` are sorted. They include the support of `coef`, which must be independent."""
 
     def __init__(
         self,
         design: Design,
-        weights: Array,
+        limits: Array,
         columns: Indices,
         coef: Array,
         by_gram: bool,
-        before: "WorkingSet | None",
+        before: "Restricted | None",
     ) -> None:
         if columns.size > MOST_COLUMNS and by_gram:
             raise SolverError(
@@ -49,27 +52,27 @@ class WorkingSet:
         self.design, self.columns = design, columns
         self.is_complete = columns.size == design.p
         self.matrix = design.matrix if self.is_complete else design.matrix.take(columns)
-        coef, weights, norms = coef[columns], weights[columns], self.matrix.norms
+        coef, limits, norms = coef[columns], limits[columns], self.matrix.norms
         self.size = k = int(np.count_nonzero(coef))
         order, signs = np.argsort(coef == 0, kind="stable"), np.sign(coef)
         gram = self._gram(before) if by_gram else np.zeros((0, 0))
-        pulls = design.correlations[columns]
-        rows = self._eliminated(gram, pulls, order) if by_gram else self._reflected(order)
-        base, slope = pulls.copy(), np.zeros(columns.size)
+        correlations = design.correlations[columns]
+        rows = self._eliminated(gram, correlations, order) if by_gram else self._reflected(order)
+        base, slope = correlations.copy(), np.zeros(columns.size)
         scratch = np.zeros(columns.size + 2), np.zeros(columns.size + 2), np.zeros(3)
         distances = np.append(norms, 0.0)
         self.tableau = Tableau(
-            rows, gram, order, weights, norms.copy(), signs, coef, base, slope, distances, *scratch
+            rows, gram, order, limits, norms.copy(), signs, coef, base, slope, distances, *scratch
         )
         if k:
             base[order] -= rows[:k, Q] @ rows[:k, :Q]
-            rows[:k, U] = _solve(rows[:k, :k], (weights * signs)[order[:k]], trans="T")
+            rows[:k, U] = solve_triangular(rows[:k, :k], (limits * signs)[order[:k]], trans="T")
             slope[order] = rows[:k, U] @ rows[:k, :Q]
         if not by_gram:
             base[order] = rows[k:, Q] @ rows[k:, :Q]
             distances[np.append(order, -1)] = np.linalg.norm(rows[k:, :U], axis=0)
 
-    def _gram(self, before: "WorkingSet | None") -> Array:
+    def _gram(self, before: "Restricted | None") -> Array:
         """Products that the last working set had are kept, where they are most of them."""
         if before is not None and self.matrix.stored > WORTH_KEEPING * self.columns.size:
             new = np.flatnonzero(~np.isin(self.columns, before.columns))
@@ -81,7 +84,7 @@ class WorkingSet:
                 return gram
         return np.ascontiguousarray(self.matrix.gram())
 
-    def _eliminated(self, gram: Array, pulls: Array, order: Indices) -> Array:
+    def _eliminated(self, gram: Array, correlations: Array, order: Indices) -> Array:
         k, m = self.size, order.size
         rows = np.zeros((max(k, min(m, self.matrix.shape[0])), m + 2))
         if k:
@@ -89,30 +92,30 @@ class WorkingSet:
             factor, failed = lapack.dpotrf(products[:, :k])
             if failed:
                 raise IllConditionedError
-            rest = np.column_stack([products[:, k:], pulls[order[:k]]])
-            rows[:k, :k], rows[:k, k:U] = factor, _solve(factor, rest, trans="T")
+            rest = np.column_stack([products[:, k:], correlations[order[:k]]])
+            rows[:k, :k], rows[:k, k:U] = factor, solve_triangular(factor, rest, trans="T")
         return rows
 
     def _reflected(self, order: Indices) -> Array:
         rows = compressed_rows(self.matrix.take(order), self.design.target)
         return np.ascontiguousarray(np.column_stack([rows, np.zeros(len(rows))]))
 
-    def solve(self, mus: Array, may_enter: bool = True) -> Array:
-        """The coefficients of these columns at each μ, a row each."""
+    def solve(self, lams: Array, may_enter: bool = True) -> Array:
+        """The coefficients of these columns at each λ, a row each."""
         tableau, design = self.tableau, self.design
-        coefs = np.zeros((mus.size, self.columns.size))
-        scale = float(np.linalg.norm(design.target))
+        coefs = np.zeros((lams.size, self.columns.size))
+        target_norm = float(np.linalg.norm(design.target))
         steps = max(WORK_PER_CALL // tableau.rows.size, 8) if may_enter else 0
         done = taken = 0
-        while done < mus.size:
-            self.size, solved = active_set.descend(
-                tableau, self.size, mus[done:], coefs[done:], scale, design.tolerance, steps
+        while done < lams.size:
+            self.size, solved = active_set.solve(
+                tableau, self.size, lams[done:], coefs[done:], target_norm, design.tolerance, steps
             )
             if self.size == active_set.NEEDS_REFLECTIONS:
                 raise IllConditionedError
             done, taken = done + solved, 0 if solved else taken + steps
             if taken > 1000 * self.columns.size:
-                raise SolverError(f"the active set did not settle at lam={2 * mus[done]:.10g}")
+                raise SolverError(f"the active set did not settle at lam={lams[done]:.10g}")
         if tableau.gram.size and self._condition() > GRAM_CONDITION:
             raise IllConditionedError
         return coefs
@@ -127,32 +130,19 @@ class WorkingSet:
         return float(1 / reciprocal) if reciprocal else np.inf
 
     def direction(self) -> Array:
-        """−db/dμ."""
+        """−db/dλ."""
         k, tableau = self.size, self.tableau
         direction = np.zeros(self.columns.size)
         if k:
-            direction[tableau.order[:k]] = _solve(tableau.rows[:k, :k], tableau.rows[:k, U])
+            direction[tableau.order[:k]] = solve_triangular(
+                tableau.rows[:k, :k], tableau.rows[:k, U]
+            )
         return direction
 
-    def widened(self, values: Array) -> Array:
+    def embed(self, values: Array) -> Array:
         """With zeros for the other columns."""
         if self.is_complete:
             return values
         wide = np.zeros((*values.shape[:-1], self.design.p))
         wide[..., self.columns] = values
         return wide
-
-
-def independent(matrix: Matrix, columns: Indices) -> Indices:
-    """As many of the columns as are safely independent, by pivoted QR."""
-    if columns.size < 2:
-        return columns
-    block = matrix.take(columns)
-    rows = compressed_rows(block, np.zeros(block.shape[0]))[:, :-1] / block.norms
-    factor, pivots = linalg.qr(rows, mode="r", pivoting=True, check_finite=False)
-    return columns[pivots[: np.count_nonzero(np.abs(factor.diagonal()) > 1e-10)]]  # type: ignore[no-any-return]
-
-
-def _solve(factor: Array, right: Array, trans: str = "N") -> Array:
-    solution: Array = linalg.solve_triangular(factor, right, trans=trans, check_finite=False)
-    return solution
