@@ -128,6 +128,7 @@ def test_a_stratified_splitter_sees_y():
     assert error(cv.errors, refits(X, y, tl.Ridge(), folds.split(X, y), "lam", [2])) < 1e-9
 
 
+@pytest.mark.filterwarnings("ignore:With alpha=0")
 def test_the_lasso_agrees_with_scikit_learn():
     X, y = diabetes()
     X = (X - X.mean(axis=0)) / X.std(axis=0)

@@ -1,3 +1,4 @@
+import mpmath
 import numpy as np
 import pytest
 from exact import NEARLY_DEPENDENT, hard_data, nearly_dependent, stacked_ridge
@@ -61,6 +62,30 @@ def test_default_grid_against_scikit_learn(shape):
     assert found.gcv == pytest.approx(path.rss / n / (1 - (path.dfs + 1) / n) ** 2, rel=1e-7)
     assert list(found.to_frame()) == ["lam", "df", "mean", "gcv"]
     assert "best lam" in repr(found)
+
+
+def by_exact_refits(X, y, lam, weights, intercept):
+    """The normal equations of each refit, in 80 digits."""
+    with mpmath.workdps(80):
+        A, z = mpmath.matrix(np.c_[X, np.ones((y.size, int(intercept)))]), mpmath.matrix(y)
+        ridge, total = mpmath.diag([lam] * X.shape[1] + [0] * intercept), 0
+        for i, weight in enumerate(weights):
+            weighted = A.T * mpmath.diag(np.where(np.arange(y.size) == i, 0, weights).tolist())
+            coef = mpmath.lu_solve(weighted * A + ridge, weighted * z)
+            total += weight * (z[i] - (A[i, :] * coef)[0]) ** 2
+        return float(total / weights.sum())
+
+
+@pytest.mark.parametrize("heavy", [[1e6], [1e12], [1e12, 3e11], [1e-12]], ids=str)
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("shape", [(12, 3), (6, 8)])
+def test_rows_of_extreme_weight(shape, intercept, heavy):
+    X, y = regression(*shape)
+    weights, lams = np.ones(y.size), [1e-3, 1, 1e6, 1e13]
+    weights[2 : 2 + len(heavy)] = heavy
+    found = tl.leave_one_out(tl.Problem(X, y, tl.Ridge(), intercept, weights=weights), lams)
+    expected = [by_exact_refits(X, y, lam, weights, intercept) for lam in lams]
+    assert found.mean == pytest.approx(expected, rel=1e-7)
 
 
 def test_a_row_that_nothing_else_predicts_is_refused():

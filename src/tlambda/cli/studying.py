@@ -135,7 +135,7 @@ def cv(
     if save:
         tl.save(result.one_se if one_se else result.best, save)
     record = {"best": fit_record(result.best), "one_se": fit_record(result.one_se)}
-    names = ("over", "best_index", "one_se_index", "grid", "mean", "se")
+    names = ("over", "best_index", "one_se_index", "at_edge", "grid", "mean", "se")
     record |= {name: getattr(result, name) for name in names}
     outputs.deliver(
         result.summary(), record, result, lambda ax: tl.plot.cross_validation(result, ax)

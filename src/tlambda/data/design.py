@@ -176,17 +176,18 @@ class Design:
     def ordinary_solution(self) -> Array:
         """One minimizer of RSS, whatever its penalty."""
         if self.row_space is None:
-            return self._iterate_least_squares(self.target)
+            return self.iterate_least_squares(self.target)
         return self.row_space.solve(self.reduced.target)
 
     def removable(self, coef: Array) -> float:
         """RSS(b) minus the least RSS, without subtracting them."""
         residual = self.reduced.residuals(coef)
         if self.row_space is None:
-            return float(squared_norms(self.matrix.dot(self._iterate_least_squares(residual))))
+            return float(squared_norms(self.matrix.dot(self.iterate_least_squares(residual))))
         return float(squared_norms(residual @ self.row_space.left))
 
-    def _iterate_least_squares(self, target: Array) -> Array:
+    def iterate_least_squares(self, target: Array) -> Array:
+        """A minimizer of ‖target − A·b‖ by LSMR, which needs no factor."""
         norms = self.matrix.norms
         return iterative_least_squares(self.matrix, target, np.where(norms > 0, norms, np.inf))
 

@@ -58,7 +58,7 @@ class RegularizedRegressorCV(_Regressor):
         over: what is held fixed across folds: "lam", "t" or "fraction".
         cv: a number of shuffled folds, a scikit-learn splitter or a list of (train, test) rows.
         rule: "best", or "one_se" for the most regularized fit within a standard error of it.
-        grid: the levels to try; by default those of `Problem.path`.
+        grid: the levels to try; by default those of `tlambda.cross_validate`.
 
     Attributes:
         fit_: the chosen `Fit`; `coef_`, `intercept_`, `t_` and `lam_` come from it.

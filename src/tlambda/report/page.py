@@ -57,6 +57,7 @@ def html_report(
         form=form,
         level=level,
         folds=folds if cv else None,
+        at_edge=cv and cv.at_edge,
         coefficients=_coefficients(fit),
         verification=verification,
         obstacle=obstacle,

@@ -147,7 +147,7 @@ def _reference(
     with suppress(SolverError):  # then errors in λ are measured from the best answer's alone
         low, high = problem.multipliers(t)
     levels: dict[Form, float]
-    levels = {"constrained": float(t), "penalized": best.lam, "residual": best.rss}
+    levels = {"constrained": float(t), "penalized": best.lam, "residual": best.loss}
     return best, levels, (min(low, best.lam), max(high, best.lam))
 
 

@@ -12,6 +12,7 @@ from tlambda.results.fit import Fit
 from tlambda.results.path import Path
 from tlambda.results.solution import Solution
 from tlambda.solvers.plan import native_engine
+from tlambda.studies import grids
 from tlambda.studies.refit import require_same_data
 from tlambda.util.arrays import Array, as_number, read_only
 from tlambda.util.tolerances import RIGOROUS_TOL
@@ -22,12 +23,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Criteria(Displayed):
-    """n·log(2πσ²) + RSS/σ² + c·df at each point of `path`: c = 2 for AIC and log n for BIC."""
+    """n·log(2πσ²) + RSS/σ² + c·df at each point of `path`: c = 2 for AIC and log n for BIC.
+
+    `at_edge` says whether either is least at an end of `path` beyond which the path goes on.
+    """
 
     aic: Array
     bic: Array
     noise_variance: float
     path: Path
+    at_edge: bool
 
     @property
     def best_aic(self) -> Fit:
@@ -38,8 +43,7 @@ class Criteria(Displayed):
         return self.path[self._least(self.bic)]
 
     def _least(self, values: Array) -> int:
-        """Among ties, the most regularized."""
-        return int(np.lexsort((-self.path.lams, values))[0])
+        return grids.least(values, self.path.lams)
 
     def to_frame(self) -> "pd.DataFrame":
         """One row per point: lam, t, rss, df, aic and bic."""
@@ -53,7 +57,11 @@ class Criteria(Displayed):
         path, chosen = self.path, {"aic": self._least(self.aic), "bic": self._least(self.bic)}
         return Summary(
             f"{path.setting.penalty}, information criteria",
-            [("noise_variance", self.noise_variance), ("points", len(path))],
+            [
+                ("noise_variance", self.noise_variance),
+                ("points", len(path)),
+                *[grids.EDGE_NOTE] * self.at_edge,
+            ],
             ["least", "point", "lam", "t", "df", "aic", "bic"],
             [
                 [name, i, path.lams[i], path.ts[i], path.dfs[i], self.aic[i], self.bic[i]]
@@ -68,7 +76,7 @@ def information_criteria(
     """AIC and BIC for Gaussian noise of one variance σ². A weight counts as that many rows.
 
     Args:
-        path: fits of this problem; by default `problem.path()`.
+        path: fits of this problem; by default on a grid of λ that grows until it holds both minima.
         noise_variance: σ². By default it is least squares' RSS over its residual degrees of
             freedom, which needs more rows than features.
     """
@@ -76,17 +84,28 @@ def information_criteria(
     variance = _estimated_variance(problem) if noise_variance is None else noise_variance
     if not 0 < as_number(variance, "noise_variance") < np.inf:
         raise InputError(f"noise_variance={variance} must be positive and finite")
-    path = problem.path() if path is None else path
-    require_same_data(problem, path, Path)
-    if path.setting.penalty != problem._setting.penalty and np.isnan(path.dfs).any():
-        raise InputError(f"path is of {path.setting.penalty}; pass one that this problem returned")
-    path = replace(path, dfs=read_only(np.array([_df(problem, fit) for fit in path])))
     n = problem.design.transform.total_weight
     if n <= 1:
         raise InputError(f"the weights count rows, but sum to {n:g}; scale them to sum to n")
-    deviance = n * np.log(2 * np.pi * variance) + path.rss / variance
-    aic, bic = (read_only(deviance + cost * path.dfs) for cost in (2.0, np.log(n)))
-    return Criteria(aic, bic, float(variance), path)
+
+    def loss_and_df(_: object, path: Path) -> Array:
+        return np.array([path.losses, [_df(problem, fit) for fit in path]])
+
+    def with_cost(scores: Array) -> Array:
+        return np.asarray(scores[0] + variance * np.outer([2, np.log(n)], scores[1]))
+
+    if path is None:
+        _, path, scores = grids.search(problem, "lam", loss_and_df, with_cost, 0.1 * variance)
+    else:
+        require_same_data(problem, path, Path)
+        if path.setting.penalty != repr(problem.penalty) and np.isnan(path.dfs).any():
+            raise InputError(
+                f"path is of {path.setting.penalty}; pass one that this problem returned"
+            )
+        scores = loss_and_df(None, path)
+    aic, bic = read_only(n * np.log(2 * np.pi * variance) + with_cost(scores) / variance)
+    at_edge = any(grids.is_at_edge(problem, path, values, path.lams) for values in (aic, bic))
+    return Criteria(aic, bic, float(variance), replace(path, dfs=read_only(scores[1])), at_edge)
 
 
 def _df(problem: Problem, fit: Fit) -> float:

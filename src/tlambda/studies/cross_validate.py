@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
-from tlambda.duality.solve import Request
 from tlambda.errors import InputError, TlambdaError, require_instance
 from tlambda.model import SideConstraints
 from tlambda.penalties.base import Penalty
@@ -14,8 +13,9 @@ from tlambda.problem import Problem
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
+from tlambda.studies import grids
 from tlambda.studies.folds import Fold, make_folds, row_count
-from tlambda.studies.grids import Over, checked_grid, natural_grid, solve_grid
+from tlambda.studies.grids import Over
 from tlambda.studies.parallel import run_all
 from tlambda.studies.splits import make_splits
 from tlambda.util.arrays import Array, read_only
@@ -32,12 +32,14 @@ class CrossValidation(Displayed):
         over: what the grid holds: "lam", "t" or "fraction".
         errors: (folds, points), each fold's weighted mean squared error on its test rows.
         path: the fit on all the data at each point of the grid.
+        at_edge: whether the least error is at an end of the grid beyond which the path goes on.
     """
 
     over: Over
     grid: Array
     errors: Array
     path: Path
+    at_edge: bool
 
     @property
     def mean(self) -> Array:
@@ -56,11 +58,12 @@ class CrossValidation(Displayed):
 
     @property
     def best_index(self) -> int:
-        return self._most_regularized(self.mean.min())
+        return grids.least(self.mean, grids.strength(self.over, self.grid))
 
     @property
     def one_se_index(self) -> int:
-        return self._most_regularized(self.mean.min() + np.nan_to_num(self.se[self.best_index]))
+        ceiling = self.mean.min() + np.nan_to_num(self.se[self.best_index])
+        return grids.least(self.mean > ceiling, grids.strength(self.over, self.grid))
 
     @property
     def best(self) -> Fit:
@@ -71,11 +74,6 @@ class CrossValidation(Displayed):
     def one_se(self) -> Fit:
         """The most regularized fit whose mean error is within one standard error of the least."""
         return self.path[self.one_se_index]
-
-    def _most_regularized(self, ceiling: float) -> int:
-        within = np.flatnonzero(self.mean <= ceiling)
-        strength = self.grid if self.over == "lam" else -self.grid
-        return int(within[np.argmax(strength[within])])
 
     def to_frame(self) -> "pd.DataFrame":
         """One row per point: the grid, the rest of lam and t, then df, mean and se."""
@@ -90,7 +88,11 @@ class CrossValidation(Displayed):
         path, chosen = self.path, {"best": self.best_index, "one_se": self.one_se_index}
         return Summary(
             f"{path.setting.penalty}, cross-validated over {self.over}",
-            [("folds", len(self.errors)), ("points", self.grid.size)],
+            [
+                ("folds", len(self.errors)),
+                ("points", self.grid.size),
+                *[grids.EDGE_NOTE] * self.at_edge,
+            ],
             ["choice", "point", "lam", "t", "df", "mean", "se"],
             [
                 [name, i, path.lams[i], path.ts[i], path[i].df, self.mean[i], self.se[i]]
@@ -119,7 +121,7 @@ def cross_validate(
             the weight solves 0.9·λ; "t" is the budget; "fraction" is t/t_max, by each fold's t_max.
         folds: a number of shuffled folds, a scikit-learn splitter, or pairs (train, test) of rows.
         seed: shuffles a number of folds as `KFold(shuffle=True, random_state=seed)` does.
-        grid: the values to try, in any order; by default 100.
+        grid: the values to try, in any order; by default 100, and more until they hold the minimum.
         n_jobs: how many folds joblib solves at once.
         progress: whether to show a bar on standard error.
         groups: one label per row, for a splitter such as `GroupKFold`.
@@ -127,22 +129,30 @@ def cross_validate(
     require_instance(problem, Problem, "problem")
     if over not in get_args(Over):
         raise InputError(f"over={over!r} is unknown; use 'lam', 't' or 'fraction'")
-    design, request = problem.design, Request(solver, tol=tol)
-    grid = None if grid is None else checked_grid(over, grid)
+    design, options = problem.design, {"solver": solver, "tol": tol}
+    grid = None if grid is None else grids.checked_grid(over, grid)
     splits = make_splits(folds, seed, groups, row_count(design), design.y)
-    whole, parts = make_folds(design, splits)
+    whole, each_fold = make_folds(design, splits)
     if whole is not design:
         problem = Problem.from_design(whole, problem.penalty, problem.subject_to)
-    grid = natural_grid(problem, over) if grid is None else grid
-    path = solve_grid(problem, over, grid, request)
+    weight = design.transform.total_weight
 
-    shared = grid / design.transform.total_weight if over == "lam" else grid
-    setup = problem.penalty, problem.subject_to, over, shared, request
-    jobs = (partial(_fold_errors, fold, *setup) for fold in parts)
-    errors = np.array(run_all(jobs, splits.count, "Cross-validating", n_jobs, progress))
-    if not errors.size:
+    def held_out(levels: Array, _: Path) -> Array:
+        setup = problem.penalty, problem.subject_to, over, levels, weight, options
+        jobs = (partial(_fold_errors, fold, *setup) for fold in each_fold())
+        if errors := run_all(jobs, splits.count, "Cross-validating", n_jobs, progress):
+            return np.array(errors)
         raise InputError("no fold has a test row of positive weight; use other folds")
-    return CrossValidation(over, read_only(grid), read_only(errors), path)
+
+    if grid is None:
+        grid, path, errors = grids.search(
+            problem, over, held_out, lambda e: weight * e.mean(axis=0)[None], solver=solver, tol=tol
+        )
+    else:
+        path = grids.solve_grid(problem, over, grid, **options)
+        errors = held_out(grid, path)
+    at_edge = grids.is_at_edge(problem, path, errors.mean(axis=0), grids.strength(over, grid))
+    return CrossValidation(over, read_only(grid), read_only(errors), path, at_edge)
 
 
 def _fold_errors(
@@ -150,16 +160,17 @@ def _fold_errors(
     penalty: Penalty,
     subject_to: SideConstraints | None,
     over: Over,
-    shared: Array,
-    request: Request,
+    levels: Array,
+    whole_weight: float,
+    options: dict[str, Any],
 ) -> Array:
     problem = Problem.from_design(fold.train, penalty, subject_to)
     if over == "lam":
-        shared = shared * fold.train.transform.total_weight
+        levels = levels / whole_weight * fold.train.transform.total_weight
     elif over == "t":  # under side constraints, a fold's own scaling moves t_min
-        shared = np.maximum(shared, problem.t_min)
+        levels = np.maximum(levels, problem.t_min)
     try:
-        path = solve_grid(problem, over, shared, request)
+        path = grids.solve_grid(problem, over, levels, **options)
     except TlambdaError as error:
         raise type(error)(f"in a fold of the cross-validation, {error}") from error
     return fold.test.rss(path.coefs) / fold.test_weight

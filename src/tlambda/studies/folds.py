@@ -1,6 +1,8 @@
 """A design's folds: each is centred and scaled by what its own training rows say."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,24 +35,38 @@ def row_count(design: Design) -> int:
     return design.y.size
 
 
-def make_folds(design: Design, splits: Splits) -> tuple[Design, Iterator[Fold]]:
-    """All the data in its quickest form, and the folds, made one at a time to bound memory.
+def make_folds(design: Design, splits: Splits) -> tuple[Design, Callable[[], Iterator[Fold]]]:
+    """All the data in its quickest form, and a function that makes the folds one at a time.
 
-    A fold whose test rows all have weight 0 is left out.
+    Streamed data is read once, here, however often the folds are made. A fold whose test rows all
+    have weight 0 is left out.
     """
     if design.source is not None:
         factors = design.source.reread(splits.select, splits.cover)
-        return design, _from_factors(design, splits, factors.__getitem__, 0.0)
+        return design, partial(_from_factors, design, splits, factors.__getitem__, 0.0)
     sets = [_counted(design, rows) for rows in splits.select(0, row_count(design))]
     if not design.is_dense:
-        return design, _from_sparse_rows(design, splits, sets)
+        return design, partial(_from_sparse_rows, design, splits, sets)
     shift = np.append(design.transform.x_mean, design.transform.y_mean)
     if not isinstance(splits, Partition):  # no set serves twice, so none is kept
-        return design, _from_factors(design, splits, lambda i: _factor(design, sets[i]), shift)
+        return design, partial(
+            _from_factors, design, splits, lambda i: _factor(design, sets[i]), shift
+        )
     factors = [_factor(design, rows) for rows in sets]
     is_tall = design.transform.n > 2 * design.p and design.matrix.stored > LARGE
     whole = _on_factor(design, merge(factors)) if is_tall else design
-    return whole, _from_factors(design, splits, factors.__getitem__, shift)
+    return whole, partial(_from_factors, design, splits, factors.__getitem__, shift)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Square(Design):
+    """A triangular factor that takes Aᵀz from the rows, so that both have the same `lam_max`."""
+
+    rows: Design
+
+    @cached_property
+    def correlations(self) -> Array:
+        return self.rows.correlations
 
 
 def _on_factor(design: Design, factor: Factor) -> Design:
@@ -58,9 +74,7 @@ def _on_factor(design: Design, factor: Factor) -> Design:
     transform = design.transform
     plain = Design.from_factor(factor, transform.features, transform.intercept, "none")
     matrix = DenseMatrix(plain.matrix.rows() / transform.x_scale, design.matrix.norms)
-    square = Design(matrix, plain.target, transform, plain.offset)
-    vars(square)["correlations"] = design.correlations  # so that lam_max keeps every digit
-    return square
+    return _Square(matrix, plain.target, transform, plain.offset, rows=design)
 
 
 def _from_factors(

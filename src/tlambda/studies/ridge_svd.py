@@ -127,12 +127,13 @@ def left_vectors(problem: Problem, spectrum: Spectrum) -> Array:
         left = spectrum.left.T
     else:
         left = design.matrix.dot(spectrum.form.move(spectrum.right / values[:, None])).T
-    if values.max(initial=0) ** 2 <= GRAM_CONDITION * values.min(initial=np.inf) ** 2:
+    is_even = values.max(initial=0) ** 2 <= GRAM_CONDITION * values.min(initial=np.inf) ** 2
+    if is_even and design.weights is None:
         return left
-    # The vectors of small singular values lean on the others, and on the free fit: upright them.
+    # Small singular values, and heavy rows, cost U its orthogonality to itself and the free fit.
     free = free_directions(problem)
-    upright, triangle = np.linalg.qr(np.hstack([free, left]))
-    return np.asarray(upright * np.copysign(1.0, triangle.diagonal()))[:, free.shape[1] :]
+    basis, triangle = np.linalg.qr(np.hstack([free, left]))
+    return np.asarray(basis * np.copysign(1.0, triangle.diagonal()))[:, free.shape[1] :]
 
 
 def free_directions(problem: Problem) -> Array:

@@ -109,7 +109,7 @@ def encoding_fault(problem: Problem, encoding: str, t: float | None) -> str | No
     """
     budgets = [] if t is None else [t]
     with suppress(TlambdaError):
-        halfway = (problem.penalized(np.inf).rss + problem.penalized(0.0).rss) / 2
+        halfway = (problem.penalized(np.inf).loss + problem.penalized(0.0).loss) / 2
         budgets.append(problem.residual(halfway).t)
     for budget in budgets:
         with suppress(SolverError):  # with no reference at this budget, there is no evidence
@@ -130,13 +130,13 @@ def _fault_at(problem: Problem, encoding: str, t: float) -> str | None:
     worth = best.lam * span / scale if span > 0 else 0.0
 
     def errors(fit: Fit) -> Array:
-        moved = [abs(fit.t - best.t) / (span or 1.0), abs(fit.rss - best.rss) / scale]
+        moved = [abs(fit.t - best.t) / (span or 1.0), abs(fit.loss - best.loss) / scale]
         return np.array([*moved, lam_error(fit.lam, multipliers)])
 
     with np.errstate(divide="ignore"):
         noise = np.array([ESTIMATED_TOL, 0, 4 * (SOLVER_NOISE + distance(problem, fit, best))])
         allowed = AGREEMENT_TOL + 10 * errors(plain.fit) + noise / [worth, 1, worth]
-    pairs = [("g", fit.t, best.t), ("loss", fit.rss, best.rss), ("lam", fit.lam, best.lam)]
+    pairs = [("g", fit.t, best.t), ("loss", fit.loss, best.loss), ("lam", fit.lam, best.lam)]
     for name, found, right in compress(pairs, errors(fit) > allowed):
         return f"is wrong: at t={t:.7g} it gives {name}={found:.7g}, not {right:.7g}"
     return None

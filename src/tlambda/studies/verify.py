@@ -91,7 +91,7 @@ class Verification(Displayed):
             if (fit := witness.fit) is None:
                 return [witness.label, witness.solver, None, None, "failed", None]
             gap = f"{fit.certificate.gap:.0e}" + ("" if witness.passed else " !")
-            return [witness.label, witness.solver, fit.t, fit.rss, gap, f"{apart:.0e}"]
+            return [witness.label, witness.solver, fit.t, fit.loss, gap, f"{apart:.0e}"]
 
         facts: list[tuple[str, Any]] = [("t", self.t), ("lam", self.lam)]
         facts += [("lam, the budget's dual", self.lam_dual), ("lam, root of g = t", self.lam_root)]
@@ -254,7 +254,7 @@ def _disagreement(problem: Problem, lead: Fit, witnesses: tuple[Run, ...]) -> Fi
         in_g = 1e-4 * span + (in_loss / lead.lam if lead.lam else 0.0)
         differs = {
             "fitted values": distance(problem, fit, lead) > allowed,
-            "the loss": abs(fit.rss - lead.rss) > in_loss + 1e-12 * lead.rss,
+            "the loss": abs(fit.loss - lead.loss) > in_loss + 1e-12 * lead.loss,
             "g": abs(fit.t - lead.t) > in_g and _moved(problem, fit, lead),
         }
         for what in filter(differs.get, differs):
@@ -275,8 +275,8 @@ def _secants(problem: Problem, fit: Fit, solver: str) -> tuple[float, float, flo
     for side, t in enumerate([fit.t + step] if at_t_min else [fit.t + step, fit.t - step]):
         if (near := run(problem, "constrained", t, solver).fit) is None or near.t == fit.t:
             return None
-        slopes[side] = (fit.rss - near.rss) / (near.t - fit.t)
-    error = (SOLVER_NOISE * loss_scale(problem, fit) + ROUNDING * abs(fit.rss)) / step
+        slopes[side] = (fit.loss - near.loss) / (near.t - fit.t)
+    error = (SOLVER_NOISE * loss_scale(problem, fit) + ROUNDING * abs(fit.loss)) / step
     return slopes[0], slopes[1], error
 
 
