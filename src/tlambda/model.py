@@ -9,7 +9,8 @@ import numpy as np
 
 from tlambda.data.design import Design
 from tlambda.data.row_space import RowSpace
-from tlambda.penalties.base import Penalty
+from tlambda.penalties.bound import Bound
+from tlambda.penalties.structure import Structure
 from tlambda.penalties.unpenalized import unpenalized_features
 from tlambda.util.arrays import Array, Mask
 
@@ -19,8 +20,7 @@ SideConstraints = Callable[[Any], Any]
 @dataclass(frozen=True, eq=False)
 class Model:
     design: Design
-    penalty: Penalty
-    """Already bound to the design's features."""
+    penalty: Bound
     subject_to: SideConstraints | None = None
     _about_g: dict[str, Mask] = field(default_factory=dict, repr=False)
     """A cache that `replace` hands on, so that the same model on another design shares it."""
@@ -30,9 +30,22 @@ class Model:
         return self.subject_to is None and self.penalty.offers(method)
 
     @property
+    def structure(self) -> Structure | None:
+        """g as plain data; None where it is unknown, or leaves out side constraints."""
+        return self.penalty.structure if self.subject_to is None else None
+
+    @property
+    def is_lasso(self) -> bool:
+        return self.structure is not None and self.structure.is_lasso
+
+    @property
+    def is_quadratic(self) -> bool:
+        return self.structure is not None and self.structure.is_quadratic
+
+    @property
     def has_exact_engine(self) -> bool:
         """Ridge, the lasso and their kin are solved by factors, to rounding on any data."""
-        return self.offers("l1_weights") or self.offers("quadratic_root")
+        return self.is_lasso or self.is_quadratic
 
     @property
     def reduced(self) -> "Model":

@@ -11,6 +11,7 @@ from tlambda.errors import InputError, users_code
 from tlambda.forms.formulas import Terms, require_constraints
 from tlambda.model import Model
 from tlambda.penalties.base import Penalty
+from tlambda.penalties.bound import Bound
 from tlambda.solvers.conic.evaluate import Evaluator
 from tlambda.solvers.conic.rescaling import Balancer
 from tlambda.util.arrays import Array
@@ -31,10 +32,10 @@ def checked_model(design: Design, penalty: Penalty, subject_to: Any) -> Model:
     require_penalty(penalty)
     if subject_to is not None and not callable(subject_to):
         raise InputError("subject_to must be a function, such as lambda b: [b >= 0]")
-    model = Model(design, penalty.bind(design.transform.features), subject_to)
-    if subject_to is not None or not penalty.trusted:
+    model = Model(design, Bound(penalty, design.transform.features), subject_to)
+    if subject_to is not None or not model.penalty.trusted:
         require_convex(model)
-    if not penalty.trusted and any(map(model.penalty.offers, _SPOT_CHECKS)):
+    if not model.penalty.trusted and any(map(model.penalty.offers, _SPOT_CHECKS)):
         _spot_check(model)
     return model
 

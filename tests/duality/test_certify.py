@@ -18,7 +18,7 @@ def soft(v, step):
 def judged(problem, form, level, coef, lam):
     judge = Judge(problem._model, None)
     return judge.certify(
-        form, np.array([level]), [Solution(coef, lam)], may_solve=not problem.penalty.trusted
+        form, np.array([level]), [Solution(coef, lam)], may_solve=not problem._model.penalty.trusted
     )[1][0]
 
 
@@ -44,7 +44,7 @@ def test_the_gap_of_a_wrong_answer_is_at_least_its_true_excess(penalty, shape):
     certificate = judged(problem, "penalized", 5, wrong, 5)
     assert not certificate.passed
     assert certificate.gap >= excess / (design.tss - problem.penalized(0).rss)
-    assert certificate.rigorous == penalty.trusted
+    assert certificate.rigorous == problem._model.penalty.trusted
 
 
 def test_a_large_residual_hides_nothing():

@@ -38,7 +38,11 @@ def duality_gaps(
         rest = (1 - shrink) ** 2 * squared_norms(free) + lams * ts - shrink * aligned
     else:
         pulls /= lams[:, None]
-        rest = lams * (ts + for_each(model.penalty, "conjugate", pulls)) - aligned
+        shrink, rest = np.ones(len(lams)), np.zeros(len(lams))
+        if model.offers("conjugate_gauge"):
+            shrink = 1 / np.maximum(model.penalty.conjugate_gauge(pulls), 1.0)
+            pulls, rest = shrink[:, None] * pulls, (1 - shrink) ** 2 * squared_norms(free)
+        rest += lams * (ts + for_each(model.penalty, "conjugate", pulls)) - shrink * aligned
     gaps: Array = unfitted + np.where(lams == np.inf, 0.0, rest)
     return gaps
 
@@ -62,8 +66,9 @@ def tighter_gaps(
         if charge <= 1e-6 * design.tss:
             yield float(squared_norms(residual)) + charge, 0.0
             yield design.removable(coef) + charge, 0.0
-    if model.offers("quadratic_root") and not penalty.absolute and design.is_dense and lam < np.inf:
+    known = model.structure
+    if known and known.is_quadratic and not known.is_absolute and design.is_dense and lam < np.inf:
         # The problem is least squares on A stacked over √λ·L, so the gap is known exactly.
-        root = np.sqrt(lam) * penalty.quadratic_root(coef.size)
+        root = np.sqrt(lam) * known.root
         space = RowSpace.of(np.vstack([design.matrix.rows(), root]), design.tolerance)
         yield float(squared_norms(np.concatenate([residual, -root @ coef]) @ space.left)), 0.0

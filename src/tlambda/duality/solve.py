@@ -139,7 +139,7 @@ def multipliers(ends: Ends, t: float, request: Request) -> tuple[float, float]:
 def knots(ends: Ends) -> list[Point]:
     """The certified solutions at which the support of a piecewise linear path changes."""
     model = ends.model
-    engine = native_engine(model, RIGOROUS_TOL, 100) if model.offers("l1_weights") else None
+    engine = native_engine(model, RIGOROUS_TOL, 100) if model.is_lasso else None
     if engine is None:
         raise InputError(
             f"knots() needs the lasso with no side constraints, whose path is piecewise linear; "

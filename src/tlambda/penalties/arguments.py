@@ -3,19 +3,21 @@
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from tlambda.errors import InputError
+from tlambda.penalties.structure import Structure
+from tlambda.penalties.terms import Term
 from tlambda.util.arrays import Array, as_floats, as_number, as_vector, read_only, require_finite
-
-DENSE_LIMIT = 4000
-"""The most columns for which a penalty's own matrix is factored densely."""
 
 
 def optional_weights(weights: Any) -> Array | None:
+    """Numbers from 0 to inf."""
     if weights is None:
         return None
-    return read_only(as_vector(weights, "weights", nonnegative=True))
+    given = as_floats(weights, "weights")
+    checked = as_vector(np.where(given == np.inf, 0.0, given), "weights", nonnegative=True)
+    return read_only(np.where(given.ravel() == np.inf, np.inf, checked))
 
 
 def require_length(values: Any, length: int, name: str, per: str = "feature") -> None:
@@ -45,6 +47,8 @@ def operator(matrix: Any, name: str) -> Any:
     if given.ndim != 2:
         raise InputError(f"{name} must be a matrix, but has shape {given.shape}")
     copy = sparse.csr_array(given, dtype=float, copy=True)
+    copy.sum_duplicates()
+    copy.eliminate_zeros()
     require_finite(copy.data, f"the list of nonzeros of {name}")
     return copy
 
@@ -54,22 +58,20 @@ def require_columns(matrix: Any, p: int, name: str) -> None:
         raise InputError(f"{name} has {matrix.shape[1]} columns, but there are {p} features")
 
 
-def coordinate_basis(free: Any) -> Array:
-    """The unit vectors of the coordinates marked in `free`, as columns."""
-    at = np.flatnonzero(free)
-    basis = np.zeros((len(free), at.size))
-    basis[at, np.arange(at.size)] = 1.0
-    return basis
+def finite(weights: Array) -> Array:
+    """Weights with 0 for inf, whose features are held at 0 instead."""
+    return np.where(weights < np.inf, weights, 0.0)
 
 
-def kernel_basis(matrix: Any) -> Array:
-    """An orthonormal basis of {b: matrix·b = 0}, whatever the sizes of the rows."""
-    dense = matrix.toarray()
-    sizes = np.linalg.norm(dense, axis=1)
-    basis: Array = linalg.null_space(dense[sizes > 0] / sizes[sizes > 0, None])
-    return basis
+def excluding(term: Term, weights: Array) -> Structure:
+    """The structure of a term, where the features with infinite `weights` are held at 0."""
+    if (weights < np.inf).all():
+        return Structure(weights.size, [term])
+    limits = np.where(weights < np.inf, np.inf, 0.0)
+    return Structure(weights.size, [term], -limits, limits)
 
 
-def reciprocal(weights: Array) -> Array:
-    """1/w, and 0 where w is 0: a dual norm ignores what is not penalized."""
-    return np.divide(1.0, weights, out=np.zeros_like(weights), where=weights > 0)
+def held_at_zero(b: Any, weights: Array | None) -> list[Any]:
+    """The same in cvxpy."""
+    excluded = np.flatnonzero(weights == np.inf)
+    return [b[excluded] == 0] if excluded.size else []

@@ -1,18 +1,20 @@
-"""A penalty is a convex function g, written once as a cvxpy expression."""
+"""A penalty is a convex function g, written once as a cvxpy expression. Penalties add and scale."""
 
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
+import cvxpy as cp
 import numpy as np
 
 from tlambda.data.features import Features
 from tlambda.errors import InputError
-from tlambda.util.arrays import Array, Indices
+from tlambda.penalties.known import METHODS, Known
+from tlambda.penalties.structure import Structure
+from tlambda.util.arrays import Array, as_number
 
 Encoding = Callable[[Any, float], Sequence[Any]]
 """(b, t) -> (constraints, to_lam), where `to_lam` maps the list of their duals to λ.
@@ -21,35 +23,18 @@ A lazy encoding adds a third item: a function of the solved b that returns a tig
 encoding's result, or None once b is within the budget.
 """
 
+Kind = TypeVar("Kind", bound="Penalty")
 
-@dataclass(frozen=True, eq=False)
-class Blocks:
-    """g(b) = Σ l1ⱼ|bⱼ| + Σ l2ⱼ bⱼ² + Σ group_weightsₖ‖b[groups == k]‖₂."""
-
-    l1: Array
-    l2: Array
-    groups: Indices
-    group_weights: Array
-
-
-@dataclass(frozen=True, eq=False)
-class Face:
-    """Where g is smooth around b: the points b + u·basis with room + edges·u > 0.
-
-    `basis` and `edges` are SciPy CSR arrays. `gradient` is that of g in u.
-    """
-
-    basis: Any
-    gradient: Array
-    edges: Any
-    room: Array
+Reader = Callable[["Penalty", int], Structure | None]
+"""(penalty, p) -> the structure that its expression is recognised to have."""
 
 
 class Penalty(ABC):
     """A convex function g of the scaled coefficients. It holds neither t nor λ.
 
     Write `expression`. Every other method is optional and buys speed or rigour;
-    `tlambda.check_penalty` tests that they agree with the expression.
+    `tlambda.check_penalty` tests that they agree with the expression. A subclass that changes
+    `expression` inherits none of them.
     """
 
     direct_encoding: str = "direct"
@@ -92,33 +77,41 @@ class Penalty(ABC):
         """The degrees of freedom of an exact solution b, where b alone tells them."""
         raise NotImplementedError
 
-    def l1_weights(self, p: int) -> Array:
-        """w, where g(b) = Σ wⱼ|bⱼ|."""
-        raise NotImplementedError
-
-    def quadratic_root(self, p: int) -> Array:
-        """L, where g(b) = ‖Lb‖²; a vector stands for a diagonal L."""
-        raise NotImplementedError
-
-    def blocks(self, p: int) -> Blocks:
-        """g as a sum of absolute values, squares and group norms."""
-        raise NotImplementedError
-
-    def kink_weight(self) -> float:
-        """c, where g(b) = c·Σ|bᵢ₋₁ − 2bᵢ + bᵢ₊₁|."""
-        raise NotImplementedError
-
-    def face(self, b: Array) -> Face:
-        """The linear piece of g on which b lies, for Newton's method."""
-        raise NotImplementedError
-
     def offers(self, method: str) -> bool:
         """Whether one of the optional methods is available."""
-        return getattr(type(self), method) is not getattr(Penalty, method)
+        return self._defines(method)
 
     def bind(self, features: Features) -> "Penalty":
         """This penalty for the given columns, or an error if it does not fit them."""
         return self
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls._written_for = cls.expression  # type: ignore[attr-defined]
+
+    def _owner(self, name: str) -> Any:
+        """The instance or the class from which an attribute comes."""
+        return next((home for home in (self, *type(self).__mro__) if name in vars(home)), Penalty)
+
+    def _is_outdated(self, name: str) -> bool:
+        """Whether an attribute was written for an expression that has since been overridden."""
+        in_force = vars(self).get("expression", type(self).expression)
+        return vars(self._owner(name)).get("_written_for") not in (
+            None,
+            Penalty.expression,
+            in_force,
+        )
+
+    def _defines(self, name: str) -> bool:
+        return self._owner(name) not in (Penalty, Catalogued) and not self._is_outdated(name)
+
+    def _known(self, p: int, read: Reader | None) -> Known:
+        """The structure and the closed forms of the expression in force."""
+        own = {name: getattr(self, name) for name in METHODS if self._supplies(name)}
+        return Known(read(self, p) if read else None, own)
+
+    def _supplies(self, method: str) -> bool:
+        return self.offers(method)
 
     @property
     def name(self) -> str:
@@ -142,48 +135,159 @@ class Penalty(ABC):
         return f"{self.name}({', '.join(shown)})"
 
     def __add__(self, other: "Penalty") -> "Penalty":
-        from tlambda.penalties.algebra import Sum
-
         return Sum(self, other) if isinstance(other, Penalty) else NotImplemented
 
     def __radd__(self, other: int) -> "Penalty":
         return self if other == 0 else NotImplemented  # so that sum(penalties) works
 
     def __mul__(self, factor: Any) -> "Penalty":
-        from tlambda.penalties.algebra import Multiple
-
-        if not isinstance(factor, Real):
-            return NotImplemented
-        return Multiple(float(factor), self)
+        return Multiple(float(factor), self) if isinstance(factor, Real) else NotImplemented
 
     __rmul__ = __mul__
 
-    # What the library may assume without checking. All false for a user's own penalty.
-
-    vectorized: bool = False
-    """`value`, `dual_norm`, `conjugate` and `df` also take many vectors, as rows."""
-    trusted: bool = False
-    """The optional methods are known to agree with the expression."""
-    absolute: bool = False
-    """g depends on the coefficients only through their absolute values."""
-    smooth_rays: bool = False
-    """g is differentiable along rays from 0, so a binding budget has one multiplier."""
-
 
 class Catalogued(Penalty):
-    """A built-in penalty: the tests run `check_penalty` on each."""
+    """A built-in penalty, whose optional methods all follow from what it declares."""
 
-    vectorized = True
-    trusted = True
-    absolute = True
-    smooth_rays = True
+    def _structure(self, p: int) -> Structure:
+        raise NotImplementedError
+
+    def _declared(self, p: int, read: Reader | None = None) -> Known:
+        return Known(self._structure(p), {})
+
+    def _known(self, p: int, read: Reader | None) -> Known:
+        if not (self._defines("_structure") or self._defines("_declared")):
+            return super()._known(p, read)
+        declared = self._declared(p, read)
+        return Known(declared.structure, {**declared.own, **super()._known(p, None).own})
+
+    def _supplies(self, method: str) -> bool:
+        return self._defines(method)
+
+    @property
+    def encodings(self) -> Mapping[str, Encoding]:
+        return self._encodings() if self._defines("_encodings") else {}
+
+    def _encodings(self) -> Mapping[str, Encoding]:
+        return {}
+
+    def offers(self, method: str) -> bool:
+        features = Features(natural_size(self) or 100)
+        return self.bind(features)._known(features.count, None).offers(method)
+
+    def _call(self, method: str, v: Any, *rest: Any) -> Any:
+        v = np.asarray(v, dtype=float)
+        return self._declared(v.shape[-1]).function(method)(v, *rest)
+
+    def value(self, b: Array) -> Any:
+        structure = self._declared(np.shape(b)[-1]).structure
+        outside = structure is not None and np.any(b, axis=-1, where=structure.excluded)
+        return np.where(outside, np.inf, self._call("value", b))[()]
+
+    def prox(self, v: Array, step: float) -> Any:
+        return self._call("prox", v, step)
+
+    def dual_norm(self, v: Array) -> Any:
+        return self._call("dual_norm", v)
+
+    def conjugate(self, v: Array) -> Any:
+        return self._call("conjugate", v)
+
+    def null_space(self, p: int) -> Any:
+        return self._declared(p).function("null_space")(p)
+
+    def lam_max(self, v: Array) -> Any:
+        return self._call("lam_max", v)
+
+    def df(self, b: Array) -> Any:
+        return self._call("df", b)
 
 
-def for_each(penalty: Penalty, method: str, rows: Array) -> Array:
-    """One of a penalty's scalar functions, on every row."""
-    function = getattr(penalty, method)
-    values = function(rows) if penalty.vectorized else [function(row.copy()) for row in rows]
-    return np.asarray(values, dtype=float).reshape(len(rows))
+class Multiple(Catalogued):
+    """g(b) = factor·penalty(b). A factor of 0 leaves nothing, not even a domain."""
+
+    def __init__(self, factor: float, penalty: Penalty) -> None:
+        if not 0 <= as_number(factor, "a penalty's factor") < np.inf:
+            raise InputError(f"a penalty's factor={factor!r} must be 0, or positive and finite")
+        self.factor: float = float(factor)
+        self.penalty: Penalty = penalty
+        self.direct_encoding = direct_encoding(penalty)
+
+    def __repr__(self) -> str:
+        inner = f"({self.penalty})" if isinstance(self.penalty, Sum) else self.penalty
+        return f"{self.factor:g} * {inner}"
+
+    def bind(self, features: Features) -> Penalty:
+        return changed(self, penalty=self.penalty.bind(features))
+
+    def expression(self, b: Any) -> Any:
+        if self.factor == 0:
+            return 0 * cp.sum(b)
+        expression, constraints = expression_parts(self.penalty, b)
+        return joined(self.factor * expression, constraints)
+
+    def _declared(self, p: int, read: Reader | None = None) -> Known:
+        if self.factor == 0:
+            return Known(Structure(p), {})
+        return self.factor * self.penalty._known(p, read)
+
+    def _encodings(self) -> Mapping[str, Encoding]:
+        inner = valid_encodings(self.penalty) if self.factor else {}
+        return {name: partial(self._encode, how) for name, how in inner.items()}
+
+    def _encode(self, encoding: Encoding, b: Any, t: float) -> Sequence[Any]:
+        def rescaled(encoded: Any) -> Any:
+            if encoded is None:
+                return None
+            constraints, to_lam, *lazy = encoded
+            tighten = [lambda coef: rescaled(lazy[0](coef))] if lazy else []
+            return constraints, lambda duals: to_lam(duals) / self.factor, *tighten
+
+        return tuple(rescaled(encoding(b, t / self.factor)))
+
+
+class Sum(Catalogued):
+    """g(b) = left(b) + right(b)."""
+
+    def __init__(self, left: Penalty, right: Penalty) -> None:
+        self.left, self.right = left, right
+
+    def __repr__(self) -> str:
+        return f"{self.left} + {self.right}"
+
+    def bind(self, features: Features) -> Penalty:
+        return changed(self, left=self.left.bind(features), right=self.right.bind(features))
+
+    def expression(self, b: Any) -> Any:
+        for zero, rest in (self.left, self.right), (self.right, self.left):
+            if isinstance(zero, Multiple) and zero.factor == 0:
+                return rest.expression(b)
+        left, left_constraints = expression_parts(self.left, b)
+        right, right_constraints = expression_parts(self.right, b)
+        return joined(left + right, left_constraints + right_constraints)
+
+    def _declared(self, p: int, read: Reader | None = None) -> Known:
+        return self.left._known(p, read) + self.right._known(p, read)
+
+
+def changed(penalty: Kind, /, **attributes: Any) -> Kind:
+    """A copy with other attributes. It calls no constructor, as a subclass's may differ."""
+    copy = object.__new__(type(penalty))
+    vars(copy).update(vars(penalty), **attributes)
+    return copy
+
+
+def natural_size(penalty: Penalty) -> int:
+    """The number of features that a penalty's parameters imply, or 0."""
+    sizes = [0]
+    for name, value in penalty.parameters.items():
+        if isinstance(value, Penalty):
+            sizes.append(natural_size(value))
+        elif name == "edges" and isinstance(value, np.ndarray):
+            sizes.append(int(value.max(initial=0)) + 1)
+        else:
+            sizes += getattr(value, "shape", ())[-1:]
+    return max(sizes)
 
 
 def expression_parts(penalty: Penalty, b: Any) -> tuple[Any, list[Any]]:
@@ -195,9 +299,29 @@ def expression_parts(penalty: Penalty, b: Any) -> tuple[Any, list[Any]]:
     return written, []
 
 
+def joined(expression: Any, constraints: list[Any]) -> Any:
+    """The inverse of `expression_parts`."""
+    return (expression, constraints) if constraints else expression
+
+
+def valid_encodings(penalty: Penalty) -> Mapping[str, Encoding]:
+    return {} if penalty._is_outdated("encodings") else penalty.encodings
+
+
+def direct_encoding(penalty: Penalty) -> str:
+    return "direct" if penalty._is_outdated("direct_encoding") else penalty.direct_encoding
+
+
+def for_each(penalty: Any, method: str, rows: Array) -> Array:
+    """One of a bound penalty's scalar functions, on every row."""
+    function = getattr(penalty, method)
+    values = function(rows) if penalty.trusted else [function(row.copy()) for row in rows]
+    return np.asarray(values, dtype=float).reshape(len(rows))
+
+
 def encoding_names(penalty: Penalty) -> list[str]:
     """Every way to write this penalty's budget, the plain one first."""
-    return list(dict.fromkeys([penalty.direct_encoding, *penalty.encodings]))
+    return list(dict.fromkeys([direct_encoding(penalty), *valid_encodings(penalty)]))
 
 
 def written_encoding(penalty: Penalty, name: str | None) -> str | None:
@@ -205,7 +329,7 @@ def written_encoding(penalty: Penalty, name: str | None) -> str | None:
     if name is not None and name not in encoding_names(penalty):
         known = ", ".join(encoding_names(penalty))
         raise InputError(f"encoding={name!r} is unknown for {penalty}; use one of: {known}")
-    return name if name in penalty.encodings else None
+    return name if name in valid_encodings(penalty) else None
 
 
 @cache

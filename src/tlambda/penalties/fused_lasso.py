@@ -9,14 +9,13 @@ from tlambda.data.features import Features
 from tlambda.errors import InputError
 from tlambda.penalties.base import Catalogued, Penalty
 from tlambda.penalties.generalized_lasso import GeneralizedLasso
-from tlambda.penalties.trend_filter import Chain
-from tlambda.util.arrays import Array, as_floats
+from tlambda.penalties.structure import Structure
+from tlambda.penalties.trend_filter import TrendFilter
+from tlambda.util.arrays import as_floats
 
 
 class FusedLasso(Catalogued):
     """g(b) = Σ|bᵢ − bⱼ| over `edges`, pairs of feature numbers; by default neighbours in order."""
-
-    absolute = False
 
     def __init__(self, edges: Any = None) -> None:
         self.edges = None
@@ -27,20 +26,22 @@ class FusedLasso(Catalogued):
             self.edges = pairs.astype(np.intp)
 
     def bind(self, features: Features) -> Penalty:
-        return self._on(features.count)
-
-    def _on(self, p: int) -> Penalty:
-        if self.edges is None:
-            return Chain()
-        if self.edges.max(initial=0) >= p:
+        if self.edges is not None and self.edges.max(initial=0) >= features.count:
             raise InputError(
-                f"edges name feature {self.edges.max()}, but the features are 0 to {p - 1}"
+                f"edges name feature {self.edges.max()}, but the features are 0 to "
+                f"{features.count - 1}"
             )
-        identity = sparse.eye_array(p, format="csr")
-        return GeneralizedLasso(identity[self.edges[:, 0]] - identity[self.edges[:, 1]])
+        return self
 
     def expression(self, b: Any) -> Any:
-        return self._on(b.size).expression(b)
+        return _on_edges(self.edges, b.size).expression(b)
 
-    def value(self, b: Array) -> Any:
-        return self._on(b.shape[-1]).value(b)
+    def _structure(self, p: int) -> Structure:
+        return _on_edges(self.edges, p)._structure(p)
+
+
+def _on_edges(edges: Any, p: int) -> Catalogued:
+    if edges is None:
+        return TrendFilter(0)
+    identity = sparse.eye_array(p, format="csr")
+    return GeneralizedLasso(identity[edges[:, 0]] - identity[edges[:, 1]])

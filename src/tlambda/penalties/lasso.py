@@ -9,20 +9,23 @@ import numpy as np
 from tlambda.data.features import Features
 from tlambda.errors import InputError
 from tlambda.penalties.arguments import (
-    coordinate_basis,
+    excluding,
+    finite,
+    held_at_zero,
     optional_weights,
-    reciprocal,
     require_length,
 )
-from tlambda.penalties.base import Catalogued, Encoding
-from tlambda.util.arrays import Array, soft_threshold
+from tlambda.penalties.base import Catalogued, Encoding, expression_parts, joined
+from tlambda.penalties.structure import Structure
+from tlambda.penalties.terms import Absolute
+from tlambda.util.arrays import Array
 
 SIGNS_LIMIT = 18
 LAZY_SIGNS_LIMIT = 200
 
 
 class Lasso(Catalogued):
-    """g(b) = Σ wⱼ|bⱼ|. Weights default to 1; a zero weight leaves a feature unpenalized."""
+    """g(b) = Σ wⱼ|bⱼ|. Weights default to 1; 0 leaves a feature unpenalized, inf excludes it."""
 
     direct_encoding = "norm"
 
@@ -33,27 +36,18 @@ class Lasso(Catalogued):
         require_length(self.weights, features.count, "weights")
         return self
 
-    def l1_weights(self, p: int) -> Array:
-        return np.ones(p) if self.weights is None else self.weights
-
     def expression(self, b: Any) -> Any:
-        return cp.norm1(b if self.weights is None else cp.multiply(self.weights, b))
+        weighted = b if self.weights is None else cp.multiply(finite(self.weights), b)
+        return joined(cp.norm1(weighted), held_at_zero(b, self.weights))
 
-    def value(self, b: Array) -> Any:
-        return np.abs(b) @ self.l1_weights(b.shape[-1])
+    def _structure(self, p: int) -> Structure:
+        weights = np.ones(p) if self.weights is None else self.weights
+        return excluding(Absolute(finite(weights)), weights)
 
-    def prox(self, v: Array, step: float) -> Array:
-        return soft_threshold(v, step * self.l1_weights(v.size))
+    def _finite_weights(self, p: int) -> Array:
+        return np.ones(p) if self.weights is None else finite(self.weights)
 
-    def dual_norm(self, v: Array) -> Any:
-        weighted = v if self.weights is None else v * reciprocal(self.weights)
-        return np.maximum(weighted.max(axis=-1), -weighted.min(axis=-1))
-
-    def null_space(self, p: int) -> Array:
-        return coordinate_basis(self.l1_weights(p) == 0)
-
-    @property
-    def encodings(self) -> Mapping[str, Encoding]:
+    def _encodings(self) -> Mapping[str, Encoding]:
         return {
             "norm": self._norm,
             "split": self._split,
@@ -62,13 +56,14 @@ class Lasso(Catalogued):
         }
 
     def _norm(self, b: Any, t: float) -> tuple[Any, ...]:
-        return [self.expression(b) <= t], lambda duals: duals[0]
+        g, zeros = expression_parts(self, b)
+        return [g <= t, *zeros], lambda duals: duals[0]
 
     def _split(self, b: Any, t: float) -> tuple[Any, ...]:
         """b = b⁺ − b⁻, with both parts non-negative."""
         plus, minus = cp.Variable(b.size, nonneg=True), cp.Variable(b.size, nonneg=True)
-        budget = self.l1_weights(b.size) @ (plus + minus) <= t
-        return [budget, b == plus - minus], lambda duals: duals[0]
+        budget = self._finite_weights(b.size) @ (plus + minus) <= t
+        return [budget, b == plus - minus, *held_at_zero(b, self.weights)], lambda duals: duals[0]
 
     def _signs(self, b: Any, t: float) -> tuple[Any, ...]:
         """s·b <= t for all 2^p sign vectors s."""
@@ -92,7 +87,8 @@ class Lasso(Catalogued):
         def with_rows(signs: Array) -> tuple[Any, ...]:
             def tighten(coef: Array) -> tuple[Any, ...] | None:
                 row = np.where(coef < 0, -1.0, 1.0)
-                if self.value(coef) <= t * (1 + 1e-9) or (signs == row).all(axis=1).any():
+                spent = self._finite_weights(b.size) @ np.abs(coef)
+                if spent <= t * (1 + 1e-9) or (signs == row).all(axis=1).any():
                     return None
                 return with_rows(np.vstack([signs, row]))
 
@@ -102,4 +98,5 @@ class Lasso(Catalogued):
 
     def _sign_rows(self, signs: Array, b: Any, t: float) -> tuple[Any, ...]:
         """The rows' multipliers are not unique, but their sum is λ."""
-        return [(signs * self.l1_weights(b.size)) @ b <= t], lambda duals: np.sum(duals[0])
+        rows = (signs * self._finite_weights(b.size)) @ b <= t
+        return [rows, *held_at_zero(b, self.weights)], lambda duals: np.sum(duals[0])

@@ -1,5 +1,7 @@
 """g(b) = Σ wⱼbⱼ²."""
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -7,17 +9,21 @@ import numpy as np
 
 from tlambda.data.features import Features
 from tlambda.penalties.arguments import (
-    coordinate_basis,
+    excluding,
+    finite,
+    held_at_zero,
     optional_weights,
-    reciprocal,
     require_length,
 )
-from tlambda.penalties.quadratic import Quadratic
-from tlambda.util.arrays import Array
+from tlambda.penalties.base import Catalogued, Encoding, Penalty, expression_parts, joined
+from tlambda.penalties.structure import Structure
+from tlambda.penalties.terms import Squares
 
 
-class Ridge(Quadratic):
-    """g(b) = Σ wⱼbⱼ². Weights default to 1; a zero weight leaves a feature unpenalized."""
+class Ridge(Catalogued):
+    """g(b) = Σ wⱼbⱼ². Weights default to 1; 0 leaves a feature unpenalized, inf excludes it."""
+
+    direct_encoding = "squared"
 
     def __init__(self, weights: Any = None) -> None:
         self.weights = optional_weights(weights)
@@ -26,23 +32,29 @@ class Ridge(Quadratic):
         require_length(self.weights, features.count, "weights")
         return self
 
-    def _weights(self, p: int) -> Array:
-        return np.ones(p) if self.weights is None else self.weights
+    def expression(self, b: Any) -> Any:
+        weighted = b if self.weights is None else cp.multiply(np.sqrt(finite(self.weights)), b)
+        return joined(cp.sum_squares(weighted), held_at_zero(b, self.weights))
 
-    def _image(self, b: Any) -> Any:
-        return b if self.weights is None else cp.multiply(np.sqrt(self.weights), b)
+    def _structure(self, p: int) -> Structure:
+        weights = np.ones(p) if self.weights is None else self.weights
+        return excluding(Squares(finite(weights)), weights)
 
-    def quadratic_root(self, p: int) -> Array:
-        return np.sqrt(self._weights(p))
+    def _encodings(self) -> Mapping[str, Encoding]:
+        return quadratic_encodings(self)
 
-    def value(self, b: Array) -> Any:
-        return b**2 @ self._weights(b.shape[-1])
 
-    def prox(self, v: Array, step: float) -> Array:
-        return v / (1 + 2 * step * self._weights(v.size))
+def quadratic_encodings(penalty: Penalty) -> Mapping[str, Encoding]:
+    """The two ways to write a budget on an expression `cp.sum_squares(Lb)`."""
+    return {"norm": partial(_norm, penalty), "squared": partial(_squared, penalty)}
 
-    def conjugate(self, v: Array) -> Any:
-        return v**2 @ reciprocal(self._weights(v.shape[-1])) / 4
 
-    def null_space(self, p: int) -> Array:
-        return coordinate_basis(self._weights(p) == 0)
+def _norm(penalty: Penalty, b: Any, t: float) -> tuple[Any, ...]:
+    """‖Lb‖ <= √t. λ belongs to the squared norm, hence the chain rule."""
+    (g, zeros), radius = expression_parts(penalty, b), np.sqrt(t)
+    return [cp.norm2(g.args[0]) <= radius, *zeros], lambda duals: duals[0] / (2 * radius)
+
+
+def _squared(penalty: Penalty, b: Any, t: float) -> tuple[Any, ...]:
+    g, zeros = expression_parts(penalty, b)
+    return [g <= t, *zeros], lambda duals: duals[0]

@@ -6,7 +6,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from tlambda.penalties.base import Penalty, expression_parts, for_each
+from tlambda.penalties.base import expression_parts, for_each
+from tlambda.penalties.bound import Bound
 from tlambda.util.arrays import Array, Mask
 from tlambda.util.threads import exclusive
 
@@ -17,7 +18,7 @@ FAR = 1e30
 
 
 @exclusive
-def unpenalized_features(penalty: Penalty, candidates: Mask) -> Mask:
+def unpenalized_features(penalty: Bound, candidates: Mask) -> Mask:
     """A convex g that is constant along one whole axis is so along every parallel line."""
     p, found = candidates.size, np.zeros_like(candidates)
     g = _value_function(penalty, p) if 0 < candidates.sum() <= SEARCH_LIMIT else None
@@ -27,7 +28,7 @@ def unpenalized_features(penalty: Penalty, candidates: Mask) -> Mask:
     return found
 
 
-def _value_function(penalty: Penalty, p: int) -> Callable[[Array], float] | None:
+def _value_function(penalty: Bound, p: int) -> Callable[[Array], float] | None:
     """g, and inf outside its domain; None where each value would take a solve."""
     if penalty.trusted and penalty.offers("value"):  # a user's may say nothing of the domain
         return lambda coef: float(for_each(penalty, "value", coef[None])[0])

@@ -20,7 +20,7 @@ KNOTS_LIMIT = 300
 def trace(problem: Problem) -> Path:
     """From t_min towards least squares: the lasso's knots, or else a grid fine enough to draw."""
     design = problem.design
-    if problem._model.offers("l1_weights") and min(design.transform.n, design.p) <= KNOTS_LIMIT:
+    if problem._model.is_lasso and min(design.transform.n, design.p) <= KNOTS_LIMIT:
         with suppress(SolverError):
             return problem.knots()
     to_zero = design.has_full_rank  # otherwise small λ cost more than all the rest

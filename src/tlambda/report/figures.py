@@ -47,7 +47,7 @@ def figures(
         drawings["The fit is where a contour of RSS first meets the budget."] = lambda ax: (
             plot.geometry(problem, t, lam, ax)
         )
-    if problem._model.offers("quadratic_root"):
+    if problem._model.is_quadratic:
         drawings["The share of each principal component that ridge keeps."] = lambda ax: (
             plot.shrinkage(problem, fit.lam, ax)
         )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from tlambda.errors import InputError
 from tlambda.model import Model
+from tlambda.penalties.structure import Structure
 from tlambda.results.solution import Solution
 from tlambda.util.arrays import Array
 
@@ -26,6 +27,12 @@ class Engine(ABC):
         """`points` is how many levels the caller means to ask for."""
         self.model = model.reduced if self.prefers_reduced(model, points) else model
         self.design, self.penalty, self.tol = self.model.design, model.penalty, tol
+
+    @property
+    def structure(self) -> Structure:
+        """For the engines that are chosen by it."""
+        assert self.model.structure is not None
+        return self.model.structure
 
     @classmethod
     def accepts(cls, model: Model) -> bool:

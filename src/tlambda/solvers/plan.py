@@ -1,25 +1,40 @@
-"""The one table that chooses a native engine, by what a penalty offers."""
+"""The one table that chooses a native engine, by the structure of the penalty."""
 
+from collections.abc import Callable
 from pkgutil import resolve_name
 
 from tlambda.model import Model
 from tlambda.solvers.base import Engine
 
+
+def _has_prox(model: Model) -> bool:
+    return model.offers("prox")
+
+
+def _is_blockwise(model: Model) -> bool:
+    return model.structure is not None and model.structure.is_blockwise
+
+
+def _is_linear_trend(model: Model) -> bool:
+    term = model.structure.generalized_lasso if model.structure else None
+    return term is not None and term.order == 2 and term.is_uniform
+
+
 # Named rather than imported, so that only the engine in use loads Numba.
-ENGINES: tuple[tuple[str, str], ...] = (
-    ("l1_weights", "tlambda.solvers.quadratic.sparse_lasso:SparseLasso"),
-    ("l1_weights", "tlambda.solvers.quadratic.homotopy:Homotopy"),
-    ("quadratic_root", "tlambda.solvers.quadratic.spectral:Spectral"),
-    ("kink_weight", "tlambda.solvers.quadratic.signal:LinearTrend"),
-    ("prox", "tlambda.solvers.quadratic.signal:OneProx"),
-    ("blocks", "tlambda.solvers.quadratic.blocks:BlockDescent"),
-    ("prox", "tlambda.solvers.quadratic.proximal:Proximal"),
+ENGINES: tuple[tuple[Callable[[Model], bool], str], ...] = (
+    (lambda model: model.is_lasso, "tlambda.solvers.quadratic.sparse_lasso:SparseLasso"),
+    (lambda model: model.is_lasso, "tlambda.solvers.quadratic.homotopy:Homotopy"),
+    (lambda model: model.is_quadratic, "tlambda.solvers.quadratic.spectral:Spectral"),
+    (_is_linear_trend, "tlambda.solvers.quadratic.signal:LinearTrend"),
+    (_has_prox, "tlambda.solvers.quadratic.signal:OneProx"),
+    (_is_blockwise, "tlambda.solvers.quadratic.blocks:BlockDescent"),
+    (_has_prox, "tlambda.solvers.quadratic.proximal:Proximal"),
 )
 
 
 def native_kind(model: Model) -> type[Engine] | None:
     """The first engine that can take the model, if any."""
-    kinds = (resolve_name(name) for offer, name in ENGINES if model.offers(offer))
+    kinds = (resolve_name(name) for suits, name in ENGINES if suits(model))
     return next((kind for kind in kinds if kind.accepts(model)), None)
 
 

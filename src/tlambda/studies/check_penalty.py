@@ -13,6 +13,7 @@ from tlambda.errors import InputError, TlambdaError, users_code
 from tlambda.forms.formulas import Terms
 from tlambda.model import Model
 from tlambda.penalties.base import Penalty
+from tlambda.penalties.bound import Bound
 from tlambda.problem import Problem
 from tlambda.solvers.conic import backend
 from tlambda.solvers.conic.evaluate import Evaluator
@@ -60,7 +61,7 @@ def check_penalty(
     laws["round trip"] = lambda: bench.round_trip(3 * p)
     laws["round trip with p > n"] = lambda: bench.round_trip(max(2 * p // 3, 1))
     for name in bench.penalty.encodings:
-        if p <= 12 or not penalty.trusted:
+        if p <= 12 or not bench.penalty.trusted:
             laws[f"encoding {name!r}"] = partial(bench.encoding, name)
 
     require_convex(bench.model)
@@ -78,7 +79,7 @@ def check_penalty(
 
 def _model(penalty: Penalty, p: int) -> Model:
     design = Design.from_data(np.ones((1, p)), [1.0], intercept=False)
-    return Model(design, penalty.bind(design.transform.features))
+    return Model(design, Bound(penalty, design.transform.features))
 
 
 @exclusive
@@ -154,7 +155,7 @@ class _Bench:
         """Random data, and a budget halfway between its ends."""
         X = self._random.normal(size=(n, self.model.design.p))
         y = X @ (2 * self._random.normal(size=X.shape[1])) + self._random.normal(size=n)
-        problem = Problem(X, y, self.penalty, intercept=False)
+        problem = Problem(X, y, self.penalty.given, intercept=False)
         span = problem.t_max - problem.t_min
         return problem, problem.t_min + (span / 2 if span < np.inf else 1.0)
 

@@ -111,7 +111,7 @@ def information_criteria(
 def _df(problem: Problem, fit: Fit) -> float:
     """A path leaves out a df that costs a factorization; an engine asked for one fit finds it."""
     df, model, has_constraints = fit.df, problem._model, fit.setting.has_side_constraints
-    if df is None and model.offers("blocks") and not has_constraints:
+    if df is None and model.structure and model.structure.is_blockwise:
         if fit.lam == 0:
             df = model.design.row_space.rank if model.design.row_space else None
         elif engine := native_engine(model.reduced, RIGOROUS_TOL, points=1):

@@ -97,7 +97,7 @@ def ridge_svd(problem: Problem) -> RidgeSVD:
 
 def spectrum_of(problem: Problem, caller: str, lam: float = 0.0) -> Spectrum:
     """The problem's SVD, accurate from λ up."""
-    if not problem._model.offers("quadratic_root"):
+    if not problem._model.is_quadratic:
         given = "subject_to" if problem.subject_to else f"penalty {problem.penalty}"
         raise InputError(
             f"{caller} needs tl.Ridge or tl.Tikhonov with no side constraints, but the problem "

@@ -74,6 +74,12 @@ def soft_threshold(values: Array, threshold: Array | float) -> Array:
     return values - np.clip(values, -threshold, threshold)
 
 
+def reciprocal(weights: Any) -> Array:
+    """1/w, and 0 where w is 0: a dual norm ignores what is not penalized."""
+    inverse: Array = np.divide(1.0, weights, out=np.zeros(np.shape(weights)), where=weights > 0)
+    return inverse
+
+
 def squared_norms(rows: Array) -> Array:
     """‖row‖² along the last axis, without a temporary."""
     squares: Array = np.einsum("...i,...i->...", rows, rows)

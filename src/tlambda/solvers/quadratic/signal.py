@@ -66,7 +66,7 @@ class LinearTrend(Signal):
         return model.design.p > 2 and super().accepts(model)
 
     def penalized(self, lam: float) -> Solution:
-        mu = lam / 2 * self.penalty.kink_weight()
+        mu = lam / 2 * self.structure.terms[0].weights[0]
         signs, line = self._drop_all_wrong(self._signs, mu)
         seen = set()
         for _ in range(ROUNDS):

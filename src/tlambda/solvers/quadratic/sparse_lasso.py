@@ -17,13 +17,12 @@ from tlambda.data.design import SPARSE_FACTOR_LIMIT
 from tlambda.data.matrix import SparseMatrix
 from tlambda.errors import SolverError
 from tlambda.model import Model
-from tlambda.penalties.arguments import reciprocal
 from tlambda.results.solution import Solution
 from tlambda.solvers.quadratic.homotopy.engine import Homotopy, lasso_df
 from tlambda.solvers.quadratic.subproblem import Descent, Subproblem
 from tlambda.solvers.quadratic.vectors import dot, soft
 from tlambda.solvers.quadratic.working_set import WorkingSetEngine
-from tlambda.util.arrays import Array, Indices
+from tlambda.util.arrays import Array, Indices, reciprocal
 from tlambda.util.jit import vectorized
 
 SWEEPS = 8
@@ -34,7 +33,7 @@ class SparseLasso(WorkingSetEngine[Subproblem]):
 
     def __init__(self, model: Model, tol: float, points: int) -> None:
         super().__init__(model, tol, points)
-        self._weights, self._has_stalled = self.penalty.l1_weights(self.design.p), False
+        self._weights, self._has_stalled = self.structure.l1, False
 
     @classmethod
     def accepts(cls, model: Model) -> bool:

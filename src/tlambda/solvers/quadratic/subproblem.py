@@ -16,7 +16,7 @@ from scipy.linalg import blas
 
 from tlambda.errors import SolverError
 from tlambda.model import Model
-from tlambda.penalties.base import Face
+from tlambda.penalties.structure import Face
 from tlambda.solvers.quadratic.newton import bounded_step
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.tolerances import ROUNDING, residual_rounding

@@ -146,14 +146,13 @@ class BlockDescent(WorkingSetEngine[BlockSubproblem]):
 
     def __init__(self, model: Model, tol: float, points: int) -> None:
         super().__init__(model, tol, points)
-        self._blocks = self.penalty.blocks(self.design.p)
-        self._order = np.argsort(self._blocks.groups, kind="stable")
-        self._whole = Grouping(self._blocks, self._order)
+        self._order = np.argsort(self.structure.groups.labels, kind="stable")
+        self._whole = Grouping(self.structure, self._order)
 
     def restrict(self, chosen: Indices) -> BlockSubproblem:
-        groups = self._blocks.groups
+        groups = self.structure.groups.labels
         columns = self._order[np.isin(groups[self._order], groups[chosen])]
-        return BlockSubproblem(self.model, columns, Grouping(self._blocks, columns))
+        return BlockSubproblem(self.model, columns, Grouping(self.structure, columns))
 
     def violations(self, coef: Array, gradient: Array, lam: float) -> Array:
         """Equal within a group, so that groups enter whole."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from tlambda.penalties.base import Blocks, Face
+from tlambda.penalties.structure import Face, Structure
 from tlambda.solvers.quadratic.vectors import add_multiple, dot, soft
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.jit import compiled
@@ -30,14 +30,14 @@ class Weights(NamedTuple):
 class Grouping:
     """The penalty on some columns, which are in order of their groups."""
 
-    def __init__(self, blocks: Blocks, columns: Indices) -> None:
-        groups = blocks.groups[columns]
+    def __init__(self, structure: Structure, columns: Indices) -> None:
+        groups = structure.groups.labels[columns]
         self.starts = np.flatnonzero(np.diff(groups, prepend=-1, append=-1))
         self.sizes = np.diff(self.starts)
         self.labels = np.repeat(np.arange(self.sizes.size), self.sizes)
         self.is_separable = self.sizes.size == columns.size
-        self.l1, self.l2 = blocks.l1[columns], 2 * blocks.l2[columns]
-        self.radii = blocks.group_weights[groups[self.starts[:-1]]]
+        self.l1, self.l2 = structure.l1[columns], 2 * structure.l2[columns]
+        self.radii = structure.groups.weights[groups[self.starts[:-1]]]
         squares, norms = self.l2 > 0, self.radii > 0
         self.is_curved = bool(
             (squares.all() and not norms.any()) or (norms.all() and not squares.any())

@@ -32,7 +32,7 @@ class Homotopy(Engine):
 
     def __init__(self, model: Model, tol: float, points: int) -> None:
         super().__init__(model, tol, points)
-        self._weights = np.array(self.penalty.l1_weights(self.design.p), dtype=float)
+        self._weights = self.structure.l1
         self._tracer = Tracer(self.design, self._weights / 2, is_long=points > FEW_POINTS)
         self._tracer.restart(self.model.free_fit)
         self._lam_max = self._tracer.segment.lam

@@ -9,10 +9,9 @@ from scipy import linalg
 from tlambda.data.design import Design
 from tlambda.data.matrix import Matrix
 from tlambda.data.triangular import compressed_rows
-from tlambda.penalties.arguments import reciprocal
 from tlambda.solvers.quadratic.homotopy.active_set import AT_KNOT
 from tlambda.solvers.quadratic.homotopy.restricted import IllConditionedError, Restricted
-from tlambda.util.arrays import Array, Indices
+from tlambda.util.arrays import Array, Indices, reciprocal
 from tlambda.util.threads import one_pool
 from tlambda.util.tolerances import ROUNDING, residual_rounding
 

@@ -11,8 +11,7 @@ from scipy import linalg
 
 from tlambda.data.matrix import DenseMatrix
 from tlambda.model import Model
-from tlambda.penalties.arguments import reciprocal
-from tlambda.util.arrays import Array
+from tlambda.util.arrays import Array, reciprocal
 
 
 class StandardForm:
@@ -21,7 +20,8 @@ class StandardForm:
 
     def __init__(self, model: Model) -> None:
         self.model, design = model, model.design
-        self.root = model.penalty.quadratic_root(design.p)
+        assert model.structure is not None
+        self.root = model.structure.root
         self._basis: Array | None = None
         if self.root.ndim == 1:
             self._matrix, self._scales = design.matrix, reciprocal(self.root)

@@ -1,0 +1,45 @@
+"""A penalty on given features, as solvers and certificates see it."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from tlambda.data.features import Features
+from tlambda.penalties.base import Encoding, Penalty, direct_encoding, valid_encodings
+from tlambda.penalties.known import METHODS
+
+
+class Bound(Penalty):
+    """The user's expression and name, with every closed form that holds for that expression."""
+
+    face: Any
+    conjugate_gauge: Any
+
+    def __init__(self, penalty: Penalty, features: Features) -> None:
+        self.given, self.features = penalty, features
+        self.written = penalty.bind(features)
+        self.known = self.written._known(features.count, None)
+        self.structure = self.known.structure
+        self.direct_encoding = direct_encoding(self.written)
+        self.trusted = self.structure is not None and not self.known.in_use
+        """Whether all its closed forms are the library's. A user's may be wrong."""
+        self.absolute = self.structure is not None and self.structure.is_absolute
+        """Whether g is known to depend only on the coefficients' absolute values."""
+        self.smooth_rays = self.structure is not None and self.structure.is_centred
+        """Whether g is known to be differentiable along rays, so a budget has one multiplier."""
+        for method in (*METHODS, "face", "conjugate_gauge"):
+            if function := self.known.in_use.get(method) or getattr(self.structure, method, None):
+                setattr(self, method, function)
+
+    def offers(self, method: str) -> bool:
+        return self.known.offers(method)
+
+    def expression(self, b: Any) -> Any:
+        return self.written.expression(b)
+
+    @cached_property
+    def encodings(self) -> Mapping[str, Encoding]:
+        return valid_encodings(self.written)
+
+    def __repr__(self) -> str:
+        return repr(self.given)

@@ -1,0 +1,273 @@
+"""The functions of which a structure is a sum. Each is f(Db − c), with weights on the rows."""
+
+from abc import ABC, abstractmethod
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
+from math import comb
+from typing import Any, Self
+
+import numpy as np
+import scipy  # loads scipy.optimize, which is slow, only on use
+from scipy import sparse
+
+from tlambda.util.arrays import Array, Indices, Mask, reciprocal, soft_threshold
+from tlambda.util.tolerances import ROUNDING
+
+
+@dataclass(frozen=True, eq=False)
+class Term(ABC):
+    """f(Db − c), where f is proportional to `weights`, which are finite and not negative."""
+
+    weights: Array
+    _: KW_ONLY
+    D: Any = None
+    """A SciPy CSR array, or None for the differences of `order`."""
+    order: int = 0
+    """Differences of order 0 are the coefficients themselves."""
+    c: Array | None = None
+
+    @abstractmethod
+    def f(self, x: Array) -> Any:
+        """f along the last axis."""
+
+    @property
+    def penalized(self) -> Mask:
+        """The rows of Db on which f depends."""
+        return self.weights > 0
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the term is f(b)."""
+        return self.D is None and self.order == 0 and self.c is None
+
+    @cached_property
+    def matrix(self) -> Any:
+        """D as a CSR array, also where it is implicit."""
+        if self.D is not None:
+            return self.D
+        k, rows = self.order, self.penalized.size
+        stencil = [(-1.0) ** (k - i) * comb(k, i) for i in range(k + 1)]
+        return sparse.diags_array(stencil, offsets=range(k + 1), shape=(rows, rows + k)).tocsr()
+
+    def value(self, b: Array) -> Any:
+        x = np.diff(b, self.order) if self.D is None else (self.D @ b.T).T
+        return self.f(x if self.c is None else x - self.c)
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, weights=factor * self.weights)
+
+    def plus(self, other: Self) -> Self | None:
+        """The sum with a term of the same kind and the same Db − c, if that is one term."""
+        return replace(self, weights=self.weights + other.weights)
+
+    def simplified(self) -> list["Term"]:
+        """The same function, in terms that are as plain as they can be."""
+        return [self]
+
+
+class Power(Term):
+    """Σ wᵢ|xᵢ|^degree."""
+
+    degree: int
+
+    def simplified(self) -> list[Term]:
+        """Rows of D with one entry become weights on b, and differences are told as such."""
+        if self.D is None or self.c is not None:
+            return [self]
+        D, counts = self.D, np.diff(self.D.indptr) * self.penalized
+        at = D.indptr[:-1][counts == 1]
+        sizes = self.weights[counts == 1] * np.abs(D.data[at]) ** self.degree
+        plain = type(self)(np.bincount(D.indices[at], sizes, D.shape[1]).astype(float))
+        rest = np.flatnonzero(counts > 1)
+        if not rest.size:
+            return [plain]
+        return [plain, replace(self, weights=self.weights[rest], D=D[rest])._as_differences()]
+
+    def _as_differences(self) -> Term:
+        D = self.D.sorted_indices()
+        rows, p = D.shape
+        order = p - rows
+        if not (0 < order < 50 and (np.diff(D.indptr) == order + 1).all()):
+            return self
+        scales = D.data[order :: order + 1]
+        known = type(self)(self.weights * np.abs(scales) ** self.degree, order=order)
+        is_same = (sparse.diags_array(scales) @ known.matrix != D).nnz == 0
+        return known if is_same else self
+
+
+class Absolute(Power):
+    """Σ wᵢ|xᵢ|."""
+
+    degree = 1
+
+    def f(self, x: Array) -> Any:
+        return np.abs(x) @ self.weights
+
+    def dual_norm(self, v: Array) -> Any:
+        weighted = v if self.is_uniform else v * reciprocal(self.weights)
+        largest = np.maximum(weighted.max(axis=-1), -weighted.min(axis=-1))
+        return largest / self.weights[0] if self.is_uniform else largest
+
+    @cached_property
+    def is_uniform(self) -> bool:
+        return bool(self.weights.min() == self.weights.max() > 0)
+
+
+class Squares(Power):
+    """Σ wᵢxᵢ²."""
+
+    degree = 2
+
+    def f(self, x: Array) -> Any:
+        return x**2 @ self.weights
+
+
+@dataclass(frozen=True, eq=False)
+class Excess(Term):
+    """Σ wᵢ·max(|xᵢ| − knot, 0)²."""
+
+    knot: float
+
+    def f(self, x: Array) -> Any:
+        return soft_threshold(x, self.knot) ** 2 @ self.weights
+
+    def plus(self, other: Self) -> Self | None:
+        return super().plus(other) if self.knot == other.knot else None
+
+
+@dataclass(frozen=True, eq=False)
+class Groups(Term):
+    """Σ wₖ‖x[labels == k]‖₂."""
+
+    labels: Indices
+
+    def f(self, x: Array) -> Any:
+        return self.norms(x) @ self.weights
+
+    @property
+    def penalized(self) -> Mask:
+        return self.weights[self.labels] > 0
+
+    @cached_property
+    def _members(self) -> Any:
+        ones, rows = np.ones(self.labels.size), np.arange(self.labels.size)
+        return sparse.csr_array((ones, (self.labels, rows)), (self.weights.size, rows.size))
+
+    def sums(self, x: Array) -> Any:
+        return (self._members @ x.T).T
+
+    def norms(self, x: Array) -> Any:
+        return np.sqrt(self.sums(x**2))
+
+    def dual_norm(self, v: Array) -> Any:
+        return (self.norms(v) * reciprocal(self.weights)).max(axis=-1)
+
+    def shrink(self, v: Array, a: Any, radii: Array) -> Any:
+        """argmin ½Σ aᵢxᵢ² − v·x + Σ radiiₖ‖xₖ‖, which is xᵢ = vᵢ·r/(aᵢr + radius), r = ‖xₖ‖.
+
+        Unless a is one number, r solves a secular equation, on which Newton's method rises
+        monotonically to the root (Moré and Sorensen 1983).
+        """
+        lengths = self.norms(v)
+        if np.ndim(a) == 0:
+            return v * (np.maximum(lengths - radii, 0) * reciprocal(lengths) / a)[..., self.labels]
+        r = np.maximum(lengths - radii, 0) / a.max()
+        while True:
+            inverse = reciprocal(a * r[..., self.labels] + radii[..., self.labels])
+            shares = (v * inverse) ** 2
+            total = self.sums(shares)
+            rise = total * (np.sqrt(total) - 1) * reciprocal(self.sums(a * shares * inverse))
+            if not ((total > 1 + ROUNDING) & (r + rise > r)).any():
+                return v * inverse * r[..., self.labels]
+            r = r + np.maximum(rise, 0)
+
+    def plus(self, other: Self) -> Self | None:
+        """One term if any two groups are equal or disjoint."""
+        p = self.labels.size
+        own = [np.where(term.penalized, term.labels, -1) for term in (self, other)]
+        alone = np.where(self.penalized | other.penalized, -1, np.arange(p))
+        _, first, labels = np.unique([*own, alone], return_index=True, return_inverse=True, axis=1)
+        labels = labels.ravel()
+        for term in (self, other):
+            is_split = np.bincount(labels)[labels] < np.bincount(term.labels)[term.labels]
+            if (is_split & term.penalized).any():
+                return None
+        weights = self.weights[self.labels[first]] + other.weights[other.labels[first]]
+        return replace(self, weights=weights, labels=labels)
+
+    def simplified(self) -> list[Term]:
+        """Plain groups, where each row of D is another coefficient and a group has one scale."""
+        D, groups = self.D, self.weights.size
+        if D is None or self.c is not None or (np.diff(D.indptr) != 1).any():
+            return [self]
+        scales = np.zeros(groups)
+        scales[self.labels] = np.abs(D.data)
+        if np.bincount(D.indices).max() > 1 or (scales[self.labels] != np.abs(D.data)).any():
+            return [self]
+        labels = groups + np.arange(D.shape[1])
+        labels[D.indices] = self.labels
+        used, labels = np.unique(labels, return_inverse=True)
+        return [Groups(np.append(self.weights * scales, np.zeros(labels.size))[used], labels)]
+
+
+class Sorted(Term):
+    """Σ wᵢ|x|₍ᵢ₎, the largest first, for weights that do not increase."""
+
+    def f(self, x: Array) -> Any:
+        return np.sort(np.abs(x)) @ self.weights[::-1]
+
+    @property
+    def penalized(self) -> Mask:
+        return np.full(self.weights.size, self.weights[0] > 0)
+
+    def dual_norm(self, v: Array) -> Any:
+        largest_first = np.sort(np.abs(v))[..., ::-1]
+        return (np.cumsum(largest_first, axis=-1) / np.cumsum(self.weights)).max(axis=-1)
+
+    def prox(self, v: Array, step: float) -> Array:
+        # An entry below the smallest threshold ends at 0 and moves no other, so it is not sorted.
+        order = largest_first(v, above=step * self.weights[-1])
+        x, kept = np.zeros(v.size), v[order]
+        if order.size:
+            shrunk = np.abs(kept) - step * self.weights[: order.size]
+            pooled = scipy.optimize.isotonic_regression(shrunk, increasing=False).x
+            x[order] = np.sign(kept) * np.maximum(pooled, 0) + 0.0
+        return x
+
+
+@dataclass(frozen=True, eq=False)
+class PNorm(Term):
+    """‖w∘x‖_q, for 1 < q < inf."""
+
+    q: float
+
+    def f(self, x: Array) -> Any:
+        return _norm(x * self.weights, self.q)
+
+    def dual_norm(self, v: Array) -> Any:
+        return _norm(v * reciprocal(self.weights), 1 / (1 - 1 / self.q))
+
+    def plus(self, other: Self) -> None:
+        return None
+
+
+def norm(q: float, size: int) -> Term:
+    """‖x‖_q, as the simplest kind of term."""
+    if q == 2:
+        return Groups(np.ones(1), np.zeros(size, dtype=np.intp))
+    if q == np.inf:
+        return Sorted(np.eye(1, size)[0])
+    return Absolute(np.ones(size)) if q == 1 else PNorm(np.ones(size), q)
+
+
+def largest_first(v: Array, above: float) -> Indices:
+    """Where |v| is above a threshold, in order of size."""
+    sizes = np.abs(v)
+    kept = np.flatnonzero(sizes > above)
+    return kept[np.argsort(-sizes[kept])]
+
+
+def _norm(x: Array, q: float) -> Any:
+    """Taken relative to the largest entry, as high powers overflow."""
+    largest = np.abs(x).max(axis=-1)
+    return largest * np.linalg.norm(x / np.where(largest > 0, largest, 1)[..., None], q, axis=-1)
