@@ -59,7 +59,7 @@ def test_what_cannot_be_done_is_said(monkeypatch):
         raise tl.SolverError("no answer")
 
     monkeypatch.setattr("tlambda.report.page.verify", refuse)
-    monkeypatch.setattr("tlambda.report.figures.trace", refuse)
+    monkeypatch.setattr("tlambda.report.page.trace", refuse)
     page = Page(tl.html_report(tl.Problem(*regression(20, 600), tl.Lasso()), lam=50))
     assert "Not verified : no answer" in page.text and "Not drawn: no answer" in page.text
     assert "of 600; the rest are 0" in page.text

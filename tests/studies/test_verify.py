@@ -39,6 +39,12 @@ def test_either_level_alone():
     assert tl.verify(tl.Problem(*regression(9, 3), tl.Ridge()), t=0).ok
 
 
+def test_a_t_min_that_only_a_solver_finds():
+    problem = tl.Problem(*regression(30, 3), tl.penalty(lambda b: cp.sum(cp.huber(b - 1))))
+    assert tl.verify(problem, t=problem.t_min).ok
+    assert set(tl.compare(problem, t=problem.t_min, solvers="clarabel")["status"]) == {"skipped"}
+
+
 def test_a_pair_rounded_for_print():
     assert not tl.verify(PLAIN, t=3.0, lam=2.01).ok
     assert tl.verify(PLAIN, t=3.0, lam=2.01, rtol=5e-3).ok

@@ -11,12 +11,12 @@ from tlambda.data.design import Design
 from tlambda.data.features import is_frame
 from tlambda.data.stream_dask import is_dask
 from tlambda.data.transform import Scale
-from tlambda.duality.levels import one_of
 from tlambda.errors import InputError
 from tlambda.model import SideConstraints
 from tlambda.penalties import Penalty
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
+from tlambda.studies.trace import fit_at
 
 
 class PenalizedEstimator(BaseEstimator):  # type: ignore[misc]
@@ -87,10 +87,9 @@ class FixedLevelEstimator(PenalizedEstimator):
     def _solve(self, design: Design) -> Fit:
         penalty = self._default_penalty if self.penalty is None else self.penalty
         unset = self.penalty is None and self.t is None and self.lam is None
-        form, level = one_of(self.t, self._default_lam if unset else self.lam)
         problem = Problem.from_design(design, penalty, self.subject_to)
-        solve = problem.constrained if form == "constrained" else problem.penalized
-        return solve(level, solver=self.solver, tol=self.tol)
+        lam = self._default_lam if unset else self.lam
+        return fit_at(problem, self.t, lam, solver=self.solver, tol=self.tol)
 
 
 def _nested(prefix: str, penalty: Any) -> Iterator[tuple[str, Any]]:

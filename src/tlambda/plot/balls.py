@@ -1,18 +1,15 @@
 """Two coefficients: the contours of RSS, and the ball of the penalty that one of them touches."""
 
-from dataclasses import replace
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 
-from tlambda.data.design import Design
 from tlambda.errors import InputError
 from tlambda.plot import style
 from tlambda.plot.canvas import axes
-from tlambda.plot.trace import marked
 from tlambda.problem import Problem
-from tlambda.studies.outline import outline
+from tlambda.studies.outline import contour, outline
+from tlambda.studies.trace import marked
 from tlambda.util.arrays import Array
 
 REACH = 5
@@ -26,7 +23,7 @@ def geometry(
 
     Give `t` or `lam`; by default t is halfway from `t_min` to `t_max`.
     """
-    design, model = problem.design.reduced, problem._model
+    design = problem.design.reduced
     if design.p != 2:
         raise InputError(
             f"geometry needs exactly two features, but the problem has {design.p}; "
@@ -36,7 +33,7 @@ def geometry(
     best, centre = fit.scaled_coef, design.ordinary_solution
     seen = np.array([best, centre, np.zeros(2)])
     span = float(np.ptp(seen, axis=0).max()) or 1.0
-    ball = outline(replace(model, subject_to=None), t, best, REACH * span)
+    ball = outline(Problem.from_design(design, problem.penalty), t, best, REACH * span)
     if np.abs(ball - best).max() < 0.99 * REACH * span:  # bounded, and small enough to show whole
         seen = np.vstack([seen, ball])
 
@@ -44,9 +41,14 @@ def geometry(
     for draw_axis in (ax.axhline, ax.axvline):
         draw_axis(0, color=style.FAINT, linewidth=0.6, zorder=0)
     _fill(ax, ball, 0.18, f"g(b) ≤ {style.number(t)}")
-    if model.subject_to is not None:
-        _fill(ax, outline(model, t, best, REACH * span), 0.55, "with the side constraints")
-    _draw_contours(ax, design, centre, best, span)
+    if problem.subject_to is not None:
+        _fill(ax, outline(problem, t, best, REACH * span), 0.55, "with the side constraints")
+    ellipse, touches = contour(design, best - centre, span)
+    if ellipse.any():
+        for size in (1 / 3, 2 / 3, 4 / 3):
+            ax.plot(*(centre + size * ellipse).T, color=style.GREY, linewidth=0.6, alpha=0.7)
+        colour, width = (style.RED, 1.4) if touches else (style.GREY, 0.6)
+        ax.plot(*(centre + ellipse).T, color=colour, linewidth=width, label="contour of RSS")
     ax.plot(*centre, "+", color="black", markersize=8, zorder=5, label="least squares")
     ax.plot(*best, label=f"fit, λ = {style.number(fit.lam)}", **style.POINT)
 
@@ -62,22 +64,3 @@ def geometry(
 
 def _fill(ax: Axes, corners: Array, opacity: float, label: str) -> None:
     ax.fill(*corners.T, fc=to_rgba(style.BLUE, opacity), ec=style.BLUE, lw=1.4, label=label)
-
-
-def _draw_contours(ax: Axes, design: Design, centre: Array, best: Array, span: float) -> None:
-    """The ellipses ‖A(b − centre)‖ = r, one of them through the fit."""
-    matrix = np.vstack([design.matrix.rows(), np.zeros(2)])  # so that one row has two directions
-    _, stretch, directions = np.linalg.svd(matrix, full_matrices=False)
-    touching = float(np.linalg.norm(matrix @ (best - centre)))
-    is_apart = touching > 1e-6 * span * stretch[0]
-    radius = touching if is_apart else 0.2 * span * stretch[0]
-    if radius == 0:
-        return
-    angles = np.linspace(0, 2 * np.pi, 721)
-    circle = np.column_stack([np.cos(angles), np.sin(angles)])
-    # Where RSS is flat in one direction, a very long ellipse stands for two parallel lines.
-    ellipse = circle * radius / np.maximum(stretch, radius / (1e3 * span)) @ directions
-    for size in (1 / 3, 2 / 3, 4 / 3):
-        ax.plot(*(centre + size * ellipse).T, color=style.GREY, linewidth=0.6, alpha=0.7)
-    colour, width = (style.RED, 1.4) if is_apart else (style.GREY, 0.6)
-    ax.plot(*(centre + ellipse).T, color=colour, linewidth=width, label="contour of RSS")

@@ -5,16 +5,15 @@ from typing import Literal
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from scipy.interpolate import make_interp_spline
 from scipy.optimize import isotonic_regression
 
 from tlambda.errors import InputError
 from tlambda.plot import style
 from tlambda.plot.canvas import axes
-from tlambda.plot.trace import knots_of, trace
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
+from tlambda.studies.trace import between_knots, knots_of, trace
 from tlambda.util.arrays import Array, Indices
 
 MAX_LINES = 14
@@ -53,7 +52,7 @@ def path(
     ax = axes(ax)
     if against == "lam":
         style.lam_axis(ax, x)
-        x, coefs = _filled_in(x, coefs) if knots.size else (x, coefs)
+        x, coefs = between_knots(x, coefs) if knots.size else (x, coefs)
     else:
         ax.set_xlabel("budget t" if against == "t" else "degrees of freedom")
     _draw_knots(ax, knots)
@@ -89,14 +88,6 @@ def _used(coefs: Array, room: int) -> Indices:
 
 def _largest(coefs: Array, count: int) -> Indices:
     return np.sort(np.argsort(-np.abs(coefs).max(axis=0), kind="stable")[:count])
-
-
-def _filled_in(lams: Array, coefs: Array) -> tuple[Array, Array]:
-    """Between knots coefficients are linear in λ, which a logarithmic axis shows as a curve."""
-    knots, first = np.unique(lams, return_index=True)
-    dense = np.union1d(knots, np.geomspace(knots[knots > 0][0] / 10, knots[-1], 300))
-    dense = dense[dense >= knots[0]][::-1]
-    return dense, make_interp_spline(knots, coefs[first], k=1)(dense)
 
 
 def _draw_knots(ax: Axes, knots: Array) -> None:

@@ -1,18 +1,22 @@
 """One self-contained HTML page about a fit."""
 
+from base64 import b64encode
+from collections.abc import Callable, Iterator
+from functools import cache
 from importlib import metadata
 from platform import python_version
+from typing import Any
 
 import numpy as np
 
-from tlambda.duality.levels import checked_level, one_of
-from tlambda.duality.solve import Request
 from tlambda.errors import TlambdaError
 from tlambda.problem import Problem
 from tlambda.results.display import Summary, cell
 from tlambda.results.fit import Fit
 from tlambda.solvers.conic.backend import TESTED, installed
-from tlambda.studies.cross_validate import cross_validate
+from tlambda.studies.cross_validate import CrossValidation, cross_validate
+from tlambda.studies.ridge_svd import is_ridge
+from tlambda.studies.trace import fit_at, trace
 from tlambda.studies.verify import verify
 
 FOLDS = 10
@@ -33,14 +37,11 @@ def html_report(
     """
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    from tlambda.report.figures import figures
-
-    request, cv, folds = Request(solver), None, min(FOLDS, problem.design.transform.n)
+    cv, folds = None, min(FOLDS, problem.design.transform.n)
     if t is None and lam is None:
         cv = cross_validate(problem, folds=folds)
         lam = cv.best.lam
-    form, level = one_of(t, lam)
-    fit = problem._solve(form, checked_level(form, level), request)[0]
+    fit = fit_at(problem, t, lam, solver=solver)
     try:
         verification, obstacle = verify(problem, t=t, lam=lam), None
     except TlambdaError as error:  # such as data too large for cvxpy: the fit still stands
@@ -54,16 +55,52 @@ def html_report(
         title=title,
         problem=problem.summary(),
         fit=fit,
-        form=form,
-        level=level,
+        form=fit.form,
+        level=lam if t is None else t,
         folds=folds if cv else None,
         at_edge=cv and cv.at_edge,
         coefficients=_coefficients(fit),
         verification=verification,
         obstacle=obstacle,
-        figures=figures(problem, fit, t, cv),
+        figures=_figures(problem, fit, t, cv),
         versions=_versions(),
     )
+
+
+def _figures(
+    problem: Problem, fit: Fit, t: float | None, cv: CrossValidation | None
+) -> Iterator[tuple[str, str | None]]:
+    """A caption and a data URL for each picture that applies; or why it could not be drawn."""
+    from tlambda import plot
+
+    path, at = cache(lambda: trace(problem)), (problem, t, fit.lam if t is None else None)
+    drawings: dict[str, Callable[[Any], Any]] = {
+        "The coefficients of this fit.": lambda ax: plot.coefficients(fit, ax),
+        "The coefficients as the budget t grows; the dashed line is this fit.": lambda ax: (
+            plot.path(path(), "t", ax, mark=fit)
+        ),
+        "The multiplier λ that matches each budget t.": lambda ax: plot.lambda_curve(
+            *at, ax, path=path()
+        ),
+        "The least RSS within each budget. Its slope at this fit is −λ.": lambda ax: plot.tradeoff(
+            *at, ax, path=path()
+        ),
+    }
+    if cv is not None:
+        caption = "Cross-validated error, with one standard error either side."
+        drawings[caption] = lambda ax: plot.cross_validation(cv, ax)
+    if problem.design.p == 2:
+        caption = "The fit is where a contour of RSS first meets the budget."
+        drawings[caption] = lambda ax: plot.geometry(*at, ax)
+    if is_ridge(problem):
+        caption = "The share of each principal component that ridge keeps."
+        drawings[caption] = lambda ax: plot.shrinkage(problem, fit.lam, ax)
+    for caption, draw in drawings.items():
+        try:
+            image = plot.canvas.render(draw(plot.offscreen()), "svg")
+            yield caption, "data:image/svg+xml;base64," + b64encode(image).decode()
+        except TlambdaError as error:
+            yield f"{caption} Not drawn: {error}", None
 
 
 def _coefficients(fit: Fit) -> Summary:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tlambda.duality.levels import one_of
 from tlambda.errors import InputError, SolverError, require_instance
 from tlambda.penalties.base import encoding_names, written_encoding
 from tlambda.penalties.lasso import LAZY_SIGNS_LIMIT, SIGNS_LIMIT, Lasso
@@ -15,9 +14,10 @@ from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.results.solution import LEVEL_NAMES, Form
 from tlambda.solvers.conic.backend import TESTED, TIGHTEST, require_installed
-from tlambda.studies.parallel import run_all
 from tlambda.studies.runs import Run, encoding_fault, is_sign_rows, lam_error, run, users_terms
+from tlambda.studies.trace import fit_at
 from tlambda.util.arrays import Array, as_number
+from tlambda.util.progress import run_all
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,7 +69,6 @@ def compare(
     import pandas as pd
 
     require_instance(problem, Problem, "problem")
-    one_of(t, lam)
     if accuracy is not None and not 0 < as_number(accuracy, "accuracy") < 1:
         raise InputError(f"accuracy={accuracy} must be between 0 and 1, such as 1e-6")
     # Every engine then starts from the same triangular factor, which is also small to send.
@@ -138,9 +137,9 @@ def _reference(
     problem: Problem, t: Any, lam: Any
 ) -> tuple[Fit, dict[Form, float], tuple[float, float]]:
     """The certified fit, the level at which each form has it, and its multipliers."""
+    best = fit_at(problem, t, lam)
     with suppress(SolverError):  # the ends are found once, so that no row pays for them
         _ = problem.t_max, problem.lam_max
-    best = problem.constrained(t) if lam is None else problem.penalized(lam)
     if t is None:  # at t_min, g is known better than a solver can compute it
         t = problem.t_min if best.lam >= problem.lam_max else best.t
     low = high = best.lam
@@ -182,7 +181,8 @@ def _measured(
     """A run's status, costs and errors."""
     if (fit := result.fit) is None:
         return {"status": result.status, "reason": result.failure}
-    if stop and fit.stats is None:
+    at_end = multipliers[1] == np.inf or (fit.form == "residual" and best.lam == 0)
+    if stop and (best.lam == np.inf if fit.form == "penalized" else at_end):
         reason = "at this end of the path the answer is known, and no solver is called"
         return {"status": "skipped", "reason": reason}
     costs = vars(fit.stats) if stop else {"compile_seconds": 0, "solve_seconds": result.seconds}

@@ -16,9 +16,9 @@ from tlambda.results.path import Path
 from tlambda.studies import grids
 from tlambda.studies.folds import Fold, make_folds, row_count
 from tlambda.studies.grids import Over
-from tlambda.studies.parallel import run_all
 from tlambda.studies.splits import make_splits
 from tlambda.util.arrays import Array, read_only
+from tlambda.util.progress import run_all
 
 if TYPE_CHECKING:
     import pandas as pd

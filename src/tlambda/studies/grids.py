@@ -93,7 +93,8 @@ def search(
         path = problem.path(points=POINTS, **options)
         grid = path.lams
     else:
-        grid = _geometric_grid(problem) if over == "lam" else _even_grid(problem, over)
+        grid = _geometric_grid(problem) if over == "lam" else even_fractions(problem, POINTS)
+        grid = np.unique(_budgets(problem, grid)) if over == "t" else grid
         path = solve_grid(problem, over, grid, **options)
     fits, scores = list(path), score(grid, path)
     extension: Callable[[Array, list[Fit], Array], Array] = _more_budgets
@@ -177,10 +178,10 @@ def _budgets(problem: Problem, fractions: Any) -> Any:
     return t_min + fractions * (t_max - t_min)
 
 
-def _even_grid(problem: Problem, over: Over) -> Array:
+def even_fractions(problem: Problem, points: int) -> Array:
+    """From 0 to 1, but without 0 where no coefficients attain t_min."""
     skipped = int(_loss_at_t_min(problem) is None)
-    fractions = np.linspace(0, 1, POINTS + skipped)[skipped:]
-    return fractions if over == "fraction" else np.unique(_budgets(problem, fractions))
+    return np.linspace(0, 1, points + skipped)[skipped:]
 
 
 def _geometric_grid(problem: Problem) -> Array:

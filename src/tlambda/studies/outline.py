@@ -1,4 +1,4 @@
-"""The outline of {b : g(b) <= t} in two coefficients, from g's cvxpy expression alone."""
+"""Two coefficients: the outline of {b : g(b) <= t}, and the contours of RSS."""
 
 from contextlib import suppress
 from itertools import pairwise
@@ -6,8 +6,9 @@ from itertools import pairwise
 import cvxpy as cp
 import numpy as np
 
+from tlambda.data.design import Design
 from tlambda.forms.formulas import Budget, Terms
-from tlambda.model import Model
+from tlambda.problem import Problem
 from tlambda.solvers.conic import backend
 from tlambda.solvers.conic.rescaling import Balancer
 from tlambda.util.arrays import Array
@@ -18,12 +19,13 @@ FLATNESS = 1e-4
 
 
 @exclusive
-def outline(model: Model, t: float, inside: Array, reach: float) -> Array:
+def outline(problem: Problem, t: float, inside: Array, reach: float) -> Array:
     """Corners, anticlockwise, of the part that meets the side constraints within inside ± reach.
 
     The point of a convex set that lies furthest beyond an edge found so far is a new corner, so
     a polygon is exact after a few solves, and only curves take more. `inside` is in the set.
     """
+    model = problem._model
     terms, x, direction = Terms.of(model), cp.Variable(2), cp.Parameter(2)
     written = [*Budget.of(model, terms, t, None).constraints, *terms.side]
     balancer = Balancer(terms.b, inside + reach * x, inside, np.full(2, reach))
@@ -50,3 +52,15 @@ def outline(model: Model, t: float, inside: Array, reach: float) -> Array:
     first = [furthest(np.array(towards)) for towards in ([1, 0], [0, 1], [-1, 0], [0, -1])]
     corners = [c for edge in pairwise([*first, first[0]]) for c in corners_from(*edge)]
     return inside + reach * np.array(corners)
+
+
+def contour(design: Design, step: Array, span: float) -> tuple[Array, bool]:
+    """Points d with ‖A·d‖ = ‖A·step‖, and True; or, if that is 0, an ellipse to suit `span`."""
+    matrix = np.vstack([design.matrix.rows(), np.zeros(2)])  # so that one row has two directions
+    _, stretch, directions = np.linalg.svd(matrix, full_matrices=False)
+    touches = bool(np.linalg.norm(matrix @ step) > 1e-6 * span * stretch[0])
+    radius = np.linalg.norm(matrix @ step) if touches else 0.2 * span * stretch[0]
+    angles = np.linspace(0, 2 * np.pi, 721)
+    circle = np.column_stack([np.cos(angles), np.sin(angles)])
+    # Where RSS is flat in one direction, a very long ellipse stands for two parallel lines.
+    return circle * radius / np.maximum(stretch, radius / (1e3 * span) or 1.0) @ directions, touches

@@ -95,9 +95,14 @@ def ridge_svd(problem: Problem) -> RidgeSVD:
     return RidgeSVD(values, read_only(directions), scores, left, spectrum.form.free_rank)
 
 
+def is_ridge(problem: Problem) -> bool:
+    """Whether g(b) = ‖Lb‖², with no side constraints."""
+    return problem._model.is_quadratic
+
+
 def spectrum_of(problem: Problem, caller: str, lam: float = 0.0) -> Spectrum:
     """The problem's SVD, accurate from λ up."""
-    if not problem._model.is_quadratic:
+    if not is_ridge(problem):
         given = "subject_to" if problem.subject_to else f"penalty {problem.penalty}"
         raise InputError(
             f"{caller} needs tl.Ridge or tl.Tikhonov with no side constraints, but the problem "

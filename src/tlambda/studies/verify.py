@@ -153,7 +153,7 @@ def verify(
     unique = not any(
         lead and w.fit and w.passed and _moved(problem, w.fit, lead) for w in witnesses
     )
-    secants = _secants(problem, first, solver) if first else None
+    secants = _secants(problem, first, interval, solver) if first and interval else None
     failed = "; ".join(f"{w.label} by {w.solver}" for w in witnesses if not w.passed)
     if finding := _encoding_fault(problem, t, budgets) or mismatch:
         verdict, reason = finding
@@ -262,12 +262,14 @@ def _disagreement(problem: Problem, lead: Fit, witnesses: tuple[Run, ...]) -> Fi
     return None
 
 
-def _secants(problem: Problem, fit: Fit, solver: str) -> tuple[float, float, float] | None:
+def _secants(
+    problem: Problem, fit: Fit, interval: tuple[float, float], solver: str
+) -> tuple[float, float, float] | None:
     """−ΔL/Δt to the right and to the left of a fit, and their error.
 
     The least loss is convex in t, so the two enclose every multiplier of the budget.
     """
-    at_t_min = fit.stats is None or fit.t <= problem.t_min
+    at_t_min = interval[1] == np.inf
     step = STEP * (STEP * (problem.t_max - fit.t) if at_t_min else fit.t - problem.t_min)
     if fit.lam == 0 or not 0 < step < np.inf:
         return 0.0, np.inf, 0.0

@@ -1,7 +1,10 @@
-"""A progress bar on standard error, shown only when asked for."""
+"""Long work: a progress bar on standard error, and jobs for whichever joblib backend is active."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from numbers import Integral
 from typing import TypeVar
+
+from tlambda.errors import InputError
 
 T = TypeVar("T")
 
@@ -13,3 +16,16 @@ def tracked(items: Iterable[T], total: int | None, description: str, show: bool)
     from rich.progress import track
 
     return track(items, description, total, console=Console(stderr=True))
+
+
+def run_all(
+    jobs: Iterable[Callable[[], T]], total: int, title: str, n_jobs: int | None, progress: bool
+) -> list[T]:
+    """The result of each job, in order."""
+    from joblib import Parallel, delayed
+
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise InputError(f"n_jobs={n_jobs!r} must be a whole number other than 0; -1 is all cores")
+    # Arrays are sent whole: mapped from a file, they would be read-only.
+    parallel = Parallel(n_jobs, return_as="generator", max_nbytes=None)
+    return list(tracked(parallel(delayed(job)() for job in jobs), total, title, progress))
