@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from tlambda.data.design import Design
-from tlambda.data.stream import Chunks, design_from_chunks
+from tlambda.data.stream import Chunks
 from tlambda.data.transform import Scale
 from tlambda.duality import solve
 from tlambda.duality.levels import checked_level, checked_levels, default_grid, one_of
@@ -81,7 +81,7 @@ class Problem(Displayed):
         `chunks` holds tuples (X, y) or (X, y, weights), or is a function that yields them.
         Cross-validation reads them once more.
         """
-        design = design_from_chunks(chunks, None, intercept, scale)
+        design = Design.from_chunks(chunks, intercept, scale)
         return cls.from_design(design, penalty, subject_to)
 
     def _pose(self, design: Design, penalty: Penalty, subject_to: SideConstraints | None) -> None:

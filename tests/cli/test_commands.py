@@ -230,13 +230,53 @@ def test_a_closed_pipe_ends_the_command_quietly():
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+@pytest.mark.parametrize("command", ["fit --lam 1", "cv --folds 3"])
+def test_a_saved_model_reads_as_its_data_was_read(command):
+    rows = [f"{k}.{k}00,5;{2 * k + k % 3}" for k in range(1, 10)]
+    Path("old.csv").write_text("\n".join(["x;y", *rows, "-999;3", "?;4"]))
+    marks = "--missing -999 --missing ? --decimal ,"
+    run(f"{command} old.csv --target y {marks} --drop-missing --save first.json")
+    tl.save(fit := tl.load("first.json"), "model.json")
+    Path("new.csv").write_text("x\n1.234\n-999,0\n?\n")
+    assert "missing value at row 2" in run("predict model.json new.csv", 2).stderr
+    result = run("predict model.json new.csv --drop-missing --json")
+    assert json.loads(result.stdout)["predictions"] == [*fit.predict([[1234]]), None, None]
+    assert "the model's --missing '-999' --missing '?' --decimal ','" in result.stderr
+    Path("new.csv").write_text("x\n1.234\n-999\n")
+    predictions = record("predict model.json new.csv --decimal . --missing NA")["predictions"]
+    assert predictions == pytest.approx(fit.predict([[1.234], [-999]]))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("\ufeff# L\r\n2;0;\r\n \r\n0;2;\r\n;;\r\n", None),
+        ('"2"\t"0"\n0\t2', None),
+        ("2,0;0\n0;2,0\n", "'2,0'"),
+        ("a,b\n2,0\n0,2\n", "no header"),
+        ("2,0\n#DIV/0!,1\n0,2\n", "'#DIV/0!'"),
+        ("\n", "empty"),
+    ],
+)
+def test_a_matrix_from_a_file(text, cause):
+    Path("L.csv").write_bytes(text.encode())
+    line = f"fit {DATA} --features age,sex --penalty tikhonov --param L=@L.csv --lam 5"
+    if cause:
+        assert cause in run(line, 2).stderr
+    else:
+        np.testing.assert_allclose(scaled(record(line)), Ridge(20).fit(Z[:, :2], Y).coef_)
+
+
 def test_compiling_is_announced_once_and_loads_no_numba_early():
     program = """
-import sys, tlambda.cli.compiling as compiling
-compiling.announce_compiling()
+import contextlib, sys, tlambda.cli
+with contextlib.suppress(SystemExit):
+    tlambda.cli.main()
 assert "numba" not in sys.modules
-import numba, tlambda.kernels
-numba.njit(lambda: 1)(), numba.njit(lambda: 2)()
+from tlambda.util.jit import njit
+njit(lambda: 1)(), njit(lambda: 2)()
 """
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=300)
+    done = subprocess.run(
+        [sys.executable, "-c", program, "--help"], capture_output=True, timeout=300
+    )
     assert (done.returncode, done.stderr.count(b"note: compiling")) == (0, 1)

@@ -8,7 +8,7 @@ from reference import diabetes, error, regression
 from scipy import sparse
 
 import tlambda as tl
-from tlambda.data import factor, source
+from tlambda.data import factor, stream
 
 
 def chunked(size, *arrays):
@@ -69,7 +69,7 @@ def test_nearly_collinear_columns_keep_their_digits():
 @pytest.mark.parametrize("shape", [(120, 8), (10, 16)])
 @pytest.mark.parametrize("penalty", [tl.Lasso(), tl.Ridge(), tl.ElasticNet(0.5)], ids=str)
 def test_every_form_agrees_with_memory(penalty, shape, monkeypatch):
-    monkeypatch.setattr(source, "PIECE_ENTRIES", 1)
+    monkeypatch.setattr(stream, "PIECE_ENTRIES", 1)
     X, y = regression(*shape)
     whole = tl.Problem(X, y, penalty, scale="standard")
     problem = tl.Problem.from_chunks(lambda: chunked(70, X, y), penalty, scale="standard")

@@ -6,9 +6,8 @@ import pytest
 from reference import DIABETES, FOLDER, diabetes, needs_reference
 
 import tlambda as tl
-from tlambda.files import dataset, formats, grid
-from tlambda.files.dataset import Roles, read_dataset
-from tlambda.files.table import DataFile
+from tlambda.files import dataset, table
+from tlambda.files.dataset import DataFile, Roles, read_dataset
 
 CLEAN = DIABETES.read_text()
 HEADER, *LINES = CLEAN.splitlines()
@@ -53,6 +52,10 @@ SPELLINGS = {
     "blank rows": joined("", HEADER, "", *LINES[:9], "  ", "," * 10, *LINES[9:], "", ""),
     "title": joined("Diabetes, 442 patients", "", "target,y", HEADER, *LINES),
     "padded title": joined("Diabetes" + "," * 10, HEADER, *LINES),
+    "semicolons under a title with commas": joined(
+        "Diabetes, 442 patients, 10 features", CLEAN.replace(",", ";").replace(".", ",")
+    ),
+    "a title that is the target's name": joined("y", HEADER, *LINES),
     "spaces and case": CLEAN.replace(",y", ", Y ").replace(",", " , "),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "pandas index": joined(f",{HEADER}", *(f"{i},{line}" for i, line in enumerate(LINES))),
@@ -77,6 +80,67 @@ def test_a_file_name_is_no_pattern(tmp_path, suffix):
     for name, rows in (("a[1]*", frame), ("a1", frame[:5])):
         (rows.to_csv if suffix == ".csv" else rows.to_parquet)(folder / (name + suffix))
     assert_holds(read(folder / f"a[1]*{suffix}")[0], *diabetes())
+
+
+def test_semicolons_with_commas_in_the_header(write):
+    design, _ = read(write("a, cm;b, kg;y\n1,5;2,5;3,5\n2,5;0,5;4,5\n"))
+    assert design.transform.features.names == ("a, cm", "b, kg")
+    assert_holds(design, [[1.5, 2.5], [2.5, 0.5]], [3.5, 4.5])
+
+
+@pytest.mark.parametrize("delimiter", ",;")
+def test_120_000_columns(write, delimiter):
+    values = np.random.default_rng(0).integers(100, size=(3, 120_001)) / 4
+    rows = [[*(f"gene_number_{j}" for j in range(120_000)), "y"], *values.tolist()]
+    design, _ = read(write(joined(*(delimiter.join(map(str, row)) for row in rows))))
+    assert_holds(design, values[:, :-1], values[:, -1])
+
+
+def saved(frame, path):
+    writers = {".csv": frame.to_csv, ".xlsx": frame.to_excel, ".parquet": frame.to_parquet}
+    writers[path.suffix](path, index=False)
+    return path
+
+
+FORMATS = pytest.mark.parametrize("name", ["a.csv", "a.xlsx", "a.parquet"])
+
+
+@FORMATS
+def test_names_that_differ_in_case_are_different_columns(tmp_path, name):
+    columns = {"nested": [{"PRICE": [1]}] * 2, "price": [1, 2], "PRICE": [5, 3], "PRICE_1": [0, 7]}
+    path = saved(pd.DataFrame(columns), tmp_path / name)
+    design, _ = read(path, Roles("PRICE", drop=["nested"]))
+    assert design.transform.features.names == ("price", "PRICE_1")
+    assert_holds(design, [[1, 0], [2, 7]], [5, 3])
+    with pytest.raises(tl.InputError, match="names columns 2 and 3"):
+        read(path, Roles("Price"))
+
+
+@FORMATS
+@pytest.mark.parametrize("label", ["Total", None])
+def test_a_row_of_totals_is_refused_or_dropped(tmp_path, name, label):
+    frame = pd.read_csv(DIABETES)[:30].assign(kind=["a", "b"] * 15)
+    totals = frame.sum(numeric_only=True).to_frame().T.assign(kind=label)
+    frame.loc[3, "bmi"] = np.nan
+    path = saved(pd.concat([frame, totals]), tmp_path / name)
+    with pytest.raises(tl.InputError, match=r"row 3[12].* holds the totals"):
+        read(path, Roles("y", drop=["bmi"]))
+    with pytest.raises(tl.InputError, match="holds the totals"):
+        read(path, Roles("y", drop=["kind"]), drop_missing=True)
+    if label is None:
+        assert read(path, drop_missing=True)[0].transform.n == 29
+
+
+def test_a_label_in_a_numeric_column_of_the_totals(write):
+    sums = pd.read_csv(DIABETES).sum().tolist()
+    with pytest.raises(tl.InputError, match=r"row 443 \(line 444\) holds the totals"):
+        read(write(CLEAN + ",".join(map(str, ["Total", *sums[1:]]))))
+
+
+def test_a_single_column_may_have_decimal_commas(write):
+    fit = tl.Problem(pd.DataFrame({"x": [0, 1]}), [0, 2], tl.Ridge()).penalized(0)
+    for text in ("x\n1,5\n2,25\n", "x\n1.500\n2.250\n"):
+        np.testing.assert_allclose(dataset.predict_file(fit, DataFile(write(text)))[0], [3, 4.5])
 
 
 def test_a_workbook_is_searched_for_the_table(tmp_path):
@@ -126,6 +190,11 @@ def test_text_columns_are_read_as_in_a_frame():
         ("x,y\n1,5,2\n1,7,5\n", "column 1 has values but no name"),
         (",x,y\n1.5,1,2\n2.5,2,3\n", "--drop column1"),
         ('x,y\n1,2\n"2,3\n4,5\n', "stray quotation mark"),
+        ("x,y\n1,2\n(2.5),3\n", "row 2.*minus sign in front"),
+        ("x y\n1 2\n", "'y' is not a column.*--delimiter"),
+        ("y,a;y\n1,2;3\n", "delimiters ',', ';' all fit; choose one with --delimiter"),
+        (joined("x,y", *(f'"${i % 3 + 1},000",{i}' for i in range(9))), r"currency.*'\$1,000'"),
+        ("x,y\nRed,1\nblue,2\nred,3\n", "'Red' and 'red'.*--categorical 'x'"),
         ("x;y\n1.234;2\n315;3\n", "'1.234' may be a fraction.*--decimal"),
         ('x,y\n"1,234",2\n315,3\n', "'1,234' may be a fraction.*--decimal"),
         ("x;y\n1.234;2,5\n315;3\n", "'1.234' at row 1.*--decimal"),
@@ -196,8 +265,7 @@ def test_parquet_keeps_its_types(tmp_path):
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(dataset, "STREAM_CELLS", 1000)
-    for module in (grid, formats):
-        monkeypatch.setattr(module, "BLOCK_CELLS", 2000)
+    monkeypatch.setattr(table, "BLOCK_CELLS", 2000)
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".parquet"])
@@ -224,3 +292,8 @@ def test_a_large_file_streams_to_the_same_answers(tmp_path, small_blocks, suffix
 def test_a_late_cell_is_checked_like_an_early_one(write, small_blocks, cell, cause):
     with pytest.raises(tl.InputError, match=cause):
         read(write(joined("x;y", *(f"{i};1" for i in range(3000)), f"{cell};1")))
+
+
+def test_totals_are_found_in_a_streamed_file(write, small_blocks):
+    with pytest.raises(tl.InputError, match=r"row 3001 .* holds the totals"):
+        read(write(joined("x,y", *(f"{i},2" for i in range(3000)), f"{1500 * 2999},6000")))

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,14 +10,48 @@ from reference import diabetes
 import tlambda as tl
 
 VERSION_1 = Path(__file__).with_name("model_v1.json")
+VERSION_2 = Path(__file__).with_name("model_v2.json")
 
 
-def test_a_version_1_file_still_predicts():
+@pytest.mark.parametrize("file", [VERSION_1, VERSION_2], ids=["1", "2"])
+def test_a_file_of_each_version_predicts_and_loses_nothing(file, tmp_path):
     X, y = np.array([[1, 0, 1], [2, 1, 0], [3, 0, 1], [4, 1, 0]]), np.array([2, 3, 7, 8])
     A = X - X.mean(axis=0)
     expected = A @ np.linalg.solve(A.T @ A + np.eye(3), A.T @ y) + y.mean()
     frame = pd.DataFrame({"colour": ["red", "blue"] * 2, "size": X[:, 0]})
-    np.testing.assert_allclose(tl.load(VERSION_1).predict(frame), expected, rtol=1e-9)
+    np.testing.assert_allclose(tl.load(file).predict(frame), expected, rtol=1e-9)
+    tl.save(tl.load(file), path := tmp_path / "again.json")
+    old, new = json.loads(file.read_text()), json.loads(path.read_text())
+    for before, after in zip(old.pop("columns"), new["columns"], strict=True):
+        assert before.items() <= after.items()
+    assert (old | {"version": 2}).items() <= new.items()
+
+
+def test_a_loaded_model_refuses_its_mark_for_missing_in_a_frame():
+    with pytest.raises(tl.InputError, match=r"'size' has a missing value.* row 1"):
+        tl.load(VERSION_2).predict(pd.DataFrame({"colour": "red", "size": [1, -999]}))
+
+
+def test_either_spelling_of_an_accent_finds_a_saved_level(tmp_path):
+    (path := tmp_path / "model.json").write_text(VERSION_1.read_text().replace("red", r"re\u0301d"))
+    frame = pd.DataFrame({"colour": ["re\u0301d", "r\u00e9d"], "size": 1})
+    expected = tl.load(VERSION_1).predict(frame.assign(colour="red"))
+    np.testing.assert_array_equal(tl.load(path).predict(frame), expected)
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"weights": np.array([1, np.inf, 0])},
+        {"groups": np.array([4, 4, 7]), "weights": {4: np.inf, 7: 2.0}},
+        {"groups": np.array(["inf", "a", "a"]), "weights": {"inf": 1.0, "a": np.inf}},
+    ],
+)
+def test_infinite_weights_and_group_labels_return(tmp_path, parameters):
+    fit = tl.load(VERSION_1)
+    fit = replace(fit, setting=replace(fit.setting, penalty_parameters=parameters))
+    tl.save(fit, path := tmp_path / "model.json")
+    np.testing.assert_equal(tl.load(path).setting.penalty_parameters, parameters)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +73,7 @@ def test_a_fit_returns_exactly(tmp_path, penalty, t):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 2}, "version 2.*upgrade"),
+        ({"version": 3}, "version 3.*upgrade"),
         ({"format": "other"}, "not a saved model"),
         ({"intercept": None}, "damaged: intercept"),
         ({"intercept": "inf"}, "damaged: intercept"),

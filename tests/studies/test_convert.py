@@ -4,6 +4,7 @@ import subprocess
 import numpy as np
 import pytest
 from reference import error, regression
+from scipy import sparse
 from sklearn import linear_model
 from sklearn.preprocessing import StandardScaler
 
@@ -179,3 +180,48 @@ def test_fits_without_an_equivalent():
         tl.convert(bounded.penalized(1), to="sklearn")
     with pytest.raises(tl.InputError, match="lam=inf"):
         tl.convert(tl.Problem(X, y, tl.Ridge()).constrained(0), to="sklearn")
+
+
+CONSTANT = np.c_[X, np.full(40, 2.0)]
+
+
+@pytest.mark.parametrize(
+    ("library", "data", "penalty", "options", "cause"),
+    [
+        ("glmnet", (CONSTANT, y), tl.Lasso(), {"intercept": False}, "constant column 'x6'"),
+        ("glmnet", (sparse.coo_array(CONSTANT), y), tl.Ridge(), {"intercept": False}, "'x6'"),
+        ("glmnet", (X[:, :1], y), tl.Lasso(), {}, "two features"),
+        ("glmnet", (X, y), tl.Lasso(0 * FACTORS), {}, "one that is penalized"),
+        ("glmnet", (X, 0 * y + 1), tl.Lasso(), {}, "y is constant"),
+        ("celer", (X, y), tl.Lasso([0, 1, 1, 1, 1, 1]), {}, "weight of 0"),
+        ("celer", (X, y), tl.GroupLasso(GROUPS, [1, 0, 1]), {}, "weight of 0"),
+        ("celer", (X, y), tl.ElasticNet(0), {}, "l1_ratio=0"),
+        ("celer", (X, y), tl.Lasso(), {"weights": ROW_WEIGHTS}, "row weights"),
+        ("sortedl1", (X, y), SLOPE, {"weights": ROW_WEIGHTS}, "row weights"),
+        ("sortedl1", (X, 0 * y + 1), SLOPE, {}, "constant y"),
+    ],
+)
+def test_a_library_that_cannot_give_the_same_fit(tmp_path, library, data, penalty, options, cause):
+    problem = tl.Problem(*data, penalty, **options)
+    tl.save(problem.penalized(60), path := tmp_path / "model.json")
+    with pytest.raises(tl.InputError, match=cause):
+        tl.convert(tl.load(path), to=library)
+    with pytest.raises(tl.InputError, match=cause):
+        tl.convert_from(library, problem, **{"lambda_" if library == "glmnet" else "alpha": 1})
+
+
+def test_a_constant_column_matters_only_to_glmnet_without_an_intercept():
+    chunks = [(CONSTANT[:25], y[:25]), (CONSTANT[25:], y[25:])]
+    fit = tl.Problem.from_chunks(chunks, tl.Lasso(), intercept=False).penalized(60)
+    with pytest.raises(tl.InputError, match="constant column 'x6'"):
+        tl.convert(fit, to="glmnet")
+    assert tl.convert(fit, to="celer")["alpha"] == pytest.approx(60 / 80)
+    assert tl.convert(tl.Problem(CONSTANT, y, tl.Lasso()).penalized(60), "glmnet")["lambda"] == 0.75
+
+
+def test_an_exact_fit_of_wide_data_is_not_theirs():
+    problem = tl.Problem(X[:4], y[:4], tl.Lasso())
+    with pytest.raises(tl.InputError, match="many exact fits"):
+        tl.convert(problem.penalized(0), to="sklearn")
+    with pytest.raises(tl.InputError, match="many exact fits"):
+        tl.convert_from("skglm", problem, alpha=0)

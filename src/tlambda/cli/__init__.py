@@ -3,17 +3,63 @@
 import atexit
 import gc
 import io
+import logging
 import os
 import sys
+import warnings
+from collections.abc import Callable
+from functools import wraps
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from tlambda.cli import fitting, studying
-from tlambda.cli.compiling import announce_compiling
 from tlambda.cli.options import with_option_groups
-from tlambda.cli.status import guarded
+from tlambda.cli.outputs import Status, note
+from tlambda.cli.penalties import blame_user_file
+from tlambda.errors import InputError, TlambdaError
+
+
+def _guarded(command: Callable[..., Status]) -> Callable[..., None]:
+    """Every failure becomes an exit status and a message, not a traceback."""
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: note(str(message), "warning")
+                status = command(**options)
+        except BrokenPipeError:
+            # Python flushes once more as it exits, and would complain again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            status = Status.PIPE_CLOSED
+        except (Exception, KeyboardInterrupt) as error:
+            if sys.flags.dev_mode:
+                raise
+            status, message = _explain(error, options.get("penalty", ""))
+            note(message, "error")
+        raise typer.Exit(int(status))
+
+    return run
+
+
+def _explain(error: BaseException, penalty: str) -> tuple[Status, str]:
+    # DuckDB and Numba report Ctrl-C as an error of their own.
+    if any(isinstance(e, KeyboardInterrupt) for e in (error, error.__cause__, error.__context__)):
+        return Status.INTERRUPTED, "interrupted"
+    if isinstance(error, TlambdaError):
+        status = Status.BAD_INPUT if isinstance(error, InputError) else Status.UNTRUSTWORTHY
+        return status, str(error)
+    if message := blame_user_file(error, penalty):
+        return Status.BAD_INPUT, message
+    if isinstance(error, MemoryError):
+        return Status.UNTRUSTWORTHY, "out of memory; use fewer columns, with --features or --drop"
+    if isinstance(error, OSError):
+        return Status.BAD_INPUT, str(error)
+    hint = "this may be a fault in tlambda; PYTHONDEVMODE=1 shows where it arose"
+    return Status.UNTRUSTWORTHY, f"{type(error).__name__}: {error} ({hint})"
+
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
 
@@ -26,7 +72,7 @@ for command in (
     studying.report,
     fitting.predict,
 ):
-    app.command()(guarded(with_option_groups(command)))
+    app.command()(_guarded(with_option_groups(command)))
 
 
 def _print_version(asked: bool) -> None:
@@ -63,5 +109,6 @@ def main() -> None:
     # A short command spends a fifth of its time searching imported modules for garbage.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    announce_compiling()
+    logging.basicConfig(format="note: %(message)s")
+    logging.getLogger("tlambda.util.jit").setLevel(logging.INFO)
     app(prog_name="tlambda")

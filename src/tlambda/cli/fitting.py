@@ -10,11 +10,8 @@ from typer import Argument, Option
 import tlambda as tl
 from tlambda.cli import options as o
 from tlambda.cli.options import Model, Reading
-from tlambda.cli.outputs import Outputs, require_separate
-from tlambda.cli.status import Status
-from tlambda.cli.terminal import MAX_ROWS, is_watched, note, write
-from tlambda.files import strict_json
-from tlambda.files.model import fit_record
+from tlambda.cli.outputs import MAX_ROWS, Outputs, Status, is_watched, note, require_separate, write
+from tlambda.files.model import fit_record, to_json
 from tlambda.results.display import Summary
 from tlambda.util.output import write_atomically
 
@@ -120,7 +117,8 @@ def predict(
 ) -> Status:
     """Apply a saved model to each row of a file.
 
-    Columns are found by name. A row left out by --drop-missing keeps its place, with no value.
+    Columns are found by name, and read with the model's --missing and --decimal unless others are
+    given. A row left out by --drop-missing keeps its place, with no value.
 
     \b
     Examples:
@@ -137,7 +135,7 @@ def predict(
     for message in notes:
         note(message)
     if json:
-        text = strict_json.dumps({"predictions": values})
+        text = to_json({"predictions": values})
     else:  # a line with nothing on it would be skipped by whatever reads this
         text = "\n".join(["prediction", *map(repr, values.tolist()), ""]).replace("nan", '""')
     if output:

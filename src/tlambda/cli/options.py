@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 
 from typer import Argument, Option
 
+from tlambda.cli.outputs import is_watched, note
 from tlambda.cli.penalties import make_penalty, user_file
-from tlambda.cli.terminal import is_watched, note
 from tlambda.data.transform import Scale, check_options
 from tlambda.penalties import CATALOGUE
 from tlambda.problem import Problem
 
 if TYPE_CHECKING:
-    from tlambda.files.table import DataFile
+    from tlambda.files.dataset import DataFile
 
 T = TypeVar("T")
 
@@ -32,7 +32,6 @@ Encoding = Annotated[
 Polish = Annotated[bool, Option(help="--no-polish gives a cvxpy solver's own answer and gap.")]
 Tol = Annotated[float | None, Option(help="The duality gap to reach.")]
 Jobs = Annotated[int | None, Option(help="How many processes work at once; -1 is all cores.")]
-Json = Annotated[bool, Option("--json", help="Print JSON in place of a table.")]
 Save = Annotated[Path | None, Option(metavar="FILE", help="Write the model, for `predict`.")]
 _Names = list[str] | None
 
@@ -61,7 +60,7 @@ class Reading:
     sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")] = None
 
     def file(self) -> "DataFile":
-        from tlambda.files.table import DataFile
+        from tlambda.files.dataset import DataFile
 
         return DataFile(**vars(self))
 
@@ -101,8 +100,9 @@ class Model:
 
         check_options(self.intercept, self.scale)
         penalty = make_penalty(self.penalty, self.param or ())
-        chosen = (self.features or (), self.drop or (), self.categorical or ())
-        roles = Roles(self.target, *chosen, self.weights, self.degree)
+        roles = Roles(
+            self.target, self.features, self.drop, self.categorical, self.weights, self.degree
+        )
         design, notes = read_dataset(
             reading.file(), roles, self.intercept, cast(Scale, self.scale), is_watched()
         )

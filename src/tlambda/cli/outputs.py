@@ -1,24 +1,41 @@
-"""Where a command's results go. Every destination is checked before the work is done."""
+"""Results on standard output or in files, notes on standard error, and the exit status."""
 
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import Path
 from typing import Annotated, Any
 
+from rich import box
+from rich.console import Console
+from rich.table import Table
 from typer import Option
 
 import tlambda
-from tlambda.cli.options import Json
-from tlambda.cli.terminal import show, write
 from tlambda.errors import InputError
-from tlambda.files import strict_json
+from tlambda.files.model import to_json
 from tlambda.report.tables import export, writer_for
-from tlambda.results.display import Summary
+from tlambda.results.display import Summary, cell
 from tlambda.util.output import require_writable
+
+MAX_ROWS = 300
+Json = Annotated[bool, Option("--json", help="Print JSON in place of a table.")]
+
+
+class Status(IntEnum):
+    DONE = 0
+    DIFFERENT = 1
+    BAD_INPUT = 2
+    UNTRUSTWORTHY = 3
+    INTERRUPTED = 130
+    PIPE_CLOSED = 141
 
 
 @dataclass(frozen=True)
 class Outputs:
+    """Where a result goes. Every destination is checked before the work is done."""
+
     json: Json = False
     output: Annotated[
         Path | None,
@@ -43,10 +60,7 @@ class Outputs:
             export(table, self.output)
         if self.plot:
             tlambda.plot.save(draw(tlambda.plot.offscreen()), self.plot)
-        if self.json:
-            write(strict_json.dumps(record))
-        else:
-            show(summary)
+        write(to_json(record) if self.json else _as_text(summary))
 
 
 def require_separate(inputs: Iterable[Path], outputs: Iterable[Path | None]) -> None:
@@ -59,3 +73,38 @@ def require_separate(inputs: Iterable[Path], outputs: Iterable[Path | None]) -> 
         if target in taken:
             raise InputError(f"cannot write {output} twice; give each output its own name")
         taken.add(target)
+
+
+def note(message: str, kind: str = "note") -> None:
+    print(f"{kind}: {' '.join(map(cell, message.splitlines()))}", file=sys.stderr)
+
+
+def write(text: str) -> None:
+    sys.stdout.write(text)
+    sys.stdout.flush()
+
+
+def is_watched() -> bool:
+    """Whether someone would see a progress bar."""
+    return sys.stderr.isatty()
+
+
+def _as_text(summary: Summary) -> str:
+    facts = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
+    facts.add_column(no_wrap=True)
+    facts.add_column(overflow="fold")
+    for fact in summary.facts:
+        facts.add_row(*map(cell, fact))
+    table, rows = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1)), summary.rows
+    for name, *values in zip(summary.header, *rows[:MAX_ROWS], strict=True):
+        words = all(isinstance(value, str) and not value[:1].isdigit() for value in values)
+        table.add_column(cell(name), justify="left" if words else "right", overflow="fold")
+    for row in rows[:MAX_ROWS]:
+        table.add_row(*map(cell, row))
+    console = Console(markup=False, emoji=False, highlight=False)  # a name is only ever text
+    with console.capture() as captured:
+        console.print(cell(summary.title), style="bold")
+        console.print(facts, *(["", table] if rows else []))
+        if (rest := len(rows) - MAX_ROWS) > 0:
+            console.print(f"and {rest} more rows, which --json and --output give")
+    return "".join(line.rstrip() + "\n" for line in captured.get().splitlines())

@@ -15,6 +15,7 @@ import numpy as np
 
 from tlambda.errors import InputError
 from tlambda.penalties import CATALOGUE, Penalty, penalty
+from tlambda.util.arrays import Array
 
 _LISTS = ("weights", "groups")
 
@@ -97,9 +98,7 @@ def _parameter(setting: str) -> tuple[str, Any]:
     name = name.strip().replace("-", "_")
     try:
         if text.startswith("@"):
-            matrix = np.loadtxt(
-                Path(text[1:]).read_text("utf-8-sig").splitlines(), delimiter=",", ndmin=2
-            )
+            matrix = _read_matrix(Path(text[1:]))
             return name, matrix.ravel() if name in _LISTS and 1 in matrix.shape else matrix
         if text.startswith(("[", "{")):
             return name, json.loads(text)
@@ -107,6 +106,20 @@ def _parameter(setting: str) -> tuple[str, Any]:
         raise InputError(f"--param {setting}: {error}") from error
     items = [_scalar(item.strip()) for item in text.split(",")]
     return name, items if len(items) > 1 or name in _LISTS else items[0]
+
+
+def _read_matrix(path: Path) -> Array:
+    # Only "# " begins a comment, or a spreadsheet's #DIV/0! would silently take a row away.
+    lines = [line.partition("# ")[0] for line in path.read_text("utf-8-sig").splitlines()]
+    rows = [row for line in lines if (row := line.rstrip(",; \t"))]
+    if not rows:
+        raise ValueError("the file is empty")
+    delimiter = ";" if ";" in rows[0] else "," if "," in rows[0] else "\t"
+    try:
+        return np.loadtxt(rows, delimiter=delimiter, comments=None, quotechar='"', ndmin=2)
+    except ValueError as error:
+        advice = "give rows of equal length with no header, and numbers like -1234.5"
+        raise ValueError(f"{str(error).partition('; use')[0].rstrip('.')}; {advice}") from None
 
 
 def _scalar(text: str) -> Any:

@@ -8,12 +8,9 @@ from typer import Option
 import tlambda as tl
 from tlambda.cli import options as o
 from tlambda.cli.options import Model, Reading
-from tlambda.cli.outputs import Outputs, require_separate
-from tlambda.cli.status import Status
-from tlambda.cli.terminal import is_watched, write
+from tlambda.cli.outputs import Json, Outputs, Status, is_watched, require_separate, write
 from tlambda.duality.levels import one_of
-from tlambda.files import strict_json
-from tlambda.files.model import fit_record
+from tlambda.files.model import fit_record, to_json
 from tlambda.results.display import Summary
 from tlambda.studies.grids import Over
 from tlambda.util.output import write_atomically
@@ -153,7 +150,7 @@ def report(
         Path | None,
         Option("--output", "-o", metavar="FILE", help="By default NAME-report.html, here."),
     ] = None,
-    json: o.Json = False,
+    json: Json = False,
 ) -> Status:
     """Write one HTML page: fit, verification and plots.
 
@@ -168,7 +165,7 @@ def report(
     require_separate(model.inputs(reading), [output])
     title = f"{model.target} in {reading.path.name}"
     write_atomically(output, tl.html_report(model.pose(reading), t, lam, title, solver))
-    write(strict_json.dumps({"report": str(output)}) if json else f"wrote {output}\n")
+    write(to_json({"report": str(output)}) if json else f"wrote {output}\n")
     return Status.DONE
 
 

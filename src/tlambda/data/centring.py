@@ -32,6 +32,18 @@ def is_constant(low: Array, high: Array) -> Any:
     return high - low <= 4 * EPS * np.maximum(np.abs(low), np.abs(high))
 
 
+def constant_columns(X: Any, weights: Array | None) -> tuple[int, ...]:
+    """The columns that hold one value, other than 0, in every row of positive weight."""
+    rows = np.arange(X.shape[0]) if weights is None else np.flatnonzero(weights)
+    X, dense = (
+        (sparse.csr_array(X), sparse.csr_array.toarray) if sparse.issparse(X) else (X, np.asarray)
+    )
+    first, last = dense(X[rows[[0, -1]]])
+    suspects = np.flatnonzero((first == last) & (first != 0))  # few, so the rest is cheap
+    same = (dense(X[:, suspects][rows]) == first[suspects]).all(axis=0)
+    return tuple(suspects[same].tolist())
+
+
 def divisors(scale: Scale, sd: Array, low: Array, high: Array) -> Array:
     """What each column is divided by. A constant column is left as it is."""
     if scale == "none":

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, lsmr
 
-from tlambda.data.centring import centre, divisors, is_constant
+from tlambda.data.centring import centre, constant_columns, divisors, is_constant
 from tlambda.data.factor import Factor
-from tlambda.data.features import Features, learn_features
+from tlambda.data.features import Features, is_frame, learn_features
 from tlambda.data.matrix import DenseMatrix, Matrix
+from tlambda.data.misreads import LastRow
 from tlambda.data.row_space import RowSpace, rank_tolerance
-from tlambda.data.source import Source, one_per_row
+from tlambda.data.stream import Chunks, Source, chunk_source, one_per_row
 from tlambda.data.stream_dask import dask_source, is_dask
 from tlambda.data.transform import Scale, Transform, check_options
 from tlambda.data.triangular import triangular_factor
@@ -47,7 +48,17 @@ class Design:
         if is_dask(X):
             return cls.from_source(*dask_source(X, y, weights), intercept, scale)
         numeric, features = learn_features(X, y, weights)
-        return cls.from_numbers(numeric, y, features, intercept, scale, weights)
+        design = cls.from_numbers(numeric, y, features, intercept, scale, weights)
+        if is_frame(X):
+            LastRow.of(numeric, as_vector(y, "y")).refuse_totals("the last row")
+        return design
+
+    @classmethod
+    def from_chunks(
+        cls, chunks: Chunks, intercept: bool, scale: Scale, features: Features | None = None
+    ) -> "Design":
+        check_options(intercept, scale)
+        return cls.from_source(*chunk_source(chunks, features), intercept, scale)
 
     @classmethod
     def from_numbers(
@@ -67,6 +78,10 @@ class Design:
         transform = Transform(
             features, bool(intercept), scale, x_mean, x_scale, float(y_mean[0]), counted, total
         )
+        if not intercept:
+            transform = replace(transform, constant=constant_columns(X, weights))
+        if weights is not None:
+            transform = replace(transform, fractional_weights=bool((weights % 1).any()))
         return cls(matrix, target.rows().ravel(), transform, weights=weights, y=y)
 
     @classmethod
@@ -106,6 +121,11 @@ class Design:
         transform = Transform(
             features, bool(intercept), scale, x_mean, x_scale, y_mean, factor.n, factor.weight
         )
+        if not intercept:
+            offsets = np.flatnonzero(((low == high) & (low + shift != 0))[:-1])
+            transform = replace(transform, constant=tuple(offsets.tolist()))
+        if abs(factor.weight - round(factor.weight)) > 1e-9 * factor.weight:
+            transform = replace(transform, fractional_weights=True)
         return cls(matrix, target, transform, 0.0 if constant[-1] else offset)
 
     @property

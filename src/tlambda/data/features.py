@@ -3,17 +3,66 @@
 `frames` is imported where it is used, since it loads pandas.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from tlambda.data.columns import Column
 from tlambda.errors import InputError
 from tlambda.util.arrays import Indices, as_floats
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of the input: numbers, perhaps with their powers, or one indicator per level.
+
+    No level is left out as a baseline, since a penalized fit would depend on which.
+    """
+
+    name: str
+    levels: tuple[str, ...] | None = None
+    degree: int = 1
+    unused: tuple[str, ...] = ()
+    """Levels that were declared but did not occur. They add nothing to a prediction."""
+
+    @classmethod
+    def of_counts(cls, name: str, counts: Mapping[str, int]) -> "Column":
+        levels = sorted(counts)
+        used, unused = filter(counts.get, levels), (v for v in levels if not counts[v])
+        return cls(name, tuple(used), unused=tuple(unused))
+
+    @property
+    def feature_names(self) -> list[str]:
+        if self.levels is not None:
+            return [f"{self.name}={level}" for level in self.levels]
+        return [self.name, *(f"{self.name}^{k}" for k in range(2, self.degree + 1))]
+
+
+@dataclass(frozen=True)
+class Marks:
+    """The --missing and --decimal with which a file was read; None where they were not given."""
+
+    missing: tuple[str, ...] | None = None
+    decimal: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal {self.decimal!r} must be '.' or ','")
+
+    @cached_property
+    def missing_numbers(self) -> list[float]:
+        """Those of the marks for a missing value that are numbers, such as -999."""
+        numbers = []
+        for mark in self.missing or ():
+            with suppress(ValueError):
+                numbers.append(float(mark.replace(self.decimal or ",", ".")))
+        return numbers
 
 
 @dataclass(frozen=True)
@@ -22,22 +71,23 @@ class Features:
 
     count: int
     columns: tuple[Column, ...] | None = None
+    marks: Marks = field(default=Marks(), compare=False)
 
     @classmethod
-    def of_columns(cls, columns: Iterable[Column]) -> "Features":
-        from tlambda.data import frames
-
+    def of_columns(cls, columns: Iterable[Column], marks: Marks | None = None) -> "Features":
         columns = tuple(columns)
         names = [name for column in columns for name in column.feature_names]
-        frames.require_distinct(names, "features")
-        return cls(len(names), columns)
+        require_distinct(names, "features")
+        return cls(len(names), columns, marks or Marks())
 
     @classmethod
     def of_frame(cls, frame: Any) -> "Features":
-        """For a pandas, Polars or Dask frame. `encode` then takes any chunk of its rows."""
+        """For a frame in memory. `encode` then takes any frame with these columns."""
         from tlambda.data import frames
 
-        return cls.of_columns(frames.learn_columns(frames.as_pandas(frame)))
+        frame = frames.as_pandas(frame)
+        counts = frames.count_values(frame, frames.text_columns(frame))
+        return frames.features_of(frame, [counts])
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -60,7 +110,7 @@ class Features:
 
             frame = frames.as_pandas(X.compute() if hasattr(X, "dask") else X)
             if self.columns is not None:
-                return frames.encode_frame(frame, self.columns)
+                return frames.encode_frame(frame, self.columns, self.marks)
             X = frames.numbers(frame)
         matrix = as_matrix(X)
         if matrix.shape[1] != self.count:
@@ -82,6 +132,17 @@ def learn_features(X: Any, y: Any = None, weights: Any = None) -> tuple[Any, Fea
     frames.require_aligned(frame, y=y, weights=weights)
     features = Features.of_frame(frame)
     return features.encode(frame), features
+
+
+def as_label(value: Any) -> str:
+    """As text, with one spelling for an accent, which Unicode can write in two ways."""
+    return unicodedata.normalize("NFC", str(value))
+
+
+def require_distinct(names: Iterable[str], what: str = "columns") -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(f"{count} {what} are called {name!r}; give each its own name")
 
 
 def is_frame(X: Any) -> bool:

@@ -1,14 +1,16 @@
 """Frames as numeric matrices. Any other library's frame becomes a pandas one at the door."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype, is_scalar
 
-from tlambda.data.columns import Column, objection
-from tlambda.data.polynomial import polynomial
+from tlambda.data.features import Column, Features, Marks, as_label, require_distinct
+from tlambda.data.misreads import why_not_categories
+from tlambda.data.polynomial import powers
 from tlambda.errors import InputError
 from tlambda.util.arrays import Array
 
@@ -19,13 +21,14 @@ _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
 def as_pandas(frame: Any) -> Any:
     """A pandas or Dask frame as it is; any other, such as Polars', converted without PyArrow."""
     if hasattr(frame, "iloc"):
-        require_distinct(map(str, frame.columns))
+        require_distinct(map(str, frame.columns.tolist()))
         return frame
     import narwhals as nw
 
     def converted(series: Any) -> Any:
         if series.dtype in (nw.Categorical, nw.Enum):
-            return pd.Categorical(series.cast(nw.String).to_numpy())
+            declared = series.dtype.categories if series.dtype == nw.Enum else None
+            return pd.Categorical(series.cast(nw.String).to_numpy(), declared)
         if series.dtype.is_numeric() or series.dtype == nw.Boolean:
             return series.cast(nw.Float64).to_numpy()
         return series.to_numpy() if series.dtype.is_temporal() else series.to_list()
@@ -37,52 +40,80 @@ def as_pandas(frame: Any) -> Any:
     return pd.DataFrame({series.name: converted(series) for series in eager.iter_columns()})
 
 
-def learn_columns(frame: Any) -> tuple[Column, ...]:
-    """How each column of a pandas or Dask frame is coded. Only text columns are read."""
-    return tuple(
-        Column(str(label)) if dtype.kind in "biuf" else _learn_column(frame[label])
+def text_columns(frame: Any) -> list[str]:
+    """The columns of a pandas or Dask frame whose values must be counted to know their features."""
+    names = []
+    for label, dtype in frame.dtypes.items():
+        if dtype.kind in "cmM":
+            raise InputError(
+                f"column {str(label)!r} holds {'complex numbers' if dtype.kind == 'c' else 'dates'}"
+                f" ({dtype}); convert it to real numbers or drop it"
+            )
+        if dtype.kind in "biuf":
+            continue
+        if not isinstance(frame, pd.DataFrame) or infer_dtype(frame[label]) not in _NUMBERS:
+            names.append(str(label))
+    return names
+
+
+def count_values(frame: Any, names: Sequence[str]) -> dict[str, dict[Any, int]]:
+    """How often each value occurs in these columns: 0 times, for a level that is only declared."""
+    counts = {}
+    for name, j in zip(names, positions(frame, names), strict=True):
+        counted = frame.iloc[:, j].value_counts(sort=False)
+        if not all(map(is_scalar, counted.index)):
+            raise InputError(f"column {name!r} holds neither numbers nor text; drop it")
+        counts[name] = counted.to_dict()
+    return counts
+
+
+def features_of(frame: Any, counts: Iterable[Mapping[str, Mapping[Any, int]]]) -> Features:
+    """From a frame's types, and the `count_values` of its text columns in each chunk of rows."""
+    totals = defaultdict[str, Counter[Any]](Counter)
+    for chunk in counts:
+        for name, counted in chunk.items():
+            totals[name].update(counted)
+
+    def column(name: str, declared: bool) -> Column:
+        if name not in totals or (not declared and infer_dtype(list(totals[name])) in _NUMBERS):
+            return Column(name)
+        labels = count_labels(totals[name])
+        if not declared and (reason := why_not_categories(labels)):
+            raise InputError(
+                f"column {name!r} {reason}; mend it, drop it, or give it a categorical type if "
+                "each value is to have an indicator"
+            )
+        return Column.of_counts(name, labels)
+
+    return Features.of_columns(
+        column(str(label), isinstance(dtype, pd.CategoricalDtype))
         for label, dtype in frame.dtypes.items()
     )
 
 
-def _learn_column(series: Any) -> Column:
-    name, declared = str(series.name), isinstance(series.dtype, pd.CategoricalDtype)
-    if not declared and series.dtype.kind not in "OSU":
-        raise InputError(
-            f"column {name!r} holds {'complex numbers' if series.dtype.kind == 'c' else 'dates'}"
-            f" ({series.dtype}); convert it to real numbers or drop it"
-        )
-    counted = series.value_counts()
-    counted = counted.compute() if hasattr(counted, "compute") else counted
-    if not all(map(pd.api.types.is_scalar, counted.index)):
-        raise InputError(f"column {name!r} holds neither numbers nor text; drop it")
-    counts = {str(value): count for value, count in counted.items() if count}
-    if not declared and pd.api.types.infer_dtype(counted.index) in _NUMBERS:
-        return Column(name)
-    if not declared and (reason := objection(counts)):
-        raise InputError(
-            f"column {name!r} {reason}; convert it to numbers, drop it, or give it a categorical "
-            "type if each value is to have an indicator"
-        )
-    return Column(name, tuple(sorted(counts)))
+def count_labels(counts: Mapping[Any, int]) -> Counter[str]:
+    labels = Counter[str]()
+    for value, count in counts.items():
+        labels[as_label(value)] += count
+    return labels
 
 
-def encode_frame(frame: Any, columns: Sequence[Column]) -> Array:
+def encode_frame(frame: Any, columns: Sequence[Column], marks: Marks | None = None) -> Array:
     """The features of a pandas frame, whose columns are found by name. Others are ignored."""
     chosen = frame.take(positions(frame, [column.name for column in columns]), axis=1)
+    if marks and marks.missing_numbers:
+        chosen = chosen.mask(chosen.isin(marks.missing_numbers))
     if all(column.levels is None and column.degree == 1 for column in columns):
         return numbers(chosen)
     _require_room(columns, len(frame))
     numeric = iter(numbers(chosen.loc[:, [column.levels is None for column in columns]]).T)
-
-    def block(j: int, column: Column) -> Any:
-        if column.levels is not None:
-            return _indicators(chosen.iloc[:, j], column.levels)
-        if column.degree > 1:
-            return polynomial(pd.Series(next(numeric), name=column.name), column.degree)
-        return next(numeric)
-
-    return np.column_stack([block(*pair) for pair in enumerate(columns)]).astype(float, copy=False)
+    blocks: list[Any] = []
+    for j, column in enumerate(columns):
+        if column.levels is None:
+            blocks += powers(column.name, next(numeric), column.degree).values()
+        else:
+            blocks.append(_indicators(chosen.iloc[:, j], column.levels, column.unused))
+    return np.column_stack(blocks).astype(float, copy=False)
 
 
 def numbers(frame: Any) -> Array:
@@ -108,11 +139,13 @@ def _floats(series: Any) -> Array:
     return np.asarray(series.astype(object).where(series.notna(), np.nan), dtype=float)
 
 
-def _indicators(series: Any, levels: Sequence[str]) -> Any:
+def _indicators(series: Any, levels: Sequence[str], unused: Sequence[str]) -> Any:
     codes, values = pd.factorize(series)
     if (codes < 0).any():
         raise _cell_error(series, codes.argmin(), "a missing value", "drop the row or fill it")
-    places = pd.Index(levels).get_indexer([str(value) for value in values])[codes]
+    # A saved model may spell an accent in either way, or in both as two levels.
+    known = {form(v): j for form in (as_label, str) for j, v in enumerate([*levels, *unused])}
+    places = np.array([known.get(str(v), known.get(as_label(v), -1)) for v in values])[codes]
     if (places < 0).any():
         level = f"the unseen level {str(values[codes[places.argmin()]])!r}"
         raise _cell_error(series, places.argmin(), level, f"the fit knows {listed(levels)}")
@@ -137,7 +170,7 @@ def _require_room(columns: Sequence[Column], rows: int) -> None:
 
 
 def positions(frame: Any, names: Sequence[str]) -> list[int]:
-    places = {str(label): j for j, label in enumerate(frame.columns)}
+    places = {str(label): j for j, label in enumerate(frame.columns.tolist())}
     if absent := [name for name in names if name not in places]:
         raise InputError(f"the frame has no column {listed(absent)}; it has {listed(list(places))}")
     return [places[name] for name in names]
@@ -146,7 +179,7 @@ def positions(frame: Any, names: Sequence[str]) -> list[int]:
 def split_frame(frame: Any, target: Any, weights: Any) -> tuple[Any, Any, Any]:
     """X, y and the weights, where y and perhaps the weights are columns of the frame."""
     frame = as_pandas(frame)
-    if not pd.api.types.is_scalar(target):
+    if not is_scalar(target):
         raise InputError(f"target must be a column's name, not a {type(target).__name__}")
     names = [str(target), weights] if isinstance(weights, str) else [str(target)]
     labels = list(frame.columns[positions(frame, names)])
@@ -166,12 +199,6 @@ def require_aligned(frame: Any, **vectors: Any) -> None:
                 f"{name} has the row labels of X in another order; pass {name}.loc[X.index] to "
                 f"pair rows by label, or {name}.to_numpy() to pair them by position"
             )
-
-
-def require_distinct(names: Iterable[str], what: str = "columns") -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise InputError(f"{count} {what} are called {name!r}; give each its own name")
 
 
 def listed(names: Sequence[str], most: int = 25) -> str:

@@ -1,11 +1,13 @@
 """x, x², …, x^degree as named columns."""
 
 from collections import Counter
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from tlambda.data.features import Column
 from tlambda.errors import InputError
 from tlambda.util.arrays import Array, as_floats
 
@@ -42,12 +44,10 @@ def polynomial(x: Any, degree: int) -> Any:
     for column in frame.iter_columns():
         name = str(column.name)
         if _holds_numbers(column):
-            columns += _powers(name, as_floats(column.to_numpy(), name), degree)
+            columns += powers(name, as_floats(column.to_numpy(), name), degree).items()
         else:
             columns.append((name, column.to_native()))
-    for name, count in Counter(name for name, _ in columns).items():
-        if count > 1:
-            raise InputError(f"two columns would be called {name!r}; rename that column of x")
+    _require_distinct(name for name, _ in columns)
     native = nw.get_native_namespace(frame)
     if frame.implementation.is_pandas():
         return native.DataFrame(dict(columns), index=nw.maybe_get_index(frame))
@@ -58,9 +58,8 @@ def _as_frame(x: Any) -> Any:
     import narwhals as nw
     import pandas as pd
 
-    if isinstance(x, pd.DataFrame) and x.columns.has_duplicates:
-        repeated = x.columns[x.columns.duplicated()][0]
-        raise InputError(f"x has two columns called {repeated!r}; rename one")
+    if isinstance(x, pd.DataFrame):
+        _require_distinct(x.columns)
     given = nw.from_native(x, eager_only=True, allow_series=True, pass_through=True)
     if isinstance(given, nw.DataFrame):
         return given
@@ -73,6 +72,12 @@ def _as_frame(x: Any) -> Any:
     return nw.from_native(pd.DataFrame(array, columns=names))
 
 
+def _require_distinct(names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(f"two columns would be called {name!r}; rename that column of x")
+
+
 def _holds_numbers(column: Any) -> bool:
     import narwhals as nw
     from pandas.api.types import infer_dtype
@@ -82,9 +87,9 @@ def _holds_numbers(column: Any) -> bool:
     return infer_dtype(column.to_numpy()) in NUMBER_OBJECTS
 
 
-def _powers(name: str, values: Array, degree: int) -> list[tuple[str, Array]]:
+def powers(name: str, values: Array, degree: int) -> dict[str, Array]:
     with np.errstate(over="ignore"):
-        powers = [values**k for k in range(1, degree + 1)]
-    if (np.isinf(powers[-1]) & np.isfinite(values)).any():
+        raised = [values**k for k in range(1, degree + 1)]
+    if (np.isinf(raised[-1]) & np.isfinite(values)).any():
         raise InputError(f"{name}^{degree} overflows; lower the degree or change {name}'s units")
-    return [(f"{name}^{k}" if k > 1 else name, power) for k, power in enumerate(powers, 1)]
+    return dict(zip(Column(name, degree=degree).feature_names, raised, strict=True))

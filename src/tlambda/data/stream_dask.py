@@ -10,17 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tlambda.data.factor import Factor
 from tlambda.data.features import Features, is_frame
-from tlambda.data.source import (
-    Selector,
-    Source,
-    encode_chunk,
-    every_row,
-    merge_each,
-    one_per_row,
-    reduce_chunk,
-)
+from tlambda.data.stream import Reduced, Selector, Source, merge_each, one_per_row, reduce_chunk
 from tlambda.errors import InputError
 from tlambda.util.arrays import Array, as_floats, as_vector
 
@@ -34,13 +25,12 @@ def is_dask(X: Any) -> bool:
 def dask_source(X: Any, y: Any, weights: Any) -> tuple[Source, Features]:
     """Rows are paired by position; y and the weights may be chunked otherwise, or in memory."""
     blocks, lengths = _row_blocks(_table(X))
-    features = Features.of_frame(X) if is_frame(X) else Features(X.shape[1])
+    features = _features(X, blocks) if is_frame(X) else Features(X.shape[1])
     ys = _cut_like(y, "y", lengths)
     ws = [None] * len(blocks) if weights is None else _cut_like(weights, "weights", lengths)
     starts = np.cumsum([0, *lengths[:-1]]).tolist()
-    scan = partial(_scan, list(zip(blocks, ys, ws, starts, strict=True)), features, sum(lengths))
-    (whole,), length = scan(every_row)
-    return Source(scan, whole, length), features
+    chunks = list(zip(starts, blocks, ys, ws, strict=True))
+    return Source(partial(_scan, chunks, features)), features
 
 
 def predict_lazily(predict: Callable[[Any], Array], X: Any, shape: tuple[int, ...]) -> Any:
@@ -53,6 +43,16 @@ def predict_lazily(predict: Callable[[Any], Array], X: Any, shape: tuple[int, ..
         for block, length in zip(*_row_blocks(_table(X)), strict=True)
     ]
     return da.concatenate(answers)
+
+
+def _features(frame: Any, partitions: Sequence[Any]) -> Features:
+    import dask
+
+    from tlambda.data.frames import as_pandas, count_values, features_of, text_columns
+
+    names = text_columns(as_pandas(frame))
+    counts = (dask.delayed(count_values)(partition, names) for partition in partitions if names)
+    return features_of(frame, dask.compute(*counts))
 
 
 def _table(X: Any) -> Any:
@@ -94,20 +94,13 @@ def _cut_like(values: Any, name: str, lengths: Sequence[int]) -> list[Any]:
     return list(whole.rechunk((tuple(lengths),)).to_delayed(optimize_graph=False))
 
 
-def _scan(
-    chunks: Sequence[tuple[Any, ...]], features: Features, length: int, select: Selector
-) -> tuple[list[Factor], int]:
+def _scan(chunks: Sequence[tuple[Any, ...]], features: Features, select: Selector) -> Reduced:
     import dask
 
-    shared = dask.delayed(partial(_reduce_block, features, select))  # sent once, not per block
+    shared = dask.delayed(partial(reduce_chunk, features, select))  # sent once, not per block
     level = [dask.delayed(operator.call)(shared, *chunk) for chunk in chunks]
     while len(level) > 1:
         branches = range(0, len(level), FAN_IN)
         level = [dask.delayed(merge_each)(*level[at : at + FAN_IN]) for at in branches]
-    return level[0].compute(), length
-
-
-def _reduce_block(
-    features: Features, select: Selector, X: Any, y: Any, weights: Any, start: int
-) -> list[Factor]:
-    return reduce_chunk(encode_chunk(features, X, start), y, weights, start, select)
+    whole: Reduced = level[0].compute()
+    return whole

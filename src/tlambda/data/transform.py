@@ -26,6 +26,10 @@ class Transform:
     n: int
     """The number of rows of positive weight."""
     total_weight: float
+    constant: tuple[int, ...] = ()
+    """Without an intercept, the features that stand in for one: constant, and not 0."""
+    fractional_weights: bool = False
+    """Whether the weights are known to be more than counts of repeated rows."""
 
     def unscale(self, scaled_coefs: Array) -> tuple[Array, Array]:
         """Coefficients and intercepts in the data's units."""

@@ -1,25 +1,24 @@
 """A file as a Design to fit, whole or streamed; or as rows for a fit to predict."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from tlambda.data.columns import Column, objection
 from tlambda.data.design import Design
-from tlambda.data.features import Features
-from tlambda.data.frames import require_distinct
-from tlambda.data.stream import design_from_chunks
+from tlambda.data.features import Column, Features, Marks, require_distinct
+from tlambda.data.frames import count_labels, count_values
+from tlambda.data.misreads import NUMERAL, LastRow, is_amount, why_not_categories
 from tlambda.data.transform import Scale
 from tlambda.errors import InputError
-from tlambda.files.formats import open_table
-from tlambda.files.reader import Reader
-from tlambda.files.table import BLOCK_CELLS, DataFile, Table
+from tlambda.files.cells import Spelling
+from tlambda.files.table import BLOCK_CELLS, Table, open_table
 from tlambda.results.fit import Fit
-from tlambda.util.arrays import Array
+from tlambda.util.arrays import Array, Mask
 from tlambda.util.progress import tracked
 
 STREAM_CELLS = 10_000_000
@@ -27,8 +26,17 @@ STREAM_CELLS = 10_000_000
 MAX_LEVELS = 10_000
 """The most levels of a column declared categorical."""
 
-Frames = Callable[[], Iterable[Any]]
-"""Gives the table's blocks of rows, from the top, each time it is called."""
+
+@dataclass(frozen=True)
+class DataFile:
+    """A file, and what its user has said about reading it."""
+
+    path: Path
+    drop_missing: bool = False
+    missing: Sequence[str] | None = None
+    decimal: str | None = None
+    delimiter: str | None = None
+    sheet: str | None = None
 
 
 @dataclass(frozen=True)
@@ -36,9 +44,9 @@ class Roles:
     """What the columns are for. The sequences hold comma-separated lists of names."""
 
     target: str
-    features: Sequence[str] = ()
-    drop: Sequence[str] = ()
-    categorical: Sequence[str] = ()
+    features: Sequence[str] | None = None
+    drop: Sequence[str] | None = None
+    categorical: Sequence[str] | None = None
     weights: str | None = None
     degree: int = 1
 
@@ -51,79 +59,173 @@ def read_dataset(
     progress: bool = False,
 ) -> tuple[Design, list[str]]:
     """The data, and notes on what was left out."""
-    table = open_table(file, [roles.target])
-    positions, count = _choose(table, roles)
-    names = [table.names[j] for j in positions]
-    require_distinct(names)
-    inputs, outcomes = names[:count], names[count:]
-    declared = {table.names[j] for j in table.find_all(roles.categorical, "--categorical")}
-    reader = Reader(file, table, positions, names)
-    text = reader.find_text(declared) & set(inputs)
+    reader = _Reader(file, [roles.target], Marks(), progress)
+    table = reader.table
+    inputs, outcomes = _choose(table, roles)
+    names = [table.names[j] for j in inputs]
+    require_distinct(names + [table.names[j] for j in outcomes])
+    declared = set(table.find_all(roles.categorical, "--categorical"))
+    text = (declared | reader.find_text([j for j in inputs if j not in declared], outcomes)) & {
+        *inputs
+    }
+    numeric = {table.names[j]: j for j in inputs + outcomes if j not in text}
+    labelled = {table.names[j]: j for j in inputs if j in text}
 
-    read = partial(_complete_frames, reader, text, progress)
-    frames: Frames = read if _is_large(table.rows, len(names)) else list(read()).__iter__
-    levels = _levels(frames(), text, declared) if text else {}
-    features = Features.of_columns(
-        Column(name, levels[name]) if name in text else Column(name, degree=roles.degree)
-        for name in inputs
-    )
-    chunks = partial(_chunks, frames, features, outcomes, table)
+    def read() -> Iterator[Any]:
+        return (frame for frame, _ in reader.read(numeric, labelled, fitting=True))
+
+    frames = read if _is_large(table.rows, len(names)) else list(read()).__iter__
+    categories = _categories(frames(), {name: j in declared for name, j in labelled.items()})
+    columns = (categories.get(name) or Column(name, degree=roles.degree) for name in names)
+    features = Features.of_columns(columns, reader.spelling.marks)
+
+    def chunks() -> Iterator[tuple[Array, Array, Array | None]]:
+        for frame in _slices(frames(), features.count):
+            *weights, y = (frame[table.names[j]].to_numpy() for j in outcomes)
+            if weights and weights[0].min() < 0:
+                where = table.where(frame.index[weights[0].argmin()])
+                raise InputError(f"--weights {roles.weights!r} is negative at {where}")
+            yield features.encode(frame), y, weights[0] if weights else None
+
     if _is_large(table.rows, features.count + len(outcomes)):
-        return design_from_chunks(chunks, features, intercept, scale), reader.notes
+        return Design.from_chunks(chunks, intercept, scale, features), reader.notes()
     X, y, w = (None if p[0] is None else np.concatenate(p) for p in zip(*chunks(), strict=True))
-    return Design.from_numbers(X, y, features, intercept, scale, w), reader.notes
+    return Design.from_numbers(X, y, features, intercept, scale, w), reader.notes()
+
+
+def predict_file(fit: Fit, file: DataFile, progress: bool = False) -> tuple[Array, list[str]]:
+    """A prediction for every row, NaN where one is dropped; and notes on the reading."""
+    known = fit.setting.transform.features
+    columns = known.columns or tuple(map(Column, known.names))
+    reader = _Reader(file, [column.name for column in columns], known.marks, progress)
+    positions = {c.name: reader.table.find(c.name, "the model's column") for c in columns}
+    require_distinct([reader.table.names[j] for j in positions.values()], "of the model's columns")
+    text = {column.name: positions.pop(column.name) for column in columns if column.levels}
+    features = replace(known, marks=Marks())  # the reader has applied the marks now in force
+    parts = []
+    for frame, complete in reader.read(positions, text, fitting=False):
+        parts.append(np.full(complete.size, np.nan))
+        if len(frame):
+            pieces = map(features.encode, _slices([frame], features.count))
+            parts[-1][complete] = np.concatenate([fit.predict(piece) for piece in pieces])
+    return np.concatenate(parts), reader.notes()
+
+
+class _Reader:
+    """A table's columns as clean frames, a block at a time. No row is lost in silence."""
+
+    def __init__(self, file: DataFile, wanted: list[str], saved: Marks, progress: bool) -> None:
+        """The `saved` marks of a model hold unless the file comes with its own."""
+        marks = Marks(tuple(file.missing or ()) or saved.missing, file.decimal or saved.decimal)
+        self.table = open_table(file.path, wanted, file.delimiter, file.sheet, marks.decimal or ".")
+        self.spelling = Spelling(marks, typed=self.table.text is not None)
+        self.file, self.progress = file, progress
+        self.dropped, self.gaps = 0, Counter[int]()
+
+    def find_text(self, inputs: list[int], outcomes: list[int]) -> set[int]:
+        """The columns that hold text, by their types or else by the first block."""
+        if self.table.text is not None:
+            return set(self.table.text)
+        for _, cells, _ in self.table.blocks(inputs + outcomes, []):
+            self.spelling.learn_decimal(cells, self.table.plain_points)
+            return set(np.compress(self.spelling.are_text(cells), inputs + outcomes).tolist())
+        return set()
+
+    def read(
+        self, numeric: dict[str, int], text: dict[str, int], fitting: bool
+    ) -> Iterator[tuple[Any, Mask]]:
+        """Each block's complete rows, and which they are. Columns are given by name and position.
+
+        For `fitting`, the target is the last numeric column, and a row of totals is refused.
+        """
+        self.dropped, self.gaps = 0, Counter()
+        names, kept, last = [*numeric, *text], 0, None
+        header, places = pd.Index(names), [*numeric.values(), *text.values()]
+        count = 1 + self.table.rows * len(names) // BLOCK_CELLS
+        blocks = self.table.blocks(list(numeric.values()), list(text.values()))
+        for rows, cells, words in tracked(blocks, count, "Reading", self.progress and count > 3):
+            self.spelling.learn_decimal(cells, self.table.plain_points)
+            values, labels = self.spelling.numbers(cells), self.spelling.texts(words)
+            absent = np.hstack([np.isnan(values), pd.isna(labels)])
+            complete: Any = ~absent.any(axis=1)
+            faulty = np.isinf(values).any(axis=1) | ~(complete | self.file.drop_missing)
+            if faulty.any():
+                i = int(faulty.argmax())
+                where = self.table.where(rows[i])
+                if fitting:  # a row of totals is the likelier cause of its own label or gap
+                    _extended(last, values[: i + 1]).refuse_totals(where)
+                raise self._fault(names, cells[i], values[i], absent[i], where)
+            frame = pd.DataFrame(values, rows, header[: len(numeric)], copy=False)
+            if text:
+                frame = pd.concat([frame, pd.DataFrame(labels, rows, list(text))], axis=1)
+            if not complete.all():
+                self.dropped += int(np.count_nonzero(~complete))
+                self.gaps += Counter(dict(zip(places, absent.sum(axis=0).tolist(), strict=True)))
+                frame, values = frame[complete], values[complete.argsort(kind="stable")]
+            if fitting:  # totals count the dropped rows too, which now come first
+                last = _extended(last, values)
+            kept += len(frame)
+            final = frame.index[-1:]
+            yield frame, complete
+        if not kept + self.dropped:
+            raise InputError(f"{self.file.path} has no rows of data")
+        if fitting and not kept:
+            worst = self.table.names[self.gaps.most_common(1)[0][0]]
+            raise InputError(f"every row has a missing value, most often in {worst!r}; see --drop")
+        if last and len(final):
+            last.refuse_totals(self.table.where(final[0]))
+
+    def _fault(
+        self, names: list[str], cells: Any, values: Array, absent: Mask, where: str
+    ) -> InputError:
+        """For a row with a cell that is no number, or is missing."""
+        if not np.isinf(values).any():
+            return InputError(
+                f"column {names[absent.argmax()]!r} has a missing value at {where}; fill it in, "
+                "or pass --drop-missing to leave out such rows"
+            )
+        j = np.isinf(values).argmax()
+        cell = str(cells[j]).strip()
+        remedy = f"mend it, or pass --missing {cell!r} if it stands for a missing value"
+        if NUMERAL.fullmatch(cell.replace(",", "").replace(".", "")):
+            remedy = f"the decimal mark was taken to be {self.spelling.decimal!r}, so mend it, or "
+            remedy += "name the mark with --decimal, which lets the other one group thousands"
+        elif is_amount(cell):
+            remedy = "write it as a plain number, with no unit and any minus sign in front"
+        return InputError(
+            f"column {names[j]!r} has {cell!r} at {where}, which is not a finite number; {remedy}"
+        )
+
+    def notes(self) -> list[str]:
+        """What the last pass assumed, and what it left out."""
+        notes, marks = list(self.table.notes), self.spelling.marks
+        saved = [f"--missing {mark!r}" for mark in marks.missing or () if not self.file.missing]
+        saved += [f"--decimal {marks.decimal!r}"] if marks.decimal != self.file.decimal else []
+        if saved:
+            notes.append(f"read with the model's {' '.join(saved)}")
+        if self.file.drop_missing:
+            worst = sorted(self.gaps, key=lambda j: (-self.gaps[j], j))[:5]
+            most = ", ".join(f"{self.gaps[j]} in {self.table.names[j]!r}" for j in worst)
+            rows = "1 row" if self.dropped == 1 else f"{self.dropped} rows"
+            notes.append(f"dropped {rows} with missing values" + (most and f" ({most})"))
+        return notes
+
+
+def _extended(last: LastRow | None, values: Array) -> LastRow:
+    finite = np.isfinite(values)
+    more = LastRow.of(values if finite.all() else np.where(finite, values, 0.0))
+    return last.then(more) if last else more
 
 
 def _is_large(rows: int, columns: int) -> bool:
     return rows * columns > STREAM_CELLS and rows > 2 * columns
 
 
-def _complete_frames(reader: Reader, text: Collection[str], progress: bool) -> Iterator[Any]:
-    kept = 0
-    for frame, _ in _watched(reader, text, progress):
-        kept += len(frame)
-        yield frame
-    if not kept:
-        worst = reader.gaps.most_common(1)[0][0]
-        raise InputError(f"every row has a missing value, most often in {worst!r}; see --drop")
-
-
-def _chunks(
-    frames: Frames, features: Features, outcomes: list[str], table: Table
-) -> Iterator[tuple[Array, Array, Array | None]]:
-    for frame in _slices(frames(), features.count):
-        y, *weights = frame[outcomes].to_numpy().T
-        if weights and weights[0].min() < 0:
-            where = table.where(frame.index[weights[0].argmin()])
-            raise InputError(f"--weights {outcomes[1]!r} is negative at {where}")
-        yield features.encode(frame), y, weights[0] if weights else None
-
-
-def predict_file(fit: Fit, file: DataFile, progress: bool = False) -> tuple[Array, list[str]]:
-    """A prediction for every row, NaN where one is dropped; and notes on the reading."""
-    features = fit.setting.transform.features
-    columns = features.columns or tuple(map(Column, features.names))
-    names = [column.name for column in columns]
-    table = open_table(file, names)
-    positions = [table.find(name, "the model's column") for name in names]
-    require_distinct([table.names[j] for j in positions], "of the model's columns")
-    reader = Reader(file, table, positions, names)
-    parts = []
-    for frame, complete in _watched(reader, {c.name for c in columns if c.levels}, progress):
-        parts.append(np.full(complete.size, np.nan))
-        if len(frame):
-            pieces = _slices([frame], features.count)
-            parts[-1][complete] = np.concatenate([fit.predict(piece) for piece in pieces])
-    if not parts:
-        raise InputError(f"{file.path} has no rows of data")
-    return np.concatenate(parts), reader.notes
-
-
-def _choose(table: Table, roles: Roles) -> tuple[list[int], int]:
-    """The positions of the inputs, the target and any weights; and how many are inputs."""
+def _choose(table: Table, roles: Roles) -> tuple[list[int], list[int]]:
+    """The positions of the inputs; and those of any weights and of the target."""
     outcomes = [table.find(roles.target, "--target")]
     if roles.weights is not None:
-        outcomes.append(table.find(roles.weights, "--weights"))
+        outcomes.insert(0, table.find(roles.weights, "--weights"))
     asked = table.find_all(roles.features, "--features")
     for j, uses in Counter(asked + outcomes).items():
         if uses > 1:
@@ -138,21 +240,20 @@ def _choose(table: Table, roles: Roles) -> tuple[list[int], int]:
             f"--drop {table.names[unnamed[0]]}"
         )
     if not inputs:
-        raise InputError(f"no column is left to predict {table.names[outcomes[0]]!r} from")
-    return inputs + outcomes, len(inputs)
+        raise InputError(f"no column is left to predict {table.names[outcomes[-1]]!r} from")
+    return inputs, outcomes
 
 
-def _levels(
-    frames: Iterable[Any], text: Collection[str], declared: Collection[str]
-) -> dict[str, tuple[str, ...]]:
-    counts = {name: Counter[str]() for name in sorted(text)}
-    for frame in frames:
-        for name, seen in counts.items():
-            seen.update(frame[name].value_counts(sort=False).to_dict())
+def _categories(frames: Iterable[Any], declared: dict[str, bool]) -> dict[str, Column]:
+    """The text columns, each of which is `declared` categorical or must look so."""
+    counts = {name: Counter[str]() for name in declared}
+    for frame in frames if declared else ():
+        for name, counted in count_values(frame, list(counts)).items():
+            counts[name].update(count_labels(counted))
         if any(len(seen) > MAX_LEVELS for seen in counts.values()):
             break  # an identifier need not be counted to the end
     for name, seen in sorted(counts.items(), key=lambda item: -len(item[1])):
-        if name not in declared and (reason := objection(seen)):
+        if not declared[name] and (reason := why_not_categories(seen)):
             raise InputError(
                 f"column {name!r} {reason}; mend it, leave it out with --drop {name!r}, or pass "
                 f"--categorical {name!r} to give each value an indicator"
@@ -161,15 +262,10 @@ def _levels(
             raise InputError(
                 f"column {name!r} is past the limit of {MAX_LEVELS:,} levels; --drop it"
             )
-    return {name: tuple(sorted(seen)) for name, seen in counts.items()}
+    return {name: Column.of_counts(name, seen) for name, seen in counts.items()}
 
 
 def _slices(frames: Iterable[Any], width: int) -> Iterator[Any]:
     """Pieces that stay small once indicators and powers have widened them."""
     step = 1 + 2 * BLOCK_CELLS // width
     return (frame.iloc[at : at + step] for frame in frames for at in range(0, len(frame), step))
-
-
-def _watched(reader: Reader, text: Collection[str], progress: bool) -> Iterable[Any]:
-    blocks = 1 + reader.table.rows * len(reader.names) // BLOCK_CELLS
-    return tracked(reader.read(text), blocks, "Reading", progress and blocks > 3)

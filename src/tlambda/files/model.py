@@ -1,7 +1,9 @@
 """A fit as a versioned JSON file, which holds numbers and names and no code."""
 
 import json
+import math
 import os
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,17 +11,15 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from tlambda.data.columns import Column
-from tlambda.data.features import Features
+from tlambda.data.features import Column, Features, Marks
 from tlambda.data.transform import Transform, check_options
 from tlambda.errors import InputError
-from tlambda.files import strict_json
 from tlambda.results.certificate import Certificate
 from tlambda.results.fit import Fit, Setting
 from tlambda.util.arrays import Array, as_vector, read_only
 from tlambda.util.output import write_atomically
 
-FORMAT, VERSION = "tlambda-model", 1
+FORMAT, VERSION = "tlambda-model", 2
 T = TypeVar("T")
 
 
@@ -37,13 +37,17 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         "penalty_parameters": parameters,
         "has_side_constraints": setting.has_side_constraints,
         "columns": columns and [asdict(column) for column in columns],
+        "missing": transform.features.marks.missing,
+        "decimal": transform.features.marks.decimal,
+        "constant": transform.constant,
+        "fractional_weights": transform.fractional_weights,
         "x_mean": transform.x_mean,
         "x_scale": transform.x_scale,
         "y_mean": transform.y_mean,
         "total_weight": transform.total_weight,
         "tss": setting.tss,
     }
-    write_atomically(path, strict_json.dumps({"format": FORMAT, "version": VERSION} | record))
+    write_atomically(path, to_json({"format": FORMAT, "version": VERSION} | record))
 
 
 def fit_record(fit: Fit) -> dict[str, Any]:
@@ -67,6 +71,23 @@ def fit_record(fit: Fit) -> dict[str, Any]:
     }
 
 
+def to_json(value: Any) -> str:
+    """JSON that any parser accepts: an infinity is "inf" or "-inf", and NaN is null."""
+    return json.dumps(_plain(value), indent=2, allow_nan=False) + "\n"
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
+
+
 def load(path: str | os.PathLike[str]) -> Fit:
     """The fit that `save` or `tlambda fit --save` wrote. It predicts as the original did."""
     try:
@@ -79,14 +100,25 @@ def load(path: str | os.PathLike[str]) -> Fit:
         raise InputError(f"{path} is not a saved model; write one with `tlambda fit --save`")
     try:
         if _typed(record, "version", int) <= VERSION:
-            return _fit(record)
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            return _fit(_from_version_1(record) if record["version"] == 1 else record)
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is damaged: {reason}") from error
     raise InputError(
         f"{path} is a model of version {record['version']}, and this tlambda reads up to "
         f"version {VERSION}; upgrade tlambda"
     )
+
+
+def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
+    columns = record["columns"] and [column | {"unused": []} for column in record["columns"]]
+    added: dict[str, Any] = {
+        "missing": None,
+        "decimal": None,
+        "constant": [],
+        "fractional_weights": False,
+    }
+    return record | added | {"columns": columns}
 
 
 def _fit(record: dict[str, Any]) -> Fit:
@@ -114,7 +146,8 @@ def _fit(record: dict[str, Any]) -> Fit:
 def _setting(record: dict[str, Any]) -> Setting:
     features = Features(len(_typed(record, "coef", dict)))
     if record["columns"] is not None:
-        features = Features.of_columns(_column(c, features.count) for c in record["columns"])
+        columns = (_column(column, features.count) for column in record["columns"])
+        features = Features.of_columns(columns, Marks(_texts(record, "missing"), record["decimal"]))
     check_options(record["has_intercept"], record["scale"])
     transform = Transform(
         features=features,
@@ -125,27 +158,43 @@ def _setting(record: dict[str, Any]) -> Setting:
         y_mean=_number(record, "y_mean"),
         n=_typed(record, "rows", int),
         total_weight=_number(record, "total_weight"),
+        constant=tuple(range(features.count)[j] for j in _typed(record, "constant", list)),
+        fractional_weights=_typed(record, "fractional_weights", bool),
     )
-    parameters = {
-        name: np.array(value) if isinstance(value, list) else np.inf if value == "inf" else value
-        for name, value in record["penalty_parameters"].items()
-    }
     return Setting(
         transform=transform,
         tss=_number(record, "tss"),
         penalty=_typed(record, "penalty", str),
         penalty_name=record["penalty_name"],
-        penalty_parameters=parameters,
+        penalty_parameters=_parameters(record["penalty_parameters"]),
         has_side_constraints=_typed(record, "has_side_constraints", bool),
     )
 
 
+def _parameters(saved: dict[str, Any]) -> dict[str, Any]:
+    """JSON has made text of infinities, and of the groups' labels where they are keys."""
+    labels = {str(label): label for label in saved.get("groups") or ()}
+
+    def restored(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {labels.get(key, key): restored(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return np.array(list(map(restored, value)))
+        return np.inf if value == "inf" else value
+
+    parameters = {name: restored(value) for name, value in saved.items()}
+    return parameters | ({"groups": np.array(saved["groups"])} if labels else {})
+
+
 def _column(record: dict[str, Any], most: int) -> Column:
-    levels, degree = record["levels"], _typed(record, "degree", int)
-    if not 1 <= degree <= most:
+    if not 1 <= (degree := _typed(record, "degree", int)) <= most:
         raise ValueError(f"degree is {degree}")
-    levels = None if levels is None else tuple(map(str, _typed(record, "levels", list)))
-    return Column(_typed(record, "name", str), levels, degree)
+    levels, unused = _texts(record, "levels"), _texts(record, "unused") or ()
+    return Column(_typed(record, "name", str), levels, degree, unused)
+
+
+def _texts(record: dict[str, Any], key: str) -> tuple[str, ...] | None:
+    return None if record[key] is None else tuple(map(str, _typed(record, key, list)))
 
 
 def _per_feature(record: dict[str, Any], key: str, names: tuple[str, ...]) -> Array:

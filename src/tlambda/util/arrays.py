@@ -28,16 +28,19 @@ def as_floats(values: Any, name: str) -> Array:
     raise InputError(f"{name} must hold real numbers only ({reason})")
 
 
-def as_vector(values: Any, name: str, *, nonnegative: bool = False) -> Array:
-    """A finite one-dimensional copy. A single column counts as a vector."""
+def as_vector(values: Any, name: str, *, nonnegative: bool = False, start: int = 0) -> Array:
+    """A finite one-dimensional copy. A single column counts as a vector.
+
+    For a chunk of a longer vector, `start` is where it begins.
+    """
     array = as_floats(values, name)
     if array.ndim != 1 and array.shape[1:] != (1,):
         raise InputError(f"{name} must be one-dimensional, but has shape {array.shape}")
     vector = array.flatten()
-    require_finite(vector, name)
+    require_finite(vector, name, start)
     if nonnegative and (vector < 0).any():
         at = int(np.argmax(vector < 0))
-        raise InputError(f"{name} must not be negative, but {name}[{at}] is {vector[at]:g}")
+        raise InputError(f"{name} must not be negative, but {name}[{start + at}] is {vector[at]:g}")
     return vector
 
 
@@ -51,11 +54,11 @@ def as_number(value: Any, name: str) -> float:
     return float(array)
 
 
-def require_finite(array: Array, name: str) -> None:
+def require_finite(array: Array, name: str, start: int = 0) -> None:
     """Name the first entry that is NaN or infinite."""
     if not np.isfinite(array).all():
         at = tuple(np.argwhere(~np.isfinite(array))[0])
-        raise non_finite_error(name, array[at], *at)
+        raise non_finite_error(name, array[at], start + at[0], *at[1:])
 
 
 def non_finite_error(name: str, value: float, row: int, column: int | None = None) -> InputError:

@@ -1,0 +1,112 @@
+"""Signs that a table would be misread: text that is no set of categories, and a row of totals."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tlambda.errors import InputError
+from tlambda.util.arrays import Array
+
+MAX_LEVELS = 100
+"""A text column with more levels must be declared categorical."""
+MAX_NUMBERED_LEVELS = 12
+"""More different values like '12 acres' are measurements; fewer may be classes like '1st'."""
+
+NUMERAL = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*")
+_NUMBERED = re.compile(r"\W{0,3}\d[\d\s.,'’]*\D{0,12}")
+_CURRENCY = (
+    "[A-Z]{0,3}[$¢£¤¥֏฿₠-⃀﷼]|USD|EUR|GBP|JPY|CHF|CNY|RMB|INR|CAD|AUD|NZD|HKD|SGD|SEK|NOK|DKK|PLN|CZK"
+    "|HUF|RUB|TRY|BRL|MXN|ZAR|KRW|(?:R[sp]|RM|S?Fr|[Kk]r|zł)[.]?"
+)
+_UNIT = r"[kKM]|bn|[kmμ]?[glms]|cm|ft|lbs?|oz|h|min|°[CF]?|[^\W\d!-~]{1,3}|zł|Kč|Ft|\s[^\W\d]{1,3}"
+_AMOUNT = re.compile(
+    rf"[-+−(\s]*(?:{_CURRENCY}|%)?[-+−(\s]*"
+    r"(?:\d+(?:,\d\d)*(?:[\s.,'’]\d{3})*(?:[.,]\d+)?|[.,]\d+)"
+    rf"(?:{_UNIT}|[.,]-)?[-)\s]*(?:{_CURRENCY}|[%‰]|(?i:euros?|dollars?|percent))?[-).\s]*"
+)
+"""A number with whatever currency, percent sign, short unit or accountant's minus."""
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}|\d{4}[-/](0\d|1[0-2]|q\d)$|\d{1,2}:\d\d"
+    rf"|(\d{{1,2}}[-. ]+)?{_MONTH}[-, ]+\d",
+    re.IGNORECASE,
+)
+
+
+def why_not_categories(counts: Mapping[str, int]) -> str | None:
+    """Why text with these counts of each value is no set of categories; None if it is."""
+    rows, distinct = sum(counts.values()), len(counts)
+
+    def if_most(test: Callable[[str], Any]) -> list[str]:
+        values = list(filter(test, counts))
+        return values if 2 * sum(counts[value] for value in values) >= rows else []
+
+    stray = next((value for value in counts if not NUMERAL.fullmatch(value)), None)
+    if dates := if_most(_DATE.match):
+        return f"holds dates or times, such as {dates[0]!r}"
+    if numerals := if_most(NUMERAL.fullmatch):
+        if stray is None:
+            return f"holds numbers written as text, such as {numerals[0]!r}"
+        return f"holds numbers, but also the text {stray!r}"
+    numbered = list(filter(_NUMBERED.fullmatch, counts))
+    amounts = [value for value in counts if is_amount(value)]
+    if len(numbered) > MAX_NUMBERED_LEVELS or 2 * len(amounts) > distinct or if_most(is_amount):
+        example = next((v for v in amounts or numbered if not NUMERAL.fullmatch(v)), stray)
+        return f"mixes numbers with text, a currency or a unit, such as {example!r}"
+    if distinct > min(MAX_LEVELS, max(rows / 2, 10)) or distinct == rows > 5:
+        return f"has {distinct} different values in {rows} rows, like an identifier or free text"
+    spellings: dict[str, str] = {}
+    for value in counts:
+        if (other := spellings.setdefault(_letters(value), value)) != value:
+            return f"has {other!r} and {value!r}, which differ only in case, spacing or form"
+    return None
+
+
+def is_amount(text: str) -> bool:
+    return _AMOUNT.fullmatch(unicodedata.normalize("NFKC", text)) is not None
+
+
+def _letters(label: str) -> str:
+    """A label less its case, width, spaces, invisible characters and final period."""
+    folded = unicodedata.normalize("NFKC", label).casefold()
+    return "".join(filter(str.isprintable, folded)).replace(" ", "").rstrip(".")
+
+
+class LastRow(NamedTuple):
+    """The last row of [X y] so far, beside what the rows above it add up to."""
+
+    values: Array
+    total: Array
+    largest: Array
+    """The greatest magnitude above it, in each column."""
+    rows: int
+
+    @classmethod
+    def of(cls, *blocks: Array) -> "LastRow":
+        """From blocks of columns with at least one row."""
+        parts = [(b[-1], b[:-1].sum(axis=0), abs(b[:-1]).max(axis=0, initial=0)) for b in blocks]
+        values, total, largest = map(np.hstack, zip(*parts, strict=True))
+        return cls(values, total, largest, len(blocks[0]))
+
+    def then(self, later: "LastRow") -> "LastRow":
+        largest = np.max([self.largest, abs(self.values), later.largest], axis=0)
+        total = self.total + self.values + later.total
+        return LastRow(later.values, total, largest, self.rows + later.rows)
+
+    def refuse_totals(self, where: str) -> None:
+        """Raise if it holds the totals of half the columns, or of y in all but a tiny table."""
+        size = abs(self.total)
+        # Indicators say nothing, nor does a sum that could pass for one of its own terms.
+        telling = (size > self.largest) & (self.largest != 1)
+        # A total may be of unrounded values. But a series that doubles comes close to its sum too.
+        rtol = np.where(size > 2 * self.largest, 5e-3, 1e-12)
+        summed = telling & (abs(self.values - self.total) <= rtol * size)
+        many = self.rows >= 4 and summed.sum() >= max(2, telling.sum() / 2)
+        if many or (self.rows >= 8 and summed[-1]):
+            raise InputError(
+                f"{where} holds the totals of the rows above it; delete it or, if it is an "
+                "observation after all, move it up"
+            )

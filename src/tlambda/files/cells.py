@@ -1,0 +1,108 @@
+"""How a file writes numbers and missing values, and its cells read accordingly."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tlambda.data.features import Marks
+from tlambda.errors import InputError
+from tlambda.util.arrays import Array, Mask
+
+MISSING = ("NA", "N/A", "#N/A", "<NA>", "NaN", "NULL")
+TRUTH = {"true": 1.0, "false": 0.0}
+_FROM_COMMAS = str.maketrans(",.", ".,")
+_SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}'’"
+
+
+def _grouped(separators: str, fraction: str = "") -> re.Pattern[str]:
+    return re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{separators}]\d{{3}})+{fraction}")
+
+
+GROUPED_BY_POINTS = _grouped(".")
+_GROUPED = _grouped(_SPACES + ".,", r"(?:[.,]\d+)?")
+
+
+class Spelling:
+    """Reads arrays of cells. Only if the user named the decimal mark may the other group thousands.
+
+    A `typed` format has its own missing values, and its numbers need no mark.
+    """
+
+    def __init__(self, marks: Marks, typed: bool) -> None:
+        words = marks.missing or (() if typed else MISSING)
+        self.marks, self.missing = marks, {"", *(word.strip().casefold() for word in words)}
+        self.settled = typed or marks.decimal is not None
+        self._use(marks.decimal or ".")
+
+    def _use(self, decimal: str) -> None:
+        self.decimal, self._other = decimal, "," if decimal == "." else "."
+        separators = _SPACES + self._other if self.marks.decimal else _SPACES
+        self._thousands = _grouped(separators, rf"(?:[{decimal}]\d+)?")
+
+    def learn_decimal(self, cells: Any, plain_points: bool) -> None:
+        """Settle on the mark that these cells prove. 1,234 proves none, and is refused alone."""
+        if self.settled:
+            return
+        text, doubtful = "\n".join(cells.ravel().tolist()), dict[str, str]()
+        for mark in (mark for mark in ".," if mark in text):
+            fractions = rf"^ *([-+]?(?:\d[\d{_SPACES}.,]*)?[{mark}]\d+(?:[eE][-+]?\d+)?) *$"
+            grouped = _grouped(mark)
+            for match in re.finditer(fractions, text, re.MULTILINE):
+                if grouped.fullmatch(match[1]):
+                    doubtful.setdefault(mark, match[1])
+                elif match[1].count(mark) == 1:
+                    self.settled = True
+                    self._use(mark)
+                    return
+        if "," in doubtful or (doubtful and not plain_points):
+            raise InputError(
+                f"{doubtful.popitem()[1]!r} may be a fraction or a number in the thousands; name "
+                "the decimal mark: --decimal '.' or --decimal ','"
+            )
+        self.settled = bool(doubtful)
+
+    def texts(self, cells: Any) -> Any:
+        """Trimmed text, and None for a missing value."""
+        codes, values = pd.factorize(cells.ravel())
+        kept = [None if v.casefold() in self.missing else v for v in map(str.strip, values)]
+        return np.array(kept, dtype=object)[codes].reshape(cells.shape)
+
+    def numbers(self, cells: Any) -> Array:
+        """Floats: NaN for a missing value, and infinity for whatever is not a finite number."""
+        values: Array = self._floats(cells) if cells.dtype == object else cells
+        if codes := self.marks.missing_numbers:
+            values = np.where(np.isin(values, codes), np.nan, values)
+        return values
+
+    def are_text(self, cells: Any) -> Mask:
+        """For each column, whether most of what is not missing was not meant as a number."""
+        values = self.numbers(cells)
+        text = np.isinf(values)
+        text[text] = [not _GROUPED.fullmatch(cell.strip()) for cell in cells[text]]
+        return np.asarray(2 * text.sum(axis=0) > (~np.isnan(values)).sum(axis=0))
+
+    def _floats(self, cells: Any) -> Array:
+        """All at once; failing that, a column at a time; failing that, a cell at a time."""
+        plain = cells.ravel().tolist()
+        if "_" not in (text := "\0".join(plain)):
+            if self.decimal == ",":
+                plain = text.translate(_FROM_COMMAS).split("\0")
+            with suppress(ValueError):
+                return np.fromiter(map(float, plain), float, len(plain)).reshape(cells.shape)
+        if cells.ndim == 2:
+            return np.array([self._floats(column) for column in cells.T]).T.reshape(cells.shape)
+        codes, values = pd.factorize(cells)
+        return np.array([self._number(value.strip()) for value in values]).take(codes)
+
+    def _number(self, text: str) -> float:
+        if text.casefold() in self.missing:
+            return np.nan
+        if self._thousands.fullmatch(text):
+            text = re.sub(rf"[^-\d{self.decimal}]", "", text)
+        if self._other not in text and "_" not in text:  # Python reads the label 1_2 as 12
+            with suppress(ValueError):
+                return float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+        return TRUTH.get(text.casefold(), np.inf)
