@@ -53,7 +53,7 @@ SPELLINGS = {
     "title": joined("Diabetes, 442 patients", "", "target,y", HEADER, *LINES),
     "padded title": joined("Diabetes" + "," * 10, HEADER, *LINES),
     "semicolons under a title with commas": joined(
-        "Diabetes, 442 patients, 10 features", CLEAN.replace(",", ";").replace(".", ",")
+        "Diabetes, y, 442 patients", CLEAN.replace(",", ";").replace(".", ",")
     ),
     "a title that is the target's name": joined("y", HEADER, *LINES),
     "spaces and case": CLEAN.replace(",y", ", Y ").replace(",", " , "),
@@ -86,6 +86,10 @@ def test_semicolons_with_commas_in_the_header(write):
     design, _ = read(write("a, cm;b, kg;y\n1,5;2,5;3,5\n2,5;0,5;4,5\n"))
     assert design.transform.features.names == ("a, cm", "b, kg")
     assert_holds(design, [[1.5, 2.5], [2.5, 0.5]], [3.5, 4.5])
+
+
+def test_the_target_s_name_in_a_cell_is_no_header(write):
+    assert_holds(read(write("x,y\nu;y;v,2\nw,3\n"))[0], [[1, 0], [0, 1]], [2, 3])
 
 
 @pytest.mark.parametrize("delimiter", ",;")
@@ -191,6 +195,7 @@ def test_text_columns_are_read_as_in_a_frame():
         (",x,y\n1.5,1,2\n2.5,2,3\n", "--drop column1"),
         ('x,y\n1,2\n"2,3\n4,5\n', "stray quotation mark"),
         ("x,y\n1,2\n(2.5),3\n", "row 2.*minus sign in front"),
+        ("x,y\na,1\nb,2\nTotal,3\n", "'Total' in one row.*totals"),
         ("x y\n1 2\n", "'y' is not a column.*--delimiter"),
         ("y,a;y\n1,2;3\n", "delimiters ',', ';' all fit; choose one with --delimiter"),
         (joined("x,y", *(f'"${i % 3 + 1},000",{i}' for i in range(9))), r"currency.*'\$1,000'"),

@@ -28,6 +28,7 @@ _AMOUNT = re.compile(
     rf"(?:{_UNIT}|[.,]-)?[-)\s]*(?:{_CURRENCY}|[%‰]|(?i:euros?|dollars?|percent))?[-).\s]*"
 )
 """A number with whatever currency, percent sign, short unit or accountant's minus."""
+_TOTALS = ("total", "totals", "grandtotal", "subtotal", "sum")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}|\d{4}[-/](0\d|1[0-2]|q\d)$|\d{1,2}:\d\d"
@@ -62,6 +63,8 @@ def why_not_categories(counts: Mapping[str, int]) -> str | None:
     for value in counts:
         if (other := spellings.setdefault(_letters(value), value)) != value:
             return f"has {other!r} and {value!r}, which differ only in case, spacing or form"
+        if counts[value] == 1 and _letters(value).rstrip(":") in _TOTALS:
+            return f"has {value!r} in one row, like the label of a row of totals to be deleted"
     return None
 
 
@@ -105,7 +108,7 @@ class LastRow(NamedTuple):
         rtol = np.where(size > 2 * self.largest, 5e-3, 1e-12)
         summed = telling & (abs(self.values - self.total) <= rtol * size)
         many = self.rows >= 4 and summed.sum() >= max(2, telling.sum() / 2)
-        if many or (self.rows >= 8 and summed[-1]):
+        if many or (self.rows >= 6 and summed[-1]):
             raise InputError(
                 f"{where} holds the totals of the rows above it; delete it or, if it is an "
                 "observation after all, move it up"

@@ -88,14 +88,15 @@ class Spelling:
         """All at once; failing that, a column at a time; failing that, a cell at a time."""
         plain = cells.ravel().tolist()
         if "_" not in (text := "\0".join(plain)):
-            if self.decimal == ",":
+            if self.decimal == "," and plain:
                 plain = text.translate(_FROM_COMMAS).split("\0")
             with suppress(ValueError):
                 return np.fromiter(map(float, plain), float, len(plain)).reshape(cells.shape)
         if cells.ndim == 2:
-            return np.array([self._floats(column) for column in cells.T]).T.reshape(cells.shape)
+            return np.column_stack([self._floats(column) for column in cells.T])
         codes, values = pd.factorize(cells)
-        return np.array([self._number(value.strip()) for value in values]).take(codes)
+        numbers = [self._number(value.strip()) for value in values]
+        return np.asarray(np.take(numbers, codes))
 
     def _number(self, text: str) -> float:
         if text.casefold() in self.missing:

@@ -138,6 +138,8 @@ class _Grid:
         }
         self.at = max(found, key=found.__getitem__, default=0)
         self.found, self.width = (found[self.at], widths[self.at]) if found else (0, 0)
+        # A name may also occur in a title or a cell, but then no table follows it.
+        self.is_table = min(map(len, self.head[self.at + 1 :]), default=0) >= self.width
 
     def filled_rows(self) -> Iterator[Row]:
         return (row for row in self.read() if any(map(str.strip, row[1])))
@@ -201,9 +203,10 @@ def _sort_unnamed(
 
 
 def _best(grids: dict[str, _Grid], what: str) -> str:
-    """The one that has the most of the wanted names; if none has any, the widest."""
-    best = max(grids, key=lambda key: (grids[key].found, grids[key].width))
-    fitting = [key for key, grid in grids.items() if grid.found == grids[best].found > 0]
+    """The table that has the most of the wanted names; if none has any, the widest."""
+    scores = {key: (grid.found, grid.is_table) for key, grid in grids.items()}
+    best = max(grids, key=lambda key: (scores[key], grids[key].width))
+    fitting = [key for key in grids if grids[key].found and scores[key] == scores[best]]
     if len(fitting) > 1:
         raise InputError(f"{what}s {listed(fitting)} all fit; choose one with --{what}")
     return best
