@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -40,18 +39,20 @@ def test_either_spelling_of_an_accent_finds_a_saved_level(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "parameters",
+    "penalty",
     [
-        {"weights": np.array([1, np.inf, 0])},
-        {"groups": np.array([4, 4, 7]), "weights": {4: np.inf, 7: 2.0}},
-        {"groups": np.array(["inf", "a", "a"]), "weights": {"inf": 1.0, "a": np.inf}},
+        tl.Lasso([1, np.inf, 0]),
+        tl.GroupLasso([4, 4, 7], {4: np.inf, 7: 2.0}),
+        tl.GroupLasso(["inf", "a", "a"], {"inf": 1.0, "a": np.inf}),
     ],
+    ids=str,
 )
-def test_infinite_weights_and_group_labels_return(tmp_path, parameters):
-    fit = tl.load(VERSION_1)
-    fit = replace(fit, setting=replace(fit.setting, penalty_parameters=parameters))
+def test_infinite_weights_and_group_labels_return(tmp_path, penalty):
+    X, y = diabetes()
+    fit = tl.Problem(X[:, :3], y, penalty).penalized(100)
     tl.save(fit, path := tmp_path / "model.json")
-    np.testing.assert_equal(tl.load(path).setting.penalty_parameters, parameters)
+    np.testing.assert_equal(tl.load(path).setting.penalty_parameters, penalty.parameters)
+    np.testing.assert_equal(tl.convert(tl.load(path), "skglm"), tl.convert(fit, "skglm"))
 
 
 @pytest.mark.parametrize(

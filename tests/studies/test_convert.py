@@ -14,6 +14,7 @@ X, y = regression(40, 6)
 X, y = X * [1, 2, 0.5, 1, 3, 1] + 1, 5 * y
 ROW_WEIGHTS = np.arange(40) % 4 + 0.5
 FACTORS = np.array([1, 2, 0.5, 3, 1, 1.5])
+EXCLUDING = np.r_[np.inf, FACTORS[1:]]
 GROUPS = ["b", "a", "b", "c", "a", "b"]
 SLOPE = tl.Slope([3, 2.5, 2, 1, 1, 0.5])
 
@@ -82,7 +83,9 @@ def test_skglm_loss_is_rss_over_twice_the_total_weight(weights):
 
 
 @pytest.mark.parametrize(
-    "penalty", [tl.Lasso(FACTORS), tl.ElasticNet(0.3), tl.GroupLasso(GROUPS)], ids=repr
+    "penalty",
+    [tl.Lasso(EXCLUDING), tl.ElasticNet(0.3), tl.GroupLasso(GROUPS, [1, np.inf, 2])],
+    ids=repr,
 )
 def test_celer(penalty):
     fit, theirs = converted(penalty, "celer")
@@ -112,7 +115,7 @@ def test_spgl1(penalty):
 def in_r(value):
     if isinstance(value, bool):
         return str(value).upper()
-    return f"c({', '.join(map(repr, np.ravel(value).tolist()))})"
+    return f"c({', '.join(map(repr, np.ravel(value).tolist()))})".replace("inf", "Inf")
 
 
 @pytest.mark.skipif(not shutil.which("Rscript"), reason="R is not installed")
@@ -121,7 +124,8 @@ def test_glmnet(tmp_path):
     lines += [f"X <- matrix({in_r(X)}, 40, byrow = TRUE)", f"y <- {in_r(y)}"]
     fits = []
     factors = FACTORS * [1, 1, 1, 1, 1, 0]
-    for penalty in tl.Lasso(), tl.Ridge(), tl.ElasticNet(0.3), tl.Lasso(factors), tl.Ridge(factors):
+    weighted = [kind(w) for kind in (tl.Lasso, tl.Ridge) for w in (factors, EXCLUDING)]
+    for penalty in tl.Lasso(), tl.Ridge(), tl.ElasticNet(0.3), *weighted:
         for options in (
             {},
             {"weights": ROW_WEIGHTS, "scale": "standard"},
@@ -159,6 +163,7 @@ def test_glmnet_alpha_names_the_penalty_it_stands_for():
         ("sklearn", tl.Lasso(FACTORS), {"alpha": 1}, "no equivalent"),
         ("glmnet", tl.FusedLasso(), {"lambda_": 1}, "no equivalent"),
         ("spgl1", tl.Ridge(), {"tau": 1}, "no equivalent"),
+        ("spgl1", tl.Lasso(EXCLUDING), {"tau": 1}, "finite"),
         ("spgl1", tl.Lasso(), {}, "tau"),
         ("glmnet", tl.Lasso(), {"alpha": 1}, "lambda_"),
         ("glmnet", tl.ElasticNet(0.5), {"lambda_": 1}, "alpha too"),

@@ -246,7 +246,7 @@ def _skglm(setting: Setting, lam: float) -> Arguments | None:
             groups, weights = _groups(setting)
             return {
                 "alpha": alpha,
-                "weights_groups": np.where(np.isinf(weights), 1, 1 - a) * weights,
+                "weights_groups": (1 - a) * weights,
                 "weights_features": np.full(sum(map(len, groups)), a),
                 "grp_ptr": np.cumsum([0, *map(len, groups)], dtype=np.int32),
                 "grp_indices": np.concatenate(groups, dtype=np.int32),
