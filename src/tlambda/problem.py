@@ -179,7 +179,11 @@ class Problem(Displayed):
         return self._solve(form, checked_levels(form, levels), request)
 
     def knots(self) -> Path:
-        """The lasso's path at every λ where a feature enters or leaves, from `lam_max` to 0."""
+        """A piecewise linear path at every λ where it bends, from `lam_max` to 0.
+
+        For the lasso a feature enters or leaves there. For the fused lasso on a chain or tree,
+        trend filtering and any ‖Db‖₁ whose D has independent rows, an entry of Db does.
+        """
         return assemble(self._model, self._setting, "penalized", solve.knots(self._ends))
 
     def to_cvxpy(

@@ -66,7 +66,7 @@ def path(
     lam: Annotated[str | None, Option(metavar="L,L", help="Multipliers to solve at.")] = None,
     points: Annotated[int, Option(min=1, max=10_000, help="The default grid's size.")] = 100,
     knots: Annotated[
-        bool, Option("--knots", help="The lasso wherever a feature enters or leaves.")
+        bool, Option("--knots", help="Every bend of a lasso, fused or trend path.")
     ] = False,
     against: Annotated[str, Option(metavar="AXIS", help="Plot against t, lam or df.")] = "t",
     solver: o.Solver = "auto",

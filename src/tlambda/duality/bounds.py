@@ -19,7 +19,13 @@ def has_dual_point(model: Model) -> bool:
 
 
 def duality_gaps(
-    model: Model, coefs: Array, lams: Array, ts: Array, residuals: Array, noise: float = 0.0
+    model: Model,
+    coefs: Array,
+    lams: Array,
+    ts: Array,
+    residuals: Array,
+    noise: float = 0.0,
+    dual_norms: Array | None = None,
 ) -> Array:
     """θ is r, less what g's null space can fit, and shrunk until it is dual feasible.
 
@@ -34,6 +40,12 @@ def duality_gaps(
     aligned = np.einsum("ij,ij->i", pulls, coefs)
     if model.offers("dual_norm"):
         sizes = for_each(model.penalty, "dual_norm", pulls)
+        if dual_norms is not None and np.isfinite(dual_norms).any():
+            norms = model.design.matrix.norms
+            error = (
+                2 * model.design.rounding(np.abs(coefs) @ norms) * model.penalty.dual_norm(norms)
+            )
+            sizes = np.where(np.abs(dual_norms - sizes) <= error, dual_norms, sizes)
         shrink = np.where(sizes > lams, lams / sizes, 1.0)
         rest = (1 - shrink) ** 2 * squared_norms(free) + lams * ts - shrink * aligned
     else:

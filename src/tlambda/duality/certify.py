@@ -59,7 +59,8 @@ class Judge:
             m = self._measure(form, levels, solutions)
             gaps, rigorous = np.full(len(solutions), np.inf), bounds.has_dual_point(self.model)
             if rigorous:
-                gaps = bounds.duality_gaps(self.model, m.coefs, m.lams, m.ts, m.residuals)
+                norms = np.array([solution.dual_norm for solution in solutions], dtype=float)
+                gaps = bounds.duality_gaps(self.model, m.coefs, m.lams, m.ts, m.residuals, 0, norms)
             certificates = self._certificates(m, slice(None), gaps, rigorous)
             for i, solution in enumerate(solutions):
                 if not certificates[i].passed:
@@ -132,6 +133,10 @@ class Judge:
         lams = np.array([s.lam if s.lam_max is None else s.lam_max for s in solutions])
         lowest = np.array([s.lam_max is not None for s in solutions])
         ts, residuals = self._evaluator.values(coefs), design.residuals(coefs)
+        exact = np.array([solution.t for solution in solutions], dtype=float)
+        known = self.model.structure
+        if np.isfinite(exact).any() and known and (term := known.generalized_lasso):
+            ts = np.where(np.abs(exact - ts) <= term.rounding(coefs), exact, ts)
         if self.model.null_space is not None:
             ts[lowest] = 0.0  # rather than the rounding in a basis of the null space
         squares, whole = squared_norms(residuals), design.target @ design.target

@@ -186,11 +186,13 @@ class DualityMap:
 
     @cached_property
     def _g_roots(self) -> RootFinder:
-        return RootFinder(self.engine, self.evaluator.value)
+        return RootFinder(
+            self.engine, lambda s: self.evaluator.value(s.coef) if s.t is None else s.t
+        )
 
     @cached_property
     def _rss_roots(self) -> RootFinder:
-        return RootFinder(self.engine, lambda coef: -float(self.design.rss(coef)))
+        return RootFinder(self.engine, lambda s: -float(self.design.rss(s.coef)))
 
     def _root(
         self,

@@ -8,7 +8,7 @@ import scipy  # loads scipy.optimize, which is slow, only on use
 from tlambda.errors import SolverError
 from tlambda.results.solution import Solution
 from tlambda.solvers.base import Engine
-from tlambda.util.arrays import EPS, Array
+from tlambda.util.arrays import EPS
 
 DECADES = 100
 
@@ -19,12 +19,12 @@ class RootFinder:
     It remembers every solve, so that later roots start from a tight bracket.
     """
 
-    def __init__(self, engine: Engine, measure: Callable[[Array], float]) -> None:
+    def __init__(self, engine: Engine, measure: Callable[[Solution], float]) -> None:
         self._engine, self._measure = engine, measure
         self._solved: dict[float, tuple[Solution, float]] = {}
 
     def remember(self, solution: Solution) -> None:
-        self._solved[solution.lam] = solution, self._measure(solution.coef)
+        self._solved[solution.lam] = solution, self._measure(solution)
 
     def root(
         self, level: float, guess: float, is_close: bool, is_slack: Callable[[float], bool]
@@ -68,4 +68,5 @@ class RootFinder:
         share = excess(high) / (excess(high) - excess(low))
         outer, inner = self._solved[low][0], self._solved[high][0]
         coef = inner.coef + share * (outer.coef - inner.coef)
-        return outer._replace(coef=coef, lam=high + share * (low - high))
+        t = outer.t and (inner.t or 0.0) + share * (outer.t - (inner.t or 0.0))
+        return outer._replace(coef=coef, lam=high + share * (low - high), t=t)

@@ -21,7 +21,7 @@ from tlambda.solvers.base import Engine
 from tlambda.solvers.conic import backend
 from tlambda.solvers.conic.engine import Conic
 from tlambda.solvers.conic.scaling import whitening_choices
-from tlambda.solvers.plan import native_engine
+from tlambda.solvers.plan import knots_kind, native_engine
 from tlambda.util.arrays import Array, as_number
 from tlambda.util.tolerances import RIGOROUS_TOL
 
@@ -139,12 +139,12 @@ def multipliers(ends: Ends, t: float, request: Request) -> tuple[float, float]:
 def knots(ends: Ends) -> list[Point]:
     """The certified solutions at which the support of a piecewise linear path changes."""
     model = ends.model
-    engine = native_engine(model, RIGOROUS_TOL, 100) if model.is_lasso else None
-    if engine is None:
+    if (kind := knots_kind(model)) is None:
         raise InputError(
-            f"knots() needs the lasso with no side constraints, whose path is piecewise linear; "
-            f"use path() for {model.penalty}"
+            "knots() needs the lasso, or ‖Db‖₁ for a D with independent rows, with no side "
+            f"constraints, whose path is piecewise linear; use path() for {model.penalty}"
         )
+    engine = kind(model, RIGOROUS_TOL, 100)
     solutions = engine.knots() if ends.lam_max else [ends.lowest]
     if solutions is None:
         raise InputError("knots() does not take a long sparse diagonal X; use path(lams=...)")

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.sparse.csgraph import connected_components
 
 from tlambda.penalties.terms import (
     Absolute,
@@ -350,8 +351,7 @@ class Structure:
             return np.asarray(np.polynomial.legendre.legvander(np.linspace(-1, 1, self.p), degree))
         elif free.size <= DENSE_LIMIT:
             rows = _penalized_rows(mapped)[:, free]
-            rows = rows[np.diff(rows.indptr) > 0].toarray()
-            within = linalg.null_space(rows / np.linalg.norm(rows, axis=1)[:, None])
+            within = _null_space(rows[np.diff(rows.indptr) > 0])
         else:
             return None
         basis = np.zeros((self.p, within.shape[1]))
@@ -431,6 +431,15 @@ def _penalized(p: int, terms: Iterable[Term]) -> Mask:
         if term.is_plain:
             mask |= term.penalized
     return mask
+
+
+def _null_space(rows: Any) -> Any:
+    """For the edges of a graph it is the connected components, whose ties are then exact."""
+    if (np.diff(rows.indptr) == 2).all() and not rows.sum(axis=1).any():
+        count, labels = connected_components(rows.T @ rows, directed=False)
+        return np.equal.outer(labels, np.arange(count)).astype(float)
+    dense = rows.toarray()
+    return linalg.null_space(dense / np.linalg.norm(dense, axis=1)[:, None])
 
 
 def _penalized_rows(terms: Iterable[Term]) -> Any:

@@ -108,6 +108,10 @@ class Absolute(Power):
         largest = np.maximum(weighted.max(axis=-1), -weighted.min(axis=-1))
         return largest / self.weights[0] if self.is_uniform else largest
 
+    def rounding(self, b: Array) -> Any:
+        """The error in `value` that comes of rounding b."""
+        return ROUNDING * np.abs(b).max(axis=-1) * (self.weights @ abs(self.matrix)).sum()
+
     @cached_property
     def is_uniform(self) -> bool:
         return bool(self.weights.min() == self.weights.max() > 0)

@@ -47,3 +47,7 @@ class Solution(NamedTuple):
     """Set on the fit at t_min, which is certified at this λ for every larger one."""
     drift: float | None = None
     """Set on a fit found as a limit in λ: an estimate of its error in RSS."""
+    t: float | None = None
+    """g, where the engine has digits of it that rounding `coef` loses, as with high differences."""
+    dual_norm: float | None = None
+    """Likewise the gradient's dual norm. A certificate takes either only within that rounding."""

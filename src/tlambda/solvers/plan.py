@@ -15,9 +15,15 @@ def _is_blockwise(model: Model) -> bool:
     return model.structure is not None and model.structure.is_blockwise
 
 
-def _is_linear_trend(model: Model) -> bool:
+def _is_generalized_lasso(model: Model) -> bool:
+    """Whether g(b) = ‖Db‖₁, where D has full row rank and is not diagonal."""
     term = model.structure.generalized_lasso if model.structure else None
-    return term is not None and term.order == 2 and term.is_uniform
+    if term is None or model.is_lasso or not model.offers("dual_norm") or model.null_space is None:
+        return False
+    return bool(term.weights.size + model.null_space.shape[1] == model.design.p)
+
+
+_GENERALIZED = "tlambda.solvers.quadratic.generalized_lasso:GeneralizedActiveSet"
 
 
 # Named rather than imported, so that only the engine in use loads Numba.
@@ -25,8 +31,8 @@ ENGINES: tuple[tuple[Callable[[Model], bool], str], ...] = (
     (lambda model: model.is_lasso, "tlambda.solvers.quadratic.sparse_lasso:SparseLasso"),
     (lambda model: model.is_lasso, "tlambda.solvers.quadratic.homotopy:Homotopy"),
     (lambda model: model.is_quadratic, "tlambda.solvers.quadratic.spectral:Spectral"),
-    (_is_linear_trend, "tlambda.solvers.quadratic.signal:LinearTrend"),
     (_has_prox, "tlambda.solvers.quadratic.signal:OneProx"),
+    (_is_generalized_lasso, _GENERALIZED),
     (_is_blockwise, "tlambda.solvers.quadratic.blocks:BlockDescent"),
     (_has_prox, "tlambda.solvers.quadratic.proximal:Proximal"),
 )
@@ -36,6 +42,13 @@ def native_kind(model: Model) -> type[Engine] | None:
     """The first engine that can take the model, if any."""
     kinds = (resolve_name(name) for suits, name in ENGINES if suits(model))
     return next((kind for kind in kinds if kind.accepts(model)), None)
+
+
+def knots_kind(model: Model) -> type[Engine] | None:
+    """The engine that can follow a piecewise linear path, even if single fits go to another."""
+    if _is_generalized_lasso(model):
+        return resolve_name(_GENERALIZED)  # type: ignore[no-any-return]
+    return native_kind(model) if model.is_lasso else None
 
 
 def native_engine(model: Model, tol: float, points: int) -> Engine | None:
