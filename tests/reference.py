@@ -9,6 +9,7 @@ import pytest
 
 import tlambda as tl
 from tlambda.penalties import CATALOGUE
+from tlambda.penalties.function import FunctionPenalty
 from tlambda.solvers.conic.backend import TESTED, installed
 
 ROOT = Path(__file__).parents[1]
@@ -77,3 +78,13 @@ def error(actual, expected):
     """The largest difference, relative to the largest expected value."""
     expected = np.asarray(expected, dtype=float)
     return np.abs(actual - expected).max() / (np.abs(expected).max() or 1.0)
+
+
+class _Opaque(FunctionPenalty):
+    def _known(self, p, read):
+        return super()._known(p, None)
+
+
+def opaque(*functions, **options):
+    """`tl.penalty`, but never recognised: it takes the general route, or the given prox."""
+    return _Opaque(*vars(tl.penalty(*functions, **options)).values())

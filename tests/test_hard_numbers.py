@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
-from reference import SOLVERS
+from reference import SOLVERS, opaque
 from scipy import sparse
 
 import tlambda as tl
@@ -32,7 +32,7 @@ PENALTIES = {
     "fused": lambda p: tl.FusedLasso(),
     "trend": lambda p: tl.TrendFilter(1),
     "berhu": lambda p: tl.Berhu(1),
-    "own prox": lambda p: tl.penalty(cp.norm1, prox=soft),
+    "own prox": lambda p: opaque(cp.norm1, prox=soft),
     "own expression": lambda p: tl.penalty(lambda b: cp.sum(cp.huber(b))),
 }
 FLAWS = [

@@ -10,6 +10,7 @@ from reference import (
     error,
     load,
     needs_reference,
+    opaque,
     penalty_of,
     problem_of,
     published,
@@ -77,7 +78,7 @@ def test_root_and_residual_form(case):
 
 @pytest.mark.parametrize("case", load("cases.json"))
 def test_a_penalty_known_only_by_its_expression(case):
-    problem = problem_of(case, tl.penalty(penalty_of(case).expression))
+    problem = problem_of(case, opaque(penalty_of(case).expression))
     assert_matches(problem.constrained(case["t"]), case, 1e-5, 1e-5)
     assert_matches(problem.penalized(case["lam"]), case, 1e-5, 1e-5)
 

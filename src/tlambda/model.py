@@ -10,6 +10,7 @@ import numpy as np
 from tlambda.data.design import Design
 from tlambda.data.row_space import RowSpace
 from tlambda.penalties.bound import Bound
+from tlambda.penalties.reading import read_bounds
 from tlambda.penalties.structure import Structure
 from tlambda.penalties.unpenalized import unpenalized_features
 from tlambda.util.arrays import Array, Mask
@@ -25,6 +26,12 @@ class Model:
     _about_g: dict[str, Mask] = field(default_factory=dict, repr=False)
     """A cache that `replace` hands on, so that the same model on another design shares it."""
 
+    def __post_init__(self) -> None:
+        # With their columns zero, excluded features need no care from any engine.
+        if self.design.matrix.norms[excluded := self.penalty.excluded].any():
+            matrix = self.design.matrix.zeroed(excluded)
+            object.__setattr__(self, "design", replace(self.design, matrix=matrix))
+
     def offers(self, method: str) -> bool:
         """Whether a closed form of the penalty applies: side constraints void them all."""
         return self.subject_to is None and self.penalty.offers(method)
@@ -33,6 +40,20 @@ class Model:
     def structure(self) -> Structure | None:
         """g as plain data; None where it is unknown, or leaves out side constraints."""
         return self.penalty.structure if self.subject_to is None else None
+
+    @cached_property
+    def bounded_structure(self) -> Structure | None:
+        """The structure with its side constraints, where they only bound coefficients."""
+        if self.subject_to is None or self.penalty.structure is None:
+            return self.structure
+        bounds = read_bounds(self.subject_to, self.design.transform.x_scale)
+        return bounds and self.penalty.structure + bounds
+
+    @cached_property
+    def as_written(self) -> "Model":
+        """The same model with nothing recognised in an expression. Built-ins stay known."""
+        written = Bound(self.penalty.given, self.penalty.features, recognise=False)
+        return self if written.structure else Model(self.design, written, self.subject_to)
 
     @property
     def is_lasso(self) -> bool:

@@ -1,5 +1,8 @@
 """Checks on what a user wrote, so that a mistake is named instead of solved."""
 
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -7,17 +10,25 @@ import numpy as np
 from scipy import sparse
 
 from tlambda.data.design import Design
-from tlambda.errors import InputError, users_code
+from tlambda.errors import InputError, SolverError, users_code
 from tlambda.forms.formulas import Terms, require_constraints
 from tlambda.model import Model
 from tlambda.penalties.base import Penalty
 from tlambda.penalties.bound import Bound
+from tlambda.solvers.conic import backend
 from tlambda.solvers.conic.evaluate import Evaluator
 from tlambda.solvers.conic.rescaling import Balancer
-from tlambda.util.arrays import Array
+from tlambda.util.arrays import EPS, Array
 from tlambda.util.threads import exclusive
 
-STEP = 0.3
+RTOL = 1e-5
+"""By how much a penalty's own function may differ from its expression."""
+
+NOISE = 1e-8
+"""The error in a value of g that takes a solve, relative to the size of the problem."""
+
+Breaches = Iterator[tuple[Any, Any]]
+"""Pairs of what the penalty says and what is right, where they differ."""
 
 
 def require_penalty(penalty: Any) -> None:
@@ -35,8 +46,8 @@ def checked_model(design: Design, penalty: Penalty, subject_to: Any) -> Model:
     model = Model(design, Bound(penalty, design.transform.features), subject_to)
     if subject_to is not None or not model.penalty.trusted:
         require_convex(model)
-    if not model.penalty.trusted and any(map(model.penalty.offers, _SPOT_CHECKS)):
-        _spot_check(model)
+    if model.penalty.known.own:
+        _spot_check(model.penalty)
     return model
 
 
@@ -71,44 +82,161 @@ def require_convex(model: Model) -> None:
     Balancer(terms.b, terms.b, 0 * ones, ones).visit(g)  # refuses what it cannot rescale
 
 
-def _spot_check(model: Model) -> None:
-    """Certificates rest on value, prox and dual_norm, so a slip in one would go unseen."""
-    evaluator, random = Evaluator(model), np.random.default_rng(0)
-    remedy = "tl.check_penalty(penalty) tests it in full"
+def _spot_check(penalty: Bound) -> None:
+    """A quick look at a user's own functions, so that a slip is named before any fit."""
+    random = np.random.default_rng(0)
     for size in (0.3, 3.0):
-        v = size * random.normal(size=model.design.p)
-        for method, agrees in _SPOT_CHECKS.items():
-            what = f"the {method} of penalty {model.penalty}"
+        laws = Laws(penalty, size * random.normal(size=penalty.features.count), thorough=False)
+        for method in ("value", "prox", "dual_norm"):
+            what = f"the {method} of penalty {penalty}"
             with users_code(f"{what} failed on a NumPy vector", "see help(tl.penalty)"):
-                if model.penalty.offers(method) and not agrees(model.penalty, evaluator, v):
-                    raise InputError(f"{what} disagrees with its expression; {remedy}")
+                if (own := penalty.known.own.get(method)) and any(getattr(laws, method)(own)):
+                    raise InputError(
+                        f"{what} disagrees with its expression; tl.check_penalty(penalty) tests "
+                        "it in full"
+                    )
 
 
-def _is_value(penalty: Penalty, evaluator: Evaluator, v: Array) -> bool:
-    g = evaluator.written_value(v)
-    return not np.isfinite(g) or bool(np.isclose(evaluator.value(v), g, 1e-5))
+class Laws:
+    """What ties each optional method to the expression, tried at one vector v.
+
+    Where it can, a law rests on values of g and not on a solver's accuracy, so that it holds for
+    v of any size. Unless `thorough`, a cvxpy solve is avoided wherever that is possible.
+    """
+
+    def __init__(self, penalty: Bound, v: Array, thorough: bool) -> None:
+        self.penalty, self.v, self.thorough = penalty, v, thorough
+        self.size = float(np.abs(v).max())
+        design = Design.from_data(np.ones((1, v.size)), [self.size], intercept=False)
+        self._model = Model(design, penalty)  # the data only sets the units of the tolerances
+        self._evaluator = Evaluator(self._model)
+
+    def value(self, function: Callable[[Array], Any]) -> Breaches:
+        """It is the value of the expression, within g's domain."""
+        right = self._written(self.v)
+        with np.errstate(over="ignore"):
+            got = np.reshape(function(self.v.copy()), ()) if np.isfinite(right) else np.inf
+        has_overflowed = np.all(got == np.inf) and self.size > 100
+        if np.isfinite(right) and not (has_overflowed or is_close(got, right, self._noise / RTOL)):
+            yield got, right
+
+    def prox(self, function: Callable[[Array, float], Array]) -> Breaches:
+        """No other point has a lower cost: neither its neighbours nor a solver's answer."""
+        v = self.v
+        for step in self._steps():
+            x = np.asarray(function(v.copy(), step))
+            if x.shape != v.shape or not np.isfinite(x).all():
+                yield x, f"{v.size} finite numbers"
+            rivals = [x + s * way for way in (v - x, x) for s in (0.02, -0.02)]
+            rivals = [*(self._solved_prox(step) if self.thorough else []), *rivals]
+            rivals = [z for z in rivals if not is_close(x, z, self.size)]
+            # A user's value is quick, but may ignore g's domain, so the expression confirms.
+            quick = self._better(self._evaluator.value, x, rivals, step)
+            yield from ((x, z) for z in self._better(self._written, x, quick, step))
+
+    def dual_norm(self, function: Callable[[Array], Any]) -> Breaches:
+        """It is the largest v·b with g(b) <= 1, and so is 1 at a subgradient of g."""
+        v = self._without_null_space(self.v)
+        got = function(v.copy())
+        if got == np.inf and not self.thorough:  # a seminorm, whose dual norm is not used
+            return
+        if self.thorough or not self.penalty.offers("prox"):
+            unit = v / (np.abs(v).max() or 1.0)
+            least, _ = self._minimum(lambda terms: (-unit @ terms.b, [terms.g <= 1]))
+            right = -least * np.abs(v).max()
+        else:
+            step = self._steps()[0]  # too short to reach 0
+            got, right = function((self.v - self.penalty.prox(self.v.copy(), step)) / step), 1.0
+        if not is_close(got, right, 0.0):
+            yield got, right
+        if self.thorough:  # only a norm has one
+            g, scaled = self._written(self.v), self.size * self._written(self.v / self.size)
+            if not np.isnan(g + scaled) and not is_close(g, scaled, self._noise / RTOL):
+                yield f"g(v) = {g:.7g}", f"{scaled:.7g}, as for a norm"
+
+    def conjugate(self, function: Callable[[Array], Any]) -> Breaches:
+        """g*(u) = u·x − g(x), where u is a subgradient at x (Fenchel and Young)."""
+        for step in self._steps():
+            if self.penalty.offers("prox"):
+                points = [self.penalty.prox(self.v.copy(), step)]
+            else:
+                points = self._solved_prox(step) if 0.01 < self.size < 100 else []
+            for x in points:
+                # Slightly shrunk, so that rounding leaves it where the conjugate is finite.
+                u = (1 - RTOL / 100) * self._without_null_space((self.v - x) / step)
+                got, right = function(u.copy()), u @ x - self._written(x)
+                if np.isfinite(right) and not is_close(got, right, np.abs(u) @ np.abs(self.v)):
+                    yield got, right
+
+    def _steps(self) -> list[float]:
+        """Steps at which the prox moves v by a fair share of its length, whatever that is."""
+        g = abs(self._written(self.v))
+        natural = float(self.v @ self.v) / g if 0 < g < np.inf else self.size
+        return [0.3 * natural, 0.03 * natural, 0.7] if self.thorough else [0.3 * natural]
+
+    def _better(
+        self, g: Callable[[Array], float], x: Array, rivals: list[Array], step: float
+    ) -> list[Array]:
+        """The rivals whose cost is below that of x by more than the error in g."""
+        with np.errstate(all="ignore"), suppress(SolverError):
+            at_x = g(x) if rivals else 0.0
+
+            def gain(z: Array, at_z: float) -> Any:
+                error = NOISE * self.size**2 + step * (NOISE * abs(at_z) + self._noise)
+                return (x - z) @ ((x + z) / 2 - self.v) + step * (at_x - at_z) - error
+
+            return [z for z in rivals if gain(z, g(z)) > 0]
+        return []
+
+    def _written(self, b: Array) -> float:
+        """g from the expression; NaN where a solver cannot tell."""
+        with np.errstate(all="ignore"), suppress(SolverError):
+            return self._evaluator.written_value(b)
+        return np.nan
+
+    @cached_property
+    @exclusive
+    def _noise(self) -> float:
+        """The absolute error in g: a solver's if it has variables, else that of cancellation."""
+        terms = Terms.of(self._model)
+        has_variables = any(x is not terms.b for x in terms.g.variables())
+        return NOISE if has_variables else 100 * EPS * self.v.size
+
+    def _without_null_space(self, v: Array) -> Array:
+        if not self.penalty.offers("null_space"):
+            return v
+        basis = self.penalty.null_space(v.size)
+        return v - basis @ np.linalg.lstsq(basis, v)[0]
+
+    def _solved_prox(self, step: float) -> list[Array]:
+        """A solver's answer, if it finds one."""
+        size, v = self.size, self.v
+
+        def problem(terms: Terms) -> tuple[Any, list[Any]]:
+            return cp.sum_squares((terms.b - v) / size) / 2 + step / size**2 * terms.g, []
+
+        with suppress(SolverError):
+            x = self._minimum(problem)[1]
+            return [] if x is None else [x]
+        return []
+
+    @exclusive
+    def _minimum(self, pose: Callable[[Terms], tuple[Any, list[Any]]]) -> tuple[float, Any]:
+        terms = Terms.of(self._model)
+        objective, constraints = pose(terms)
+        problem = cp.Problem(cp.Minimize(objective), [*constraints, *terms.auxiliary])
+        try:
+            backend.solve(problem, "clarabel")
+        except backend.NoAnswerError as error:
+            if error.status.startswith("unbounded"):
+                return -np.inf, None
+            raise
+        return float(problem.solution.opt_val), terms.b.value
 
 
-def _is_prox(penalty: Penalty, evaluator: Evaluator, v: Array) -> bool:
-    """Whether its answer beats its neighbours toward v and toward 0, and those opposite."""
-    x = penalty.prox(v.copy(), STEP)
-    if np.shape(x) != v.shape:
+def is_close(got: Any, right: Any, scale: Any = 0.1) -> bool:
+    """Whether they agree to `RTOL` of the largest right entry, or of `scale` if that is larger."""
+    if np.shape(got) != np.shape(right):
         return False
-    points = np.array([x, *(x + s * way for way in (v - x, x) for s in (0.02, -0.02))])
-    costs = 0.5 * ((points - v) ** 2).sum(axis=1) + STEP * evaluator.values(points)
-    return bool(costs[0] <= costs.min() + 1e-7 * abs(costs.min()))
-
-
-def _is_dual_norm(penalty: Penalty, evaluator: Evaluator, v: Array) -> bool:
-    """Hölder's inequality catches one too small; it is 1 at a subgradient, which a prox gives."""
-    g, size = evaluator.value(v), penalty.dual_norm(v.copy())
-    if v @ v > g * size * (1 + 1e-6):
-        return False
-    if size == np.inf:  # a seminorm, whose dual norm is not used
-        return True
-    step = float(v @ v) / (2 * g)  # too short to reach 0
-    x = penalty.prox(v.copy(), step) if penalty.offers("prox") else evaluator.written_prox(v, step)
-    return bool(penalty.dual_norm((v - x) / step) <= 1 + 1e-3)
-
-
-_SPOT_CHECKS = {"value": _is_value, "prox": _is_prox, "dual_norm": _is_dual_norm}
+    scale = np.max(np.abs(right), where=np.isfinite(right), initial=scale)
+    return bool(np.isclose(got, right, rtol=0, atol=RTOL * scale).all())

@@ -2,7 +2,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from exact import exact_lasso
-from reference import error, regression
+from reference import error, opaque, regression
 
 import tlambda as tl
 from tlambda.duality import solve
@@ -30,8 +30,8 @@ def judged(problem, form, level, coef, lam):
         tl.Ridge(),
         tl.ElasticNet(),
         tl.FusedLasso(),
-        tl.penalty(cp.norm1),
-        tl.penalty(cp.norm1, prox=soft),
+        opaque(cp.norm1),
+        opaque(cp.norm1, prox=soft),
     ],
     ids=repr,
 )
@@ -70,7 +70,7 @@ def test_a_fit_that_misses_its_tolerance_is_never_returned_as_good(monkeypatch):
         return solution._replace(coef=1.05 * solution.coef)
 
     monkeypatch.setattr(Conic, "penalized", careless)
-    problem = tl.Problem(*regression(30, 5), tl.penalty(cp.norm1))
+    problem = tl.Problem(*regression(30, 5), opaque(cp.norm1))
     with pytest.raises(tl.SolverError, match=r"Tried clarabel: gap.*whitened"):
         problem.penalized(5)
     assert not problem.penalized(5, "clarabel", polish=False).certificate.passed

@@ -1,7 +1,7 @@
 import cvxpy as cp
 import numpy as np
 import pytest
-from reference import error, regression
+from reference import error, opaque, regression
 from scipy.optimize import linprog, nnls
 from sklearn.datasets import load_digits
 
@@ -13,11 +13,11 @@ C = np.linspace(-1, 1, 6)
 
 
 def posed(g, **options):
-    return tl.Problem(X, Y, g if isinstance(g, tl.Penalty) else tl.penalty(g), **options)
+    return tl.Problem(X, Y, g if isinstance(g, tl.Penalty) else opaque(g), **options)
 
 
 @pytest.mark.parametrize("solver", ["auto", "clarabel"])
-@pytest.mark.parametrize("penalty", [tl.Lasso(), tl.Ridge(), tl.penalty(cp.norm1)], ids=repr)
+@pytest.mark.parametrize("penalty", [tl.Lasso(), tl.Ridge(), opaque(cp.norm1)], ids=repr)
 def test_a_slack_budget_is_least_squares_at_exactly_zero(penalty, solver):
     problem = posed(penalty)
     for t in (problem.t_max, 2 * problem.t_max, 1e30, np.inf):
@@ -34,7 +34,7 @@ def test_a_zero_budget_gives_lam_max():
     assert not posed(tl.Ridge()).penalized(np.inf).coef.any()
 
 
-@pytest.mark.parametrize("penalty", [tl.Lasso(), tl.penalty(cp.norm1)], ids=repr)
+@pytest.mark.parametrize("penalty", [tl.Lasso(), opaque(cp.norm1)], ids=repr)
 def test_wide_t_max_is_basis_pursuit(penalty):
     X, y = regression(10, 25)
     A, z = X - X.mean(axis=0), y - y.mean()
@@ -64,14 +64,14 @@ def test_lam_max_of_a_shifted_norm():
 
 @pytest.mark.parametrize(("centre", "least"), [(1e4, 0), (1e4, 1e5), (30, 7), (3, 50)])
 def test_the_fit_at_t_min_does_not_overshoot_a_kink(centre, least):
-    problem = tl.Problem(X, Y, tl.penalty(lambda b: cp.norm1(b - centre) + least))
+    problem = tl.Problem(X, Y, opaque(lambda b: cp.norm1(b - centre) + least))
     assert error(problem.constrained(least).coef, np.full(6, centre)) < 1e-8
     assert problem.lam_max == pytest.approx(2 * abs(A.T @ (Z - centre * A.sum(axis=1))).max(), 1e-5)
 
 
 @pytest.mark.parametrize("subject_to", [None, lambda b: [b >= 0]], ids=["free", "positive"])
 def test_the_fit_at_lam_max_is_the_fit_at_t_min(subject_to):
-    problem = tl.Problem(X, Y, tl.penalty(cp.norm1), subject_to=subject_to)
+    problem = tl.Problem(X, Y, opaque(cp.norm1), subject_to=subject_to)
     assert abs(problem.penalized(problem.lam_max).coef).max() < 1e-9
 
 
@@ -102,7 +102,7 @@ def test_negative_entropy():
 
 @pytest.mark.parametrize("subject_to", [None, lambda b: [cp.sum(b) == 0]], ids=["free", "sum 0"])
 def test_least_squares_at_the_corner_of_the_domain(subject_to):
-    entropy = tl.penalty(lambda b: -cp.sum(cp.entr(b)))
+    entropy = opaque(lambda b: -cp.sum(cp.entr(b)))
     problem = tl.Problem(np.eye(3), [-1, -2, -3], entropy, False, subject_to=subject_to)
     fit = problem.constrained(1)
     assert problem.t_max == pytest.approx(0, abs=1e-8)

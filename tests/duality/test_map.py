@@ -1,7 +1,7 @@
 import cvxpy as cp
 import numpy as np
 import pytest
-from reference import error, regression
+from reference import error, opaque, regression
 
 import tlambda as tl
 
@@ -20,7 +20,7 @@ def kinked_prox(v, step):
 
 @pytest.mark.parametrize("prox", [None, kinked_prox])
 def test_a_kink_in_g_has_an_interval_of_multipliers(prox):
-    problem = tl.Problem([[1]], [3], tl.penalty(kinked, prox=prox), intercept=False)
+    problem = tl.Problem([[1]], [3], opaque(kinked, prox=prox), intercept=False)
     assert problem.multipliers(1) == pytest.approx((2, 4), rel=1e-6)
     assert problem.multipliers(2) == pytest.approx((1.5, 1.5), rel=1e-6)
     lowest = problem.lambda_star(1), problem.constrained(1).lam, problem.residual(4).lam
@@ -83,5 +83,5 @@ def test_the_ends_of_the_residual_form(solver):
 
 
 def test_a_faint_multiplier_is_right_without_a_formula():
-    problem = tl.Problem(np.eye(3), [3, -2, 0.5], tl.penalty(cp.norm1), intercept=False)
+    problem = tl.Problem(np.eye(3), [3, -2, 0.5], opaque(cp.norm1), intercept=False)
     assert problem.constrained(5.499997).lam == pytest.approx(2e-6, rel=1e-5)

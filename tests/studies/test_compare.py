@@ -2,7 +2,7 @@ import cvxpy as cp
 import joblib
 import numpy as np
 import pytest
-from reference import SOLVERS, diabetes, regression
+from reference import SOLVERS, diabetes, opaque, regression
 
 import tlambda as tl
 from tlambda.solvers.conic.backend import TESTED
@@ -89,7 +89,7 @@ def test_a_users_encodings_are_judged():
         return lambda b, t: ([cp.abs(b) <= factor * t], lambda duals: lam_factor * duals[0].sum())
 
     encodings = {"box": box(1, 1), "double": box(1, 2), "loose": box(1.1, 1)}
-    penalty = tl.penalty(cp.norm_inf, encodings=encodings | {"broken": lambda b, t: 1 / 0})
+    penalty = opaque(cp.norm_inf, encodings=encodings | {"broken": lambda b, t: 1 / 0})
     frame = tl.compare(small(penalty), t=1, solvers=["native", "clarabel"])
     frame = frame[frame["form"] == "constrained"].set_index("encoding")
     assert frame["status"].to_dict() == {

@@ -1,7 +1,7 @@
 import cvxpy as cp
 import numpy as np
 import pytest
-from reference import diabetes, needs_reference, regression, table
+from reference import diabetes, needs_reference, opaque, regression, table
 
 import tlambda as tl
 from tlambda.estimators import RegularizedRegressorCV
@@ -59,7 +59,7 @@ def test_longley():
     assert tl.cross_validate(problem).mean.min() <= 1.02 * longer.mean.min()
 
 
-@pytest.mark.parametrize("penalty", [tl.ElasticNet(0.5), tl.penalty(cp.norm1)], ids=str)
+@pytest.mark.parametrize("penalty", [tl.ElasticNet(0.5), opaque(cp.norm1)], ids=str)
 def test_other_penalties_and_the_estimator_reach_the_signal(penalty):
     X, y = regression(40, 5, noise=0.3)
     X[:, -1] *= 1e5

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tlambda.util.arrays import Array, Indices
+from tlambda.util.arrays import Array, Indices, Mask
 
 BLOCK_ENTRIES = 2_000_000
 """Work that needs a copy takes this many numbers at a time, so that A is never copied whole."""
@@ -39,6 +39,10 @@ class Matrix(ABC):
     @abstractmethod
     def take(self, columns: Indices) -> "Matrix":
         """Some columns, as a matrix of the same kind."""
+
+    @abstractmethod
+    def zeroed(self, columns: Mask) -> "Matrix":
+        """A copy in which some columns are 0."""
 
     @abstractmethod
     def rows(self, rows: slice = slice(None)) -> Array:
@@ -89,6 +93,9 @@ class DenseMatrix(Matrix):
 
     def take(self, columns: Indices) -> "DenseMatrix":
         return DenseMatrix(self._columns(columns), self.norms[columns])
+
+    def zeroed(self, columns: Mask) -> "DenseMatrix":
+        return DenseMatrix(self.array * ~columns, self.norms * ~columns)
 
     def _columns(self, columns: Indices) -> Array:
         """Gathering along the rows is quicker while they are short and contiguous."""
@@ -161,6 +168,11 @@ class SparseMatrix(Matrix):
         return SparseMatrix(
             self.entries[:, columns], self.left, self.right[columns], self.norms[columns]
         )
+
+    def zeroed(self, columns: Mask) -> "SparseMatrix":
+        entries = self.entries.multiply(~columns).tocsc()
+        entries.eliminate_zeros()
+        return SparseMatrix(entries, self.left, self.right * ~columns, self.norms * ~columns)
 
     def rows(self, rows: slice = slice(None)) -> Array:
         block: Array = self.entries[rows].toarray()

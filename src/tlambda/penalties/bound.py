@@ -7,6 +7,8 @@ from typing import Any
 from tlambda.data.features import Features
 from tlambda.penalties.base import Encoding, Penalty, direct_encoding, valid_encodings
 from tlambda.penalties.known import METHODS
+from tlambda.penalties.reading import read, read_exclusions
+from tlambda.util.arrays import Mask
 
 
 class Bound(Penalty):
@@ -15,12 +17,14 @@ class Bound(Penalty):
     face: Any
     conjugate_gauge: Any
 
-    def __init__(self, penalty: Penalty, features: Features) -> None:
-        self.given, self.features = penalty, features
+    def __init__(self, penalty: Penalty, features: Features, recognise: bool = True) -> None:
+        self.given, self.features, p = penalty, features, features.count
         self.written = penalty.bind(features)
-        self.known = self.written._known(features.count, None)
+        self.known = self.written._known(p, read if recognise else None)
         self.structure = self.known.structure
         self.direct_encoding = direct_encoding(self.written)
+        self.excluded: Mask = (self.structure or read_exclusions(self.written, p)).excluded
+        """The coefficients that it holds at 0, as an infinite weight does."""
         self.trusted = self.structure is not None and not self.known.in_use
         """Whether all its closed forms are the library's. A user's may be wrong."""
         self.absolute = self.structure is not None and self.structure.is_absolute

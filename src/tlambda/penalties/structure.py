@@ -56,9 +56,10 @@ class Structure:
         self, p: int, terms: Iterable[Term] = (), lower: Any = -np.inf, upper: Any = np.inf
     ) -> None:
         self.p, self.lower, self.upper = p, lower, upper
-        self.excluded: Mask = np.broadcast_to((lower == 0) & (upper == 0), p)
+        is_zero = (lower == 0) & (upper == 0)
+        self._excludes = bool(np.any(is_zero))
+        self.excluded: Mask = np.broadcast_to(is_zero, p)
         """The coefficients held at 0."""
-        self._excludes = bool(np.any((lower == 0) & (upper == 0)))
         self.terms = _merged(self._decoupled(terms) if self._excludes else terms)
 
     def _decoupled(self, terms: Iterable[Term]) -> list[Term]:
@@ -96,8 +97,22 @@ class Structure:
 
     @cached_property
     def is_centred(self) -> bool:
-        """Whether every c is 0, so that g is least at b = 0."""
-        return all(term.c is None for term in self.terms)
+        """Whether g is 0 exactly on a subspace: every c is 0, and no excess has a dead zone."""
+        others = _penalized(self.p, [t for t in self.terms if not isinstance(t, Excess)])
+        excesses = [term for term in self.terms if isinstance(term, Excess)]
+        has_dead_zone = not all(t.is_plain and others[t.penalized].all() for t in excesses)
+        return not has_dead_zone and all(term.c is None for term in self.terms)
+
+    @cached_property
+    def unpenalized(self) -> Mask:
+        """The coefficients on which g does not depend."""
+        free = ~_penalized(self.p, self.terms)
+        for term in self.terms:
+            if term.order and term.penalized.all():
+                free[:] = False
+            elif not term.is_plain:
+                free[term.matrix[term.penalized].indices] = False
+        return free
 
     @property
     def is_lasso(self) -> bool:

@@ -64,6 +64,14 @@ class Term(ABC):
         """The same function, in terms that are as plain as they can be."""
         return [self]
 
+    def _permutation(self) -> float | None:
+        """s, where D only reorders b, changes signs and multiplies by s."""
+        D = self.D
+        if D is None or self.c is not None or (np.diff(D.indptr) != 1).any():
+            return None
+        is_onto = (np.bincount(D.indices, minlength=D.shape[1]) == 1).all()
+        return abs(float(D.data[0])) if is_onto and not np.ptp(np.abs(D.data)) else None
+
 
 class Power(Term):
     """Σ wᵢ|xᵢ|^degree."""
@@ -137,6 +145,11 @@ class Excess(Term):
 
     def plus(self, other: Self) -> Self | None:
         return super().plus(other) if self.knot == other.knot else None
+
+    def simplified(self) -> list[Term]:
+        if not (scale := self._permutation()):
+            return [self]
+        return [Excess(self.weights[np.argsort(self.D.indices)] * scale**2, self.knot / scale)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,7 +227,15 @@ class Groups(Term):
         return [Groups(np.append(self.weights * scales, np.zeros(labels.size))[used], labels)]
 
 
-class Sorted(Term):
+class Symmetric(Term):
+    """A norm that ignores the order and the signs of x."""
+
+    def simplified(self) -> list[Term]:
+        scale = self._permutation()
+        return [replace(self, D=None).scaled(scale) if scale else self]
+
+
+class Sorted(Symmetric):
     """Σ wᵢ|x|₍ᵢ₎, the largest first, for weights that do not increase."""
 
     def f(self, x: Array) -> Any:
@@ -240,19 +261,19 @@ class Sorted(Term):
 
 
 @dataclass(frozen=True, eq=False)
-class PNorm(Term):
-    """‖w∘x‖_q, for 1 < q < inf."""
+class PNorm(Symmetric):
+    """w·‖x‖_q, for 1 < q < inf. `weights` holds w for each row."""
 
     q: float
 
     def f(self, x: Array) -> Any:
-        return _norm(x * self.weights, self.q)
+        return self.weights[0] * _norm(x, self.q)
 
     def dual_norm(self, v: Array) -> Any:
-        return _norm(v * reciprocal(self.weights), 1 / (1 - 1 / self.q))
+        return _norm(v, 1 / (1 - 1 / self.q)) / self.weights[0]
 
-    def plus(self, other: Self) -> None:
-        return None
+    def plus(self, other: Self) -> Self | None:
+        return super().plus(other) if self.q == other.q else None
 
 
 def norm(q: float, size: int) -> Term:

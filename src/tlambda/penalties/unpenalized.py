@@ -1,4 +1,4 @@
-"""Which coefficients a penalty leaves alone, found from its values."""
+"""Which coefficients a penalty leaves alone, found from its structure or its values."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from tlambda.penalties.base import expression_parts, for_each
+from tlambda.penalties.base import expression_parts
 from tlambda.penalties.bound import Bound
 from tlambda.util.arrays import Array, Mask
 from tlambda.util.threads import exclusive
@@ -20,6 +20,8 @@ FAR = 1e30
 @exclusive
 def unpenalized_features(penalty: Bound, candidates: Mask) -> Mask:
     """A convex g that is constant along one whole axis is so along every parallel line."""
+    if penalty.structure is not None:
+        return penalty.structure.unpenalized
     p, found = candidates.size, np.zeros_like(candidates)
     g = _value_function(penalty, p) if 0 < candidates.sum() <= SEARCH_LIMIT else None
     if g is not None and np.isfinite(at_zero := g(np.zeros(p))):
@@ -30,8 +32,6 @@ def unpenalized_features(penalty: Bound, candidates: Mask) -> Mask:
 
 def _value_function(penalty: Bound, p: int) -> Callable[[Array], float] | None:
     """g, and inf outside its domain; None where each value would take a solve."""
-    if penalty.trusted and penalty.offers("value"):  # a user's may say nothing of the domain
-        return lambda coef: float(for_each(penalty, "value", coef[None])[0])
     b: Any = cp.Variable(p)
     g, auxiliary = expression_parts(penalty, b)
     domain = [constraint for constraint in [*g.domain, *auxiliary] if constraint.variables()]

@@ -27,7 +27,7 @@ class Point(NamedTuple):
 
 def describe(model: Model, penalty: Penalty) -> Setting:
     """`penalty` is as the user gave it, before it was bound to the features."""
-    name = _NAMES.get(type(penalty))
+    name = _NAMES.get(type(penalty)) if penalty._defines("_structure") else None
     parameters = penalty.parameters if name else {}
     design, constrained = model.design, model.subject_to is not None
     return Setting(design.transform, design.tss, repr(penalty), name, parameters, constrained)
@@ -36,6 +36,7 @@ def describe(model: Model, penalty: Penalty) -> Setting:
 def assemble(model: Model, setting: Setting, form: Form, points: Sequence[Point]) -> Path:
     solutions = [point.solution for point in points]
     scaled = np.array([solution.coef for solution in solutions])
+    scaled[:, model.penalty.excluded] = 0.0
     scaled += 0.0  # no −0.0
     coefs, intercepts = setting.transform.unscale(scaled)
     dfs = np.array([_df(model, solution) for solution in solutions], dtype=float)

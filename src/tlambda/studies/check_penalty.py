@@ -2,36 +2,31 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 
 from tlambda.data.design import Design
 from tlambda.errors import InputError, TlambdaError, users_code
 from tlambda.forms.formulas import Terms
 from tlambda.model import Model
-from tlambda.penalties.base import Penalty
+from tlambda.penalties.base import Penalty, natural_size
 from tlambda.penalties.bound import Bound
 from tlambda.problem import Problem
-from tlambda.solvers.conic import backend
-from tlambda.solvers.conic.evaluate import Evaluator
+from tlambda.studies.runs import is_sign_rows
 from tlambda.util.arrays import Array
 from tlambda.util.threads import exclusive
-from tlambda.validation import require_convex, require_penalty
+from tlambda.validation import Breaches, Laws, is_close, require_convex, require_penalty
 
-SIZES = (0.1, 1.0, 10.0)
-RTOL = 1e-5
-
-Comparisons = Iterator[tuple[Any, Any]]
-"""Pairs of what the penalty says and what is right."""
+SIZES = 10.0 ** np.array([0, -1, 1, -2, 2, -4, 4, -6, 6])
 
 
 def check_penalty(
     penalty: Penalty, reference: Callable[[Array], float] | None = None, p: int | None = None
 ) -> tuple[str, ...]:
     """Test a penalty, and raise an `InputError` that names the first law it breaks.
+
+    Its NumPy functions are tried on vectors of sizes from 1e-6 to 1e6, and of mixed sizes.
 
     Args:
         penalty: the penalty to test.
@@ -42,39 +37,49 @@ def check_penalty(
         The names of the laws that were tested.
     """
     require_penalty(penalty)
-    bench = _Bench(_model(penalty, p) if p else _any_model(penalty))
-    laws: dict[str, Callable[[], Comparisons]] = {}
-    if reference is not None:
-        laws["value of the expression against the reference"] = lambda: bench.value(reference)
-    offered = {
-        "value": lambda: bench.value(bench.penalty.value),
-        "prox": bench.prox,
-        "dual_norm": bench.dual_norm,
-        "conjugate": bench.conjugate,
-    }
-    laws |= {
-        f"{name} against the expression": law
-        for name, law in offered.items()
-        if bench.penalty.offers(name)
-    }
-    p = bench.model.design.p
-    laws["round trip"] = lambda: bench.round_trip(3 * p)
-    laws["round trip with p > n"] = lambda: bench.round_trip(max(2 * p // 3, 1))
-    for name in bench.penalty.encodings:
-        if p <= 12 or not bench.penalty.trusted:
-            laws[f"encoding {name!r}"] = partial(bench.encoding, name)
+    model = _model(penalty, p) if p else _any_model(penalty)
+    require_convex(model)
+    bound, p = model.penalty, model.design.p
+    points = [Laws(bound, v, thorough=True) for v in _points(p)]
 
-    require_convex(bench.model)
-    for name, law in laws.items():
+    def everywhere(method: str, function: Any) -> Breaches:
+        return (breach for point in points for breach in getattr(point, method)(function))
+
+    laws: dict[str, Breaches] = {}
+    if reference is not None:
+        laws["value of the expression against the reference"] = everywhere("value", reference)
+    for method in ("value", "prox", "dual_norm", "conjugate"):
+        if method in bound.known.own or penalty.offers(method):
+            function = bound.known.own.get(method) or getattr(bound, method)
+            laws[f"{method} against the expression"] = everywhere(method, function)
+    laws["round trip"] = _round_trip(penalty, 3 * p, p)
+    laws["round trip with p > n"] = _round_trip(penalty, max(2 * p // 3, 1), p)
+    for name in bound.encodings:
+        if p <= 12 or not is_sign_rows(bound, name):
+            laws[f"encoding {name!r}"] = _encoding(penalty, name, p)
+
+    for name, breaches in laws.items():
         try:
             with users_code("a function failed", "see help(tl.check_penalty)"):
-                broken = next((pair for pair in law() if not _close(*pair)), None)
+                broken = next(breaches, None)
         except TlambdaError as error:
             raise InputError(f"penalty {penalty} breaks the law '{name}': {error}") from error
         if broken:
-            got, right = (np.array2string(np.asarray(x), precision=7, threshold=8) for x in broken)
+            got, right = map(_shown, broken)
             raise InputError(f"penalty {penalty} breaks the law '{name}': got {got}, not {right}")
     return "convexity", *laws
+
+
+def _points(p: int) -> Iterator[Array]:
+    """Vectors of each size and of mixed sizes; each also without signs, for g's with a domain."""
+    random = np.random.default_rng(1)
+    for sizes in [*SIZES, *(10.0 ** random.uniform(-span, span, p) for span in (1, 3))]:
+        v = sizes * random.normal(size=p)
+        yield from (v, np.abs(v))
+
+
+def _shown(x: Any) -> str:
+    return x if isinstance(x, str) else np.array2string(np.asarray(x), precision=7, threshold=8)
 
 
 def _model(penalty: Penalty, p: int) -> Model:
@@ -85,90 +90,34 @@ def _model(penalty: Penalty, p: int) -> Model:
 @exclusive
 def _any_model(penalty: Penalty) -> Model:
     lengths = [np.shape(value)[-1] for value in penalty.parameters.values() if np.ndim(value)]
-    for p in [6, *lengths, *range(5, 1, -1), *range(7, 201), 1]:
+    for p in [6, natural_size(penalty) or 6, *lengths, *range(5, 1, -1), *range(7, 201), 1]:
         with suppress(Exception):  # the user's own code, which may raise anything
             Terms.of(model := _model(penalty, p))
             return model
     return _model(penalty, 6)  # whose error the convexity law reports
 
 
-def _close(got: Any, right: Any) -> bool:
-    if np.shape(got) != np.shape(right):
-        return False
-    scale = np.max(np.abs(right), where=np.isfinite(right), initial=0.1)
-    return bool(np.isclose(got, right, rtol=0, atol=RTOL * scale).all())
+def _halfway(penalty: Penalty, n: int, p: int) -> tuple[Problem, float]:
+    """Random data, and a budget halfway between its ends."""
+    random = np.random.default_rng(1)
+    X = random.normal(size=(n, p))
+    y = X @ (2 * random.normal(size=p)) + random.normal(size=n)
+    problem = Problem(X, y, penalty, intercept=False)
+    span = problem.t_max - problem.t_min
+    return problem, problem.t_min + (span / 2 if span < np.inf else 1.0)
 
 
-def _minimum(objective: Any, constraints: list[Any]) -> float:
-    problem = cp.Problem(cp.Minimize(objective), constraints)
-    try:
-        backend.solve(problem, "clarabel")
-    except backend.NoAnswerError as error:
-        if error.status.startswith("unbounded"):
-            return -np.inf
-        raise
-    return float(problem.solution.opt_val)
+def _round_trip(penalty: Penalty, n: int, p: int) -> Breaches:
+    problem, t = _halfway(penalty, n, p)
+    fit, fitted = problem.constrained(t, "cvxpy"), problem.design.matrix.dot
+    back = problem.penalized(problem.lambda_star(t))
+    pairs = (back.t, t), (back.lam, fit.lam), (fitted(back.scaled_coef), fitted(fit.scaled_coef))
+    yield from (pair for pair in pairs if not is_close(*pair))
 
 
-class _Bench:
-    def __init__(self, model: Model) -> None:
-        self.model, self.penalty = model, model.penalty
-        self._evaluator, self._random = Evaluator(model), np.random.default_rng(1)
-
-    def _points(self) -> Iterator[Array]:
-        for size in SIZES:
-            v = size * self._random.normal(size=self.model.design.p)
-            yield from (v, np.abs(v))
-
-    def _dual_points(self) -> Iterator[Array]:
-        offered = self.penalty.offers("null_space")
-        for v in self._points():
-            basis = self.penalty.null_space(v.size) if offered else np.zeros((v.size, 0))
-            yield v - basis @ np.linalg.lstsq(basis, v)[0]
-
-    @exclusive
-    def _support(self, v: Array) -> float:
-        terms = Terms.of(self.model)
-        return -_minimum(-v @ terms.b, [terms.g <= 1, *terms.auxiliary])
-
-    @exclusive
-    def _conjugate(self, v: Array) -> float:
-        terms = Terms.of(self.model)
-        return -_minimum(terms.g - v @ terms.b, terms.auxiliary)
-
-    def value(self, function: Callable[[Array], float]) -> Comparisons:
-        for v in self._points():
-            if np.isfinite(written := self._evaluator.written_value(v)):
-                yield np.squeeze(function(v.copy())), written
-
-    def prox(self) -> Comparisons:
-        for v, step in zip(self._points(), (0.02, 0.3, 0.3, 2.0, 0.7, 5.0), strict=True):
-            yield self.penalty.prox(v.copy(), step), self._evaluator.written_prox(v, step)
-
-    def dual_norm(self) -> Comparisons:
-        return ((self.penalty.dual_norm(v.copy()), self._support(v)) for v in self._dual_points())
-
-    def conjugate(self) -> Comparisons:
-        return ((self.penalty.conjugate(v.copy()), self._conjugate(v)) for v in self._dual_points())
-
-    def _problem(self, n: int) -> tuple[Problem, float]:
-        """Random data, and a budget halfway between its ends."""
-        X = self._random.normal(size=(n, self.model.design.p))
-        y = X @ (2 * self._random.normal(size=X.shape[1])) + self._random.normal(size=n)
-        problem = Problem(X, y, self.penalty.given, intercept=False)
-        span = problem.t_max - problem.t_min
-        return problem, problem.t_min + (span / 2 if span < np.inf else 1.0)
-
-    def round_trip(self, n: int) -> Comparisons:
-        problem, t = self._problem(n)
-        fit, fitted = problem.constrained(t, "cvxpy"), problem.design.matrix.dot
-        back = problem.penalized(problem.lambda_star(t))
-        yield back.t, t
-        yield back.lam, fit.lam
-        yield fitted(back.scaled_coef), fitted(fit.scaled_coef)
-
-    def encoding(self, name: str) -> Comparisons:
-        problem, t = self._problem(3 * self.model.design.p)
-        fit = problem.constrained(t, "cvxpy", name, polish=False)
-        yield fit.coef, problem.constrained(t).coef
-        yield fit.lam, np.clip(fit.lam, *problem.multipliers(t))
+def _encoding(penalty: Penalty, name: str, p: int) -> Breaches:
+    problem, t = _halfway(penalty, 3 * p, p)
+    fit = problem.constrained(t, "cvxpy", name, polish=False)
+    lam = np.clip(fit.lam, *problem.multipliers(t))
+    pairs = (fit.coef, problem.constrained(t).coef), (fit.lam, lam)
+    yield from (pair for pair in pairs if not is_close(*pair))

@@ -3,7 +3,7 @@
 import cvxpy as cp
 import numpy as np
 import pytest
-from reference import error, regression
+from reference import error, opaque, regression
 from scipy.optimize import nnls
 
 import tlambda as tl
@@ -41,7 +41,7 @@ def followed(monkeypatch):
 def test_a_followed_path_matches_the_built_in_twin(penalty, rows, levels, followed):
     twin = tl.Problem(X[:rows], Y[:rows], penalty)
     right = twin.path(ts=twin.t_max * np.linspace(0.3, 0.7, 12), solver="clarabel")
-    problem = tl.Problem(X[:rows], Y[:rows], tl.penalty(penalty.expression))
+    problem = tl.Problem(X[:rows], Y[:rows], opaque(penalty.expression))
     path = problem.path(**{levels: getattr(right, levels)})
     assert error(path.coefs, right.coefs) < 1e-6
     assert path.lams == pytest.approx(right.lams, rel=1e-6)
@@ -64,19 +64,19 @@ def test_collinear_data_costs_no_digits(followed):
     collinear = np.hstack([X[:, :20], X[:, :20] + 1e-4 * X[:, 20:]])
     lams = np.geomspace(1e-3, 3e-4, 8)
     right = tl.Problem(collinear, Y, tl.ElasticNet()).path(lams=lams)
-    path = tl.Problem(collinear, Y, tl.penalty(tl.ElasticNet().expression)).path(lams=lams)
+    path = tl.Problem(collinear, Y, opaque(tl.ElasticNet().expression)).path(lams=lams)
     assert sum(followed) >= 4
     assert error(path.coefs[2:], right.coefs[2:]) < 1e-8
 
 
 @pytest.mark.parametrize("options", [{"solver": "clarabel"}, {"polish": False}])
 def test_a_solver_asked_for_gives_every_answer_itself(options, followed):
-    path = tl.Problem(X, Y, tl.penalty(cp.norm1)).path(ts=[3, 3.1, 3.2], **options)
+    path = tl.Problem(X, Y, opaque(cp.norm1)).path(ts=[3, 3.1, 3.2], **options)
     assert path.ts == pytest.approx([3, 3.1, 3.2]) and not followed
 
 
 def test_other_cones_are_left_to_the_solver(followed):
-    problem = tl.Problem(X, Y, tl.penalty(lambda b: cp.sum(cp.exp(b) + cp.exp(-b))))
+    problem = tl.Problem(X, Y, opaque(lambda b: cp.sum(cp.exp(b) + cp.exp(-b))))
     for fit in problem.path(lams=[10, 9, 8]):
         pull = X.T @ (Y - fit.predict(X))
         assert error(fit.lam * np.sinh(fit.coef), pull) < 1e-5
@@ -92,6 +92,6 @@ def test_useless_steps_fall_back_to_the_solver_and_become_rare(monkeypatch):
 
     monkeypatch.setattr(follower.Program, "newton_step", useless)
     ts = np.linspace(1, 7, 16)
-    path = tl.Problem(X, Y, tl.penalty(cp.norm1)).path(ts=ts)
+    path = tl.Problem(X, Y, opaque(cp.norm1)).path(ts=ts)
     assert error(path.coefs, tl.Problem(X, Y, tl.Lasso()).path(ts=ts).coefs) < 1e-6
     assert 0 < len(starts) <= 4

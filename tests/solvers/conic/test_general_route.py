@@ -5,7 +5,7 @@ import runpy
 import cvxpy as cp
 import numpy as np
 import pytest
-from reference import ROOT, error, regression
+from reference import ROOT, error, opaque, regression
 from scipy.optimize import isotonic_regression, nnls
 
 import tlambda as tl
@@ -27,7 +27,7 @@ TWINS = [
 @pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
 @pytest.mark.parametrize("penalty", TWINS, ids=repr)
 def test_an_expression_matches_its_built_in_twin(penalty, unit):
-    twin, problem = (tl.Problem(X, Y * unit, g) for g in (penalty, tl.penalty(penalty.expression)))
+    twin, problem = (tl.Problem(X, Y * unit, g) for g in (penalty, opaque(penalty.expression)))
     assert problem.t_min == 0
     assert (problem.t_max, problem.lam_max) == pytest.approx(
         (twin.t_max, twin.lam_max), rel=1e-5, abs=0
@@ -53,7 +53,7 @@ def k_support_norm(b, k):
 @pytest.mark.parametrize("unit", [1, 1e6])
 def test_t_is_the_true_g_despite_auxiliary_variables(unit):
     k_support = runpy.run_path(ROOT / "examples" / "penalties.py")["k_support"]
-    for penalty in (k_support, tl.penalty(k_support.expression)):
+    for penalty in (k_support, opaque(k_support.expression)):
         problem = tl.Problem(X, Y * unit, penalty)
         for fit in (
             problem.penalized(0),
@@ -98,7 +98,7 @@ def test_a_users_own_encoding():
     def rows(b, t):
         return [b <= t, -b <= t], lambda duals: duals[0].sum() + duals[1].sum()
 
-    problem = tl.Problem(X, Y, 2 * tl.penalty(cp.norm_inf, encodings={"rows": rows}))
+    problem = tl.Problem(X, Y, 2 * opaque(cp.norm_inf, encodings={"rows": rows}))
     fit, right = problem.constrained(2, encoding="rows"), problem.constrained(2)
     assert error(fit.coef, right.coef) < 1e-8
     assert fit.lam == pytest.approx(right.lam, rel=1e-7)
@@ -135,6 +135,6 @@ def test_a_path_keeps_its_digits_as_the_answer_outgrows_its_first_size(penalty, 
     X = random.normal(size=shape)
     y, intercept = unit * (X[:, :2].sum(axis=1) + random.normal(size=len(X))), unit > 1
     right, some = tl.Problem(X, y, penalty, intercept).path(), slice(1, 40, 3)
-    path = tl.Problem(X, y, tl.penalty(penalty.expression), intercept).path(ts=right.ts[some])
+    path = tl.Problem(X, y, opaque(penalty.expression), intercept).path(ts=right.ts[some])
     assert max(map(error, path.coefs, right.coefs[some])) < 1e-5
     assert path.lams == pytest.approx(right.lams[some], rel=1e-5)

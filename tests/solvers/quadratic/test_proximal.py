@@ -1,11 +1,11 @@
 import cvxpy as cp
 import numpy as np
 import pytest
-from reference import diabetes, error, regression
+from reference import diabetes, error, opaque, regression
 
 import tlambda as tl
 
-SQUARES = tl.penalty(cp.sum_squares, prox=lambda v, step: v / (1 + 2 * step))
+SQUARES = opaque(cp.sum_squares, prox=lambda v, step: v / (1 + 2 * step))
 
 
 def ridge(X, y, lam):
@@ -50,7 +50,7 @@ def test_a_projection_that_excludes_zero():
         levels = (np.cumsum(np.sort(v)[::-1]) - 1) / np.arange(1, v.size + 1)
         return np.maximum(v - levels.max(), 0)
 
-    penalty = tl.penalty(lambda b: (0 * cp.sum(b), [b >= 0, cp.sum(b) == 1]), prox=simplex)
+    penalty = opaque(lambda b: (0 * cp.sum(b), [b >= 0, cp.sum(b) == 1]), prox=simplex)
     b = cp.Variable(300)
     cp.Problem(cp.Minimize(cp.sum_squares(y - X @ b)), [b >= 0, cp.sum(b) == 1]).solve("CLARABEL")
     fit = tl.Problem(X, y, penalty, intercept=False).penalized(1.0, "native")

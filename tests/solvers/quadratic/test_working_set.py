@@ -3,7 +3,7 @@
 import cvxpy as cp
 import numpy as np
 import pytest
-from reference import HARD_CASES, SOLVERS, error, load, problem_of, regression
+from reference import HARD_CASES, SOLVERS, error, load, opaque, problem_of, regression
 from scipy import sparse
 
 import tlambda as tl
@@ -54,7 +54,7 @@ def twins(p):
             tl.Berhu(0.5),
             lambda b: cp.norm1(b) + cp.sum_squares(cp.pos(cp.abs(b) - 0.5)),
         ),
-        "bare_prox": (tl.penalty(sparse_fused, prox=sparse_fused_prox), sparse_fused),
+        "bare_prox": (opaque(sparse_fused, prox=sparse_fused_prox), sparse_fused),
     }
 
 

@@ -70,14 +70,6 @@ class Evaluator:
         return float(value) if np.isfinite(value) else np.inf
 
     @exclusive
-    def written_prox(self, v: Array, step: float) -> Array:
-        """argmin ½‖x − v‖² + step·g(x), from the cvxpy expression alone."""
-        terms = self._terms
-        objective = cp.Minimize(cp.sum_squares(terms.b - v) / 2 + step * terms.g)
-        backend.solve(cp.Problem(objective, terms.auxiliary), "clarabel")
-        return np.asarray(terms.b.value)
-
-    @exclusive
     def violation(self, coef: Array) -> float:
         """The largest relative violation of a side constraint."""
         return self._violation(coef, self._terms.side)
