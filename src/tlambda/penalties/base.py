@@ -105,6 +105,10 @@ class Penalty(ABC):
     def _defines(self, name: str) -> bool:
         return self._owner(name) not in (Penalty, Catalogued) and not self._is_outdated(name)
 
+    def _formulation(self, b: Any) -> Any:
+        """The same as `expression`, in a form that gives a smaller cone program."""
+        raise NotImplementedError
+
     def _known(self, p: int, read: Reader | None) -> Known:
         """The structure and the closed forms of the expression in force."""
         own = {name: getattr(self, name) for name in METHODS if self._supplies(name)}
@@ -261,7 +265,7 @@ class Sum(Catalogued):
     def expression(self, b: Any) -> Any:
         for zero, rest in (self.left, self.right), (self.right, self.left):
             if isinstance(zero, Multiple) and zero.factor == 0:
-                return rest.expression(b)
+                return joined(*expression_parts(rest, b))
         left, left_constraints = expression_parts(self.left, b)
         right, right_constraints = expression_parts(self.right, b)
         return joined(left + right, left_constraints + right_constraints)
@@ -292,7 +296,8 @@ def natural_size(penalty: Penalty) -> int:
 
 def expression_parts(penalty: Penalty, b: Any) -> tuple[Any, list[Any]]:
     """g(b) and the constraints on its auxiliary variables."""
-    written = penalty.expression(b)
+    write = penalty._formulation if penalty._defines("_formulation") else penalty.expression
+    written = write(b)
     if isinstance(written, tuple) and len(written) == 2:
         expression, constraints = written
         return expression, list(constraints) if isinstance(constraints, Sequence) else [constraints]

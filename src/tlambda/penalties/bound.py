@@ -5,7 +5,14 @@ from functools import cached_property
 from typing import Any
 
 from tlambda.data.features import Features
-from tlambda.penalties.base import Encoding, Penalty, direct_encoding, valid_encodings
+from tlambda.penalties.base import (
+    Encoding,
+    Penalty,
+    direct_encoding,
+    expression_parts,
+    joined,
+    valid_encodings,
+)
 from tlambda.penalties.known import METHODS
 from tlambda.penalties.reading import read, read_exclusions
 from tlambda.util.arrays import Mask
@@ -39,7 +46,7 @@ class Bound(Penalty):
         return self.known.offers(method)
 
     def expression(self, b: Any) -> Any:
-        return self.written.expression(b)
+        return joined(*expression_parts(self.written, b))
 
     @cached_property
     def encodings(self) -> Mapping[str, Encoding]:

@@ -21,9 +21,11 @@ from tlambda.penalties.terms import (
     Sorted,
     Squares,
     Term,
+    divided,
     largest_first,
+    one_if_equal,
 )
-from tlambda.util.arrays import Array, Mask, reciprocal, soft_threshold, squared_norms
+from tlambda.util.arrays import Array, Mask, soft_threshold, squared_norms
 from tlambda.util.tolerances import ROUNDING
 
 DENSE_LIMIT = 4000
@@ -229,11 +231,11 @@ class Structure:
 
     @cached_property
     def _thresholds(self) -> Any:
-        return _one_if_equal(self.l1)
+        return one_if_equal(self.l1)
 
     @cached_property
     def _curvature(self) -> Any:
-        return 2 * _one_if_equal(self.l2)
+        return 2 * one_if_equal(self.l2)
 
     @cached_property
     def _has_prox(self) -> bool:
@@ -276,17 +278,15 @@ class Structure:
             from tlambda.penalties.total_variation import total_variation_prox  # loads Numba
 
             v = _by_row(total_variation_prox, v, step * self._chain)
-        if np.ndim(self._thresholds) or self._thresholds:
+        if isinstance(self._thresholds, np.ndarray) or self._thresholds:
             v = soft_threshold(v, step * self._thresholds)
         if isinstance(other, Groups):
             return other.shrink(v, a, step * other.weights)  # type: ignore[no-any-return]
         if isinstance(other, Sorted):
             v = _by_row(other.prox, v, step)
         if isinstance(other, Excess):
-            bend = 2 * step * other.weights
-            beyond = (v + np.sign(v) * bend * other.knot) * reciprocal(a + bend)
-            return np.where(np.abs(v) > a * other.knot, beyond, v * reciprocal(a))
-        return v * reciprocal(a) if np.ndim(a) else v / a
+            return other.shrink(v, a, step)
+        return divided(v, a)
 
     def dual_norm(self, v: Array) -> Any:
         v, term = self._allowed(v), self.generalized_lasso
@@ -459,10 +459,6 @@ def _null_space(rows: Any) -> Any:
 
 def _penalized_rows(terms: Iterable[Term]) -> Any:
     return sparse.vstack([term.matrix[term.penalized] for term in terms], format="csr")
-
-
-def _one_if_equal(weights: Array) -> Any:
-    return float(weights[0]) if weights.min() == weights.max() else weights
 
 
 def _by_row(prox: Any, v: Array, step: Any) -> Any:

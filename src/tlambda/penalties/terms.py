@@ -143,6 +143,16 @@ class Excess(Term):
     def f(self, x: Array) -> Any:
         return soft_threshold(x, self.knot) ** 2 @ self.weights
 
+    @cached_property
+    def _bend(self) -> Any:
+        return 2 * one_if_equal(self.weights)
+
+    def shrink(self, v: Array, a: Any, step: float) -> Array:
+        """argmin ½Σ aᵢxᵢ² − v·x + step·f(x)."""
+        bend = step * self._bend
+        beyond = divided(v + np.copysign(bend * self.knot, v), a + bend)
+        return np.where(np.abs(v) > a * self.knot, beyond, divided(v, a))
+
     def plus(self, other: Self) -> Self | None:
         return super().plus(other) if self.knot == other.knot else None
 
@@ -283,6 +293,15 @@ def norm(q: float, size: int) -> Term:
     if q == np.inf:
         return Sorted(np.eye(1, size)[0])
     return Absolute(np.ones(size)) if q == 1 else PNorm(np.ones(size), q)
+
+
+def one_if_equal(weights: Array) -> Any:
+    return float(weights[0]) if weights.min() == weights.max() else weights
+
+
+def divided(v: Array, a: Any) -> Array:
+    """v/a, and 0 where a is 0."""
+    return v * reciprocal(a) if isinstance(a, np.ndarray) or not a else v / a
 
 
 def largest_first(v: Array, above: float) -> Indices:
