@@ -262,7 +262,7 @@ class Structure:
     def value(self, b: Array) -> Any:
         """g(b), where excluded coefficients count as 0."""
         b = self._allowed(b)
-        return sum((term.value(b) for term in self.terms), np.zeros(b.shape[:-1])[()])
+        return sum(term.value(b) for term in self.terms) if self.terms else 0 * b.sum(axis=-1)
 
     def prox(self, v: Array, step: float) -> Array:
         return self._argmin(self._allowed(v), 1 + step * self._curvature, step)

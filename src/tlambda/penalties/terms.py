@@ -50,6 +50,8 @@ class Term(ABC):
         return sparse.diags_array(stencil, offsets=range(k + 1), shape=(rows, rows + k)).tocsr()
 
     def value(self, b: Array) -> Any:
+        if self.is_plain:
+            return self.f(b)
         x = np.diff(b, self.order) if self.D is None else (self.D @ b.T).T
         return self.f(x if self.c is None else x - self.c)
 
@@ -301,7 +303,9 @@ def one_if_equal(weights: Array) -> Any:
 
 def divided(v: Array, a: Any) -> Array:
     """v/a, and 0 where a is 0."""
-    return v * reciprocal(a) if isinstance(a, np.ndarray) or not a else v / a
+    if isinstance(a, np.ndarray) or a == 0:
+        return v * reciprocal(a)
+    return v if a == 1 else v / a
 
 
 def largest_first(v: Array, above: float) -> Indices:
