@@ -75,13 +75,10 @@ class Design:
         matrix, x_mean, x_scale = centre(X, weights, intercept, scale)
         target, y_mean, _ = centre(y[:, None], weights, intercept, "none", "y")
         total = float(n if weights is None else weights.sum())
-        transform = Transform(
-            features, bool(intercept), scale, x_mean, x_scale, float(y_mean[0]), counted, total
-        )
-        if not intercept:
-            transform = replace(transform, constant=constant_columns(X, weights))
-        if weights is not None:
-            transform = replace(transform, fractional_weights=bool((weights % 1).any()))
+        scaling = (features, bool(intercept), scale, x_mean, x_scale, float(y_mean[0]))
+        constant = () if intercept else constant_columns(X, weights)
+        fractional = weights is not None and bool((weights % 1).any())
+        transform = Transform(*scaling, counted, total, constant, fractional)
         return cls(matrix, target.rows().ravel(), transform, weights=weights, y=y)
 
     @classmethod
@@ -117,15 +114,10 @@ class Design:
         target = centre(rows[:, -1:], None, False, "none", "y")[0].rows().ravel()
         array = unscaled.rows() if scale == "none" else unscaled.rows() / x_scale
         matrix = DenseMatrix(array, unscaled.norms / x_scale)
-        x_mean, y_mean = mean[:-1], float(mean[-1])
-        transform = Transform(
-            features, bool(intercept), scale, x_mean, x_scale, y_mean, factor.n, factor.weight
-        )
-        if not intercept:
-            offsets = np.flatnonzero(((low == high) & (low + shift != 0))[:-1])
-            transform = replace(transform, constant=tuple(offsets.tolist()))
-        if abs(factor.weight - round(factor.weight)) > 1e-9 * factor.weight:
-            transform = replace(transform, fractional_weights=True)
+        scaling = (features, bool(intercept), scale, mean[:-1], x_scale, float(mean[-1]))
+        fixed = () if intercept else np.flatnonzero(((low == high) & (low + shift != 0))[:-1])
+        fractional = abs(factor.weight - round(factor.weight)) > 1e-9 * factor.weight
+        transform = Transform(*scaling, factor.n, factor.weight, tuple(map(int, fixed)), fractional)
         return cls(matrix, target, transform, 0.0 if constant[-1] else offset)
 
     @property

@@ -90,9 +90,12 @@ class LastRow(NamedTuple):
     @classmethod
     def of(cls, *blocks: Array) -> "LastRow":
         """From blocks of columns with at least one row."""
-        parts = [(b[-1], b[:-1].sum(axis=0), abs(b[:-1]).max(axis=0, initial=0)) for b in blocks]
-        values, total, largest = map(np.hstack, zip(*parts, strict=True))
-        return cls(values, total, largest, len(blocks[0]))
+        values = np.hstack([block[-1] for block in blocks])
+        total, high, low = (
+            np.hstack([reduce(block[:-1], axis=0, initial=0) for block in blocks])
+            for reduce in (np.sum, np.max, np.min)
+        )
+        return cls(values, total, np.maximum(high, -low), len(blocks[0]))
 
     def then(self, later: "LastRow") -> "LastRow":
         largest = np.max([self.largest, abs(self.values), later.largest], axis=0)
