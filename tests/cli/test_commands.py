@@ -133,6 +133,12 @@ def test_built_in_penalties_take_parameters():
         np.testing.assert_allclose(scaled(fit), Ridge(20).fit(Z, Y).coef_, atol=1e-6)
 
 
+def test_an_infinite_weight_excludes_its_column():
+    fit = record(f"fit {DATA} --features age,bmi --param weights=inf,1 --lam 884 --save model.json")
+    np.testing.assert_allclose(scaled(fit), [0, *Lasso(1).fit(Z[:, [2]], Y).coef_])
+    assert len(record("predict model.json data.csv")["predictions"]) == len(Y)
+
+
 MINE = """import cvxpy as cp, tlambda as tl
 print("loading")
 ready = tl.penalty(lambda b: 4 * cp.sum_squares(b))
