@@ -158,11 +158,16 @@ class SparseMatrix(Matrix):
             shares = residuals @ self.left / (self.left @ self.left)
             residuals = residuals - np.multiply.outer(shares, self.left)
         if residuals.ndim == 1:
-            return self.entries.T @ residuals  # type: ignore[no-any-return]
+            return self._transpose @ residuals  # type: ignore[no-any-return]
         product = np.empty((len(residuals), self.shape[1]))
         for start in range(0, len(residuals), 16):  # few enough to stay in the cache
             product[start : start + 16] = (self.entries.T @ residuals[start : start + 16].T).T
         return product
+
+    @cached_property
+    def _transpose(self) -> Any:
+        """A view, which takes SciPy longer to make than a small product does."""
+        return self.entries.T
 
     def take(self, columns: Indices) -> "SparseMatrix":
         return SparseMatrix(

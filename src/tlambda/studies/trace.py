@@ -36,7 +36,9 @@ def marked(problem: Problem, t: float | None, lam: float | None) -> tuple[float,
 def trace(problem: Problem) -> Path:
     """From t_min towards least squares: the path's knots, or else a grid fine enough to draw."""
     design = problem.design
-    if min(design.transform.n, design.p) <= KNOTS_LIMIT:
+    # The lasso has about as many knots as rows; the knots of a trend slide across every column.
+    size = min(design.transform.n, design.p) if problem._model.is_lasso else design.p
+    if size <= KNOTS_LIMIT:
         with suppress(InputError, SolverError):
             return problem.knots()
     if problem.lam_max == np.inf and problem.t_max < np.inf:
@@ -49,7 +51,7 @@ def trace(problem: Problem) -> Path:
 
 
 def knots_of(path: Path) -> Indices:
-    """Where features enter or leave, provided that the path is linear between its points.
+    """Where the path bends, provided that it is linear between its points.
 
     dL/dt = −λ, so the trapezoid rule is exact on just those steps where λ is linear in t.
     """
@@ -60,9 +62,10 @@ def knots_of(path: Path) -> Indices:
     drops = (path.lams[1:] + path.lams[:-1]) / 2 * np.diff(path.ts)
     if not np.allclose(drops, -np.diff(path.losses), rtol=1e-7, atol=1e-11 * path.setting.tss):
         return np.arange(0)
-    signs = np.sign(path.scaled_coefs)
-    on_step = np.sign(signs[1:] + signs[:-1])
-    return np.flatnonzero((np.diff(on_step, axis=0, prepend=signs[:1]) != 0).any(axis=1))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        slopes = np.diff(path.ts) / np.diff(path.lams)
+    before = np.append(slopes[0] if path.ts[0] else 0.0, slopes[:-1])
+    return np.flatnonzero(~np.isclose(slopes, before, rtol=1e-9, atol=0))
 
 
 def curve(path: Path, point: tuple[float, Fit] | None) -> Array:

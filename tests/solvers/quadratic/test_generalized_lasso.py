@@ -7,6 +7,7 @@ from scipy import sparse
 
 import tlambda as tl
 from tlambda.solvers.quadratic.generalized_lasso import GeneralizedActiveSet
+from tlambda.studies.trace import knots_of
 
 exact = np.vectorize(mp.mpf, otypes=[object])
 
@@ -134,6 +135,7 @@ MATRICES = {
     "weighted cubic": np.diff(np.eye(16), 4, axis=0) * np.arange(1, 13)[:, None],
     "tree": np.eye(16)[EDGES[:, 0]] - np.eye(16)[EDGES[:, 1]],
     "any": np.random.default_rng(0).normal(size=(13, 16)),
+    "square": np.eye(16) - 0.5 * np.eye(16, k=1),
 }
 DESIGNS = {
     "tall": regression(40, 16)[0],
@@ -192,3 +194,22 @@ def test_a_cycle_has_no_knots():
     problem = tl.Problem(np.eye(3), [1, 2, 4], tl.FusedLasso([(0, 1), (1, 2), (2, 0)]))
     with pytest.raises(tl.InputError, match="independent rows"):
         problem.knots()
+
+
+def test_events_that_tie_by_symmetry_are_one_knot():
+    half = np.cos(np.arange(60) / 10)
+    y = np.append(half[::-1], half)
+    knots = tl.Problem(sparse.eye_array(120), y, tl.TrendFilter(1), intercept=False).knots()
+    assert (knots.lams[1:] < knots.lams[:-1] * (1 - 1e-9)).all()
+    assert error(knots.coefs, knots.coefs[:, ::-1]) < 1e-10
+    assert knots_of(knots).tolist() == list(range(len(knots) - 1))
+
+
+def test_tall_sparse_rows_match_their_dense_factor(monkeypatch):
+    random = np.random.default_rng(0)
+    X = sparse.random_array((2500, 30), density=0.1, rng=random)
+    y = X @ np.sin(np.arange(30) / 4) + random.normal(size=2500)
+    expected = tl.Problem(X.toarray(), y, tl.TrendFilter(2)).path(points=5)
+    monkeypatch.setattr(GeneralizedActiveSet, "prefers_reduced", lambda *_: False)
+    path = tl.Problem(X, y, tl.TrendFilter(2)).path(points=5, solver="native")
+    assert error(path.coefs, expected.coefs) < 1e-10

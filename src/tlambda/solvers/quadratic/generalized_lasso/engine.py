@@ -29,6 +29,9 @@ from tlambda.util.arrays import Array, Indices, squared_norms
 TIE = 1e-12
 """Two values of λ this close, relatively, are one; so are a dual variable and its bound."""
 
+NEAR_TIE = 1e-9
+"""Knots this close in both λ and t are reported once."""
+
 KNOTS_LIMIT = 1_000_000_000
 """The most coefficients that `knots` returns, which take 8 GB."""
 
@@ -82,9 +85,9 @@ class GeneralizedActiveSet(Engine):
 
     def knots(self) -> list[Solution]:
         """Events that tie are taken one at a time, and no face is entered twice."""
-        n, p = self.design.matrix.shape
-        self._require_room((1 + self._system.term.order**2) * min(n, p) // 2)
-        face, lam = self._top.face, float("inf")
+        usual_count = (1 + self._system.term.order**2) * min(self.design.matrix.shape) // 2
+        self._require_room(usual_count)
+        face, lam, t = self._top.face, np.inf, 0.0
         solutions, seen = list[Solution](), set[int]()
         while True:
             events, sides = self._events(face)
@@ -98,11 +101,12 @@ class GeneralizedActiveSet(Engine):
                 last = self._unique_least_squares or self._solution(self._drop_all(face, 0.0))
                 return [*solutions, last]
             if events[j] < lam * (1 - TIE):
-                lam = float(events[j])
-                solutions += [
-                    self._solution(self._drop_all(following if face.signs[j] else face, lam))
-                ]
-                self._require_room(len(solutions))
+                fit = self._drop_all(following if face.signs[j] else face, events[j])
+                # Rounding splits ties a little, but a weak column can move far in as short a step.
+                if fit.lam < lam * (1 - NEAR_TIE) or fit.terms.sum() > t * (1 + NEAR_TIE):
+                    lam, t = fit.lam, fit.terms.sum()
+                    solutions.append(self._solution(fit))
+                    self._require_room(len(solutions))
             face = following
             seen.add(key)
 
@@ -120,7 +124,7 @@ class GeneralizedActiveSet(Engine):
     def _require_room(self, count: int) -> None:
         if count * self.design.p > KNOTS_LIMIT:
             raise InputError(
-                f"knots() would return some {count:,} fits of {self.design.p:,} coefficients, past "
+                f"knots() needs about {count:,} fits of {self.design.p:,} coefficients, past "
                 f"its limit of {KNOTS_LIMIT:,} numbers; use path(), which is as exact at any lams"
             )
 

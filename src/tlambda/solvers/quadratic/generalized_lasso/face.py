@@ -7,15 +7,15 @@ the solution on a singular face lie far out along a direction of descent, where 
 sign.
 """
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 from scipy.linalg.lapack import dpotrs
 
-from tlambda.data.design import Design
+from tlambda.data.design import SPARSE_FACTOR_LIMIT, Design
 from tlambda.data.matrix import SparseMatrix
 from tlambda.data.triangular import fold_rows, safe_cholesky
 from tlambda.errors import SolverError
@@ -27,9 +27,6 @@ from tlambda.util.arrays import Array, Indices, Mask, squared_norms
 from tlambda.util.tolerances import ROUNDING
 
 Solve = Callable[[Array], Array]
-
-DENSE_ENTRIES = 20_000_000
-"""The most numbers in A·B, which is dense even where A is not."""
 
 
 def penalty_term(model: Model) -> Absolute:
@@ -88,22 +85,31 @@ class System:
         """Multiplication by the inverse of BᵀAᵀAB + diag(ridge)."""
         if self.is_banded and isinstance(basis, Splines):
             return self._banded_solver(basis, ridge)
-        B, A = basis.matrix.T, self.matrix
-        if isinstance(A, SparseMatrix):
-            if basis.size * A.shape[0] > DENSE_ENTRIES:
-                raise SolverError(
-                    f"{basis.size:,} pieces on {A.shape[0]:,} sparse rows are past the exact "
-                    f"method's limit of {DENSE_ENTRIES:,} numbers; use a larger lam or a smaller t"
-                )
-            images = (B @ A.entries.T).toarray() - np.outer(B @ A.right, A.left)
-        else:
-            images = B @ self._columns
-        images = np.hstack([images, B @ self._pins.T])
-        gram = images @ images.T + np.diag(ridge)
+        if not basis.size:
+            return np.copy
+        if basis.size > SPARSE_FACTOR_LIMIT and not self.design.is_dense:
+            raise SolverError(
+                f"the fit has over {SPARSE_FACTOR_LIMIT:,} pieces, the limit of the exact method "
+                "on sparse X; use a larger lam or a smaller t"
+            )
+        B, gram = basis.matrix, np.diag(ridge)
+        for block in self._row_blocks(B):
+            gram += block.T @ block
         factor = safe_cholesky(gram, np.sqrt(gram.diagonal()))
         if factor is None:
-            factor = fold_rows(np.diag(np.sqrt(ridge)), images.T)
-        return lambda v: dpotrs(factor, v)[0] if v.size else v
+            factor = reduce(fold_rows, self._row_blocks(B), np.diag(np.sqrt(ridge)))
+        return lambda v: dpotrs(factor, v)[0]
+
+    def _row_blocks(self, B: Any) -> Iterator[Array]:
+        """A·B, which is dense even where A is not, and then the pins."""
+        if isinstance(A := self.matrix, SparseMatrix):
+            entries, means, step = (A.entries @ B).tocsr(), A.right @ B, 1000
+            for rows in (slice(start, start + step) for start in range(0, A.shape[0], step)):
+                yield entries[rows].toarray() - np.outer(A.left[rows], means)
+        else:
+            yield (B.T @ self._columns).T
+        if self._pins.size:
+            yield self._pins @ B
 
     @cached_property
     def _columns(self) -> Array:
@@ -150,7 +156,7 @@ class FaceFit:
     """The minimum on a face."""
 
     def __init__(self, face: Face, target: Array, lam: float) -> None:
-        self.face, self.lam, basis, A = face, lam, face.basis, face.system.matrix
+        self.face, self.lam, basis, A = face, float(lam), face.basis, face.system.matrix
         linear = basis.jumps_transposed(lam / 2 * face.slopes)
         c, self.coef, self.residual = np.zeros(basis.size), np.zeros(A.shape[1]), target
         for _ in range(6):

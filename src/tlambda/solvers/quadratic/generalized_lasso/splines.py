@@ -67,7 +67,7 @@ class Splines:
         """The u with Dᵀu = v, given its values at the knots."""
         m, u = self.m, np.empty(v.size)
         known = np.concatenate([np.zeros(m), at_knots, np.zeros(m)])
-        _sum_locally(self._knots, known, (-1) ** m * v, u, np.empty(v.size), np.empty((2, m)))
+        _sum_locally(self._knots, known, (-1) ** m * v, u, np.empty(v.size), np.empty(m))
         return u[:-m]
 
     def solver(self, weights: Array, ridge: Array) -> Callable[[Array], Array]:
@@ -177,25 +177,22 @@ def _substitute(band: Array, pivots: Array, x: Array) -> None:
 
 
 @compiled
-def _sum_locally(t: Indices, known: Array, v: Array, u: Array, sums: Array, work: Array) -> None:
+def _sum_locally(t: Indices, known: Array, v: Array, u: Array, sums: Array, newton: Array) -> None:
     """m running sums of v give u up to a polynomial, which the m nearest knots fix.
 
     Sums over the whole length would magnify the rounding error in v by pᵐ.
     """
-    running, newton, m = work[0], work[1], work.shape[1]
+    m = newton.size
     for piece in range(m - 1, known.size - m):
         if t[piece] >= 0:
             u[t[piece]] = known[piece]
         if t[piece + 1] == t[piece] + 1:
             continue
         low = piece - (m - 1) // 2
-        for i in range(m):
-            running[i] = 0.0
-        for x in range(max(t[low] + 1, 0), t[max(low + m - 1, piece + 1)] + 1):
-            total = v[x]
-            for i in range(m):
-                total = running[i] = running[i] + total
-            sums[x] = total
+        for level in range(m):
+            total, terms = 0.0, sums if level else v
+            for x in range(max(t[low] + 1, 0), t[max(low + m - 1, piece + 1)] + 1):
+                total = sums[x] = total + terms[x]
         for i in range(m):
             newton[i] = known[low + i] - (sums[t[low + i]] if i and t[low + i] >= 0 else 0.0)
         for level in range(1, m):
