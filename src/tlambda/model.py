@@ -1,19 +1,20 @@
-"""Data, penalty and side constraints: everything but the level t or λ."""
+"""Data, loss, penalty and side constraints: everything but the level t or λ."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tlambda.data.design import Design
 from tlambda.data.row_space import RowSpace
+from tlambda.losses import Loss, Squared
 from tlambda.penalties.bound import Bound
 from tlambda.penalties.reading import read_bounds
 from tlambda.penalties.structure import Structure
 from tlambda.penalties.unpenalized import unpenalized_features
 from tlambda.util.arrays import Array, Mask
+from tlambda.util.threads import cached_property
 
 SideConstraints = Callable[[Any], Any]
 
@@ -23,6 +24,7 @@ class Model:
     design: Design
     penalty: Bound
     subject_to: SideConstraints | None = None
+    loss: Loss = field(default_factory=Squared)
     _about_g: dict[str, Mask] = field(default_factory=dict, repr=False)
     """A cache that `replace` hands on, so that the same model on another design shares it."""
 
@@ -63,10 +65,21 @@ class Model:
     def is_quadratic(self) -> bool:
         return self.structure is not None and self.structure.is_quadratic
 
+    def losses(self, coefs: Array) -> Array:
+        """L at each row of coefficients."""
+        design = self.design
+        return self.loss.value(design.matrix.dot(coefs), design.target) + design.offset
+
+    def quadratic(self) -> Design:
+        """The least-squares problem that approximates L, which for squared loss is L itself."""
+        return self.design
+
     @property
-    def has_exact_engine(self) -> bool:
-        """Ridge, the lasso and their kin are solved by factors, to rounding on any data."""
-        return self.is_lasso or self.is_quadratic
+    def may_have_kinks(self) -> bool:
+        """Whether a budget may have more than one multiplier. Under a norm alone it has one."""
+        return self.subject_to is not None or not (
+            self.penalty.smooth_rays or self.offers("dual_norm")
+        )
 
     @property
     def reduced(self) -> "Model":
@@ -80,14 +93,8 @@ class Model:
     @cached_property
     def null_space(self) -> Array | None:
         """A basis N of where g = 0 = t_min, or None if no closed form says so."""
-        if self.offers("null_space"):
-            return self.penalty.null_space(self.design.p)
-        if self.offers("dual_norm"):
-            with np.errstate(all="ignore"):  # a seminorm's dual norm is infinite
-                generic = np.random.default_rng(0).normal(size=self.design.p)
-                if np.isfinite(self.penalty.dual_norm(generic)):
-                    return np.zeros((self.design.p, 0))
-        return None
+        is_known = self.penalty.trusted and self.offers("null_space")
+        return self.penalty.null_space(self.design.p) if is_known else None
 
     @property
     def unpenalized(self) -> Mask:

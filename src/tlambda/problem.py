@@ -8,8 +8,8 @@ from tlambda.data.design import Design
 from tlambda.data.stream import Chunks
 from tlambda.data.transform import Scale
 from tlambda.duality import solve
+from tlambda.duality.ends import Ends
 from tlambda.duality.levels import checked_level, checked_levels, default_grid, one_of
-from tlambda.duality.solve import Request
 from tlambda.errors import require_instance
 from tlambda.forms.formulas import encoding_for, plain_model
 from tlambda.model import SideConstraints
@@ -19,6 +19,7 @@ from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
 from tlambda.results.solution import Form
+from tlambda.solvers.plan import Request
 from tlambda.util.arrays import Array
 from tlambda.validation import checked_model
 
@@ -87,7 +88,7 @@ class Problem(Displayed):
     def _pose(self, design: Design, penalty: Penalty, subject_to: SideConstraints | None) -> None:
         self.design, self.penalty, self.subject_to = design, penalty, subject_to
         self._model = checked_model(design, penalty, subject_to)
-        self._ends = solve.find_ends(self._model)
+        self._ends = Ends(self._model)
         self._setting = describe(self._model, penalty)
 
     def constrained(

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -17,9 +16,8 @@ from tlambda.penalties.base import Penalty
 from tlambda.penalties.bound import Bound
 from tlambda.solvers.conic import backend
 from tlambda.solvers.conic.evaluate import Evaluator
-from tlambda.solvers.conic.rescaling import Balancer
 from tlambda.util.arrays import EPS, Array
-from tlambda.util.threads import exclusive
+from tlambda.util.threads import cached_property, exclusive
 
 RTOL = 1e-5
 """By how much a penalty's own function may differ from its expression."""
@@ -78,8 +76,6 @@ def require_convex(model: Model) -> None:
     for value in (constant.value for constant in written.constants()):
         if np.isnan(value.data if sparse.issparse(value) else value).any():
             raise InputError(f"{whose} has a constant that is NaN; use inf for an absent bound")
-    ones = np.ones(model.design.p)
-    Balancer(terms.b, terms.b, 0 * ones, ones).visit(g)  # refuses what it cannot rescale
 
 
 def _spot_check(penalty: Bound) -> None:

@@ -5,10 +5,11 @@ from exact import exact_lasso
 from reference import error, opaque, regression
 
 import tlambda as tl
-from tlambda.duality import solve
-from tlambda.duality.certify import Judge
+from tlambda.duality.certify import Certifier
 from tlambda.results.solution import Solution
-from tlambda.solvers.conic.engine import Conic
+from tlambda.solvers import plan
+from tlambda.solvers.conic.cvxpy_route import CvxpyRoute
+from tlambda.solvers.conic.engine import ConeEngine
 
 
 def soft(v, step):
@@ -16,10 +17,8 @@ def soft(v, step):
 
 
 def judged(problem, form, level, coef, lam):
-    judge = Judge(problem._model, None)
-    return judge.certify(
-        form, np.array([level]), [Solution(coef, lam)], may_solve=not problem._model.penalty.trusted
-    )[1][0]
+    certifier = Certifier(problem._model, problem.t_min, None)
+    return certifier.certify(form, np.array([level]), [Solution(coef, lam)])[0].certificate
 
 
 @pytest.mark.parametrize("shape", [(60, 8), (8, 14), (200, 40)])
@@ -44,7 +43,7 @@ def test_the_gap_of_a_wrong_answer_is_at_least_its_true_excess(penalty, shape):
     certificate = judged(problem, "penalized", 5, wrong, 5)
     assert not certificate.passed
     assert certificate.gap >= excess / (design.tss - problem.penalized(0).rss)
-    assert certificate.rigorous == problem._model.penalty.trusted
+    assert certificate.rigorous
 
 
 def test_a_large_residual_hides_nothing():
@@ -63,27 +62,30 @@ def test_a_budget_must_be_met_and_spent_at_the_right_lam():
 
 
 def test_a_fit_that_misses_its_tolerance_is_never_returned_as_good(monkeypatch):
-    honest = Conic.penalized
+    def careless(honest):
+        def penalized(self, lam):
+            solution = honest(self, lam)
+            return solution._replace(coef=1.05 * solution.coef)
 
-    def careless(self, lam):
-        solution = honest(self, lam)
-        return solution._replace(coef=1.05 * solution.coef)
+        return penalized
 
-    monkeypatch.setattr(Conic, "penalized", careless)
-    problem = tl.Problem(*regression(30, 5), opaque(cp.norm1))
-    with pytest.raises(tl.SolverError, match=r"Tried clarabel: gap.*whitened"):
+    for engine in (ConeEngine, CvxpyRoute):
+        monkeypatch.setattr(engine, "penalized", careless(engine.penalized))
+    problem = tl.Problem(*regression(30, 5), tl.penalty(lambda b: cp.sum(cp.abs(b) ** 1.5)))
+    with pytest.raises(tl.SolverError, match=r"Tried newton: gap"):
         problem.penalized(5)
     assert not problem.penalized(5, "clarabel", polish=False).certificate.passed
 
 
-def test_auto_turns_to_cvxpy_when_the_native_engine_fails(monkeypatch):
+def test_auto_turns_to_the_cone_program_when_the_native_engine_fails(monkeypatch):
     problem = tl.Problem(*regression(30, 5), tl.Berhu())
     right = problem.penalized(5)
-    kind = type(solve.native_engine(problem._model, 1e-8, 1))
+    kind = type(plan.native_engine(problem._model, 1e-8, 1))
     monkeypatch.setattr(kind, "penalized_path", lambda self, lams: [Solution(np.ones(5), 5)])
     monkeypatch.setattr(kind, "penalized", lambda self, lam: Solution(np.ones(5), lam))
     fit = problem.penalized(5)
-    assert fit.solver == "clarabel" != right.solver
+    assert fit.solver == "newton" != right.solver == fit.attempts[0].method
+    assert "NOT within" in fit.attempts[0].outcome and fit.attempts[-1] == ("newton", "passed")
     assert fit.coef == pytest.approx(right.coef, abs=1e-7)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.text import Text
-from reference import diabetes, opaque, regression
+from reference import diabetes, regression
 from sklearn.linear_model import lars_path
 
 import tlambda as tl
@@ -58,7 +58,7 @@ def test_df_is_drawn_only_where_it_is_known():
     X, y = regression(30, 3)
     ax = plot.path(tl.Problem(X, y, tl.Ridge()), "df", plot.offscreen())
     assert ax.lines[0].get_xdata()[[0, -1]] == pytest.approx([0, 3])
-    path = tl.Problem(X, y, opaque(cp.norm1)).path(points=2)
+    path = tl.Problem(X, y, tl.penalty(cp.norm1)).path(points=2, solver="cvxpy", polish=False)
     with pytest.raises(tl.InputError, match="against='t'"):
         plot.path(path, "df")
     with pytest.raises(tl.InputError, match="against='alpha'"):

@@ -68,7 +68,10 @@ def test_what_cannot_be_known_is_refused():
     lasso = tl.Problem(X, y, tl.Lasso())
     custom = tl.Problem(X, y, tl.penalty(lambda b: cp.sum(cp.huber(b))))
     for arguments, message in [
-        ((custom, custom.path(lams=[1])), "degrees of freedom of custom are not known"),
+        (
+            (custom, custom.path(lams=[1], solver="cvxpy", polish=False)),
+            "degrees of freedom of custom are not known",
+        ),
         ((tl.Problem(X, X[:, 0], tl.Lasso()),), "fits y exactly"),
         ((tl.Problem(X, 2 * y, tl.Lasso()), lasso.path()), "other data"),
         ((lasso, None, 0), "must be positive"),

@@ -6,7 +6,7 @@ import pytest
 from reference import HARD_CASES, diabetes, problem_of, regression
 
 import tlambda as tl
-from tlambda.solvers.conic.engine import Conic
+from tlambda.solvers.conic.cvxpy_route import CvxpyRoute
 
 PLAIN = tl.Problem(np.eye(3), [3, -2, 0.5], tl.Lasso(), intercept=False)
 
@@ -122,13 +122,13 @@ def test_a_rounded_budget_at_a_kink_or_an_end():
 
 
 def test_an_inaccurate_solver_is_inconclusive(monkeypatch):
-    honest = Conic.constrained
+    honest = CvxpyRoute.constrained
 
     def careless(self, t):
         solution = honest(self, t)
         return solution._replace(coef=0.9 * solution.coef)
 
-    monkeypatch.setattr(Conic, "constrained", careless)
+    monkeypatch.setattr(CvxpyRoute, "constrained", careless)
     result = tl.verify(PLAIN, t=3)
     assert result.verdict == "inconclusive" and "inaccurate" in result.reason
 

@@ -1,7 +1,7 @@
-"""Rigorous bounds on how far RSS(b) + λ·g(b) is above its minimum.
+"""Duality gaps in closed form: rigorous bounds on how far L(b) + λ·g(b) is above its minimum.
 
-Each is the duality gap at a dual point θ built from the residual r:
-‖r − θ‖² + λ·g(b) + λ·g*(2Aᵀθ/λ) − 2θ·Ab.
+For any w, the gap is  [L(η) + L*(w) − w·η] + λ·[g(b) + g*(v) − v·b],  with η = Ab, v = −Aᵀw/λ and
+* the conjugate. At the solution w = ∇L(η) makes both terms 0.
 """
 
 from collections.abc import Iterator
@@ -12,10 +12,14 @@ from tlambda.data.row_space import RowSpace
 from tlambda.model import Model
 from tlambda.penalties.base import for_each
 from tlambda.util.arrays import EPS, Array, soft_threshold, squared_norms
+from tlambda.util.tolerances import ROUNDING, residual_rounding
+
+FACTOR_LIMIT = 2000
+"""The most columns that a tighter bound may factor."""
 
 
-def has_dual_point(model: Model) -> bool:
-    return model.null_space is not None and (model.offers("dual_norm") or model.offers("conjugate"))
+def has_closed_form(model: Model) -> bool:
+    return model.offers("dual_norm") or model.offers("conjugate")
 
 
 def duality_gaps(
@@ -23,64 +27,82 @@ def duality_gaps(
     coefs: Array,
     lams: Array,
     ts: Array,
-    residuals: Array,
+    fitted: Array,
+    w: Array,
     noise: float = 0.0,
     dual_norms: Array | None = None,
 ) -> Array:
-    """θ is r, less what g's null space can fit, and shrunk until it is dual feasible.
+    """w is first made dual feasible: orthogonal to what g leaves free, and short enough.
 
-    With `noise`, entries of Aᵀr first give up the error that so inexact an r leaves in them.
-    Otherwise rounding in a column of size 1e8 would swamp a λ set by one of size 1e-8.
+    With `noise`, the entries of Aᵀw give up the error that rounding leaves in them. Otherwise
+    that of a column of size 1e8 would swamp a λ set by one of size 1e-8.
     """
-    free = model.unexplained(residuals)
-    unfitted = 0.0 if free is residuals else squared_norms(residuals - free)
-    pulls = model.design.matrix.tdot(2 * free)
+    design, penalty, w = model.design, model.penalty, model.unexplained(w)
+    v = design.matrix.tdot(-w)
     if noise:
-        pulls = soft_threshold(pulls, 2 * noise * model.design.matrix.norms)
-    aligned = np.einsum("ij,ij->i", pulls, coefs)
+        v = soft_threshold(v, noise * design.matrix.norms)
+    aligned, shrink = np.einsum("ij,ij->i", v, coefs), np.ones(len(lams))
     if model.offers("dual_norm"):
-        sizes = for_each(model.penalty, "dual_norm", pulls)
+        sizes = for_each(penalty, "dual_norm", v)
         if dual_norms is not None and np.isfinite(dual_norms).any():
-            norms = model.design.matrix.norms
-            error = (
-                2 * model.design.rounding(np.abs(coefs) @ norms) * model.penalty.dual_norm(norms)
-            )
-            sizes = np.where(np.abs(dual_norms - sizes) <= error, dual_norms, sizes)
-        shrink = np.where(sizes > lams, lams / sizes, 1.0)
-        rest = (1 - shrink) ** 2 * squared_norms(free) + lams * ts - shrink * aligned
+            norms = design.matrix.norms
+            error = 4 * residual_rounding(np.sqrt(design.tss), np.abs(coefs) @ norms)
+            is_near = np.abs(dual_norms - sizes) <= error * penalty.dual_norm(norms)
+            sizes = np.where(is_near, dual_norms, sizes)
+        shrink, conjugates = np.where(sizes > lams, lams / sizes, 1.0), 0 * lams
     else:
-        pulls /= lams[:, None]
-        shrink, rest = np.ones(len(lams)), np.zeros(len(lams))
+        v /= lams[:, None]
         if model.offers("conjugate_gauge"):
-            shrink = 1 / np.maximum(model.penalty.conjugate_gauge(pulls), 1.0)
-            pulls, rest = shrink[:, None] * pulls, (1 - shrink) ** 2 * squared_norms(free)
-        rest += lams * (ts + for_each(model.penalty, "conjugate", pulls)) - shrink * aligned
-    gaps: Array = unfitted + np.where(lams == np.inf, 0.0, rest)
-    return gaps
+            shrink = 1 / np.maximum(penalty.conjugate_gauge(v), 1.0)
+            v *= shrink[:, None]
+        conjugates = for_each(penalty, "conjugate", v)
+    of_g = np.where(lams == np.inf, 0.0, lams * (ts + conjugates) - shrink * aligned)
+    return model.loss.fenchel_gap(fitted, design.target, shrink[:, None] * w) + of_g
 
 
 def tighter_gaps(
-    model: Model, coef: Array, lam: float, t: float, residual: Array, noise: float
+    model: Model, coef: Array, lam: float, t: float, fitted: Array, noise: float
 ) -> Iterator[tuple[float, float]]:
-    """Costlier bounds, each with the rounding it adds, for where the first one is loose."""
-    design, penalty = model.design, model.penalty
-    if has_dual_point(model):
-        point = coef[None], np.array([lam]), np.array([t]), residual[None]
-        if penalty.absolute:
-            yield float(duality_gaps(model, *point, noise=noise)[0]), 0.0
-        elif model.offers("dual_norm"):
-            jitter = EPS * coef * (-1) ** np.arange(coef.size)
-            blur = penalty.dual_norm(2 * noise * design.matrix.norms)
-            yield float(duality_gaps(model, *point)[0]), t * blur + 4 * lam * penalty.value(jitter)
-    if model.subject_to is None and (lam == 0 or model.null_space is not None) and lam < np.inf:
-        # θ is the least-squares residual, which is dual feasible because g >= 0.
+    """Costlier bounds for squared loss, each with its rounding error."""
+    design, known, residual = model.design, model.structure, model.design.target - fitted
+    spread = float(np.abs(coef) @ design.matrix.norms)
+    floor = noise**2 + 4 * ROUNDING * float(np.linalg.norm(residual)) * spread
+    if lam == 0 or (model.null_space is not None and lam * t <= 1e-6 * design.tss):
+        # The least-squares residual is dual feasible, because g >= 0.
         charge = lam * t if lam else 0.0
-        if charge <= 1e-6 * design.tss:
-            yield float(squared_norms(residual)) + charge, 0.0
-            yield design.removable(coef) + charge, 0.0
-    known = model.structure
-    if known and known.is_quadratic and not known.is_absolute and design.is_dense and lam < np.inf:
+        yield float(squared_norms(residual)) + charge, floor
+        yield design.removable(coef) + charge, floor
+    if known is None or not has_closed_form(model) or not 0 < lam < np.inf:
+        return
+    point = coef[None], np.array([lam]), np.array([t]), fitted[None]
+    support = np.flatnonzero(coef)
+    if known.is_lasso and 0 < support.size <= FACTOR_LIMIT:
+        # The least change in the residual that makes the support's KKT conditions exact.
+        columns = design.matrix.take(support)
+        space = RowSpace.of(columns.rows(), design.tolerance)
+        for _ in range(2):
+            miss = lam / 2 * (known.l1 * np.sign(coef))[support] - columns.tdot(residual)
+            residual = residual + space.left @ (space.right @ (miss / space.units) / space.values)
+        rounding = 2 * ROUNDING * float(np.linalg.norm(residual))
+        yield (
+            float(duality_gaps(model, *point, -2 * residual[None], rounding)[0]),
+            floor + 2 * rounding * spread,
+        )
+    elif known.is_quadratic and design.is_dense and design.p <= FACTOR_LIMIT:
         # The problem is least squares on A stacked over √λ·L, so the gap is known exactly.
-        root = np.sqrt(lam) * known.root
+        root = np.sqrt(lam) * (np.diag(known.root) if known.root.ndim == 1 else known.root)
         space = RowSpace.of(np.vstack([design.matrix.rows(), root]), design.tolerance)
-        yield float(squared_norms(np.concatenate([residual, -root @ coef]) @ space.left)), 0.0
+        stacked = np.concatenate([residual, -root @ coef])
+        yield float(squared_norms(stacked @ space.left)), floor
+    elif known.is_absolute:
+        gap = duality_gaps(model, *point, -2 * residual[None], 2 * noise)[0]
+        yield float(gap), noise * (noise + 4 * spread)
+    elif model.offers("dual_norm"):
+        jitter = EPS * coef * (-1) ** np.arange(coef.size)
+        rounding = t * known.dual_norm(2 * noise * design.matrix.norms) + 4 * lam * known.value(
+            jitter
+        )
+        yield (
+            float(duality_gaps(model, *point, -2 * residual[None])[0]),
+            rounding + noise * (noise + 4 * spread),
+        )

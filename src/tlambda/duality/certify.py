@@ -1,172 +1,209 @@
-"""Certificates for the solutions of any form."""
+"""Certificates for the solutions of any form, from their numbers and never a solver's status."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
 from tlambda.duality import bounds
-from tlambda.duality.estimates import Estimator
+from tlambda.errors import SolverError
 from tlambda.model import Model
 from tlambda.results.certificate import Certificate
-from tlambda.results.solution import Form, Solution
+from tlambda.results.solution import Certified, DualPoint, Form, Solution
+from tlambda.solvers.conic.engine import ConeEngine
 from tlambda.solvers.conic.evaluate import Evaluator
-from tlambda.solvers.conic.scaling import Zoom, whitening_choices
-from tlambda.util.arrays import EPS, Array, squared_norms
-from tlambda.util.tolerances import ESTIMATED_TOL, RIGOROUS_TOL
+from tlambda.util.arrays import EPS, Array
+from tlambda.util.threads import cached_property
+from tlambda.util.tolerances import (
+    ESTIMATED_TOL,
+    LAM_ACCURACY,
+    LOOSEST_TOL,
+    RIGOROUS_TOL,
+    ROUNDING,
+    residual_rounding,
+)
 
-ROUNDING = 16 * EPS
-SOLVER_NOISE = 1e-10
-
-
-@dataclass(frozen=True, eq=False)
-class Measures:
-    """Several solutions, a row or an entry each. Sizes are in units of RSS."""
-
-    coefs: Array
-    residuals: Array
-    ts: Array
-    rss: Array
-    lams: Array
-    """The λ at which each is certified."""
-    removable: Array
-    """A lower bound on the RSS that least squares can remove."""
-    noise: Array
-    """The rounding in the length of each residual."""
-    floors: Array
-    """The rounding in each gap."""
-    slack: Array
-    """What missing the budget or the residual bound adds to each gap."""
-    infeasibility: Array
-
-    def point(self, i: int) -> tuple[Array, float, float, Array]:
-        return self.coefs[i], float(self.lams[i]), float(self.ts[i]), self.residuals[i]
+CONE_CHECK_LIMIT = 300_000
+"""Up to this many entries of X, an answer from a user's prox is proved by the cone program."""
 
 
-class Judge:
+class _Measured(NamedTuple):
+    """One solution's figures, with sizes in units of the loss."""
+
+    solution: Solution
+    fitted: Array
+    lam: float
+    """The λ at which it is certified."""
+    t: float
+    unit: float
+    """What its gap is relative to."""
+    noise: float
+    """The rounding error in the length of its residual."""
+    floor: float
+    """The rounding error in a gap that is built on that residual."""
+    slack: float
+    """What missing the budget or the bound on the loss adds to its gap."""
+    infeasibility: float
+
+
+class Certifier:
     """Holds cvxpy objects, so it lives for one public call."""
 
-    def __init__(self, model: Model, tol: float | None) -> None:
-        self.model, self.design, self.tol = model, model.design, tol
+    def __init__(self, model: Model, t_min: float, tol: float | None) -> None:
+        self.model, self.design, self.t_min, self.tol = model, model.design, t_min, tol
         self._evaluator = Evaluator(model)
-        self._estimator = Estimator(model, self._evaluator)
 
-    def certify(
-        self, form: Form, levels: Array, solutions: Sequence[Solution], may_solve: bool
-    ) -> tuple[Measures, list[Certificate]]:
-        """`may_solve` lets an estimate from one more cvxpy solve stand in for a loose bound."""
-        with np.errstate(all="ignore"):  # a wild answer gets a gap of inf, and fails
-            m = self._measure(form, levels, solutions)
-            gaps, rigorous = np.full(len(solutions), np.inf), bounds.has_dual_point(self.model)
-            if rigorous:
-                norms = np.array([solution.dual_norm for solution in solutions], dtype=float)
-                gaps = bounds.duality_gaps(self.model, m.coefs, m.lams, m.ts, m.residuals, 0, norms)
-            certificates = self._certificates(m, slice(None), gaps, rigorous)
-            for i, solution in enumerate(solutions):
-                if not certificates[i].passed:
-                    for other in self._second_looks(m, i, solution, may_solve):
-                        certificates[i] = min(certificates[i], other, key=lambda c: c.miss)
-                        if other.passed:
-                            break
-                if self._is_doubtful(certificates[i], solution):
-                    certificates[i] = self._refutation(m, i, may_solve) or certificates[i]
-        return m, certificates
-
-    def _is_doubtful(self, certificate: Certificate, solution: Solution) -> bool:
-        """Whether it passed only by its rounding floor, which on collinear data can be vast."""
-        worst = max(certificate.gap, certificate.infeasibility)
-        return (
-            self._asked(certificate.rigorous) < worst <= certificate.tol
-            and 0 < solution.lam < np.inf
-            and solution.lam_max is None
-            and not self.model.has_exact_engine
-            and any(whitening_choices(self.design))  # otherwise cvxpy could do no better
-        )
-
-    def _refutation(self, m: Measures, i: int, may_solve: bool) -> Certificate | None:
-        """An estimate, whose floor is far lower, if it shows that there is a better answer."""
-        gain = min(self._estimator.by_minorant(*m.point(i)), key=abs)
-        estimate = self._by_minorant(m, i, gain, self._asked(rigorous=not may_solve))
-        return None if gain == np.inf or estimate.passed else estimate
-
-    def _asked(self, rigorous: bool) -> float:
-        return self.tol or (RIGOROUS_TOL if rigorous else ESTIMATED_TOL)
-
-    def _second_looks(
-        self, m: Measures, i: int, solution: Solution, may_solve: bool
-    ) -> Iterator[Certificate]:
-        model, at = self.model, slice(i, i + 1)
-        point = m.point(i)
-        for gap, rounding in bounds.tighter_gaps(model, *point, float(m.noise[i])):
-            # Past this cap the bound would prove nothing, and an estimate says more.
-            yield from self._certificates(
-                m, at, gap, True, min(rounding, ESTIMATED_TOL * float(m.removable[i]))
-            )
-        if m.lams[i] == np.inf:
-            if model.null_space is None:
-                yield from self._certificates(m, at, solution.drift or 0.0, False)
-            else:
-                fitted = m.residuals[i] - model.unexplained(m.residuals[i])
-                yield from self._certificates(m, at, squared_norms(fitted), True)
-            return
-        if model.offers("prox") and not bounds.has_dual_point(model):
-            yield from self._certificates(m, at, self._estimator.by_prox(*point), False)
-        if may_solve:
-            for gain in self._estimator.by_minorant(*point):
-                yield self._by_minorant(m, i, abs(gain), self._asked(rigorous=False))
-
-    def _by_minorant(self, m: Measures, i: int, gain: float, asked: float) -> Certificate:
-        """It compares two objectives, so its rounding scales with the residual, not with b."""
-        _, lam, t, residual = m.point(i)
-        size = squared_norms(self.design.target - residual) + (abs(lam * t) if lam else 0.0)
-        floor = m.noise[i] * (m.noise[i] + 4 * np.linalg.norm(residual)) + SOLVER_NOISE * size
-        return _held_to(asked, m, slice(i, i + 1), gain, False, floor)[0]
-
-    def _certificates(
-        self, m: Measures, at: slice, gaps: Array | float, rigorous: bool, rounding: float = 0.0
-    ) -> list[Certificate]:
-        return _held_to(self._asked(rigorous), m, at, gaps, rigorous, m.floors[at] + rounding)
-
-    def _measure(self, form: Form, levels: Array, solutions: Sequence[Solution]) -> Measures:
-        design, norms = self.design, self.design.matrix.norms
+    @np.errstate(all="ignore")  # a wild answer gets a gap of inf, and fails
+    def certify(self, form: Form, levels: Array, solutions: Sequence[Solution]) -> list[Certified]:
+        model, design, norms = self.model, self.design, self.design.matrix.norms
         coefs = np.array([solution.coef for solution in solutions])
         lams = np.array([s.lam if s.lam_max is None else s.lam_max for s in solutions])
-        lowest = np.array([s.lam_max is not None for s in solutions])
-        ts, residuals = self._evaluator.values(coefs), design.residuals(coefs)
-        exact = np.array([solution.t for solution in solutions], dtype=float)
-        known = self.model.structure
-        if np.isfinite(exact).any() and known and (term := known.generalized_lasso):
-            ts = np.where(np.abs(exact - ts) <= term.rounding(coefs), exact, ts)
-        if self.model.null_space is not None:
-            ts[lowest] = 0.0  # rather than the rounding in a basis of the null space
-        squares, whole = squared_norms(residuals), design.target @ design.target
-        rss = squares + design.offset
-        by_one_column = np.max((design.correlations / norms) ** 2, where=norms > 0, initial=0.0)
-        # Side constraints, or a g that is least far from 0, can force a fit worse than b = 0.
-        gained = whole - squares if self.model.null_space is not None else abs(whole - squares)
-        removable = np.fmax(gained, by_one_column)
+        binding = (lams > 0) & np.array([s.lam_max is None for s in solutions])
+        ts, fitted = self._budgets(coefs, solutions), design.matrix.dot(coefs)
+        squares = model.loss.value(fitted, design.target)
+        losses, charges = squares + design.offset, np.where(binding, lams * (ts - self.t_min), 0.0)
 
         spread = np.abs(coefs) @ norms
-        noise = design.rounding(spread)
-        binding = (lams > 0) & ~lowest
-        floors = noise * (noise + 4 * spread) + np.where(binding, ROUNDING * lams * np.abs(ts), 0)
+        noise = 2 * residual_rounding(np.sqrt(design.tss), spread)
+        floors = noise * (noise + 4 * spread) + np.where(binding, 2 * ROUNDING * lams * abs(ts), 0)
+        # The gap is relative to the loss that has been removed, or to the objective that is left,
+        # whichever is less: neither a large residual nor one dominant feature then hides anything.
+        by_one_column = np.max((design.correlations / norms) ** 2, where=norms > 0, initial=0.0)
+        removed = np.fmax(abs(design.target @ design.target - squares), by_one_column)
+        units = np.where(binding, np.fmin(removed, losses + abs(charges)), removed)
+        units = np.fmax(units, np.fmax(noise**2 / RIGOROUS_TOL, 1e-300))
+
         slack = infeasibility = np.zeros(len(coefs))
         if form == "constrained":
             slack = np.where(binding, lams * np.abs(levels - ts), 0.0)
             infeasibility = self._overspent(coefs, ts, levels)
         elif form == "residual":
-            rounding = 2 * noise * np.sqrt(rss) + ROUNDING * rss
-            slack = np.where(binding, np.maximum(np.abs(levels - rss) - rounding, 0), 0.0)
-            infeasibility = np.nan_to_num(
-                np.maximum(rss - levels - rounding, 0) / np.maximum(removable, rss)
-            )
-        if self.model.subject_to is not None:
+            rounding = 2 * noise * np.sqrt(losses) + 2 * ROUNDING * losses
+            slack = np.where(binding, np.maximum(np.abs(levels - losses) - rounding, 0), 0.0)
+            excess = np.maximum(losses - levels - rounding, 0)
+            infeasibility = np.nan_to_num(excess / np.maximum(removed, losses))
+        if model.subject_to is not None:
             infeasibility = np.maximum(infeasibility, list(map(self._evaluator.violation, coefs)))
-        if self.model.null_space is None:  # outside g's domain
-            infeasibility = np.where(np.isfinite(ts) | (lams == 0), infeasibility, np.inf)
-        return Measures(
-            coefs, residuals, ts, rss, lams, removable, noise, floors, slack, infeasibility
+        infeasibility = np.where(np.isfinite(ts) | (lams == 0), infeasibility, np.inf)
+
+        gaps = np.full(len(coefs), np.inf)
+        if bounds.has_closed_form(model):
+            w = model.loss.gradient(fitted, design.target)
+            known = np.array([solution.dual_norm for solution in solutions], dtype=float)
+            gaps = bounds.duality_gaps(model, coefs, lams, ts, fitted, w, dual_norms=known)
+        is_sharp = ~binding | (
+            np.fmax(np.nan_to_num(gaps, posinf=0), floors) <= LAM_ACCURACY * charges
         )
+        figures = np.array([lams, ts, units, noise, floors, slack, infeasibility]).T.tolist()
+        certified = []
+        for i, solution in enumerate(solutions):
+            solution, certificate = self._best(_Measured(solution, fitted[i], *figures[i]), gaps[i])
+            sharp = bool(is_sharp[i]) or solution.dual is not None
+            certified.append(
+                Certified(solution, figures[i][1], float(losses[i]), certificate, sharp)
+            )
+        return certified
+
+    def _best(self, m: _Measured, gap: float) -> tuple[Solution, Certificate]:
+        """The first bound that passes, cheapest first; or else the one that comes nearest."""
+        model, solution, best = self.model, m.solution, self._held(m, np.inf, 0.0)
+        is_unchecked = not model.penalty.trusted and solution.dual is None
+        if is_unchecked and solution.exact_zeros and m.lam and solution.lam_max is None:
+            if self.design.reduced.matrix.stored > CONE_CHECK_LIMIT:
+                return solution, self._by_users_functions(m, gap)
+        else:
+            for certificate in self._bounds(m, gap):
+                if (best := min(best, certificate, key=lambda c: c.miss)).passed:
+                    return solution, best
+        has_tried_all = model.penalty.trusted and bounds.has_closed_form(model)
+        if solution.dual is not None or (solution.exact_zeros and has_tried_all):
+            return solution, best
+        with suppress(SolverError):  # any solution's dual point bounds this one's gap
+            if solution.start is not None:
+                self._exact.start_from(solution)
+            exact = self._exact.penalized(m.lam) if m.lam else self._exact.least_squares()
+            if exact.dual is not None:
+                best = min(best, self._by_dual_point(m, exact.dual), key=lambda c: c.miss)
+            if solution.exact_zeros and solution.df is None:
+                solution = solution._replace(df=exact.df)
+        return solution, best
+
+    def _bounds(self, m: _Measured, gap: float) -> Iterator[Certificate]:
+        model, solution = self.model, m.solution
+        if solution.dual is not None:
+            yield self._by_dual_point(m, solution.dual)
+        if model.penalty.trusted:
+            yield self._held(m, gap, m.floor)
+        if solution.lam_max is not None and model.null_space is not None:
+            w = model.loss.gradient(m.fitted, self.design.target)
+            free_gap = model.loss.fenchel_gap(m.fitted, self.design.target, model.unexplained(w))
+            yield self._held(m, float(free_gap), m.noise**2)
+        for tighter, rounding in bounds.tighter_gaps(
+            model, solution.coef, m.lam, m.t, m.fitted, m.noise
+        ):
+            yield self._held(m, tighter, rounding)
+
+    def _by_dual_point(self, m: _Measured, dual: DualPoint) -> Certificate:
+        design, coef = self.design.reduced, m.solution.coef
+        gap = self.model.loss.fenchel_gap(design.matrix.dot(coef), design.target, dual.w)
+        gap += dual.w @ design.matrix.dot(coef - dual.coef) - dual.value
+        gap += m.lam * m.t if m.lam and m.solution.lam_max is None else 0.0
+        return self._held(m, float(gap), dual.rounding + m.noise**2, dual.rigorous)
+
+    def _by_users_functions(self, m: _Measured, gap: float) -> Certificate:
+        """A user's prox or dual norm says that v = −∇L/λ is a subgradient. If so, no step from b
+        can lower g(b) − v·b; the expression is tried along the steps that a slip would reveal."""
+        design, coef, rigorous = self.design, m.solution.coef, bool(gap < np.inf)
+        v = -design.matrix.tdot(self.model.loss.gradient(m.fitted, design.target)) / m.lam
+        sizes, random = self._evaluator.sizes(coef), np.random.default_rng(0)
+        if not rigorous:
+            step = m.lam / (2 * design.matrix.norms.max() ** 2)
+            moved = self.model.penalty.prox(coef + step * v, step) - coef
+            gap = m.lam * float(np.linalg.norm((abs(moved) + ROUNDING * abs(coef)) / step * sizes))
+        entering = np.abs(v) * (coef == 0)
+        steps = [coef * random.uniform(0.5, 1.5) ** (coef > 0), sizes * v / np.abs(v).max(), coef]
+        steps += [sizes * np.sign(v) * (entering == entering.max()), sizes * np.sign(coef)]
+        for step_ in np.vstack([1e-3 * np.array(steps), -1e-3 * np.array(steps)]):
+            gain = m.lam * (m.t + v @ step_ - self._evaluator.written_value(coef + step_))
+            moved_fit = design.matrix.dot(step_)
+            if gain > m.floor:  # the best part of that step lowers the objective by this much
+                gap = max(gap, gain * min(1.0, gain / (2 * moved_fit @ moved_fit)) / 2)
+        return self._held(m, gap, m.floor, rigorous)
+
+    @cached_property
+    def _exact(self) -> ConeEngine:
+        return ConeEngine(self.model)
+
+    def _held(
+        self, m: _Measured, gap: float, rounding: float, rigorous: bool = True
+    ) -> Certificate:
+        is_own = m.solution.exact_zeros or m.solution.dual is not None
+        asked = self.tol or (
+            RIGOROUS_TOL
+            if rigorous and (is_own or bounds.has_closed_form(self.model))
+            else ESTIMATED_TOL
+        )
+        relative = (max(gap, 0.0) + m.slack) / m.unit
+        tol = max(asked, min(rounding / m.unit, LOOSEST_TOL))
+        return Certificate(relative if relative >= 0 else np.inf, m.infeasibility, rigorous, tol)
+
+    def _budgets(self, coefs: Array, solutions: Sequence[Solution]) -> Array:
+        """g at each solution, by the expression unless a formula of the library's is known."""
+        evaluator = self._evaluator
+        if self.model.penalty.trusted:
+            ts, finer = evaluator.values(coefs), np.array([s.t for s in solutions], dtype=float)
+            known = self.model.penalty.structure
+            if np.isfinite(finer).any() and known and (term := known.generalized_lasso):
+                ts = np.where(np.abs(finer - ts) <= term.rounding(coefs), finer, ts)
+        else:
+            ts = np.array(
+                [
+                    s.t if s.t is not None and evaluator.solves else evaluator.written_value(s.coef)
+                    for s in solutions
+                ]
+            )
+        return np.where([s.lam_max is not None for s in solutions], self.t_min, ts)
 
     def _overspent(self, coefs: Array, ts: Array, budgets: Array) -> Array:
         """g − t, relative to t or, where t may be near 0 by cancellation, to how much g varies."""
@@ -174,19 +211,9 @@ class Judge:
         if not self.model.penalty.absolute:
             for i in np.flatnonzero(over > RIGOROUS_TOL * sizes):
                 uneven = np.random.default_rng(0).uniform(0, 0.5, self.design.p)
-                step = uneven * Zoom.around(self.model, coefs[i]).sizes(self.design)
-                moved = np.array([coefs[i] + step, coefs[i] - step])
-                changes = np.abs(self._evaluator.values(moved) - ts[i])
+                step = uneven * np.maximum(
+                    self._evaluator.sizes(coefs[i]), EPS**0.25 * abs(coefs[i])
+                )
+                changes = np.abs(self._evaluator.values(coefs[i] + [step, -step]) - ts[i])
                 sizes[i] = np.max(changes, where=changes < np.inf, initial=sizes[i])
         return np.where(over > 0, over / sizes, 0.0)
-
-
-def _held_to(
-    asked: float, m: Measures, at: slice, gaps: Array | float, rigorous: bool, floors: Array | float
-) -> list[Certificate]:
-    units = np.maximum(np.maximum(m.removable[at], floors), 1e-300)
-    relative = (np.maximum(gaps, 0.0) + m.slack[at]) / units
-    relative[np.isnan(relative)] = np.inf
-    tols = np.fmax(asked, floors / units)
-    rows = zip(relative.tolist(), m.infeasibility[at].tolist(), tols.tolist(), strict=True)
-    return [Certificate(gap, infeasibility, rigorous, tol) for gap, infeasibility, tol in rows]

@@ -1,82 +1,118 @@
-"""The two ends of the map: least g (t_min, lam_max) and least squares (t_max, λ = 0)."""
+"""The two ends of the map: the least g (t_min, lam_max) and the least loss (t_max, λ = 0)."""
 
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from tlambda.duality import limits
-from tlambda.duality.limits import Floor
 from tlambda.errors import InfeasibleError, SolverError
 from tlambda.model import Model
 from tlambda.results.solution import Solution
-from tlambda.solvers.base import Engine, GeneralEngine
+from tlambda.solvers.conic.engine import ConeEngine, Least, unbounded_error
 from tlambda.solvers.conic.evaluate import Evaluator
+from tlambda.solvers.plan import native_engine
 from tlambda.util.arrays import EPS, Array
+from tlambda.util.threads import cached_property
+from tlambda.util.tolerances import (
+    BUDGET_ACCURACY,
+    NEARLY_EXACT,
+    RIGOROUS_TOL,
+    ROUNDING,
+    residual_rounding,
+)
+
+
+class Floor(NamedTuple):
+    """The least value of g."""
+
+    t_min: float
+    noise: float = 0.0
+    attained: bool = True
+    at_zero: bool = False
+    """Whether b = 0 attains it."""
 
 
 class Ends:
     """Each end is found once, when first needed, by a fresh engine: no call affects another."""
 
-    def __init__(
-        self,
-        model: Model,
-        native: Callable[[], Engine | None],
-        general: Callable[[], GeneralEngine],
-    ) -> None:
-        self.model, self._native, self._general = model, native, general
+    def __init__(self, model: Model) -> None:
+        self.model = model
 
     @cached_property
     def floor(self) -> Floor:
-        if self.model.null_space is None:
-            return limits.least_value(self._general())
-        return Floor(0.0, at_zero=True)
+        if self.model.null_space is not None:
+            return Floor(0.0, at_zero=True)
+        evaluator, zero = Evaluator(self.model), np.zeros(self.model.design.p)
+        if evaluator.is_nonnegative() and evaluator.allows(zero) and evaluator.value(zero) == 0:
+            return Floor(0.0, at_zero=True)
+        if (limit := self._limit_along_a_ray(evaluator)) is not None:
+            return Floor(limit, attained=False)
+        least = self._least
+        if least.point.error > 1e4 * NEARLY_EXACT:
+            raise SolverError(f"the least value of {self.model.penalty} could not be found")
+        t_min = 0.0 if abs(least.t) <= least.noise else least.t
+        return Floor(t_min, least.noise, at_zero=not least.coef.any())
 
     @cached_property
-    def least_squares(self) -> Solution:
-        """The least-squares solution of least g."""
+    def _least(self) -> Least:
+        return ConeEngine(self.model).least_penalty()
+
+    def _limit_along_a_ray(self, evaluator: Evaluator) -> float | None:
+        """inf g, if g keeps falling as its near-minimizer grows, as exp(b) and −log b do.
+
+        No solver can prove this, since it happens only on curved cones and at infinity.
+        """
+        if evaluator.solves or not (ray := self._least.coef).any():
+            return None
+        points = [multiple * ray for multiple in (1, 2, 1e30, 1e60, 1e90)]
+        g = np.array([evaluator.value(b) if evaluator.allows(b) else np.nan for b in points])
+        if g[3] - g[4] >= (g[2] - g[3]) / 2 > 0:
+            raise unbounded_error(self.model)
+        if g[2] <= g[1] < g[0] and (
+            g[1] < g[0] - 1e-6 * abs(g[0]) or not self._least.point.error < EPS
+        ):
+            return 0.0 if abs(g[4]) < EPS * abs(g[0]) else float(g[4])
+        return None
+
+    @cached_property
+    def unpenalized(self) -> Solution:
+        """Among the fits of least loss, that of least g."""
         model = self.model
-        if self.floor.at_zero and not self._pull.any():
+        if self.floor.at_zero and not self._gradient.any():
             duals = Evaluator(model).slack_duals() if model.subject_to else ()
-            return Solution(model.free_fit, 0.0, self._free_df, duals=duals, lam_max=0.0)
-        engine = self._native()
-        if engine is not None:
+            return self._free_fit(0.0)._replace(duals=duals, lam_max=0.0)
+        if model.penalty.trusted and (engine := native_engine(model, RIGOROUS_TOL, 100)):
             with suppress(SolverError):
                 if solution := engine.least_squares():
-                    return solution
-        return self._general().least_squares()
+                    return solution._replace(solver=solution.solver or engine.name)
+        return ConeEngine(model).least_squares()
 
     @cached_property
     def t_max(self) -> float:
-        return max(Evaluator(self.model).value(self.least_squares.coef), self.floor.t_min)
+        fit = self.unpenalized
+        t = Evaluator(self.model).checked_value(fit.coef) if fit.t is None else fit.t
+        return max(t, self.floor.t_min)
 
     def is_slack(self, t: float) -> bool:
-        return t >= self.t_max - self._t_max_noise - self.floor.noise
-
-    @cached_property
-    def _t_max_noise(self) -> float:
-        fit, size = self.least_squares, abs(self.t_max) if self.t_max < np.inf else 0.0
-        if fit.exact_zeros:
-            return 8 * EPS * size
-        return limits.ACCURACY / 10 * max(size, self.variation(fit.coef) / 100)
-
-    def variation(self, coef: Array) -> float:
-        """How much g changes as the coefficients move by their own size."""
-        return self._general().scales_at(coef)[1]
+        if t == np.inf or self.t_max == np.inf:
+            return t == np.inf
+        is_native = self.unpenalized.solver not in ("newton", "least squares")
+        noise = (ROUNDING if is_native else BUDGET_ACCURACY / 10) * abs(self.t_max)
+        return t >= self.t_max - noise - self.floor.noise
 
     def is_lowest(self, t: float) -> bool:
         """Whether t is t_min. A budget that no coefficients meet is refused."""
         t_min, noise, attained, _ = self.floor
+        noise += BUDGET_ACCURACY / 10 * abs(t_min)
         if t < t_min - noise or (t <= t_min and not attained):
             raise self._infeasible(t, attained)
-        return t <= t_min + noise
+        return attained and t <= t_min + noise
 
     def _infeasible(self, t: float, attained: bool) -> InfeasibleError:
-        t_min = f"{self.floor.t_min:.10g}"
+        t_min = f"{self.floor.t_min:.15g}"
         if attained:
             return InfeasibleError(
-                f"t={t:.10g} is below t_min={t_min}, the smallest budget this penalty allows; "
+                f"t={t:.15g} is below t_min={t_min}, the smallest budget this penalty allows; "
                 f"use t >= {t_min}"
             )
         return InfeasibleError(
@@ -91,58 +127,53 @@ class Ends:
         return self.model.null_space is not None and (offers("dual_norm") or offers("lam_max"))
 
     @cached_property
-    def anchor(self) -> Solution | None:
-        """The least RSS among the minimizers of g, without its λ; None if g has no minimizer."""
-        model = self.model
-        if model.null_space is not None:
-            return Solution(model.free_fit, np.inf, self._free_df)
-        if not self.floor.attained:
-            return None
-        if self.is_slack(self.floor.t_min):
-            return self.least_squares
-        return limits.limit_fit(self._general(), self.floor, self.least_squares)
+    def null_fit(self) -> Solution | None:
+        """The least loss among the minimizers of g, without its λ; None if g has no minimizer."""
+        if self.model.null_space is not None:
+            return self._free_fit(np.inf)
+        return self._cone_null_fit if self.floor.attained else None
+
+    @cached_property
+    def _cone_null_fit(self) -> Solution:
+        return ConeEngine(self.model).null_fit(self._least)
 
     @cached_property
     def lowest(self) -> Solution:
         """The fit at t_min, with λ = lam_max."""
-        anchor = self.anchor
-        if anchor is None:
+        model = self.model
+        if (fit := self.null_fit) is None:
             raise self._infeasible(self.floor.t_min, attained=False)
-        if self.model.null_space is not None:
-            lam = self._lam_max_by_formula()
-            if lam is not None:
-                return anchor._replace(lam=lam, lam_max=lam)
-        if self.is_slack(self.floor.t_min):
-            return self.least_squares._replace(lam_max=0.0)
-        engine = self._general()
-        span = self.t_max - self.floor.t_min
-        span = span if span < np.inf else self.variation(anchor.coef)
-        near = limits.limit_multiplier(engine, self.floor, anchor.coef, span)
-        return anchor._replace(lam=near.lam, lam_max=near.lam, duals=near.duals)
+        if self.floor.at_zero and not self._gradient.any():
+            return self.unpenalized
+        if not self.has_closed_form:
+            try:
+                fit = ConeEngine(model).with_lam_max(self._cone_null_fit)
+            except SolverError:  # 1/λ has no greatest value if the constraints alone hold the fit
+                if not self.is_slack(self.floor.t_min):
+                    raise
+                fit = self.unpenalized
+        elif model.offers("lam_max"):
+            fit = fit._replace(lam=model.penalty.lam_max(-self._gradient))
+        else:
+            fit = fit._replace(lam=float(model.penalty.dual_norm(-self._gradient)))
+        return fit._replace(lam_max=fit.lam, t=self.floor.t_min)
 
     @property
     def lam_max(self) -> float:
-        return np.inf if self.anchor is None else self.lowest.lam
+        return np.inf if self.null_fit is None else self.lowest.lam
 
-    @property
-    def _free_df(self) -> int:
-        return self.model.free_space.rank if self.model.free_space else 0
+    def _free_fit(self, lam: float) -> Solution:
+        df = self.model.free_space.rank if self.model.free_space else 0
+        return Solution(self.model.free_fit, lam, df, solver="closed form")
 
     @cached_property
-    def _pull(self) -> Array:
-        """−∇RSS at the free fit; exactly 0 where that is least squares to rounding."""
+    def _gradient(self) -> Array:
+        """∇L at the free fit; exactly 0 where that has the least loss to rounding error."""
         model, design, norms = self.model, self.model.design, self.model.design.matrix.norms
         if model.free_space is None:
-            pull = design.correlations
+            gradient = -2 * design.correlations
         else:
-            pull = design.matrix.tdot(model.unexplained(design.residuals(model.free_fit)))
-        size = np.linalg.norm(design.target) + np.abs(model.free_fit) @ norms
-        return 0 * pull if (np.abs(pull) <= 8 * EPS * size * norms).all() else 2 * pull
-
-    def _lam_max_by_formula(self) -> float | None:
-        model = self.model
-        if not self._pull.any():
-            return 0.0
-        if model.offers("lam_max"):
-            return model.penalty.lam_max(self._pull)
-        return float(model.penalty.dual_norm(self._pull)) if model.offers("dual_norm") else None
+            w = model.loss.gradient(design.matrix.dot(model.free_fit), design.target)
+            gradient = design.matrix.tdot(model.unexplained(w))
+        noise = residual_rounding(np.linalg.norm(design.target), np.abs(model.free_fit) @ norms)
+        return 0 * gradient if (np.abs(gradient) <= 2 * noise * norms).all() else gradient

@@ -1,4 +1,9 @@
-"""λ*(t) by bracketed root-finding on the active constraint."""
+"""λ*(t) by root-finding on the active constraint.
+
+Problem: g(b(λ)) = t, or L(b(λ)) = s, where b(λ) solves the penalized form.
+Method: a geometric search for a bracket, then Brent's (1973) method.
+Stopping rule: the level is met to the engine's noise, or the bracket has no digits left.
+"""
 
 from collections.abc import Callable
 
@@ -14,7 +19,7 @@ DECADES = 100
 
 
 class RootFinder:
-    """Solves measure(b(λ)) = level, for a measure that never rises with λ: g, or −RSS.
+    """Solves measure(b(λ)) = level, for a measure that never rises with λ: g, or −L.
 
     It remembers every solve, so that later roots start from a tight bracket.
     """
@@ -68,5 +73,5 @@ class RootFinder:
         share = excess(high) / (excess(high) - excess(low))
         outer, inner = self._solved[low][0], self._solved[high][0]
         coef = inner.coef + share * (outer.coef - inner.coef)
-        t = outer.t and (inner.t or 0.0) + share * (outer.t - (inner.t or 0.0))
-        return outer._replace(coef=coef, lam=high + share * (low - high), t=t)
+        t = None if inner.t is None or outer.t is None else inner.t + share * (outer.t - inner.t)
+        return outer._replace(coef=coef, lam=high + share * (low - high), t=t, dual=None)

@@ -29,12 +29,9 @@ class Terms:
     side: list[Any]
 
     @classmethod
-    def of(cls, model: Model, masked: bool = False) -> "Terms":
-        """`masked` hides from g the coefficients it ignores, whose size would swamp its atoms."""
-        seen = b = cp.Variable(model.design.p, name="b")
-        if masked and model.unpenalized.any():
-            seen = cp.multiply(1.0 - model.unpenalized, b)
-        g, auxiliary = expression_parts(model.penalty, seen)
+    def of(cls, model: Model) -> "Terms":
+        b = cp.Variable(model.design.p, name="b")
+        g, auxiliary = expression_parts(model.penalty, b)
         side = []
         if model.subject_to is not None:
             transform = model.design.transform
@@ -95,18 +92,18 @@ def _listed(constraints: Any) -> list[Any]:
     return list(constraints) if isinstance(constraints, Iterable) else [constraints]
 
 
-def penalized(rss: Any, g: Any, lam: Any, constraints: list[Any]) -> Any:
-    """min RSS + λ·g(b)."""
-    return cp.Problem(cp.Minimize(rss + lam * g), constraints)
+def penalized(loss: Any, g: Any, lam: Any, constraints: list[Any]) -> Any:
+    """min L(b) + λ·g(b)."""
+    return cp.Problem(cp.Minimize(loss + lam * g), constraints)
 
 
-def constrained(rss: Any, budget: list[Any], constraints: list[Any]) -> Any:
-    """min RSS subject to g(b) <= t."""
-    return cp.Problem(cp.Minimize(rss), [*budget, *constraints])
+def constrained(loss: Any, budget: list[Any], constraints: list[Any]) -> Any:
+    """min L(b) subject to g(b) <= t."""
+    return cp.Problem(cp.Minimize(loss), [*budget, *constraints])
 
 
 def residual(g: Any, bound: Any, constraints: list[Any]) -> Any:
-    """min g(b) subject to RSS <= s."""
+    """min g(b) subject to L(b) <= s."""
     return cp.Problem(cp.Minimize(g), [bound, *constraints])
 
 
@@ -136,13 +133,13 @@ def plain_model(model: Model, form: Form, level: float, encoding: str | None) ->
     design, terms = model.design, Terms.of(model)
     require_room(design.matrix)
     fitted, links = product(design.matrix, terms.b)
-    rss = cp.sum_squares(design.target - fitted)
-    rss = rss + design.offset if design.offset else rss
+    loss = model.loss.expression(fitted, design.target)
+    loss = loss + design.offset if design.offset else loss
     if form == "penalized":
         if level == np.inf:
             raise InputError("lam=inf cannot be written in cvxpy; use t=problem.t_min")
-        return penalized(rss, terms.g, level, [*terms.auxiliary, *terms.side, *links]), terms.b
+        return penalized(loss, terms.g, level, [*terms.auxiliary, *terms.side, *links]), terms.b
     budget = Budget.of(model, terms, level, encoding)
     if budget.tighten:
         raise InputError(f"encoding={encoding!r} is a loop over models, not one; choose another")
-    return constrained(rss, budget.constraints, [*terms.side, *links]), terms.b
+    return constrained(loss, budget.constraints, [*terms.side, *links]), terms.b

@@ -1,28 +1,18 @@
 """Certified points become a Path, in the data's own units."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from tlambda.model import Model
 from tlambda.penalties import CATALOGUE
 from tlambda.penalties.base import Penalty
-from tlambda.results.certificate import Certificate
 from tlambda.results.fit import Setting
 from tlambda.results.path import Path, Provenance
-from tlambda.results.solution import Form, Solution
+from tlambda.results.solution import Certified, Form, Solution
 from tlambda.util.arrays import read_only
 
 _NAMES = {kind: name for name, kind in CATALOGUE.items()}
-
-
-class Point(NamedTuple):
-    solution: Solution
-    t: float
-    rss: float
-    certificate: Certificate
-    solver: str
 
 
 def describe(model: Model, penalty: Penalty) -> Setting:
@@ -33,7 +23,7 @@ def describe(model: Model, penalty: Penalty) -> Setting:
     return Setting(design.transform, design.tss, repr(penalty), name, parameters, constrained)
 
 
-def assemble(model: Model, setting: Setting, form: Form, points: Sequence[Point]) -> Path:
+def assemble(model: Model, setting: Setting, form: Form, points: Sequence[Certified]) -> Path:
     solutions = [point.solution for point in points]
     scaled = np.array([solution.coef for solution in solutions])
     scaled[:, model.penalty.excluded] = 0.0
@@ -41,9 +31,9 @@ def assemble(model: Model, setting: Setting, form: Form, points: Sequence[Point]
     coefs, intercepts = setting.transform.unscale(scaled)
     dfs = np.array([_df(model, solution) for solution in solutions], dtype=float)
     lams = np.array([solution.lam for solution in solutions], dtype=float)
-    ts, rss = np.array([(point.t, point.rss) for point in points]).T
+    ts, rss = np.array([(point.t, point.loss) for point in points]).T
     provenance = tuple(
-        Provenance(point.certificate, s.duals, point.solver, s.stats, s.exact_zeros)
+        Provenance(point.certificate, s.duals, s.solver, s.attempts, s.stats, s.exact_zeros)
         for point, s in zip(points, solutions, strict=True)
     )
     for array in (lams, ts, coefs, intercepts, scaled, rss, dfs):

@@ -11,7 +11,7 @@ from tlambda.data.stream_dask import is_dask, predict_lazily
 from tlambda.data.transform import Transform
 from tlambda.results.certificate import Certificate
 from tlambda.results.display import Displayed, Summary
-from tlambda.results.solution import Form, SolverStats
+from tlambda.results.solution import Attempt, Form, SolverStats
 from tlambda.util.arrays import Array, Indices
 
 if TYPE_CHECKING:
@@ -54,7 +54,8 @@ class Fit(Displayed):
         rss: the weighted residual sum of squares.
         df: degrees of freedom without the intercept, or None where they cannot be known.
         duals: the multipliers of the `subject_to` constraints, in their order.
-        solver: the engine or cvxpy solver that was used.
+        solver: the method that produced the answer.
+        attempts: each `(method, outcome)` on the way to it, in order.
         stats: time, iterations and model size, where cvxpy solved it.
     """
 
@@ -72,6 +73,7 @@ class Fit(Displayed):
     stats: SolverStats | None
     exact_zeros: bool
     setting: Setting
+    attempts: tuple[Attempt, ...] = ()
 
     @property
     def feature_names(self) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from tlambda.errors import PositionError
 from tlambda.results.certificate import Certificate
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit, Setting
-from tlambda.results.solution import Form, SolverStats
+from tlambda.results.solution import Attempt, Form, SolverStats
 from tlambda.util.arrays import Array, Indices, read_only
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ class Provenance(NamedTuple):
     certificate: Certificate
     duals: tuple[Any, ...]
     solver: str
+    attempts: tuple[Attempt, ...]
     stats: SolverStats | None
     exact_zeros: bool
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
+from tlambda.results.certificate import Certificate
 from tlambda.util.arrays import Array
 
 Form = Literal["constrained", "penalized", "residual"]
@@ -33,6 +34,28 @@ class SolverStats:
         )
 
 
+class Attempt(NamedTuple):
+    """One method that was tried on the way to a fit, and what came of it."""
+
+    method: str
+    outcome: str
+
+
+class DualPoint(NamedTuple):
+    """A proof of a lower bound: λ·g(b) >= value − w·A(b − coef) for every b that is allowed."""
+
+    coef: Array
+    w: Array
+    """It stands for the loss's gradient in the fitted values, on the reduced design."""
+    gradient: Array
+    """Aᵀw, as the multipliers balance it."""
+    value: float
+    rounding: float
+    """The rounding error in `value`."""
+    rigorous: bool
+    """Whether it is dual feasible to rounding error."""
+
+
 class Solution(NamedTuple):
     coef: Array
     """The scaled coefficients."""
@@ -45,9 +68,25 @@ class Solution(NamedTuple):
     stats: SolverStats | None = None
     lam_max: float | None = None
     """Set on the fit at t_min, which is certified at this λ for every larger one."""
-    drift: float | None = None
-    """Set on a fit found as a limit in λ: an estimate of its error in RSS."""
     t: float | None = None
-    """g, where the engine has digits of it that rounding `coef` loses, as with high differences."""
+    """g, where the engine has digits of it that rounding `coef` loses, or it takes a solve."""
     dual_norm: float | None = None
     """Likewise the gradient's dual norm. A certificate takes either only within that rounding."""
+    highest_lam: float | None = None
+    """Where `lam` is its budget's lowest multiplier: the highest, or NaN if not yet found."""
+    dual: DualPoint | None = None
+    start: Any = None
+    """The cone program's variables, from which Newton's method can go on."""
+    solver: str = ""
+    """What produced it, if not the engine that was asked."""
+    attempts: tuple[Attempt, ...] = ()
+    """What that tried first."""
+
+
+class Certified(NamedTuple):
+    solution: Solution
+    t: float
+    loss: float
+    certificate: Certificate
+    is_sharp: bool
+    """Whether the gap is small beside λ·g too, so that it vouches for λ."""

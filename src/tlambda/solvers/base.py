@@ -1,32 +1,32 @@
-"""What the duality module and the dispatcher ask of an engine."""
+"""What the duality module asks of an engine."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from tlambda.errors import InputError
 from tlambda.model import Model
 from tlambda.penalties.structure import Structure
 from tlambda.results.solution import Solution
-from tlambda.util.arrays import Array
 
 
 class Engine(ABC):
     """Solves one model at several levels, warm-starting as it likes.
 
     Only `penalized` is required. The other solves return None where an engine has no direct
-    method, and the duality module then root-finds on `penalized` or turns to cvxpy. An engine
-    that gets stuck raises `SolverError`; it need not certify, but should go well past `tol`,
-    because the gap bounds the fitted values and not the coefficients.
+    method, and the duality module then root-finds on `penalized` or turns to the cone program.
+    An engine that gets stuck raises `SolverError`. It need not certify, but should go well past
+    `tol`, because the gap bounds the fitted values and not the coefficients.
     """
 
     name: str
     noise: float = 0.0
     """The relative error in g of its answers, where that is above rounding."""
+    is_exact: bool = False
+    """Whether it works by factors, and so is right to rounding error on any data."""
 
     def __init__(self, model: Model, tol: float, points: int) -> None:
         """`points` is how many levels the caller means to ask for."""
         self.model = model.reduced if self.prefers_reduced(model, points) else model
-        self.design, self.penalty, self.tol = self.model.design, model.penalty, tol
+        self.design, self.penalty, self.tol = self.model.quadratic(), model.penalty, tol
 
     @property
     def structure(self) -> Structure:
@@ -70,37 +70,3 @@ class Engine(ABC):
 
     def start_from(self, solution: Solution) -> None:  # noqa: B027
         """Begin the next solve at another solver's answer, which has no exact zeros."""
-
-
-class GeneralEngine(Engine):
-    """An engine for any penalty and side constraints, which can also minimize g alone."""
-
-    @abstractmethod
-    def least_penalty(self) -> list[Array]:
-        """Candidates for a minimizer of g, for the caller to judge by their true values."""
-
-    @abstractmethod
-    def least_squares(self) -> Solution: ...
-
-    @abstractmethod
-    def least_rss(self) -> Solution:
-        """The solver's own answer at λ = 0, whatever its g."""
-
-    @abstractmethod
-    def least_penalty_like(self, fit: Solution) -> Solution:
-        """The least g among coefficients with the fitted values of `fit`."""
-
-    @abstractmethod
-    def constrained(self, t: float) -> Solution:
-        """Unlike a native engine's, for a binding t only."""
-
-    @abstractmethod
-    def scales_at(self, coef: Array) -> tuple[float, float]:
-        """How much RSS and g change as the coefficients move by their own size."""
-
-
-def unbounded_error(model: Model) -> InputError:
-    return InputError(
-        f"penalty {model.penalty} is unbounded below, so there is no smallest budget; add a term "
-        "or a constraint that bounds it"
-    )

@@ -1,10 +1,95 @@
-"""The one table that chooses a native engine, by the structure of the penalty."""
+"""The methods that suit a model, in the order in which `duality.solve` tries them."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pkgutil import resolve_name
+from typing import NamedTuple
 
+from tlambda.errors import InputError
+from tlambda.forms.formulas import encoding_for
 from tlambda.model import Model
+from tlambda.results.solution import Form
 from tlambda.solvers.base import Engine
+from tlambda.solvers.conic import backend
+from tlambda.solvers.conic.cvxpy_route import CvxpyRoute, can_whiten
+from tlambda.solvers.conic.engine import ConeEngine
+from tlambda.util.arrays import as_number
+from tlambda.util.tolerances import RIGOROUS_TOL
+
+FALLBACK_LIMIT = 3_000_000
+"""Past this many entries of X, a native engine's answer is not handed on to the cone program."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """How to solve: the keywords of `Problem.constrained` and its kin."""
+
+    solver: str = "auto"
+    encoding: str | None = None
+    polish: bool = True
+    tol: float | None = None
+    by_root: bool = False
+    """Have a cvxpy solver meet a budget by root-finding on penalized solves."""
+    guess: float | None = None
+    """A λ near which that root-finding begins."""
+    accuracy: float = backend.TIGHTEST
+    """The cvxpy solver's own stopping tolerance."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "solver", str(self.solver).lower())
+        if self.solver not in ("auto", "native", "cvxpy"):
+            backend.require_installed(self.solver)
+        if self.tol is not None and not 0 < as_number(self.tol, "tol") < 1:
+            raise InputError(f"tol={self.tol} must be between 0 and 1")
+        if self.solver == "native" and self.encoding is not None:
+            raise InputError("an encoding is a cvxpy model; drop it, or use solver='cvxpy'")
+
+
+class Method(NamedTuple):
+    name: str
+    engine: Callable[[], Engine]
+    first: Callable[[], CvxpyRoute] | None = None
+    """The cvxpy solver whose answers `engine` finishes."""
+
+
+def plan(model: Model, form: Form, request: Request, points: int) -> list[Method]:
+    """A native engine, then the cone program; or cvxpy's solvers, finished by one of those."""
+    solver, encoding = request.solver, encoding_for(model, form, request.encoding)
+    kind, exact = native_kind(model), [Method(ConeEngine.name, partial(ConeEngine, model))]
+    native = (
+        [Method(kind.name, partial(kind, model, request.tol or RIGOROUS_TOL, points))]
+        if kind
+        else []
+    )
+    if solver == "native" and not native:
+        cause = "with side constraints" if model.subject_to else "which offers no prox"
+        raise InputError(f"no native engine takes {model.penalty}, {cause}; use solver='auto'")
+    is_ours = solver in ("auto", "native") and request.encoding is None
+    is_large = min(model.design.matrix.stored, model.design.p**2) > FALLBACK_LIMIT
+    if solver == "native" or (is_ours and native and is_large):
+        return native
+    if is_ours and request.polish:
+        return native + exact
+
+    names = [solver]
+    if solver in ("auto", "cvxpy"):
+        names = [name for name in ("clarabel", "ecos") if name in backend.installed()]
+    route = partial(
+        CvxpyRoute, model, form, encoding=encoding, eps=request.accuracy, by_root=request.by_root
+    )
+    routes = {
+        f"{name}, whitened" if whiten else name: partial(route, solver=name, whiten=whiten)
+        for name in names
+        for whiten in (False, True)
+        if not whiten or can_whiten(model.design)
+    }
+    if not request.polish:
+        return (native if is_ours else []) + [Method(*item) for item in routes.items()]
+    finishers = (native if model.penalty.trusted else []) + exact
+    return [
+        Method(name, last.engine, first) for name, first in routes.items() for last in finishers
+    ]
 
 
 def _has_prox(model: Model) -> bool:

@@ -7,10 +7,11 @@ import cvxpy as cp
 import numpy as np
 
 from tlambda.data.design import Design
-from tlambda.forms.formulas import Budget, Terms
 from tlambda.problem import Problem
 from tlambda.solvers.conic import backend
-from tlambda.solvers.conic.rescaling import Balancer
+from tlambda.solvers.conic.engine import compiled
+from tlambda.solvers.conic.posed import Posed
+from tlambda.solvers.conic.program import Equilibrated
 from tlambda.util.arrays import Array
 from tlambda.util.threads import exclusive
 
@@ -25,13 +26,12 @@ def outline(problem: Problem, t: float, inside: Array, reach: float) -> Array:
     The point of a convex set that lies furthest beyond an edge found so far is a new corner, so
     a polygon is exact after a few solves, and only curves take more. `inside` is in the set.
     """
-    model = problem._model
-    terms, x, direction = Terms.of(model), cp.Variable(2), cp.Parameter(2)
-    written = [*Budget.of(model, terms, t, None).constraints, *terms.side]
-    balancer = Balancer(terms.b, inside + reach * x, inside, np.full(2, reach))
-    balancer.size_variables(written)
-    constraints = [balancer.constraint(constraint)[0] for constraint in written]
-    program = cp.Problem(cp.Maximize(direction @ x), [*constraints, x <= 1, x >= -1])
+    natural = compiled(problem._model)[0].program
+    frame = Equilibrated(natural, np.full(2, reach))
+    posed, direction = Posed(frame.program, np.zeros(natural.c.size), reach), cp.Parameter(2)
+    x = (cp.multiply(frame.units[:2], posed.x[:2]) - inside) / reach
+    constraints = [posed.g <= posed.level_of(t), *posed.constraints, x <= 1, x >= -1]
+    program = cp.Problem(cp.Maximize(direction @ x), constraints)
 
     def furthest(towards: Array) -> Array:
         direction.value = towards

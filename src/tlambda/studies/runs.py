@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tlambda.duality.solve import Request
 from tlambda.errors import InputError, SolverError, TlambdaError, UsersCodeError
 from tlambda.penalties.base import Penalty
 from tlambda.penalties.function import FunctionPenalty
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.results.solution import Form
+from tlambda.solvers.plan import Request
 from tlambda.util.arrays import Array
 from tlambda.util.tolerances import AGREEMENT_TOL, ESTIMATED_TOL, SOLVER_NOISE
 

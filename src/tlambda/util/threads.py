@@ -1,15 +1,12 @@
-"""NumPy's and SciPy's wheels each bring a BLAS, whose idle threads spin and starve the other's.
+"""What keeps threads from harming each other: in cvxpy, in cached properties and in BLAS."""
 
-Work that alternates between them takes up to twice as long on two threads as on one. So while
-it runs, SciPy's BLAS is held to one thread, and NumPy's, which has the large products, keeps all.
-"""
-
+import functools
 import threading
 from collections.abc import Callable
-from contextlib import ContextDecorator
+from contextlib import ContextDecorator, nullcontext
 from functools import cache, wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import numpy as np
 from scipy import linalg
@@ -19,6 +16,17 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _CVXPY = threading.RLock()
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        """Without Python 3.11's lock, which all instances share: it deadlocks with cvxpy's."""
+
+        def __init__(self, function):
+            super().__init__(function)
+            self.lock = nullcontext()
 
 
 def exclusive(function: Callable[P, T]) -> Callable[P, T]:
@@ -41,7 +49,11 @@ def _scipys_own() -> list[Any]:
 
 
 class _OnePool(ContextDecorator):
-    """It counts its users, so that the last thread to leave restores what the first one found."""
+    """NumPy's and SciPy's wheels each bring a BLAS, whose idle threads starve the other's.
+
+    While work alternates between them, SciPy's is held to one thread, and NumPy's, which has the
+    large products, keeps all. The last user to leave restores what the first one found.
+    """
 
     def __init__(self) -> None:
         self._lock, self._users = threading.Lock(), 0

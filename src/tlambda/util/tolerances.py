@@ -13,6 +13,18 @@ RIGOROUS_TOL = 1e-8
 ESTIMATED_TOL = 1e-6
 """The same where the gap is only an estimate, and for a solver's own unpolished answer."""
 
+LOOSEST_TOL = 1e-4
+"""Rounding error may raise a certificate's tolerance this far, and no further."""
+
+KKT_TOL = 1e-13
+"""A solution is exact if each KKT residual is this small beside the terms of its equation."""
+
+NEARLY_EXACT = 1e3 * KKT_TOL
+"""Up to this KKT error a point is on its face, and only rounding kept it from `KKT_TOL`."""
+
+LAM_ACCURACY, BUDGET_ACCURACY = 1e-6, 1e-12
+"""A budget's λ is this near to its true value at some budget this near to the one given."""
+
 AGREEMENT_TOL = 1e-6
 """Two answers this close, in fitted values, g or λ, are the same to `verify` and `compare`."""
 

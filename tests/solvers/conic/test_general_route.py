@@ -30,7 +30,7 @@ def test_an_expression_matches_its_built_in_twin(penalty, unit):
     twin, problem = (tl.Problem(X, Y * unit, g) for g in (penalty, opaque(penalty.expression)))
     assert problem.t_min == 0
     assert (problem.t_max, problem.lam_max) == pytest.approx(
-        (twin.t_max, twin.lam_max), rel=1e-5, abs=0
+        (twin.t_max, twin.lam_max), rel=1e-9, abs=0
     )
     right = twin.constrained(0.3 * twin.t_max)
     for fit in (
@@ -38,9 +38,9 @@ def test_an_expression_matches_its_built_in_twin(penalty, unit):
         problem.penalized(right.lam),
         problem.residual(right.rss),
     ):
-        assert error(fit.coef, right.coef) < 1e-5
-        assert fit.lam == pytest.approx(right.lam, rel=1e-5, abs=0)
-        assert not fit.certificate.rigorous and fit.df is None
+        assert error(fit.coef, right.coef) < 1e-8
+        assert fit.lam == pytest.approx(right.lam, rel=1e-8, abs=0)
+        assert fit.certificate.rigorous and list(fit.support) == list(right.support)
 
 
 def k_support_norm(b, k):

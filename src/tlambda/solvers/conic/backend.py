@@ -12,7 +12,6 @@ from scipy import sparse
 
 from tlambda.errors import InputError, SolverError
 from tlambda.results.solution import SolverStats
-from tlambda.solvers.conic.follower import Follower
 
 TESTED = ("clarabel", "ecos", "osqp")
 
@@ -56,9 +55,6 @@ as good as the square root of the gap. Shorter ones gain about three digits."""
 
 SMALL_MODEL = 400_000
 """Up to this many nonzeros, QDLDL is often a few times quicker than Clarabel's own choice."""
-
-TINY_MODEL = 500
-"""Up to this many nonzeros, a whole solve is quicker than a few Newton steps in Python."""
 
 
 class NoAnswerError(SolverError):
@@ -117,15 +113,12 @@ def _compile(problem: Any, solver: str) -> Any:
     return problem.get_problem_data(solver.upper(), ignore_dpp=as_constants, solver_opts={})
 
 
-def solve(
-    problem: Any, solver: str, eps: float = TIGHTEST, follower: Follower | None = None
-) -> SolverStats:
+def solve(problem: Any, solver: str, eps: float = TIGHTEST) -> SolverStats:
     """Fill the problem's variables and duals, or raise `NoAnswerError`.
 
     The steps of `Problem.solve` are taken one by one: it would warn about inaccurate answers,
     which certificates judge better, and would keep stale values after a failure. The solver
-    starts cold, so that no option or iterate survives from an earlier solve. A `follower`, which
-    goes with Clarabel, saves that call where it gets there from its last answer.
+    starts cold, so that no option or iterate survives from an earlier solve.
     """
     options = _OPTIONS[solver](eps) if solver in _OPTIONS else {}
     started = perf_counter()
@@ -140,11 +133,8 @@ def solve(
         options["max_step_fraction"] = CENTRED_STEP
     if solver == "clarabel" and data["A"].nnz <= SMALL_MODEL:
         options["direct_solve_method"] = "qdldl"
-    if follower and not TINY_MODEL < data["A"].nnz <= SMALL_MODEL:  # it has only QDLDL
-        follower = None
     try:
-        raw = follower and follower.solve(data, eps)
-        raw = raw or chain.solve_via_data(problem, data, warm_start=False, solver_opts=options)
+        raw = chain.solve_via_data(problem, data, warm_start=False, solver_opts=options)
         solved = perf_counter()
         solution = chain.invert(raw, inverse)
     except (cp.SolverError, ValueError) as error:
@@ -152,13 +142,11 @@ def solve(
     if solver in _CAUGHT_INTERRUPT and _CAUGHT_INTERRUPT[solver](raw):
         signal.raise_signal(signal.SIGINT)
     if solution.status == cp.settings.SOLVER_ERROR and eps < REACHABLE:
-        return solve(problem, solver, REACHABLE, follower)  # it broke down chasing the last digits
+        return solve(problem, solver, REACHABLE)  # it broke down chasing the last digits
     if solution.status not in cp.settings.SOLUTION_PRESENT:
         raise NoAnswerError(solution.status)
     if not all(np.isfinite(value).all() for value in solution.primal_vars.values()):
         raise NoAnswerError("values that are not finite")
-    if follower:
-        follower.remember(raw)
     problem.unpack(solution)
     matrices = [data[key] for key in ("A", "F", "G") if sparse.issparse(data.get(key))]
     return SolverStats(

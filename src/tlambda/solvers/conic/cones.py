@@ -1,81 +1,373 @@
-"""Projection on the cone in which a program's multipliers lie, and its derivative."""
+"""The convex cones of a cone program, and the faces on which a solution can lie.
 
-from typing import NamedTuple
+A slack s in a cone K and its multiplier z in the dual cone are complementary if s·z = 0. Such a
+pair splits the cone's space into three sets of directions:
+
+- active: s is 0 along them, and z is a combination of them;
+- curved: along the boundary, where a change in z turns s by −compliance times as much;
+- inactive: z is 0 along them, and s is a combination of them.
+
+Each class holds `count` cones of one dimension, and works on arrays with a row for each.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from scipy import sparse
 
-from tlambda.util.arrays import Array
-
-FLATTEST = 1e-8
-"""A slope of 0 is raised to this, so that the derivative has an inverse."""
+from tlambda.util.arrays import Array, Indices, Mask
 
 
-class InverseSlope(NamedTuple):
-    """diag(diagonal), plus stiff·stiffᵀ − soft·softᵀ within each second-order cone."""
+class Rows(NamedTuple):
+    """Rows of a sparse matrix with equally many entries, held along the last axis."""
 
-    diagonal: Array
-    soft: Array
-    stiff: Array
+    values: Array
+    columns: Indices
 
 
-class Cones:
-    """Free entries, then nonnegative ones, then cones {(h, v): ‖v‖ <= h} of the given sizes."""
+class Directions(NamedTuple):
+    kind: Literal["active", "curved", "inactive"]
+    rows: Rows
+    cone: "Cone | None" = None
+    """Where the coordinates of z (if active) or of s (if inactive) lie; None for anywhere."""
+    compliance: Array | None = None
 
-    def __init__(self, free: int, nonnegative: int, sizes: list[int]) -> None:
-        self.signed, self.curved = slice(free, free + nonnegative), slice(free + nonnegative, None)
-        self.count = len(sizes)
-        self.owners = np.repeat(np.arange(self.count), sizes)
-        """The cone of each curved entry."""
-        self._heads = np.cumsum(sizes, dtype=int) - np.array(sizes, dtype=int)
 
-    def project(self, w: Array) -> Array:
-        nearest = w.copy()
-        nearest[self.signed] = np.maximum(w[self.signed], 0)
-        if self.count:
-            high, low, direction = self._spectrum(w)
-            nearest[self.curved] = self._combined(direction, np.fmax(high, 0), np.fmax(low, 0))
-        return nearest
+Split = tuple[Array, Array, list[Directions]]
+"""A complementary pair (s, z), and its directions."""
 
-    def inverse_slope(self, w: Array) -> InverseSlope:
-        """The inverse of the projection's derivative at w.
 
-        In a cone the derivative is 1 or 0 along each of the two edges, by the sign of that
-        eigenvalue, and `across` in every other direction.
-        """
-        diagonal = np.ones(w.size)
-        diagonal[self.signed] = _inverse(w[self.signed] > 0)
-        high, low, direction = self._spectrum(w)
-        across = _inverse(np.where(low > 0, 1.0, np.fmax(high, 0) / (abs(high) - low + 1e-300)))
-        diagonal[self.curved] = across[self.owners]
-        soft, stiff = across - _inverse(high > 0), _inverse(low > 0) - across
-        return InverseSlope(
-            diagonal,
-            self._combined(direction, np.sqrt(2 * soft), 0 * soft),
-            self._combined(direction, 0 * stiff, np.sqrt(2 * stiff)),
+def stack(parts: Sequence[Rows], width: int) -> Any:
+    """The rows as one CSR array."""
+    none = np.zeros(0, dtype=np.intp)
+    lengths = [np.full(c.size // c.shape[-1], c.shape[-1]) for _, c in parts]
+    starts = np.concatenate([[0], *lengths]).cumsum()
+    values = np.concatenate([none, *(values.ravel() for values, _ in parts)], dtype=float)
+    columns = np.concatenate([none, *(columns.ravel() for _, columns in parts)])
+    return sparse.csr_array((values, columns, starts), shape=(starts.size - 1, width))
+
+
+def power_of_two(sizes: Array) -> Array:
+    """Scaling by these is exact."""
+    return np.ldexp(1.0, np.frexp(np.where(sizes > 0, sizes, 1.0))[1] - 1)  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, eq=False)
+class Cone(ABC):
+    count: int
+    dim: int = 1
+
+    @abstractmethod
+    def split(self, s: Array, z: Array, at: Indices) -> Split:
+        """The complementary pair nearest to s and z, which are of size 1 and in the rows `at`."""
+
+    @property
+    def axis(self) -> Array:
+        """A direction inside both the cone and its dual."""
+        return np.eye(1, self.dim)[0]  # type: ignore[no-any-return]
+
+    def take(self, chosen: Mask) -> "Cone":
+        return replace(self, count=int(chosen.sum()))
+
+    def frame(self, at: Indices) -> Rows:
+        """The coordinates in which `complete` and `automorphism` take sizes."""
+        return _diagonal(np.ones(at.shape), at)
+
+    def complete(self, sizes: Array) -> Array:
+        """Typical sizes of the coordinates, with those that are unknown (0) inferred."""
+        return np.where(sizes > 0, sizes, np.linalg.norm(sizes, axis=1, keepdims=True))
+
+    def automorphism(self, sizes: Array, at: Indices) -> Rows:
+        """A map of the cone onto itself that takes points of these sizes to size 1."""
+        return _diagonal(np.ones(at.shape) / power_of_two(sizes.max(axis=1, keepdims=True)), at)
+
+    def _whole(self, kind: Any, chosen: Mask, at: Indices) -> Directions:
+        return Directions(kind, _diagonal(np.ones(at[chosen].shape), at[chosen]), self.take(chosen))
+
+
+class Zero(Cone):
+    """s = 0."""
+
+    def split(self, s: Array, z: Array, at: Indices) -> Split:
+        return 0 * s, z, [Directions("active", _diagonal(np.ones(at.shape), at))]
+
+
+class Nonnegative(Cone):
+    """s >= 0."""
+
+    def split(self, s: Array, z: Array, at: Indices) -> Split:
+        active = (z > s)[:, 0]
+        directions = [self._whole("active", active, at), self._whole("inactive", ~active, at)]
+        return np.maximum(s, 0) * ~active[:, None], np.maximum(z, 0) * active[:, None], directions
+
+
+@dataclass(frozen=True, eq=False)
+class SecondOrder(Cone):
+    """‖s[1:]‖ <= s[0]."""
+
+    rotated: bool = False
+    """Whether it bounds a square: ‖s[2:]‖² <= a·b, where a, b = s[0] ± s[1] differ in size."""
+
+    def take(self, chosen: Mask) -> Cone:
+        return SecondOrder(int(chosen.sum()), self.dim)
+
+    def split(self, s: Array, z: Array, at: Indices) -> Split:
+        """By Moreau's decomposition of z − s."""
+        w = z - s
+        length = np.linalg.norm(w[:, 1:], axis=1)
+        high, low = w[:, 0] + length, w[:, 0] - length
+        vertex = low > 0
+        inside = ~vertex & (high <= 0)
+        edge = ~(vertex | inside)
+        s, z = -w * inside[:, None], w * vertex[:, None]
+        unit, ones = w[edge, 1:] / length[edge, None], np.ones((edge.sum(), 1))
+        normal, ray, places = np.hstack([ones, unit]), np.hstack([ones, -unit]), at[edge]
+        s[edge], z[edge] = -low[edge, None] / 2 * ray, high[edge, None] / 2 * normal
+        heads = np.broadcast_to(places[:, :1], unit.shape)
+        tangents = Rows(np.stack([unit, 1 + 0 * unit], -1), np.stack([heads, places[:, 1:]], -1))
+        compliance = np.repeat(-low[edge] / high[edge], self.dim - 1)
+        corners = [self._whole("active", vertex, at), self._whole("inactive", inside, at)]
+        return s, z, corners + _edge(Rows(normal, places), Rows(ray, places), tangents, compliance)
+
+    def frame(self, at: Indices) -> Rows:
+        ones = np.ones(at.shape)
+        return _rotation(ones, at) if self.rotated else _diagonal(ones, at)
+
+    def complete(self, sizes: Array) -> Array:
+        if not self.rotated:
+            return super().complete(sizes)
+        three = np.column_stack([sizes[:, :2], np.linalg.norm(sizes[:, 2:], axis=1)])
+        filled = _complete_mean(three, 0.5)
+        return np.where(sizes > 0, sizes, filled[:, np.minimum(np.arange(self.dim), 2)])
+
+    def automorphism(self, sizes: Array, at: Indices) -> Rows:
+        if not self.rotated:
+            return super().automorphism(sizes, at)
+        roots = power_of_two(np.sqrt(sizes[:, :2]))
+        rest = np.ones(at[:, 2:].shape) / roots.prod(axis=1, keepdims=True)
+        return _rotation(np.hstack([0.5 / roots**2, rest]), at)
+
+
+class _Smooth(Cone):
+    """A cone in three dimensions whose boundary is a curve of rays."""
+
+    @abstractmethod
+    def _guesses(self, s: Array, z: Array) -> list[Array]:
+        """The parameter of the ray, as each pair of coordinates of s or z gives it."""
+
+    @abstractmethod
+    def _curve(self, angle: Array, w: Array) -> tuple[Array, Array, Array, Array]:
+        """The ray and its normal, each with its derivative, scaled not to overflow. w is z − s."""
+
+    @abstractmethod
+    def _contains(self, s: Array) -> Mask: ...
+
+    @abstractmethod
+    def _to_dual(self) -> Array:
+        """Matrices that map the cone onto its dual."""
+
+    @np.errstate(all="ignore")
+    def split(self, s: Array, z: Array, at: Indices) -> Split:
+        guesses = np.clip(np.nan_to_num(self._guesses(s, z)), -1e15, 1e15)
+        rays, normals = (_unit(v) for v in self._curve(guesses, z - s)[:2])
+        near_s, near_z = (
+            np.maximum(_dot(v, u), 0)[..., None] * u for v, u in ((s, rays), (z, normals))
         )
+        distances = _dot(s - near_s, s - near_s) + _dot(z - near_z, z - near_z)
+        best = distances.argmin(axis=0), np.arange(self.count)
+        ray, normal, distance = rays[best], normals[best], distances[best]
+        along, across = _dot(s - z, ray), _dot(z - s, normal)
 
-    def times(self, matrix: InverseSlope, v: Array) -> Array:
-        product = matrix.diagonal * v
-        for sign, edge in ((-1, matrix.soft), (1, matrix.stiff)):
-            product[self.curved] += sign * edge * self._sums(edge * v[self.curved])[self.owners]
-        return product
+        to_dual = np.broadcast_to(self._to_dual(), (self.count, 3, 3))
+        has_s = self._contains(s)
+        has_z = self._contains(np.asarray(np.linalg.solve(to_dual, z[..., None])[..., 0], float))
+        vertex = (along <= 0) & (across > 0) | has_z & (_dot(s, s) <= np.fmin(distance, _dot(z, z)))
+        inside = ~vertex & ((across <= 0) | has_s & (_dot(z, z) <= distance))
+        edge = ~(vertex | inside)
 
-    def _spectrum(self, w: Array) -> tuple[Array, Array, Array]:
-        """(h, v) = high·(1, d)/2 + low·(1, −d)/2, with d of length 1 and 0 at the heads."""
-        tails = w[self.curved].copy()
-        heads, tails[self._heads] = tails[self._heads], 0.0
-        lengths = np.sqrt(self._sums(tails**2))
-        return heads + lengths, heads - lengths, tails / (lengths + 1e-300)[self.owners]
+        raw_ray, raw_normal, turn_s, turn_z = self._curve(guesses[best], z - s)
+        tangent = np.cross(ray, normal)
+        bend = -_dot(tangent, turn_s) / _dot(tangent, turn_z)
+        bend *= np.linalg.norm(raw_normal, axis=1) / np.linalg.norm(raw_ray, axis=1)
+        compliance = np.clip(np.nan_to_num(np.abs(bend * along / across)), 0, 1e30)[edge]
 
-    def _combined(self, direction: Array, high: Array, low: Array) -> Array:
-        entries: Array = direction * ((high - low) / 2)[self.owners]
-        entries[self._heads] = (high + low) / 2
-        return entries
+        s = np.where((inside & has_s)[:, None], s, near_s[best]) * ~vertex[:, None]
+        z = np.where((vertex & has_z)[:, None], z, near_z[best]) * ~inside[:, None]
+        spans = Rows(to_dual[vertex].mT, np.broadcast_to(at[vertex, None], (vertex.sum(), 3, 3)))
+        corners = [
+            Directions("active", spans, self.take(vertex)),
+            self._whole("inactive", inside, at),
+        ]
+        normals_, rays_, tangents = (Rows(v[edge], at[edge]) for v in (normal, ray, tangent))
+        return s, z, corners + _edge(normals_, rays_, tangents, compliance)
 
-    def _sums(self, entries: Array) -> Array:
-        return np.add.reduceat(entries, self._heads)
+
+class Exponential(_Smooth):
+    """s[1]·exp(s[0]/s[1]) <= s[2]."""
+
+    @property
+    def axis(self) -> Array:
+        return np.array([-1.0, 0.5, 1.25])
+
+    def complete(self, sizes: Array) -> Array:
+        first_known = np.where(sizes[:, 1] > 0, sizes[:, 1], sizes.max(axis=1))
+        return np.where(sizes > 0, sizes, first_known[:, None])
+
+    def automorphism(self, sizes: Array, at: Indices) -> Rows:
+        y, z = power_of_two(sizes[:, 1:]).T
+        values = np.array([[1 / y, np.log(y / z) / y], [1 / y, 0 * y], [1 / z, 0 * y]])
+        return Rows(values.transpose(2, 0, 1), at[:, [[0, 1], [1, 0], [2, 0]]])
+
+    def _guesses(self, s: Array, z: Array) -> list[Array]:
+        (x, y, t), (u, v, w) = s.T, z.T
+        return [x / y, np.log(t / y), np.log(-u / w), 1 - v / u]
+
+    def _curve(self, angle: Array, w: Array) -> tuple[Array, Array, Array, Array]:
+        up, down, zero = np.exp(np.minimum(angle, 0)), np.exp(-np.maximum(angle, 0)), 0 * angle
+        ray, normal = [angle * down, down, up], [-up, (angle - 1) * up, down]
+        vectors = ray, normal, [down, zero, up], [-up, angle * up, zero]
+        return tuple(np.stack(v, -1) for v in vectors)  # type: ignore[return-value]
+
+    def _contains(self, s: Array) -> Mask:
+        return (s[:, 1] > 0) & (s[:, 1] * np.exp(s[:, 0] / s[:, 1]) <= s[:, 2])
+
+    def _to_dual(self) -> Array:
+        return np.array([[0.0, -1, 0], [-1, -1, 0], [0, 0, 1]])
 
 
-def _inverse(slopes: ArrayLike) -> Array:
-    return 1 / np.maximum(slopes, FLATTEST)
+@dataclass(frozen=True, eq=False)
+class Power(_Smooth):
+    """|s[2]| <= s[0]^α · s[1]^(1 − α)."""
+
+    alpha: Array = field(kw_only=True)
+
+    @property
+    def axis(self) -> Array:
+        return np.array([1.0, 1.0, 0.0])
+
+    def take(self, chosen: Mask) -> Cone:
+        return Power(int(chosen.sum()), 3, alpha=self.alpha[chosen])
+
+    def complete(self, sizes: Array) -> Array:
+        return _complete_mean(sizes, self.alpha)
+
+    def automorphism(self, sizes: Array, at: Indices) -> Rows:
+        x, y = power_of_two(sizes[:, :2]).T
+        return _diagonal(1 / np.column_stack([x, y, x**self.alpha * y ** (1 - self.alpha)]), at)
+
+    def _guesses(self, s: Array, z: Array) -> list[Array]:
+        a, b = self.alpha, 1 - self.alpha
+        (x, y, t), (u, v, w) = np.log(np.abs(s.T)), np.log(np.abs(z.T))
+        angles = [(x - t) / b, (t - y) / a, (np.log(a) + w - u) / b, (v - w - np.log(b)) / a]
+        limit = 230 / np.minimum(a, b)  # where what should be 0 is under 1e-100
+        return [np.clip(angle, -limit, limit) for angle in angles]
+
+    def _curve(self, angle: Array, w: Array) -> tuple[Array, Array, Array, Array]:
+        a, b = self.alpha, 1 - self.alpha
+        sign, zero = np.where(w[:, 2] > 0, -1.0, 1.0), 0 * angle
+        logs = np.array([b * angle, -a * angle, zero])
+        (x, y, t), (u, v, r) = np.exp(logs - logs.max(axis=0)), np.exp(logs.min(axis=0) - logs)
+        ray, normal = [x, y, sign * t], [a * u, b * v, -sign * r]
+        vectors = ray, normal, [b * x, -a * y, zero], [-a * b * u, a * b * v, zero]
+        return tuple(np.stack(v, -1) for v in vectors)  # type: ignore[return-value]
+
+    def _contains(self, s: Array) -> Mask:
+        x, y, t = s.T
+        return (x > 0) & (y > 0) & (np.abs(t) <= x**self.alpha * y ** (1 - self.alpha))  # type: ignore[no-any-return]
+
+    def _to_dual(self) -> Array:
+        scales = np.column_stack([self.alpha, 1 - self.alpha, np.ones(self.count)])
+        return scales[:, None] * np.eye(3)  # type: ignore[no-any-return]
+
+
+class Semidefinite(Cone):
+    """Positive semidefinite matrices, as upper triangles with √2 on the off-diagonal entries."""
+
+    @property
+    def order(self) -> int:
+        return int(np.sqrt(2 * self.dim))
+
+    @property
+    def axis(self) -> Array:
+        return np.equal(*np.triu_indices(self.order)).astype(float)
+
+    @property
+    def unpack(self) -> Any:
+        """The isometry from triangles to flattened matrices."""
+        (i, j), k = np.triu_indices(self.order), self.order
+        halves = np.tile(np.where(i == j, 0.5, 0.5**0.5), 2)
+        places = np.append(i * k + j, j * k + i), np.tile(np.arange(self.dim), 2)
+        return sparse.csr_array((halves, places), shape=(k * k, self.dim))
+
+    def split(self, s: Array, z: Array, at: Indices) -> Split:
+        """By Moreau's decomposition of z − s, in the basis of its eigenvectors."""
+        k, unpack, directions = self.order, self.unpack, []
+        (i, j), s, z = np.triu_indices(k), s.copy(), z.copy()
+        for c, places in enumerate(at):
+            values, vectors = np.linalg.eigh((unpack @ (z[c] - s[c])).reshape(k, k))
+            basis = unpack.T @ (unpack.T @ np.kron(vectors, vectors)).T
+            s[c], z[c] = (np.maximum(sign * values, 0) @ basis[i == j] for sign in (-1, 1))
+            active, inactive = values[i] > 0, values[j] <= 0
+            curved = ~(active | inactive)
+            rows = [
+                Rows(basis[m], np.tile(places, (m.sum(), 1))) for m in (active, inactive, curved)
+            ]
+            directions += [
+                Directions("active", rows[0], Semidefinite(int(active.any()), int(active.sum()))),
+                Directions(
+                    "inactive", rows[1], Semidefinite(int(inactive.any()), int(inactive.sum()))
+                ),
+                Directions("curved", rows[2], compliance=-values[i[curved]] / values[j[curved]]),
+            ]
+        return s, z, directions
+
+
+def blocks(cones: Sequence[Cone]) -> Iterator[tuple[Cone, Indices]]:
+    """Each set of cones with the numbers of its rows."""
+    start = 0
+    for cone in cones:
+        stop = start + cone.count * cone.dim
+        if stop > start:
+            yield cone, np.arange(start, stop).reshape(cone.count, cone.dim)
+        start = stop
+
+
+def _edge(normals: Rows, rays: Rows, tangents: Rows, compliance: Array) -> list[Directions]:
+    """The directions where both s and z lie on the boundary."""
+    half_lines = Nonnegative(len(normals.values))
+    return [
+        Directions("active", normals, half_lines),
+        Directions("inactive", rays, half_lines),
+        Directions("curved", tangents, compliance=compliance),
+    ]
+
+
+def _diagonal(values: Array, at: Indices) -> Rows:
+    return Rows(values[..., None], at[..., None])
+
+
+def _rotation(scales: Array, at: Indices) -> Rows:
+    """Scale the coordinates, then replace the first two by their sum and their difference."""
+    values, columns = np.stack([scales, 0 * scales], -1), np.stack([at, at], -1)
+    values[:, :2], columns[:, :2] = scales[:, None, :2] * [[1, 1], [1, -1]], at[:, None, :2]
+    return Rows(values, columns)
+
+
+@np.errstate(all="ignore")
+def _complete_mean(sizes: Array, alpha: Array | float) -> Array:
+    """Sizes (x, y, t) with t = x^α · y^(1 − α), from any two of them or from t alone."""
+    x, y, t = sizes.T
+    x = np.where(x > 0, x, np.where(y > 0, t * (t / y) ** (1 / alpha - 1), t))
+    y = np.where(y > 0, y, np.where(x > 0, t * (t / x) ** (alpha / (1 - alpha)), t))
+    return np.column_stack([x, y, np.where(t > 0, t, x**alpha * y ** (1 - alpha))])
+
+
+def _dot(a: Array, b: Array) -> Array:
+    return (a * b).sum(axis=-1)  # type: ignore[no-any-return]
+
+
+def _unit(vectors: Array) -> Array:
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)  # type: ignore[no-any-return]

@@ -1,160 +1,295 @@
-"""The cvxpy route, for every penalty and any side constraints."""
+"""The engine for any penalty and any side constraints, which needs only their expressions."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from scipy import sparse
 
-from tlambda.errors import InfeasibleError
+from tlambda.errors import InfeasibleError, InputError, SolverError
+from tlambda.forms.formulas import Terms, require_room
 from tlambda.model import Model
-from tlambda.results.solution import Form, Solution, SolverStats
-from tlambda.solvers.base import GeneralEngine, unbounded_error
-from tlambda.solvers.conic import backend
+from tlambda.results.solution import Attempt, DualPoint, Solution
+from tlambda.solvers.base import Engine
 from tlambda.solvers.conic.backend import NoAnswerError
-from tlambda.solvers.conic.evaluate import DUST, Evaluator
-from tlambda.solvers.conic.scaled_forms import ScaledForms
-from tlambda.solvers.conic.scaling import Zoom
-from tlambda.util.arrays import Array
-from tlambda.util.threads import exclusive
+from tlambda.solvers.conic.compiler import Compiled
+from tlambda.solvers.conic.evaluate import Evaluator
+from tlambda.solvers.conic.exact import solve_at, solve_exactly
+from tlambda.solvers.conic.kkt import Sizes
+from tlambda.solvers.conic.multipliers import Minimizers, extreme_multiplier, loss_gradient
+from tlambda.solvers.conic.newton import Sensitivity, finish
+from tlambda.solvers.conic.program import ConeProgram, Equilibrated, Point
+from tlambda.solvers.conic.scaling import Rescaled, Scaling, with_data
+from tlambda.util.arrays import EPS, Array
+from tlambda.util.threads import cached_property, exclusive
+from tlambda.util.tolerances import LAM_ACCURACY, NEARLY_EXACT, ROUNDING
 
-ZOOM_ROUNDS = 5
+DF_LIMIT = 3e7
+"""df takes a solve for each row, so it is left unknown past this many rows × variables."""
+
+_COMPILED: "WeakKeyDictionary[Any, dict[Any, tuple[Compiled, int]]]" = WeakKeyDictionary()
 
 
-class Conic(GeneralEngine):
-    """Solves, and solves again in better units if the answer is not of the size expected."""
+@exclusive
+def compiled(model: Model, has_g: bool = True) -> tuple[Compiled, int]:
+    """g under the constraints, or only its domain; and how many side constraints come first."""
+    known = _COMPILED.setdefault(model.penalty, {})
+    if (key := (has_g, model.subject_to is None)) not in known:
+        terms = Terms.of(model)
+        domain = [] if has_g else [c for c in terms.g.domain if c.variables()]
+        constraints = [*terms.side, *terms.auxiliary, *domain]
+        known[key] = Compiled(terms.b, terms.g if has_g else 0, constraints), len(terms.side)
+    return known[key]
 
-    noise = 1e-13
 
-    def __init__(
-        self,
-        model: Model,
-        solver: str = "clarabel",
-        encoding: str | None = None,
-        whiten: bool = False,
-        eps: float = backend.TIGHTEST,
-        follow: bool = False,
-    ) -> None:
-        super().__init__(model, eps, points=1)
-        self.name, self.encoding, self.whiten, self.follow = solver, encoding, whiten, follow
-        self._forms: ScaledForms | None = None
+class ConeEngine(Engine):
+    """Each solve starts from the last one, and is finished on its active face."""
 
-    @exclusive
-    def require_support(self, form: Form) -> None:
-        """Refuse a solver or an encoding that cannot take the form, whatever the level."""
-        level = self.design.offset + 1 + self.design.tss if form == "residual" else 1.0
-        self._current().require_support(form, level, self.encoding)
+    name, is_exact = "newton", True
+
+    def __init__(self, model: Model, tol: float = 0.0, points: int = 1) -> None:
+        super().__init__(model, tol, points)
+        self._log: list[Attempt] = []
+
+    @cached_property
+    def _main(self) -> Rescaled:
+        require_room(self.design.matrix)
+        return Rescaled(self.model, with_data(compiled(self.model)[0].program, self.design))
+
+    def start_from(self, solution: Solution) -> None:
+        if np.isfinite(solution.coef).all():
+            self._main.rescale(Scaling.around(self.model, solution.coef), solution.start)
 
     def penalized(self, lam: float) -> Solution:
-        return self._zoomed(lambda forms: forms.penalized(lam))
+        point = self._solve(self._main, lam)
+        return self._solution(self._main, point, Sensitivity(self._main.program, point))
 
-    def constrained(self, t: float) -> Solution:
-        return self._zoomed(lambda forms: forms.constrained(t, self.encoding))
+    def constrained(self, t: float) -> Solution | None:
+        main = self._main
+        point = self._solve(main, None, t)
+        if point.lam == 0:
+            return None
+        sensitivity = Sensitivity(main.program, point)
+        if not sensitivity.determines_lam():
+            raise SolverError(
+                f"rounding errors in this data move λ by more than {LAM_ACCURACY:g} of itself"
+            )
+        highest = point.lam
+        if sensitivity.may_be_kink:
+            gradient = loss_gradient(main.program, point, self.design.p)
+            slope = main.program.P @ point.x + main.program.c
+            lam, z = extreme_multiplier(main.program, point, gradient, slope, point.lam, 1)
+            highest = np.nan
+            if lam < point.lam * (1 - LAM_ACCURACY / 10):
+                with np.errstate(all="ignore"):
+                    point = finish(main.program, point._replace(z=z, lam=lam), None, 3)
+        return self._solution(main, point, sensitivity)._replace(highest_lam=highest)
 
-    def residual(self, rss: float) -> Solution:
-        return self._zoomed(lambda forms: forms.residual(rss))
+    def highest_multiplier(self, solution: Solution) -> float:
+        """For an exact solution at a budget above t_min."""
+        if solution.dual is None and solution.lam > 0:
+            solution = self.penalized(solution.lam)
+        if solution.dual is None or not solution.dual.gradient.any():
+            return solution.lam
+        _, program, point, gradient, size = self._conditions(solution)
+        return extreme_multiplier(program, point, gradient, program.c, solution.lam or size, -1)[0]
 
     def least_squares(self) -> Solution:
-        """First the least RSS, then the least g with the same fitted values."""
-        evaluator, coef = Evaluator(self.model), self.design.ordinary_solution
+        """First the least loss, then the least g with the same fitted values."""
+        design, evaluator = self.design, Evaluator(self.model)
+        coef = design.ordinary_solution
         if evaluator.allows(coef):
-            return self.least_penalty_like(Solution(coef, 0.0, duals=evaluator.slack_duals()))
-        fit = self.least_rss()
-        # A solver stops just inside a barrier's wall, where g is finite only by that accident.
-        sizes = Zoom.around(self.model, fit.coef).sizes(self.design)
-        on_wall = np.where(np.abs(fit.coef) > DUST * sizes, fit.coef, 0.0)
-        if evaluator.value(on_wall) == np.inf:
-            return fit._replace(coef=on_wall)
-        return self.least_penalty_like(fit)
-
-    def least_rss(self) -> Solution:
-        return self._zoomed(ScaledForms.least_rss)
-
-    def least_penalty_like(self, fit: Solution) -> Solution:
-        if self.design.has_full_rank:
+            space = None if design.has_full_rank else design.row_space
+            rank = design.p if design.has_full_rank else space.rank if space else None
+            fit = Solution(coef, 0.0, rank, duals=evaluator.slack_duals(), solver="least squares")
+        else:
+            require_room(design.matrix)
+            free = Rescaled(self.model, with_data(compiled(self.model, False)[0].program, design))
+            point = self._solve(free, 0.0)
+            fit = self._solution(
+                free, point, Sensitivity(free.program, point), has_g=False
+            )._replace(t=None, start=None)
+        if design.has_full_rank or evaluator.value(fit.coef) == np.inf:
             return fit
-        try:
-            best = self._zoomed(lambda forms: forms.least_penalty(fit.coef))
-        except NoAnswerError:  # the constraints left no interior; a vanishing λ needs none
-            rss_size, g_size = self.scales_at(fit.coef)
-            best = self.penalized(1e-9 * rss_size / g_size)
-        return best._replace(lam=0.0, duals=fit.duals)
-
-    @exclusive
-    def least_penalty(self) -> list[Array]:
-        """g knows nothing of the data's units, so try both theirs and its own."""
-        candidates, statuses = [], set()
-        for zoom in (Zoom.of_units(self.model), Zoom.of_data(self.model)):
-            self._forms = self._build(zoom)
-            try:
-                candidates.append(self._zoomed(ScaledForms.least_penalty, rounds=2).coef)
-            except NoAnswerError as error:
-                statuses.add(error.status.removesuffix("_inaccurate"))
-        self._forms = None
-        if not candidates and "unbounded" in statuses:
-            raise unbounded_error(self.model)
-        if not candidates and "infeasible" in statuses:
-            raise InfeasibleError(
-                "the constraints are infeasible: those in subject_to contradict each other or the "
-                "penalty's domain, so no coefficients satisfy them all"
+        same = Rescaled(self.model, interpolating(self._main.natural, self.model, fit.coef))
+        point = self._solve(same, 1.0)
+        if point.error > NEARLY_EXACT:
+            raise SolverError(
+                f"the least g among least-squares fits was found only to {point.error:.0e}"
             )
-        return candidates
+        return fit._replace(
+            coef=self._coef(same, point),
+            t=same.program.g(point.x),
+            solver=self.name,
+            attempts=self._taken_log(),
+        )
 
-    @exclusive
-    def scales_at(self, coef: Array) -> tuple[float, float]:
-        forms = self._build(Zoom.around(self.model, coef))
-        return forms.rss_size, forms.g_size
-
-    def _build(self, zoom: Zoom) -> ScaledForms:
-        return ScaledForms(self.model, zoom, self.name, self.tol, self.whiten, self.follow)
-
-    def _current(self) -> ScaledForms:
-        self._forms = self._forms or self._build(Zoom.of_data(self.model))
-        return self._forms
-
-    @exclusive
-    def _zoomed(
-        self, solve: Callable[[ScaledForms], Solution], rounds: int = ZOOM_ROUNDS
-    ) -> Solution:
-        solution = self._first_answer(solve)
-        forms, stats = self._current(), solution.stats
-        for _ in range(rounds):
-            wanted = Zoom.around(self.model, solution.coef, forms.zoom)
-            if forms.zoom.serves(wanted):
-                self._forms = forms  # kept for the next level, unless it only ever found dust
-                break
-            try:
-                forms = self._build(wanted)
-                solution = solve(forms)
-            except NoAnswerError:
-                break
-            assert isinstance(solution.stats, SolverStats)
-            stats = solution.stats.after(stats)
-        return solution._replace(coef=self._tidied(solution.coef), stats=stats)
-
-    def _first_answer(self, solve: Callable[[ScaledForms], Solution]) -> Solution:
+    def least_penalty(self) -> "Least":
+        """A minimizer of g under the side constraints."""
+        alone = Rescaled(self.model, replace(self._main.natural, A=np.zeros((0, 0)), y=np.zeros(0)))
         try:
-            return solve(self._current())
+            point = self._solve(alone, 1.0)
         except NoAnswerError as error:
-            for zoom in self._other_zooms():
-                if not self._current().zoom.serves(zoom):
-                    self._forms = self._build(zoom)
-                    with suppress(NoAnswerError):
-                        return solve(self._forms)
-            raise error
+            if error.status.startswith("unbounded"):
+                raise unbounded_error(self.model) from None
+            if error.status.startswith("infeasible"):
+                raise InfeasibleError(
+                    "the constraints are infeasible: those in subject_to contradict each other or "
+                    "the penalty's domain, so no coefficients satisfy them all"
+                ) from None
+            raise
+        program, size = alone.program, alone.program.g_terms(point.x)
+        size += float(np.abs(point.z) @ (program.abs_G @ np.abs(point.x) + np.abs(program.h)))
+        return Least(
+            alone,
+            point,
+            self._coef(alone, point),
+            program.g(point.x),
+            max(point.error, ROUNDING) * size,
+        )
 
-    def _other_zooms(self) -> Iterator[Zoom]:
-        yield Zoom.of_data(self.model)
-        yield Zoom.of_units(self.model)
-        # On collinear data, a large budget reaches far past what any one feature needs.
-        yield Zoom.around(self.model, self.design.ordinary_solution)
+    def null_fit(self, least: "Least") -> Solution:
+        """The least loss among the minimizers of g, which is the fit at λ = inf."""
+        minimizers, frame = Minimizers(least.solver.program, least.point), least.solver.frame
+        G = (minimizers.program.G @ sparse.diags_array(1 / frame.units)).tocsr()
+        natural = replace(minimizers.program, G=G, A=self._main.natural.A, y=self.design.target)
+        within = Rescaled(
+            self.model, natural, Scaling.around(self.model, least.coef, Scaling.of_data(self.model))
+        )
+        point = self._solve(within, 0.0)
+        z = within.frame.to_natural(point).z[natural.h.size - minimizers.rows.shape[0] :]
+        z = np.where(
+            np.abs(least.point.z) > 0, np.copysign(np.inf, least.point.z), z @ minimizers.rows
+        )
+        solution = self._solution(
+            within,
+            point,
+            Sensitivity(within.program, point),
+            frame.to_natural(point._replace(z=z)).z,
+        )
+        return solution._replace(lam=np.inf, t=least.t, start=None)
 
-    def _tidied(self, coef: Array) -> Array:
-        """A constant column's coefficient is 0 wherever the penalty leaves that optimal."""
-        dead = self.design.matrix.norms == 0
-        if not coef[dead].any():
-            return coef
-        evaluator, zeroed = Evaluator(self.model), np.where(dead, 0.0, coef)
-        before = evaluator.value(coef)
-        no_worse = evaluator.value(zeroed) <= before + 1e-11 * abs(before)
-        feasible = evaluator.violation(zeroed) <= max(evaluator.violation(coef), 1e-11)
-        return zeroed if no_worse and feasible else coef
+    def with_lam_max(self, null_fit: Solution) -> Solution:
+        """The greatest τ = 1/λ with τ·∇L + ∇g + Gᵀz = 0. It is 0 if no finite λ reaches t_min."""
+        assert null_fit.dual is not None
+        if not null_fit.dual.gradient.any():
+            return null_fit._replace(lam=0.0)
+        frame, program, point, gradient, size = self._conditions(null_fit)
+        tau, z = extreme_multiplier(program, point, program.c, gradient, 1 / size, -1)
+        if tau == 0:
+            return null_fit
+        return null_fit._replace(
+            lam=1 / tau, duals=self._duals(frame.to_natural(point._replace(z=z / tau)).z)
+        )
+
+    def _conditions(
+        self, solution: Solution
+    ) -> tuple[Equilibrated, ConeProgram, Point, Array, float]:
+        """The program at a fit, with ∇L and ∇g there, and a λ at which g outweighs L everywhere."""
+        assert solution.dual is not None
+        sizes = (
+            Evaluator(self.model).sizes(solution.coef)
+            if solution.coef.any()
+            else Scaling.of_data(self.model).sizes(self.design)
+        )
+        frame, point = solve_at(compiled(self.model)[0].program, solution.coef, sizes)
+        slope = frame.program.P @ point.x + frame.program.c
+        program = replace(frame.program, P=0 * frame.program.P, c=slope)
+        point = point._replace(z=0 * point.z)
+        gradient = np.pad(solution.dual.gradient, (0, slope.size - sizes.size)) * frame.units
+        size = float(np.max(np.abs(gradient) / Sizes.at(program, point).stationarity))
+        return frame, program, point, gradient, size
+
+    def _solve(self, solver: Rescaled, lam: float | None, t: float | None = None) -> Point:
+        return solver.solve(
+            lambda: solve_exactly(solver.program, lam, t, solver.point, solver.centre, self._log)
+        )
+
+    def _taken_log(self) -> tuple[Attempt, ...]:
+        log, self._log = tuple(dict.fromkeys(self._log)), []
+        return log
+
+    def _duals(self, z: Array, has_g: bool = True) -> tuple[Any, ...]:
+        model, count = compiled(self.model, has_g)
+        return tuple(model.duals(z)[:count]) if count else ()
+
+    def _coef(self, solver: Rescaled, point: Point) -> Array:
+        return _with_exact_ties(solver.coef(point))
+
+    def _solution(
+        self,
+        solver: Rescaled,
+        point: Point,
+        sensitivity: Sensitivity,
+        z: Array | None = None,
+        has_g: bool = True,
+    ) -> Solution:
+        program, p, is_exact = solver.program, self.design.p, point.error <= NEARLY_EXACT
+        natural, coef = solver.frame.to_natural(point), self._coef(solver, point)
+        df = None
+        if is_exact and program.y.size * program.c.size <= DF_LIMIT:
+            df = sensitivity.df() - (program.p - p)
+        sizes, x = Sizes.at(program, point), np.abs(point.x)
+        value = point.lam * program.g(point.x) - point.z @ (program.h - program.G @ point.x)
+        if not is_exact:
+            value -= np.abs(program.stationarity(point)) @ sizes.x
+        terms = (
+            sizes.stationarity @ x
+            + np.abs(point.z) @ np.abs(program.h)
+            + point.lam * abs(program.constant)
+        )
+        gradient = (loss_gradient(program, point, p) / solver.frame.units)[:p]
+        rounding = max(ROUNDING, point.error * is_exact) * terms
+        dual = DualPoint(coef, point.w, gradient, float(value), float(rounding), is_exact)
+        duals = self._duals(natural.z if z is None else z, has_g)
+        return Solution(
+            coef,
+            point.lam,
+            df,
+            is_exact,
+            duals,
+            t=program.g(point.x),
+            dual=dual,
+            start=natural,
+            solver=self.name,
+            attempts=self._taken_log(),
+        )
+
+
+class Least(NamedTuple):
+    """A minimizer of g."""
+
+    solver: Rescaled
+    point: Point
+    coef: Array
+    t: float
+    noise: float
+    """The error in t."""
+
+
+def interpolating(program: ConeProgram, model: Model, coef: Array) -> ConeProgram:
+    """The program, with the fitted values held at those of `coef` in place of the loss."""
+    if (space := model.design.row_space) is None:
+        return replace(program, y=model.design.matrix.dot(coef), interpolates=True)
+    rows = space.right * space.units
+    return replace(program, A=rows, y=rows @ coef, interpolates=True)
+
+
+def unbounded_error(model: Model) -> InputError:
+    return InputError(
+        f"penalty {model.penalty} is unbounded below, so there is no smallest budget; add a term "
+        "or a constraint that bounds it"
+    )
+
+
+def _with_exact_ties(coef: Array) -> Array:
+    """Sizes that differ only in their last digits are made equal."""
+    order = np.argsort(np.abs(coef))
+    sizes = np.abs(coef[order])
+    is_first = np.diff(sizes, prepend=-1.0) > 16 * EPS * sizes
+    starts = np.flatnonzero(is_first)
+    middles = (starts + np.append(starts[1:], sizes.size) - 1) // 2
+    tied = np.empty(coef.size)
+    tied[order] = sizes[middles][np.cumsum(is_first) - 1]
+    return np.copysign(tied, coef)

@@ -1,6 +1,5 @@
-"""g(b) and the side constraints at given coefficients."""
+"""g(b) and the side constraints at given coefficients, from their cvxpy expressions."""
 
-from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -9,14 +8,14 @@ import numpy as np
 from tlambda.forms.formulas import Terms
 from tlambda.model import Model
 from tlambda.penalties.base import for_each
-from tlambda.solvers.conic import backend
 from tlambda.solvers.conic.backend import NoAnswerError
-from tlambda.solvers.conic.rescaling import Balancer, row_sizes
-from tlambda.solvers.conic.scaling import MISMATCH, Zoom
+from tlambda.solvers.conic.compiler import Compiled
+from tlambda.solvers.conic.exact import solve_at
+from tlambda.solvers.conic.scaling import SMALLER, Scaling
 from tlambda.util.arrays import Array
-from tlambda.util.threads import exclusive
+from tlambda.util.threads import cached_property, exclusive
 
-DUST = 1e-9
+EDGE = 1e-9
 """A solver's answer may miss the edge of g's domain by this share of its size."""
 
 
@@ -54,18 +53,22 @@ class Evaluator:
     def value(self, coef: Array) -> float:
         return float(self.values(coef[None])[0])
 
+    def checked_value(self, coef: Array) -> float:
+        """g by the library's own formula, or else by the expression: never by a user's `value`."""
+        return self.value(coef) if self.model.penalty.trusted else self.written_value(coef)
+
     @exclusive
     def written_value(self, coef: Array) -> float:
         """g from the cvxpy expression alone."""
         terms = self._terms
         if self.solves:
             return self._minimum_over_auxiliary(coef)
-        if self._violation(coef, self._domain) > 100 * DUST:
+        if self._violation(coef, self._domain) > 100 * EDGE:
             return np.inf
         terms.b.value = coef
         if not np.isfinite(value := np.sum(terms.g.value)):
-            dust = DUST * np.maximum(np.abs(coef).max(), self._sizes(coef))
-            terms.b.value = np.where(np.abs(coef) > dust, coef, 0.0)
+            noise = EDGE * np.maximum(np.abs(coef).max(), self.sizes(coef))
+            terms.b.value = np.where(np.abs(coef) > noise, coef, 0.0)
             value = np.sum(terms.g.value)
         return float(value) if np.isfinite(value) else np.inf
 
@@ -82,7 +85,7 @@ class Evaluator:
             return False
         self._terms.b.value = coef
         checkable = [c for c in [*side, *self._domain] if not self._has_auxiliary(c)]
-        met = all(np.all(constraint.violation() <= 0) for constraint in checkable)
+        met = all(np.all(_excess(constraint) <= 0) for constraint in checkable)
         return met and bool(np.isfinite(self.value(coef)))
 
     @exclusive
@@ -90,55 +93,75 @@ class Evaluator:
         """The multipliers of side constraints that do not bind."""
         return tuple(np.zeros(c.shape) if c.shape else 0.0 for c in self._terms.side)
 
+    def sizes(self, coef: Array) -> Array:
+        """What an error in each coefficient is measured against.
+
+        The data's scaling is a floor, or pure noise would be judged by its own size. It also caps
+        constant columns, or one vast coefficient that costs nothing would excuse every error.
+        """
+        data, live = self._data_scaling, self.model.design.matrix.norms > 0
+        cap = SMALLER * np.max(np.abs(coef), where=live, initial=data.radii.max())
+        return Scaling.around(self.model, np.clip(coef, -cap, cap), data).sizes(self.model.design)
+
+    @cached_property
+    def _data_scaling(self) -> Scaling:
+        return Scaling.of_data(self.model)
+
     @cached_property
     def _domain(self) -> list[Any]:
-        return [c for c in [*self._terms.g.domain, *self._terms.auxiliary] if c.variables()]
+        hidden = not isinstance(self._terms.g.domain, list)  # as in cvxpy's indicator
+        domain = [*([] if hidden else self._terms.g.domain), *self._terms.auxiliary]
+        return [constraint for constraint in domain if constraint.variables()]
 
     def _has_auxiliary(self, item: Any) -> bool:
         return any(variable is not self._terms.b for variable in item.variables())
 
-    def _sizes(self, coef: Array) -> Array:
-        """What an error in each coefficient is measured against.
-
-        The data's zoom is a floor, or pure dust would be judged by its own size. It also caps
-        constant columns, or one vast coefficient that costs nothing would excuse every error.
-        """
-        data, live = Zoom.of_data(self.model), self.model.design.matrix.norms > 0
-        cap = MISMATCH * np.max(np.abs(coef), where=live, initial=data.radii.max())
-        return Zoom.around(self.model, np.clip(coef, -cap, cap), data).sizes(self.model.design)
-
     def _violation(self, coef: Array, constraints: list[Any]) -> float:
-        constraints = [c for c in constraints if not self._has_auxiliary(c)]
-        if not constraints:
-            return 0.0
-        b = self._terms.b
-        b.value = coef
-        balancer = Balancer(b, b, coef, self._sizes(coef))
-        worst = 0.0
-        for constraint in constraints:
-            sides = [balancer.visit(side) for side in constraint.args]
-            if isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality):
-                excess = (sides[0].centre - sides[1].centre) / row_sizes(sides)
-                excess = abs(excess) if isinstance(constraint, cp.constraints.Equality) else excess
-            else:
-                excess = constraint.violation() / max(side.size for side in sides)
-            worst = max(worst, float(np.nan_to_num(excess, nan=0.0, posinf=np.inf).max()))
+        """Each excess, over the size of its constraint's sides here or at a typical point."""
+        b, worst = self._terms.b, 0.0
+        for constraint in (c for c in constraints if not self._has_auxiliary(c)):
+            b.value = coef
+            if not (excess := np.nan_to_num(_excess(constraint), posinf=np.inf)).max() > 0:
+                continue
+            sides = [side.value for side in constraint.args]
+            b.value = coef + self.sizes(coef) * np.random.default_rng(0).uniform(0.3, 1, coef.size)
+            sides += [side.value for side in constraint.args]
+            sides = [np.nan_to_num(np.abs(side), posinf=0.0) for side in sides]
+            size = max(side.max() for side in sides) or 1.0
+            if _is_elementwise(constraint):
+                rows = np.maximum.reduce(np.broadcast_arrays(*sides))
+                size = np.where(rows > 0, rows, size)
+            worst = max(worst, float(np.max(excess / size)))
         return worst
 
+    @cached_property
+    def _program(self) -> Any:
+        return Compiled(self._terms.b, self._terms.g, self._terms.auxiliary).program
+
     def _minimum_over_auxiliary(self, coef: Array) -> float:
-        """After a solve, auxiliary variables are optimal for g only if g was what it minimized."""
-        terms, x = self._terms, cp.Variable(coef.size)
-        radius = float(np.abs(coef).max()) or 1.0
-        balancer = Balancer(terms.b, radius * x, np.zeros(coef.size), np.full(coef.size, radius))
-        balancer.size_variables(terms.auxiliary)
-        g = balancer.visit(terms.g)
-        constraints = [balancer.constraint(constraint)[0] for constraint in terms.auxiliary]
-        problem = cp.Problem(cp.Minimize(g.expression / g.size), [x == coef / radius, *constraints])
+        sizes = np.abs(coef) + (np.abs(coef).max() or 1.0) * (coef == 0)
         try:
-            backend.solve(problem, "clarabel")
+            frame, point = solve_at(self._program, coef, np.maximum(sizes, 1e-6 * sizes.max()))
         except NoAnswerError as error:
             if error.status.startswith(("infeasible", "unbounded")):
                 return np.inf if error.status.startswith("infeasible") else -np.inf
             raise
-        least = float(problem.solution.opt_val)
-        return 0.0 if abs(least) < DUST / 10 else least * g.size
+        return frame.program.g(point.x)
+
+
+def _is_elementwise(constraint: Any) -> bool:
+    return isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality)
+
+
+def _excess(constraint: Any) -> Any:
+    """By how much a constraint fails. cvxpy's own measure takes a solve for some cones."""
+    if isinstance(constraint, cp.ExpCone):
+        x, y, z = (np.asarray(side.value, dtype=float) for side in constraint.args)
+        inside = np.minimum(
+            y * np.exp(x / y) - z, np.hypot(np.maximum(x, 0), y) + np.maximum(-z, 0)
+        )
+        return np.where(y > 0, inside, np.maximum.reduce([x, -y, -z]))
+    if isinstance(constraint, cp.PowCone3D):
+        (x, y, z), a = (side.value for side in constraint.args), constraint.alpha.value
+        return np.maximum.reduce([-x, -y, abs(z) - np.abs(x) ** a * np.abs(y) ** (1 - a)])
+    return np.asarray(constraint.violation())

@@ -1,70 +1,157 @@
-"""A compiled cone program, its optimality conditions and their Newton step."""
+"""A model as a cone program, and its equilibration.
 
+    minimize ‖y − A·x[:p]‖² + λ·g(x)  subject to  s = h − G·x in K,  g(x) = ½xᵀPx + cᵀx + constant
+
+x is the coefficients and then the auxiliary variables. Only g and the constraints pass through
+cvxpy's compiler, so the data never enters a sparse matrix. The KKT conditions are
+
+    Aᵀw + λ·∇g(x) + Gᵀz = 0,  w = 2(A·x[:p] − y),  s in K,  z in K's dual,  s·z = 0.
+"""
+
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import spsolve
 
-from tlambda.solvers.conic.cones import Cones
-from tlambda.solvers.conic.system import NewtonSystem
+from tlambda.solvers.conic.cones import Cone, blocks, power_of_two, stack
 from tlambda.util.arrays import Array
+from tlambda.util.threads import cached_property
 
 
-class Iterate(NamedTuple):
+class Point(NamedTuple):
+    """Primal and dual variables."""
+
     x: Array
     z: Array
-    pushed: Array
-    """z + Ax − b."""
-    misfit: Array
-    """Px + q + Aᵀz, then z − Π(pushed). It is 0 exactly at a solution."""
-    error: float
+    w: Array
+    lam: float
+    error: float = np.inf
+    """The largest KKT residual, relative to the size of the terms in its equation."""
 
 
-class Program:
-    """min ½xᵀPx + qᵀx subject to b − Ax in a cone. Π projects on the dual cone, where z lies."""
+@dataclass(frozen=True, eq=False)
+class ConeProgram:
+    P: Any
+    c: Array
+    constant: float
+    G: Any
+    h: Array
+    cones: tuple[Cone, ...]
+    A: Any = field(default_factory=lambda: np.zeros((0, 0)))
+    """Dense or sparse."""
+    y: Array = field(default_factory=lambda: np.zeros(0))
+    interpolates: bool = False
+    """Whether A·x[:p] = y is a constraint, with multiplier w, in place of the loss."""
 
-    cones: Cones
-    _system: NewtonSystem
+    @property
+    def p(self) -> int:
+        return int(self.A.shape[1])
 
-    def __init__(self, data: dict[str, Any], earlier: "Program | None") -> None:
-        """`data` is cvxpy's for Clarabel. An `earlier` program of this shape lends its factor."""
-        self.q, self.b, self.A = data["c"], data["b"], data["A"]
-        self.P = data.get("P", sparse.csc_array((self.q.size, self.q.size)))
-        self._at = self.A.T
-        if earlier and _same_pattern(earlier.P, self.P) and _same_pattern(earlier.A, self.A):
-            self.cones, self._system = earlier.cones, earlier._system
-        else:
-            self.cones = Cones(data["dims"].zero, data["dims"].nonneg, data["dims"].soc)
-            self._system = NewtonSystem(self.P, self.A, self.cones)
-        self._entries = np.concatenate([[0.0], self.P.data, self.A.data])[self._system.sources]
+    @property
+    def has_loss(self) -> bool:
+        return self.y.size > 0 and not self.interpolates
 
-    def at(self, x: Array, z: Array) -> Iterate:
-        pushed = z + (self.A @ x - self.b)
-        gradient = self.P @ x + self.q + self._at @ z
-        misfit = np.concatenate([gradient, z - self.cones.project(pushed)])
-        return Iterate(x, z, pushed, misfit, float(np.linalg.norm(misfit)))
+    def g(self, x: Array) -> float:
+        return float(x @ (self.P @ x / 2 + self.c) + self.constant)
 
-    def objective(self, x: Array) -> float:
-        return float(x @ (self.P @ x / 2 + self.q))
+    def g_terms(self, x: Array) -> float:
+        """The size of the terms of g(x), which its rounding error is relative to."""
+        return float(abs(x) @ (self.abs_P @ abs(x) / 2 + abs(self.c)) + abs(self.constant))
 
-    def newton_step(self, point: Iterate, damping: float) -> tuple[Array, Array]:
-        """(dx, dz) that would cancel the misfit. With J the derivative of Π, they solve
+    def stationarity(self, point: Point) -> Array:
+        """The gradient of the Lagrangian."""
+        gradient: Array = point.lam * (self.P @ point.x + self.c) + self.Gt @ point.z
+        gradient[: self.p] += point.w @ self.A
+        return gradient
 
-            (P + damping)·dx + Aᵀdz = −misfit of x
-            A·dx − (J⁻¹ − 1 + damping)·dz = J⁻¹·misfit of z
+    def misfit(self, point: Point) -> Array:
+        """The residual of the equation that defines w."""
+        return self.y - self.A @ point.x[: self.p] + self.data_compliance * point.w  # type: ignore[no-any-return]
 
-        Damping holds still the variables and multipliers that the solution leaves undetermined.
-        """
-        n, m, system = point.x.size, point.z.size, self._system
-        slope, ones = self.cones.inverse_slope(point.pushed), np.ones(self.cones.count)
-        entries = self._entries.copy()
-        entries[system.edges] = np.concatenate([slope.soft, slope.stiff])
-        diagonal = [np.full(n, damping), 1 - slope.diagonal - damping, -ones, ones]
-        entries[system.diagonal] += np.concatenate(diagonal)
-        sides = [-point.misfit[:n], self.cones.times(slope, point.misfit[n:]), 0 * ones, 0 * ones]
-        step = system.solve(entries, np.concatenate(sides))
-        return step[:n], step[n : n + m]
+    def start(self, x: Array, lam: float) -> Point:
+        w = 0 * self.y if self.interpolates else 2 * (self.A @ x[: self.p] - self.y)
+        return Point(x, 0 * self.h, w, lam)
+
+    @property
+    def data_compliance(self) -> float:
+        return 0.0 if self.interpolates else 0.5
+
+    @cached_property
+    def norms(self) -> Array:
+        """The length of each column of A."""
+        return np.sqrt(np.asarray((self.A * self.A).sum(axis=0)))  # type: ignore[no-any-return]
+
+    @cached_property
+    def Gt(self) -> Any:
+        return self.G.T.tocsr()
+
+    @cached_property
+    def abs_G(self) -> Any:
+        return abs(self.G)
+
+    @cached_property
+    def abs_Gt(self) -> Any:
+        return abs(self.Gt)
+
+    @cached_property
+    def inverse_Gt(self) -> Any:
+        """The reciprocals of the entries of |G|ᵀ."""
+        return self.abs_Gt.power(-1)
+
+    @cached_property
+    def abs_P(self) -> Any:
+        return abs(self.P)
+
+    @cached_property
+    def blocks(self) -> list[tuple[Cone, Any]]:
+        return list(blocks(self.cones))
 
 
-def _same_pattern(one: Any, other: Any) -> bool:
-    return np.array_equal(one.indptr, other.indptr) and np.array_equal(one.indices, other.indices)
+class Equilibrated:
+    """The same program in units in which each variable and each slack is of size about 1.
+
+    The factors are powers of two, so bounds, ties and zeros stay exact.
+    """
+
+    def __init__(self, natural: ConeProgram, sizes: Array, least: Array | float = 0.0) -> None:
+        """`sizes` are those of the leading variables. The others' follow, and are at `least`."""
+        m = natural.h.size
+        frame = stack([cone.frame(at) for cone, at in natural.blocks], m)
+        G, h = frame @ natural.G, frame @ natural.h
+        self.units = power_of_two(np.maximum(_inferred_sizes(natural, G, h, sizes), least))
+        rows = abs(G) @ self.units + np.abs(h)
+        scale = stack([c.automorphism(c.complete(rows[at]), at) for c, at in natural.blocks], m)
+        columns, leading = sparse.diags_array(self.units), self.units[: natural.p]
+        self._rows = scale @ frame
+        self.program = replace(
+            natural,
+            P=(columns @ natural.P @ columns).tocsr(),
+            c=natural.c * self.units,
+            G=(scale @ G @ columns).tocsr(),
+            h=scale @ h,
+            A=(natural.A * leading).tocsr() if sparse.issparse(natural.A) else natural.A * leading,
+        )
+
+    def to_natural(self, point: Point) -> Point:
+        return point._replace(x=point.x * self.units, z=point.z @ self._rows)
+
+    def from_natural(self, point: Point) -> Point:
+        z = np.atleast_1d(spsolve(self._rows.T.tocsc(), point.z)) if point.z.size else point.z
+        return point._replace(x=point.x / self.units, z=z)
+
+
+def _inferred_sizes(program: ConeProgram, G: Any, h: Array, leading: Array) -> Array:
+    """Each auxiliary variable is as large as whatever its constraints compare it with."""
+    sizes, entries = np.pad(leading, (0, program.c.size - leading.size)), abs(G).tocoo()
+    entries.eliminate_zeros()
+    constants = np.where(np.bincount(entries.row, minlength=h.size), 0.0, np.abs(h))
+    while (unknown := sizes[entries.col] == 0).any():
+        rows = entries @ sizes + constants
+        for cone, at in program.blocks:
+            rows[at] = cone.complete(rows[at])
+        if not (found := rows[entries.row[unknown]] / entries.data[unknown]).any():
+            break
+        np.maximum.at(sizes, entries.col[unknown], found)
+    return np.where(sizes > 0, sizes, leading.max())

@@ -1,64 +1,52 @@
-"""Units in which the answer, and everything about it, is of size 1."""
+"""The expected size of the coefficients, and solving again where the answer has another size."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg
+from scipy import sparse
 
 from tlambda.data.design import Design
+from tlambda.data.matrix import SparseMatrix
 from tlambda.model import Model
+from tlambda.solvers.conic.program import ConeProgram, Equilibrated, Point
 from tlambda.util.arrays import Array
+from tlambda.util.tolerances import KKT_TOL
 
-MISMATCH = 30.0
-"""A zoom serves answers up to this factor smaller than it expected."""
-
-OVERSHOOT = 8.0
-"""And up to this factor larger: the cone of a square loses digits quickly past its unit."""
+SMALLER, LARGER = 30.0, 8.0
+"""A scaling serves answers up to these factors from the size that it expected."""
 
 DEEPEST_STEP = 1e-6
-"""An answer smaller than this share of its zoom may be a solver's dust."""
+"""An answer smaller than this share of its scaling may be only a solver's error."""
 
-WHITENING_LIMIT = 1000
-"""The most features for which the dense change of variable is affordable."""
-
-
-def whitening_choices(design: Design) -> tuple[bool, ...]:
-    """The cheap diagonal change of variable first, then the dense one if it is affordable."""
-    n, p = design.reduced.matrix.shape
-    return (False, True) if p <= WHITENING_LIMIT and n <= 2 * WHITENING_LIMIT else (False,)
+ROUNDS = 6
 
 
 @dataclass(frozen=True, eq=False)
-class Zoom:
-    """Where the answer b is expected: about this far from `centre`, by three measures."""
+class Scaling:
+    """How far the answer b is expected to lie from the model's free fit, by three measures."""
 
-    centre: Array
     radii: Array
-    """The largest |bⱼ − centreⱼ|; for a penalized feature, among the penalized ones only."""
+    """The largest change in a coefficient; for a penalized one, among the penalized only."""
     spread: float
-    """The largest ‖aⱼ‖·|bⱼ − centreⱼ|."""
+    """The largest change in one column's contribution to the fit."""
     reach: float
-    """‖A(b − centre)‖."""
+    """The change in the fit."""
 
     @classmethod
-    def of_data(cls, model: Model) -> "Zoom":
+    def of_data(cls, model: Model) -> "Scaling":
         """As far as a single feature could usefully go."""
         norms = model.design.matrix.norms
         reach = float(np.linalg.norm(model.design.residuals(model.free_fit)))
         if reach == 0 or not norms.any():
-            return cls.of_units(model)
+            spread = float(norms.max()) or 1.0
+            return cls(np.ones(norms.size), spread, spread)
         alone = np.divide(reach, norms, out=np.zeros_like(norms), where=norms > 0)
-        return cls(model.free_fit, _radii(model, alone), reach, reach)
+        return cls(_radii(model, alone), reach, reach)
 
     @classmethod
-    def of_units(cls, model: Model) -> "Zoom":
-        """Coefficients of size 1, for answers that g or the side constraints dictate."""
-        spread = float(model.design.matrix.norms.max()) or 1.0
-        return cls(model.free_fit, np.ones(model.design.p), spread, spread)
-
-    @classmethod
-    def around(cls, model: Model, coef: Array, before: "Zoom | None" = None) -> "Zoom":
-        """Fitted to an answer, which was found under the zoom `before`."""
+    def around(cls, model: Model, coef: Array, before: "Scaling | None" = None) -> "Scaling":
+        """Fitted to an answer, which was found under the scaling `before`."""
         step, matrix = coef - model.free_fit, model.design.matrix
         if before is None and not step.any():
             return cls.of_data(model)
@@ -70,26 +58,75 @@ class Zoom:
         reach = np.linalg.norm(matrix.dot(step))
         if reach <= DEEPEST_STEP**2 * spread:  # a step that the data cannot see
             reach = spread
-        return cls(model.free_fit, radii, float(spread), float(reach))
-
-    def serves(self, other: "Zoom") -> bool:
-        ratios = np.append(self.radii / other.radii, self.spread / other.spread)
-        return bool(ratios.min() >= 1 / OVERSHOOT and ratios.max() <= MISMATCH)
+        return cls(radii, float(spread), float(reach))
 
     def sizes(self, design: Design) -> Array:
         """The plausible size of each coefficient: held back by the data, or by the penalty."""
         sizes: Array = 1 / np.hypot(design.matrix.norms / self.spread, 1 / self.radii)
         return sizes
 
-    def whitening(self, design: Design) -> Array:
-        """T such that b = centre + T·u makes A, stacked on a ridge of these radii, orthonormal."""
-        stacked = np.vstack([design.matrix.rows() / self.reach, np.diag(1 / self.radii)])
-        inverse: Array = linalg.solve_triangular(np.linalg.qr(stacked, mode="r"), np.eye(design.p))
-        return inverse
 
-    def rss_size(self, design: Design) -> float:
-        """How much RSS changes within this zoom."""
-        return self.reach * max(self.reach, float(np.linalg.norm(design.residuals(self.centre))))
+class Rescaled:
+    """A model's cone program, kept equilibrated for its latest answer, `point`."""
+
+    def __init__(self, model: Model, natural: ConeProgram, scaling: Scaling | None = None) -> None:
+        self.model, self.natural = model, natural
+        self.point: Point | None = None
+        self.rescale(scaling or Scaling.of_data(model))
+
+    def rescale(self, scaling: Scaling, start: Point | None = None) -> None:
+        """`start` is in natural units, and its auxiliary variables are sized as they are."""
+        self.scaling, sizes = scaling, scaling.sizes(self.model.design)
+        least = np.zeros(self.natural.c.size)
+        if start is not None:
+            least[sizes.size :] = np.abs(start.x[sizes.size :])
+        self.frame = Equilibrated(self.natural, sizes, least)
+        self.program = self.frame.program
+        self.point = None if start is None else self.frame.from_natural(start)
+
+    @property
+    def centre(self) -> Array:
+        """The free fit, as a value of the program's variables."""
+        free = self.model.free_fit
+        return np.pad(free, (0, self.program.c.size - free.size)) / self.frame.units
+
+    def coef(self, point: Point) -> Array:
+        return (point.x * self.frame.units)[: self.model.design.p]
+
+    def solve(self, method: Callable[[], Point]) -> Point:
+        """Run a method on `program` until its answer has the size that the scaling expects."""
+        design = self.model.design
+        for rounds_left in reversed(range(ROUNDS)):
+            self.point = point = method()
+            coef = self.coef(point)
+            wanted = Scaling.around(self.model, coef, self.scaling)
+            ratios = self.scaling.sizes(design) / wanted.sizes(design)
+            is_free_fit = point.error <= KKT_TOL and np.allclose(
+                coef, self.model.free_fit, 1e-12, 0
+            )
+            serves = (
+                ratios.min() >= 1 / LARGER
+                and ratios.max() <= SMALLER
+                and abs(point.x).max() < 1e6 * max(abs(self.centre).max(), 1)
+            )
+            if serves or is_free_fit or not rounds_left or not np.isfinite(ratios).all():
+                break
+            self.rescale(wanted, self.frame.to_natural(point))
+        return point
+
+
+def with_data(program: ConeProgram, design: Design) -> ConeProgram:
+    """The program with the design's loss. Sparse data is centred by one more free variable."""
+    matrix = design.matrix
+    if not isinstance(matrix, SparseMatrix):
+        return replace(program, A=matrix.rows(), y=design.target)
+    if not matrix.right.any():
+        return replace(program, A=matrix.entries.tocsr(), y=design.target)
+    size = program.c.size
+    spread = sparse.eye_array(size + 1, format="csr")[np.delete(np.arange(size + 1), design.p)]
+    A = sparse.hstack([matrix.entries, -matrix.left[:, None]], format="csr")
+    P, G = (spread.T @ program.P @ spread).tocsr(), program.G @ spread
+    return replace(program, P=P, c=program.c @ spread, G=G, A=A, y=design.target)
 
 
 def _radii(model: Model, distances: Array) -> Array:
@@ -97,7 +134,7 @@ def _radii(model: Model, distances: Array) -> Array:
     norms, free = model.design.matrix.norms, model.unpenalized
     if not norms[~free].any():
         return np.full(free.size, distances.max())
-    dust = DEEPEST_STEP * (norms * distances).max() / norms[~free].max()
-    penalized = distances[~free].max(initial=dust) or distances.max()
+    noise = DEEPEST_STEP * (norms * distances).max() / norms[~free].max()
+    penalized = distances[~free].max(initial=noise) or distances.max()
     radii: Array = np.where(free, distances.max(), penalized)
     return radii

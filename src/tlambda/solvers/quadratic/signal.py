@@ -9,7 +9,7 @@ from tlambda.util.arrays import EPS
 
 
 class OneProx(Engine):
-    name = "prox"
+    name, is_exact = "prox", True
 
     def __init__(self, model: Model, tol: float, points: int) -> None:
         super().__init__(model, tol, points)

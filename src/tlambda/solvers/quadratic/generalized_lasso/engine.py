@@ -42,7 +42,7 @@ ROUNDS = 10_000
 
 
 class GeneralizedActiveSet(Engine):
-    name = "trend"
+    name, is_exact = "trend", True
 
     def __init__(self, model: Model, tol: float, points: int) -> None:
         super().__init__(model, tol, points)

@@ -28,7 +28,7 @@ SOLVER_ZERO = 1e-7
 
 
 class Homotopy(Engine):
-    name = "homotopy"
+    name, is_exact = "homotopy", True
 
     def __init__(self, model: Model, tol: float, points: int) -> None:
         super().__init__(model, tol, points)

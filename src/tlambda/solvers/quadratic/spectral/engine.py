@@ -35,7 +35,7 @@ MIXED_UNITS = 1e4
 
 
 class Spectral(Engine):
-    name = "spectral"
+    name, is_exact = "spectral", True
 
     def __init__(self, model: Model, tol: float, points: int) -> None:
         super().__init__(model, tol, points)
