@@ -10,7 +10,8 @@ from tlambda.data.design import Design
 from tlambda.data.row_space import RowSpace
 from tlambda.losses import Loss, Squared
 from tlambda.penalties.bound import Bound
-from tlambda.penalties.reading import read_bounds
+from tlambda.penalties.piecewise import Piecewise
+from tlambda.penalties.reading import Box, read_box
 from tlambda.penalties.structure import Structure
 from tlambda.penalties.unpenalized import unpenalized_features
 from tlambda.util.arrays import Array, Mask
@@ -25,7 +26,7 @@ class Model:
     penalty: Bound
     subject_to: SideConstraints | None = None
     loss: Loss = field(default_factory=Squared)
-    _about_g: dict[str, Mask] = field(default_factory=dict, repr=False)
+    _about_g: dict[str, Any] = field(default_factory=dict, repr=False)
     """A cache that `replace` hands on, so that the same model on another design shares it."""
 
     def __post_init__(self) -> None:
@@ -44,14 +45,6 @@ class Model:
         return self.penalty.structure if self.subject_to is None else None
 
     @cached_property
-    def bounded_structure(self) -> Structure | None:
-        """The structure with its side constraints, where they only bound coefficients."""
-        if self.subject_to is None or self.penalty.structure is None:
-            return self.structure
-        bounds = read_bounds(self.subject_to, self.design.transform.x_scale)
-        return bounds and self.penalty.structure + bounds
-
-    @cached_property
     def as_written(self) -> "Model":
         """The same model with nothing recognised in an expression. Built-ins stay known."""
         written = Bound(self.penalty.given, self.penalty.features, recognise=False)
@@ -60,6 +53,47 @@ class Model:
     @property
     def is_lasso(self) -> bool:
         return self.structure is not None and self.structure.is_lasso
+
+    @cached_property
+    def box(self) -> Box | None:
+        """The side constraints, in the data's units, where they are bounds and nothing else."""
+        if self.subject_to is None:
+            return None
+        if "box" not in self._about_g:
+            self._about_g["box"] = read_box(self.subject_to, self.design.p)
+        return self._about_g["box"]  # type: ignore[no-any-return]
+
+    @cached_property
+    def bounds(self) -> Array | None:
+        """The lower and upper bounds on b; None where the side constraints say anything else."""
+        if self.subject_to is None:
+            return np.outer([-np.inf, np.inf], np.ones(self.design.p))
+        return self.box.bounds * self.design.transform.x_scale if self.box else None
+
+    @cached_property
+    def lasso(self) -> tuple[Array, Array] | None:
+        """The weights and the bounds of a lasso with, at most, signs on penalized coefficients."""
+        known, bounds = self.penalty.structure, self.bounds
+        if known is None or not known.is_lasso or bounds is None:
+            return None
+        is_absent = bounds == [[-np.inf], [np.inf]]
+        return (known.l1, bounds) if (is_absent | ((bounds == 0) & (known.l1 > 0))).all() else None
+
+    @cached_property
+    def piecewise(self) -> Piecewise | None:
+        """g within the bounds, where it is separable, has a minimizer and is nothing simpler."""
+        if (known := self.structure) and (known.is_blockwise or known.is_quadratic):
+            return None
+        if self.bounds is None or self.penalty.piecewise is None:
+            return None
+        g = self.penalty.piecewise.within(*self.bounds)
+        nearest = np.clip(0.0, *g.minimizers)
+        return g if np.isfinite(nearest).all() and (g.lower <= g.upper).all() else None
+
+    @property
+    def trusted(self) -> bool:
+        """Whether the closed forms in use are the library's. A user's may be wrong."""
+        return self.penalty.trusted or self.piecewise is not None
 
     @property
     def is_quadratic(self) -> bool:
@@ -77,9 +111,8 @@ class Model:
     @property
     def may_have_kinks(self) -> bool:
         """Whether a budget may have more than one multiplier. Under a norm alone it has one."""
-        return self.subject_to is not None or not (
-            self.penalty.smooth_rays or self.offers("dual_norm")
-        )
+        is_smooth = self.penalty.smooth_rays or self.offers("dual_norm")
+        return not (self.lasso or (self.subject_to is None and is_smooth))
 
     @property
     def reduced(self) -> "Model":
@@ -103,14 +136,16 @@ class Model:
             basis = np.ones((self.design.p, 1)) if self.null_space is None else self.null_space
             candidates = np.count_nonzero(basis, axis=1) > 0
             self._about_g["unpenalized"] = unpenalized_features(self.penalty, candidates)
-        return self._about_g["unpenalized"]
+        return np.asarray(self._about_g["unpenalized"])
 
     @cached_property
     def _free_basis(self) -> Array:
         """N: the null space, or else the part of it that lies along the axes."""
         if self.null_space is not None:
             return self.null_space
-        free = np.flatnonzero(self.subject_to is None and self.unpenalized)
+        free = np.flatnonzero(
+            (self.subject_to is None or self.lasso is not None) and self.unpenalized
+        )
         return np.equal.outer(np.arange(self.design.p), free).astype(float)
 
     @cached_property

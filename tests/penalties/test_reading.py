@@ -206,8 +206,7 @@ def test_bounds_are_read_in_the_units_of_the_data():
 
     model = tl.Problem(X, Y, tl.Lasso(), scale="standard", subject_to=side)._model
     lower, upper = np.r_[-W[:4], -1, 7, -W[6:]], np.r_[1, np.inf, 2, np.inf, 1, 7, [np.inf] * 6]
-    assert model.structure is None and model.bounded_structure.is_lasso
-    assert model.bounded_structure.lower == pytest.approx(lower * X.std(axis=0))
-    assert model.bounded_structure.upper == pytest.approx(upper * X.std(axis=0))
+    assert model.structure is None and model.lasso is None
+    assert model.bounds == pytest.approx([lower, upper] * X.std(axis=0))
     ordered = tl.Problem(X, Y, tl.Lasso(), subject_to=lambda b: [b >= 0, cp.diff(b) >= 0])
-    assert ordered._model.bounded_structure is None
+    assert ordered._model.bounds is None

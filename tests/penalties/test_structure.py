@@ -31,7 +31,7 @@ SUMS = [
     (0.3 * tl.Lasso() + tl.FusedLasso(), "proximal"),
     (tl.ElasticNet() + tl.FusedLasso(), "proximal"),
     (tl.Ridge() + tl.FusedLasso(), "proximal"),
-    (tl.Berhu(0.4) + tl.Ridge(V) + tl.Lasso(W), "proximal"),
+    (tl.Berhu(0.4) + tl.Ridge(V) + tl.Lasso(W), "separable"),
     (tl.Lasso() + 0 * tl.penalty(lambda b: cp.sum(cp.exp(b))), "homotopy"),
 ]
 each_sum = pytest.mark.parametrize(("penalty", "engine"), SUMS, ids=[repr(g) for g, _ in SUMS])

@@ -149,10 +149,6 @@ class Design:
     def rss(self, coefs: Array) -> Array:
         return squared_norms(self.residuals(coefs)) + self.offset
 
-    def rounding(self, spread: Any) -> Any:
-        """The rounding in the length of a residual, for coefficients with Σ|bⱼ|·‖aⱼ‖ = spread."""
-        return 16 * EPS * (np.sqrt(self.tss) + spread)
-
     @property
     def reduced(self) -> "Design":
         """The same RSS from p rows, where the data has more; otherwise this design itself."""

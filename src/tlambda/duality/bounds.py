@@ -9,9 +9,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from tlambda.data.row_space import RowSpace
+from tlambda.duality import separable
 from tlambda.model import Model
 from tlambda.penalties.base import for_each
-from tlambda.util.arrays import EPS, Array, soft_threshold, squared_norms
+from tlambda.util.arrays import EPS, Array, Indices, soft_threshold, squared_norms
 from tlambda.util.tolerances import ROUNDING, residual_rounding
 
 FACTOR_LIMIT = 2000
@@ -42,8 +43,10 @@ def duality_gaps(
     if noise:
         v = soft_threshold(v, noise * design.matrix.norms)
     aligned, shrink = np.einsum("ij,ij->i", v, coefs), np.ones(len(lams))
-    if model.offers("dual_norm"):
-        sizes = for_each(penalty, "dual_norm", v)
+    if model.lasso or model.offers("dual_norm"):
+        # Where a sign is forbidden, the gradient may point that way by any amount.
+        feasible = np.clip(v, *model.lasso[1]) if model.lasso and model.box else v
+        sizes = for_each(penalty, "dual_norm", feasible)
         if dual_norms is not None and np.isfinite(dual_norms).any():
             norms = design.matrix.norms
             error = 4 * residual_rounding(np.sqrt(design.tss), np.abs(coefs) @ norms)
@@ -72,17 +75,23 @@ def tighter_gaps(
         charge = lam * t if lam else 0.0
         yield float(squared_norms(residual)) + charge, floor
         yield design.removable(coef) + charge, floor
+    if g := model.piecewise:
+        free, *_, slopes, curvatures = g.face(coef, among=design.matrix.norms > 0)
+        straight = (curvatures == 0) | (lam == 0)
+        tries = [(residual, noise)]
+        if 0 < straight.sum() <= FACTOR_LIMIT and lam < np.inf:
+            exact = _balanced(model, residual, free[straight], lam * slopes[straight])
+            tries.insert(0, (exact, 2 * ROUNDING * float(np.linalg.norm(exact))))
+        for r, error in tries:
+            at = coef[None], np.array([lam]), fitted[None], -2 * r[None], np.array([error])
+            yield float(separable.duality_gaps(model, g, *at)[0]), floor + 4 * error * spread
+        return
     if known is None or not has_closed_form(model) or not 0 < lam < np.inf:
         return
     point = coef[None], np.array([lam]), np.array([t]), fitted[None]
     support = np.flatnonzero(coef)
     if known.is_lasso and 0 < support.size <= FACTOR_LIMIT:
-        # The least change in the residual that makes the support's KKT conditions exact.
-        columns = design.matrix.take(support)
-        space = RowSpace.of(columns.rows(), design.tolerance)
-        for _ in range(2):
-            miss = lam / 2 * (known.l1 * np.sign(coef))[support] - columns.tdot(residual)
-            residual = residual + space.left @ (space.right @ (miss / space.units) / space.values)
+        residual = _balanced(model, residual, support, lam * (known.l1 * np.sign(coef))[support])
         rounding = 2 * ROUNDING * float(np.linalg.norm(residual))
         yield (
             float(duality_gaps(model, *point, -2 * residual[None], rounding)[0]),
@@ -106,3 +115,13 @@ def tighter_gaps(
             float(duality_gaps(model, *point, -2 * residual[None])[0]),
             rounding + noise * (noise + 4 * spread),
         )
+
+
+def _balanced(model: Model, residual: Array, free: Indices, slopes: Array) -> Array:
+    """The nearest residual that meets the KKT conditions 2aⱼᵀr = slopeⱼ of some columns exactly."""
+    columns = model.design.matrix.take(free)
+    space = RowSpace.of(columns.rows(), model.design.tolerance)
+    for _ in range(2):
+        miss = slopes / 2 - columns.tdot(residual)
+        residual = residual + space.left @ (space.right @ (miss / space.units) / space.values)
+    return residual

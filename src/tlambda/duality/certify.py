@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tlambda.duality import bounds
+from tlambda.duality import bounds, separable
 from tlambda.errors import SolverError
 from tlambda.model import Model
 from tlambda.results.certificate import Certificate
@@ -88,8 +88,10 @@ class Certifier:
         infeasibility = np.where(np.isfinite(ts) | (lams == 0), infeasibility, np.inf)
 
         gaps = np.full(len(coefs), np.inf)
-        if bounds.has_closed_form(model):
-            w = model.loss.gradient(fitted, design.target)
+        w = model.loss.gradient(fitted, design.target)
+        if model.piecewise and not model.lasso:
+            gaps = separable.duality_gaps(model, model.piecewise, coefs, lams, fitted, w, noise)
+        elif model.lasso or bounds.has_closed_form(model):
             known = np.array([solution.dual_norm for solution in solutions], dtype=float)
             gaps = bounds.duality_gaps(model, coefs, lams, ts, fitted, w, dual_norms=known)
         is_sharp = ~binding | (
@@ -108,7 +110,7 @@ class Certifier:
     def _best(self, m: _Measured, gap: float) -> tuple[Solution, Certificate]:
         """The first bound that passes, cheapest first; or else the one that comes nearest."""
         model, solution, best = self.model, m.solution, self._held(m, np.inf, 0.0)
-        is_unchecked = not model.penalty.trusted and solution.dual is None
+        is_unchecked = not model.trusted and solution.dual is None
         if is_unchecked and solution.exact_zeros and m.lam and solution.lam_max is None:
             if self.design.reduced.matrix.stored > CONE_CHECK_LIMIT:
                 return solution, self._by_users_functions(m, gap)
@@ -133,7 +135,7 @@ class Certifier:
         model, solution = self.model, m.solution
         if solution.dual is not None:
             yield self._by_dual_point(m, solution.dual)
-        if model.penalty.trusted:
+        if model.trusted:
             yield self._held(m, gap, m.floor)
         if solution.lam_max is not None and model.null_space is not None:
             w = model.loss.gradient(m.fitted, self.design.target)
@@ -191,7 +193,7 @@ class Certifier:
     def _budgets(self, coefs: Array, solutions: Sequence[Solution]) -> Array:
         """g at each solution, by the expression unless a formula of the library's is known."""
         evaluator = self._evaluator
-        if self.model.penalty.trusted:
+        if self.model.trusted:
             ts, finer = evaluator.values(coefs), np.array([s.t for s in solutions], dtype=float)
             known = self.model.penalty.structure
             if np.isfinite(finer).any() and known and (term := known.generalized_lasso):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tlambda.duality import separable
 from tlambda.errors import InfeasibleError, SolverError
 from tlambda.model import Model
 from tlambda.results.solution import Solution
@@ -42,6 +43,9 @@ class Ends:
     def floor(self) -> Floor:
         if self.model.null_space is not None:
             return Floor(0.0, at_zero=True)
+        if g := self.model.piecewise:
+            t_min = float(g.value(np.clip(0.0, *g.minimizers)))
+            return Floor(t_min, ROUNDING * abs(t_min))
         evaluator, zero = Evaluator(self.model), np.zeros(self.model.design.p)
         if evaluator.is_nonnegative() and evaluator.allows(zero) and evaluator.value(zero) == 0:
             return Floor(0.0, at_zero=True)
@@ -81,7 +85,9 @@ class Ends:
         if self.floor.at_zero and not self._gradient.any():
             duals = Evaluator(model).slack_duals() if model.subject_to else ()
             return self._free_fit(0.0)._replace(duals=duals, lam_max=0.0)
-        if model.penalty.trusted and (engine := native_engine(model, RIGOROUS_TOL, 100)):
+        if model.piecewise and self.lam_max == 0:
+            return self.lowest
+        if model.trusted and (engine := native_engine(model, RIGOROUS_TOL, 100)):
             with suppress(SolverError):
                 if solution := engine.least_squares():
                     return solution._replace(solver=solution.solver or engine.name)
@@ -122,15 +128,18 @@ class Ends:
 
     @property
     def has_closed_form(self) -> bool:
-        """Whether `lowest` costs no solve."""
-        offers = self.model.offers
-        return self.model.null_space is not None and (offers("dual_norm") or offers("lam_max"))
+        """Whether `lowest` needs no cone program."""
+        model = self.model
+        has_formula = model.offers("dual_norm") or model.offers("lam_max")
+        return model.piecewise is not None or (model.null_space is not None and has_formula)
 
     @cached_property
     def null_fit(self) -> Solution | None:
         """The least loss among the minimizers of g, without its λ; None if g has no minimizer."""
-        if self.model.null_space is not None:
+        if self.model.null_space is not None or self.model.lasso:
             return self._free_fit(np.inf)
+        if g := self.model.piecewise:
+            return separable.null_fit(self.model, g)
         return self._cone_null_fit if self.floor.attained else None
 
     @cached_property
@@ -152,6 +161,8 @@ class Ends:
                 if not self.is_slack(self.floor.t_min):
                     raise
                 fit = self.unpenalized
+        elif g := model.piecewise:
+            fit = fit._replace(lam=separable.multipliers(model, g, fit.coef)[0])
         elif model.offers("lam_max"):
             fit = fit._replace(lam=model.penalty.lam_max(-self._gradient))
         else:

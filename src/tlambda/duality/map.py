@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tlambda.duality import separable
 from tlambda.duality.ends import Ends
 from tlambda.duality.root import RootFinder
 from tlambda.errors import InfeasibleError, SolverError
@@ -61,7 +62,7 @@ class DualityMap:
         ):
             return None
         lowest = ends.lowest._replace(lam=lam)
-        if self.model.subject_to is None or lam in (ends.lam_max, np.inf):
+        if self.model.subject_to is None or self.model.piecewise or lam in (ends.lam_max, np.inf):
             return lowest
         # The fit stops changing at lam_max, but the duals of the side constraints do not.
         return lowest._replace(duals=self.engine.penalized(lam).duals)
@@ -120,11 +121,13 @@ class DualityMap:
 
     def _with_lowest_lam(self, root: Solution | None, t: float | None = None) -> Solution | None:
         """At a kink a root lies anywhere in the interval. The cone program knows its lower end."""
-        if root is None or not (self.model.may_have_kinks or self._exact is self.engine):
+        if root is None or not (self.model.may_have_kinks or isinstance(self.engine, ConeEngine)):
             return root
         t = self.evaluator.value(root.coef) if t is None else t
         if root.highest_lam is not None or self.ends.is_lowest(t):
             return root
+        if (g := self.model.piecewise) and not isinstance(self.engine, ConeEngine):
+            return separable.with_lowest_lam(self.model, g, root)
         self._exact.start_from(root)
         if (found := self._exact.constrained(t)) is None:
             return None if self.ends.is_slack(t) else root

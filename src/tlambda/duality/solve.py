@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tlambda.data.matrix import BLOCK_ENTRIES
+from tlambda.duality import separable
 from tlambda.duality.certify import Certifier
 from tlambda.duality.ends import Ends
 from tlambda.duality.map import DualityMap, UnpolishedMap
@@ -123,7 +124,9 @@ def certify(
     step = max(BLOCK_ENTRIES // max(engine.design.matrix.shape), 16)
     for start in range(0, len(named), step):
         some = slice(start, start + step)
-        certified += certifier.certify(form, levels[some], named[some])
+        certified += certifier.certify(
+            form, levels[some], separable.with_duals(engine.model, named[some])
+        )
     is_exact = engine.is_exact or isinstance(engine, CvxpyRoute)
     return [point._replace(is_sharp=True) for point in certified] if is_exact else certified
 
@@ -137,6 +140,8 @@ def multipliers(ends: Ends, t: float, request: Request) -> tuple[float, float]:
     is_past = lowest == 0 and t > ends.t_max + 1e-10 * abs(t) + ends.floor.noise
     if is_past or not ends.model.may_have_kinks:
         return lowest, lowest
+    if highest is None and (g := ends.model.piecewise):
+        highest = max(separable.multipliers(ends.model, g, solution.coef)[1], lowest)
     if highest is None or np.isnan(highest):
         highest = max(ConeEngine(ends.model).highest_multiplier(solution), lowest)
     return lowest, highest
@@ -147,8 +152,8 @@ def knots(ends: Ends) -> list[Certified]:
     model = ends.model
     if (kind := knots_kind(model)) is None:
         raise InputError(
-            "knots() needs the lasso, or ‖Db‖₁ for a D with independent rows, with no side "
-            f"constraints, whose path is piecewise linear; use path() for {model.penalty}"
+            "knots() needs the lasso with at most signs as side constraints, or ‖Db‖₁ for a D with "
+            f"independent rows, whose path is piecewise linear; use path() for {model.penalty}"
         )
     engine = kind(model, RIGOROUS_TOL, 100)
     solutions = engine.knots() if ends.lam_max else [ends.lowest]

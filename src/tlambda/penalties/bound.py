@@ -1,8 +1,9 @@
 """A penalty on given features, as solvers and certificates see it."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from tlambda.data.features import Features
 from tlambda.penalties.base import (
@@ -14,8 +15,12 @@ from tlambda.penalties.base import (
     valid_encodings,
 )
 from tlambda.penalties.known import METHODS
+from tlambda.penalties.piecewise import Piecewise
 from tlambda.penalties.reading import read, read_exclusions
+from tlambda.penalties.separable import read_separable
+from tlambda.penalties.terms import Excess, Power
 from tlambda.util.arrays import Mask
+from tlambda.util.threads import cached_property
 
 
 class Bound(Penalty):
@@ -26,6 +31,7 @@ class Bound(Penalty):
 
     def __init__(self, penalty: Penalty, features: Features, recognise: bool = True) -> None:
         self.given, self.features, p = penalty, features, features.count
+        self._recognises = recognise
         self.written = penalty.bind(features)
         self.known = self.written._known(p, read if recognise else None)
         self.structure = self.known.structure
@@ -51,6 +57,18 @@ class Bound(Penalty):
     @cached_property
     def encodings(self) -> Mapping[str, Encoding]:
         return valid_encodings(self.written)
+
+    @cached_property
+    def piecewise(self) -> Piecewise | None:
+        """g as one function for each coefficient, where it is piecewise quadratic."""
+        if self.structure and self.structure.is_lasso:
+            sizes = abs(Piecewise.affine(self.structure.l1, np.zeros(self.features.count)))
+            return sizes.within(self.structure.lower, self.structure.upper)
+        terms = self.structure.terms if self.structure else []
+        may_be = all(isinstance(term, Power | Excess) and not term.order for term in terms)
+        if not (self._recognises and may_be):
+            return None
+        return read_separable(self.written, self.features.count)
 
     def __repr__(self) -> str:
         return repr(self.given)

@@ -29,6 +29,9 @@ def assemble(model: Model, setting: Setting, form: Form, points: Sequence[Certif
     scaled[:, model.penalty.excluded] = 0.0
     scaled += 0.0  # no −0.0
     coefs, intercepts = setting.transform.unscale(scaled)
+    if model.box and model.bounds is not None:  # scaling a bound there and back may round it
+        for bound, given in zip(model.bounds, model.box.bounds, strict=True):
+            coefs = np.where(scaled == bound, given, coefs)
     dfs = np.array([_df(model, solution) for solution in solutions], dtype=float)
     lams = np.array([solution.lam for solution in solutions], dtype=float)
     ts, rss = np.array([(point.t, point.loss) for point in points]).T

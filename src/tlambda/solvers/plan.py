@@ -86,10 +86,14 @@ def plan(model: Model, form: Form, request: Request, points: int) -> list[Method
     }
     if not request.polish:
         return (native if is_ours else []) + [Method(*item) for item in routes.items()]
-    finishers = (native if model.penalty.trusted else []) + exact
+    finishers = (native if model.trusted else []) + exact
     return [
         Method(name, last.engine, first) for name, first in routes.items() for last in finishers
     ]
+
+
+def _is_lasso(model: Model) -> bool:
+    return model.lasso is not None
 
 
 def _has_prox(model: Model) -> bool:
@@ -113,12 +117,13 @@ _GENERALIZED = "tlambda.solvers.quadratic.generalized_lasso:GeneralizedActiveSet
 
 # Named rather than imported, so that only the engine in use loads Numba.
 ENGINES: tuple[tuple[Callable[[Model], bool], str], ...] = (
-    (lambda model: model.is_lasso, "tlambda.solvers.quadratic.sparse_lasso:SparseLasso"),
-    (lambda model: model.is_lasso, "tlambda.solvers.quadratic.homotopy:Homotopy"),
+    (_is_lasso, "tlambda.solvers.quadratic.sparse_lasso:SparseLasso"),
+    (_is_lasso, "tlambda.solvers.quadratic.homotopy:Homotopy"),
     (lambda model: model.is_quadratic, "tlambda.solvers.quadratic.spectral:Spectral"),
     (_has_prox, "tlambda.solvers.quadratic.signal:OneProx"),
     (_is_generalized_lasso, _GENERALIZED),
     (_is_blockwise, "tlambda.solvers.quadratic.blocks:BlockDescent"),
+    (lambda model: model.piecewise is not None, "tlambda.solvers.quadratic.separable:Separable"),
     (_has_prox, "tlambda.solvers.quadratic.proximal:Proximal"),
 )
 
@@ -133,7 +138,7 @@ def knots_kind(model: Model) -> type[Engine] | None:
     """The engine that can follow a piecewise linear path, even if single fits go to another."""
     if _is_generalized_lasso(model):
         return resolve_name(_GENERALIZED)  # type: ignore[no-any-return]
-    return native_kind(model) if model.is_lasso else None
+    return native_kind(model) if model.lasso else None
 
 
 def native_engine(model: Model, tol: float, points: int) -> Engine | None:

@@ -178,6 +178,15 @@ def test_large_sparse_matches_scikit_learn(large_sparse, patience, monkeypatch):
         assert error(fit.coef, peer.coef_) < 1e-8
 
 
+def test_large_sparse_with_signs_matches_scikit_learn(large_sparse):
+    X, y = large_sparse
+    problem = tl.Problem(X, y, tl.Lasso(), subject_to=lambda b: [b >= 0])
+    fit = problem.penalized(problem.lam_max / 30)
+    peer = Lasso(fit.lam / 2 / y.size, positive=True, tol=1e-13).fit(X, y)
+    assert fit.solver == "coordinate"
+    assert error(fit.coef, peer.coef_) < 1e-8
+
+
 @pytest.mark.parametrize("duplicate", [False, True])
 def test_least_squares_on_large_tall_sparse_data(duplicate, monkeypatch):
     monkeypatch.setattr(sparse_lasso, "SPARSE_FACTOR_LIMIT", 10)
@@ -195,9 +204,10 @@ def test_least_squares_on_large_tall_sparse_data(duplicate, monkeypatch):
 def test_a_working_set_may_keep_the_last_ones_products(monkeypatch):
     X, y = regression(120, 900, rho=0.9)
     design, weights, coef = lasso(X, y).design, np.ones(900), np.zeros(900)
+    cone = np.outer([-np.inf, np.inf], weights)
     monkeypatch.setattr(restricted, "WORTH_KEEPING", 0)
-    before = restricted.Restricted(design, weights, np.arange(5, 100), coef, True, None)
+    before = restricted.Restricted(design, weights, cone, np.arange(5, 100), coef, True, None)
     columns = np.r_[0:3, 10:90:2, 99:104]
-    after = restricted.Restricted(design, weights, columns, coef, True, before)
+    after = restricted.Restricted(design, weights, cone, columns, coef, True, before)
     A = design.matrix.rows()[:, columns]
     assert error(after.tableau.gram, A.T @ A) < 1e-14

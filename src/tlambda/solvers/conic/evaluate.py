@@ -42,10 +42,12 @@ class Evaluator:
 
     def values(self, coefs: Array) -> Array:
         """g of each row; inf outside its domain."""
-        if not self.model.penalty.offers("value"):
+        penalty = self.model.penalty
+        pieces = None if penalty.trusted else penalty.piecewise
+        if not (pieces or penalty.offers("value")):
             return np.array([self.written_value(coef) for coef in coefs])
         with np.errstate(all="ignore"):
-            values = for_each(self.model.penalty, "value", coefs)
+            values: Array = pieces.value(coefs) if pieces else for_each(penalty, "value", coefs)
         for i in np.flatnonzero(~np.isfinite(values)):
             values[i] = self.written_value(coefs[i])
         return values
@@ -55,7 +57,7 @@ class Evaluator:
 
     def checked_value(self, coef: Array) -> float:
         """g by the library's own formula, or else by the expression: never by a user's `value`."""
-        return self.value(coef) if self.model.penalty.trusted else self.written_value(coef)
+        return self.value(coef) if self.model.trusted else self.written_value(coef)
 
     @exclusive
     def written_value(self, coef: Array) -> float:
@@ -75,7 +77,9 @@ class Evaluator:
     @exclusive
     def violation(self, coef: Array) -> float:
         """The largest relative violation of a side constraint."""
-        return self._violation(coef, self._terms.side)
+        bounds = self.model.bounds
+        is_inside = bounds is not None and ((bounds[0] <= coef) & (coef <= bounds[1])).all()
+        return 0.0 if is_inside else self._violation(coef, self._terms.side)
 
     @exclusive
     def allows(self, coef: Array) -> bool:

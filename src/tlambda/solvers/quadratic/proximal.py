@@ -5,29 +5,23 @@ problems", 2009). Where that is slow, Newton steps on a face of g or, if g names
 point method. It stops at a fixed point of the proximal gradient step.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy.optimize import brentq
 
+from tlambda.solvers.quadratic.proximal_point import ProximalPoint
 from tlambda.solvers.quadratic.subproblem import DENSE_ENTRIES, Descent, Subproblem
 from tlambda.solvers.quadratic.working_set import WorkingSetEngine
-from tlambda.util.arrays import EPS, Array, Indices
+from tlambda.util.arrays import Array, Indices
 from tlambda.util.tolerances import ROUNDING
-
-Prox = Callable[[Array], Array]
 
 NUDGE = 1e-7
 """The relative size of the finite differences that stand in for the derivative of the prox."""
 
 COARSEST = 1e-9
 """The most that a large column's rounding error may loosen a small one's relative tolerance."""
-
-LONGEST = 10
-"""The proximal point method takes steps of up to 10 to this power times the safe one."""
 
 
 class Proximal(WorkingSetEngine[Subproblem]):
@@ -83,18 +77,20 @@ class ProximalSubproblem(Subproblem):
         return 30 * n * (2e4 + 2 * self.p + n * (n + k) / 20) if fits else np.inf
 
     def _proximal_points(self, coef: Array, lam: float, precision: float) -> Array:
-        """Steps grow, to converge faster, until rounding raises the error; then they shrink."""
-        rows, residual = self.matrix.rows(), self.target - self.matrix.dot(coef)
-        power, change, error = 2, 1, np.inf
-        while power >= 2 and error > 1:
-            sigma = self._steps[0] * 10.0**power
-            prox = partial(self._prox, step=sigma * lam)
-            coef, residual = _proximal_point(rows, self.target, prox, sigma, coef, residual)
-            last, error = error, self._error(coef, lam, precision)
-            if error > 10 * last or power == LONGEST:
-                change = -1
-            power += change
-        return coef
+        def prox(v: Array, step: float) -> Array:
+            return self._prox(v, step * lam)
+
+        def solve(v: Array, at_v: Array, step: float, right: Array) -> Array:
+            """By finite differences, which may leave the system slightly indefinite."""
+            sizes = np.abs(rows).max(axis=1)
+            nudges = NUDGE * (np.abs(v).max() or 1.0) / np.where(sizes > 0, sizes, 1.0)
+            moves = [(prox(v + h * d, step) - at_v) / h for h, d in zip(nudges, rows, strict=True)]
+            values, vectors = np.linalg.eigh(np.array(moves) @ rows.T)
+            scores: Array = right @ vectors / (1 + 2 * step * np.maximum(values, 0))
+            return scores @ vectors.T  # type: ignore[no-any-return]
+
+        rows, error = self.matrix.rows(), partial(self._error, lam=lam, precision=precision)
+        return ProximalPoint(rows, self.target, prox, solve).minimize(coef, self._steps[0], error)
 
     def descend(self, coef: Array, lam: float, precision: float) -> Descent:
         shortest = self._steps[0]
@@ -129,52 +125,3 @@ class ProximalSubproblem(Subproblem):
             if not error <= 1:
                 break
         return float(error)
-
-
-def _proximal_point(
-    rows: Array, target: Array, prox: Prox, sigma: float, centre: Array, residual: Array
-) -> tuple[Array, Array]:
-    """argmin ‖z − A·b‖² + λ·g(b) + ‖b − centre‖²/(2σ) and its r, from a guess at r.
-
-    It is b(r) = prox(centre + 2σ·Aᵀr) at the root of r − z + A·b(r), which is found by semismooth
-    Newton steps (Li, Sun and Toh, "A highly efficient semismooth Newton augmented Lagrangian method
-    for solving lasso problems", 2018). `rows` is A, and `prox` already has the step σ·λ.
-    """
-
-    def mismatch(residual: Array) -> Array:
-        return residual - target + rows @ prox(centre + 2 * sigma * (residual @ rows))
-
-    for _ in range(20):
-        v = centre + 2 * sigma * (residual @ rows)
-        coef = prox(v)
-        excess = residual - target + rows @ coef
-        rounding = EPS * np.linalg.norm(np.abs(rows) @ np.abs(v))
-        # Stop once what is left to gain is small beside the move already made.
-        moved = np.linalg.norm(coef - centre) / np.sqrt(2 * sigma)
-        if np.linalg.norm(excess) <= rounding + 0.01 * moved:
-            break
-        values, vectors = np.linalg.eigh(_derivatives(prox, v, coef, rows) @ rows.T)
-        direction = vectors @ (-excess @ vectors / (1 + 2 * sigma * np.maximum(values, 0)))
-        if not (share := _line_minimum(mismatch, residual, direction)):
-            break
-        residual = residual + share * direction
-    return prox(centre + 2 * sigma * (residual @ rows)), residual
-
-
-def _derivatives(prox: Prox, v: Array, at_v: Array, directions: Array) -> Array:
-    sizes = np.abs(directions).max(axis=1)
-    nudges = NUDGE * (np.abs(v).max() or 1.0) / np.where(sizes > 0, sizes, 1.0)
-    return np.array([(prox(v + h * d) - at_v) / h for h, d in zip(nudges, directions, strict=True)])
-
-
-def _line_minimum(mismatch: Callable[[Array], Array], start: Array, direction: Array) -> float:
-    """The best share of `direction` up to 1, found from slopes, as g's value may be unknown."""
-
-    def slope(share: float) -> float:
-        return float(mismatch(start + share * direction) @ direction)
-
-    if not (first := slope(0.0)) < 0:
-        return 0.0
-    if not slope(1.0) > -0.01 * first:
-        return 1.0
-    return float(brentq(slope, 0.0, 1.0, xtol=1e-14, rtol=1e-3, disp=False))

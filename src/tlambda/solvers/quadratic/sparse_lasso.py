@@ -19,6 +19,7 @@ from tlambda.errors import SolverError
 from tlambda.model import Model
 from tlambda.results.solution import Solution
 from tlambda.solvers.quadratic.homotopy.engine import Homotopy, lasso_df
+from tlambda.solvers.quadratic.homotopy.tracer import feasible_size
 from tlambda.solvers.quadratic.subproblem import Descent, Subproblem
 from tlambda.solvers.quadratic.vectors import dot, soft
 from tlambda.solvers.quadratic.working_set import WorkingSetEngine
@@ -33,7 +34,8 @@ class SparseLasso(WorkingSetEngine[Subproblem]):
 
     def __init__(self, model: Model, tol: float, points: int) -> None:
         super().__init__(model, tol, points)
-        self._weights, self._has_stalled = self.structure.l1, False
+        assert model.lasso is not None
+        (self._weights, self._cone), self._has_stalled = model.lasso, False
 
     @classmethod
     def accepts(cls, model: Model) -> bool:
@@ -41,10 +43,14 @@ class SparseLasso(WorkingSetEngine[Subproblem]):
         return is_large and not model.design.is_dense and Homotopy.accepts(model)
 
     def restrict(self, chosen: Indices) -> Subproblem:
-        return SparseSubproblem(self.model, chosen, self._weights[chosen])
+        return SparseSubproblem(
+            self.model, chosen, self._weights[chosen], self._cone.take(chosen, axis=1)
+        )
 
     def violations(self, coef: Array, gradient: Array, lam: float) -> Array:
-        return np.maximum(np.abs(gradient) - lam * self._weights, 0.0)
+        sizes = feasible_size(-gradient, self._cone) if self.model.box else np.abs(gradient)
+        sizes -= lam * self._weights
+        return sizes.clip(min=0.0, out=sizes)
 
     def df(self, active: Subproblem, coef: Array, lam: float) -> int:
         return lasso_df(self.model, self._weights, coef)
@@ -62,8 +68,11 @@ class SparseLasso(WorkingSetEngine[Subproblem]):
         if design.transform.n > np.count_nonzero(norms):
             probe = np.random.default_rng(0).normal(size=design.p) * reciprocal(norms)
             recovered = replace(design, target=design.matrix.dot(probe)).ordinary_solution
-            if (np.abs(recovered - probe) * norms).max() < 1e-8:
-                coef = design.ordinary_solution
+            coef, is_unique = (
+                design.ordinary_solution,
+                (np.abs(recovered - probe) * norms).max() < 1e-8,
+            )
+            if is_unique and (coef == np.clip(coef, *self._cone)).all():
                 return Solution(coef, 0.0, lasso_df(self.model, self._weights, coef))
         return self._homotopy.least_squares()
 
@@ -78,9 +87,9 @@ class SparseLasso(WorkingSetEngine[Subproblem]):
 class SparseSubproblem(Subproblem):
     matrix: SparseMatrix
 
-    def __init__(self, model: Model, columns: Indices, weights: Array) -> None:
+    def __init__(self, model: Model, columns: Indices, weights: Array, cone: Array) -> None:
         super().__init__(model, columns)
-        self.weights = weights
+        self.weights, self.cone = weights, cone
 
     def value(self, coef: Array) -> float:
         return float(self.weights @ np.abs(coef))
@@ -95,7 +104,7 @@ class SparseSubproblem(Subproblem):
             # The fuller the support, the worse its condition and the more over-relaxing helps.
             steps = (1 + 0.7 * min(np.count_nonzero(coef) / self.target.size, 1)) * exact_steps
             residual = self.target - entries @ coef
-            _sweeps(csc, A.right, total_weight, steps, thresholds, coef, residual, moves)
+            _sweeps(csc, A.right, total_weight, steps, thresholds, self.cone, coef, residual, moves)
             allowed = steps * (precision * thresholds + 2 * self.rounding(coef))
             yield coef, float((np.abs(moves) / allowed).max())
 
@@ -107,6 +116,7 @@ def _sweeps(
     total_weight: float,
     steps: Array,
     thresholds: Array,
+    cone: Array,
     coef: Array,
     residual: Array,
     moves: Array,
@@ -120,6 +130,7 @@ def _sweeps(
             for at in range(starts[j], starts[j + 1]):
                 correlation += values[at] * residual[rows[at]]
             new = soft(coef[j] + 2 * steps[j] * correlation, steps[j] * thresholds[j])
+            new = min(max(new, cone[0, j]), cone[1, j])
             move = moves[j] = new - coef[j]
             if move:
                 coef[j], shift = new, shift + right[j] * move

@@ -1,20 +1,20 @@
 """min ‖z − A·b‖² + λ·g(b), where g is a sum of absolute values, squares and group norms.
 
-Block coordinate descent with Anderson extrapolation (Bertrand and Massias, "Anderson acceleration
-of coordinate descent", 2021), and Newton steps on the support. It stops on the KKT residual.
+Block coordinate descent (Tseng, "Convergence of a block coordinate descent method for
+nondifferentiable minimization", 2001), and Newton steps on the support. It stops on the KKT
+residual.
 """
 
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
 
 from tlambda.model import Model
 from tlambda.solvers.quadratic.blocks.dual_newton import dual_newton
-from tlambda.solvers.quadratic.blocks.grouping import Grouping, Weights, prox, sweep
+from tlambda.solvers.quadratic.blocks.grouping import Grouping, prox, sweep
+from tlambda.solvers.quadratic.descent import CoordinateDescent
 from tlambda.solvers.quadratic.newton import degrees_of_freedom
-from tlambda.solvers.quadratic.subproblem import DENSE_ENTRIES, STEPS, Descent, Subproblem
+from tlambda.solvers.quadratic.subproblem import DENSE_ENTRIES
 from tlambda.solvers.quadratic.working_set import FEW, WorkingSetEngine
 from tlambda.util.arrays import Array, Indices
 
@@ -25,7 +25,7 @@ DF_LIMIT = 1000
 """df costs a factorization: it is found up to this size of support, on a path up to `FEW`."""
 
 
-class BlockSubproblem(Subproblem):
+class BlockSubproblem(CoordinateDescent):
     def __init__(self, model: Model, columns: Indices, grouping: Grouping) -> None:
         super().__init__(model, columns)
         self.grouping = grouping
@@ -33,12 +33,28 @@ class BlockSubproblem(Subproblem):
     def value(self, coef: Array) -> float:
         return self.grouping.value(coef)
 
+    def kkt_residual(self, coef: Array, gradient: Array, lam: float) -> Array:
+        return self.grouping.kkt_residual(coef, gradient, lam)
+
+    def prox(self, v: Array, metric: Array, lam: float) -> Array:
+        prox(v, metric, self.grouping.times(lam))
+        return v
+
+    def sweep(self, iterates: Array, state: Array, lam: float) -> None:
+        weights, work = self.grouping.times(lam), np.empty((2, self.columns.size))
+        by_hessian = self.hessian is not None
+        sweep(iterates, state, self.rows, by_hessian, *self._own_blocks, weights, work)
+
+    @property
+    def can_sweep(self) -> bool:
+        return super().can_sweep and self.grouping.sizes.max() <= LARGEST_BLOCK
+
     def newton_step(self, coef: Array, lam: float, precision: float) -> Array:
         if self._is_wide(coef):
             coef, has_helped = self._dual_step(coef, lam, precision)
             if has_helped or self.face_cost(int(np.count_nonzero(coef))) == np.inf:
                 return coef
-        hessian = self.grouping.add_hessian(self.support_hessian(coef), coef, lam)
+        hessian = self.grouping.add_hessian(self.hessian_of(np.flatnonzero(coef)), coef, lam)
         return self.step_on_face(coef, lam, self.grouping.face(coef), hessian)
 
     def _dual_step(self, coef: Array, lam: float, precision: float) -> tuple[Array, bool]:
@@ -47,14 +63,8 @@ class BlockSubproblem(Subproblem):
         tolerance = float((self.tolerance(gradient, precision) / self.norms).min()) / 2
         found = dual_newton(self.transpose, self.target, self.grouping, coef, lam, tolerance)
         new = self.backtracked(coef, gradient, found - coef, lam)
-        wanted = max(self._error(coef, gradient, lam, precision) / 10, 1)
-        return new, self._error(new, self.gradient(new), lam, precision) <= wanted
-
-    def support_hessian(self, coef: Array) -> Array:
-        support = np.flatnonzero(coef)
-        if self.hessian is None:
-            return 2 * self.matrix.take(support).gram()
-        return self.hessian[support].take(support, axis=1)
+        wanted = max(self.error(coef, gradient, lam, precision) / 10, 1)
+        return new, self.error(new, self.gradient(new), lam, precision) <= wanted
 
     def newton_cost(self, coef: Array) -> float:
         n, m = self.target.size, int(np.count_nonzero(coef))
@@ -66,64 +76,6 @@ class BlockSubproblem(Subproblem):
         fits = self.is_dense and FEW < m > n and n**2 <= DENSE_ENTRIES
         return fits and self.grouping.is_curved
 
-    def descend(self, coef: Array, lam: float, precision: float) -> Descent:
-        weights = self.grouping.times(lam)
-        has_rows = self.hessian is not None or self.is_dense
-        if has_rows and self.grouping.sizes.max() <= LARGEST_BLOCK:
-            iterates = self._sweeps(coef, lam, weights)
-        else:
-            iterates = self._gradient_steps(coef, weights)
-        return ((b, self._error(b, gradient, lam, precision)) for b, gradient in iterates)
-
-    def _error(self, coef: Array, gradient: Array, lam: float, precision: float) -> float:
-        allowed = self.tolerance(gradient, precision) + self.rounding(coef)
-        return float((np.abs(self.grouping.kkt_residual(coef, gradient, lam)) / allowed).max())
-
-    def _sweeps(self, coef: Array, lam: float, weights: Weights) -> Iterator[tuple[Array, Array]]:
-        """Passes over the groups, and every few an Anderson extrapolation if that is better."""
-        by_hessian, iterates = self.hessian is not None, np.empty((STEPS + 1, coef.size))
-
-        def state_at(coef: Array) -> Array:
-            return self.gradient(coef) if by_hessian else coef @ self._rows - self.target
-
-        def gradient_of(state: Array) -> Array:
-            return state if by_hessian else self._rows @ (2 * state)
-
-        state, work = state_at(coef), np.empty((2, coef.size))
-        # After a Newton step, one pass is often all that is needed: it makes the zeros exact.
-        iterates[0] = coef
-        sweep(iterates[:2], state, self._rows, by_hessian, *self._own_blocks, weights, work)
-        yield (coef := iterates[1].copy()), gradient_of(state)
-        while True:
-            iterates[0] = coef
-            sweep(iterates, state, self._rows, by_hessian, *self._own_blocks, weights, work)
-            coef, gradient = iterates[-1].copy(), gradient_of(state)
-            yield coef, gradient
-            trial = _extrapolated(iterates, self.norms)
-            state = state_at(trial)
-            if self.is_better(trial, gradient_of(state), coef, gradient, lam):
-                coef = trial
-            else:
-                state = state_at(coef)
-
-    def _gradient_steps(self, coef: Array, weights: Weights) -> Iterator[tuple[Array, Array]]:
-        def step(coef: Array) -> Array:
-            moved = self._metric * coef - self.gradient(coef)
-            prox(moved, self._metric, weights)
-            return moved
-
-        return ((b, self.gradient(b)) for b in self.accelerate(coef, step, self._metric))
-
-    @cached_property
-    def _metric(self) -> Array:
-        """A diagonal that dominates 2AᵀA."""
-        metric: Array = self.lipschitz(self.norms) * self.norms**2
-        return metric
-
-    @cached_property
-    def _rows(self) -> Array:
-        return self.transpose if self.hessian is None else self.hessian
-
     @cached_property
     def _own_blocks(self) -> tuple[Array, Array]:
         """Each group's block of 2AᵀA, and a diagonal that dominates it in any units."""
@@ -132,7 +84,7 @@ class BlockSubproblem(Subproblem):
         for size in np.unique(sizes[sizes > 1]):
             members = starts[sizes == size, None] + np.arange(size)
             if self.hessian is None:
-                own = 2 * np.array([(a := self._rows[j : j + size]) @ a.T for j in members[:, 0]])
+                own = 2 * np.array([(a := self.rows[j : j + size]) @ a.T for j in members[:, 0]])
             else:
                 own = self.hessian[members[:, :, None], members[:, None]]
             blocks[members, :size], norms = own, self.norms[members]
@@ -165,17 +117,5 @@ class BlockDescent(WorkingSetEngine[BlockSubproblem]):
         coef, support = coef[active.columns], np.flatnonzero(coef[active.columns])
         if not 0 < support.size <= (DF_LIMIT if self.points == 1 else FEW):
             return None if support.size else 0.0
-        hessian = active.support_hessian(coef)
+        hessian = active.hessian_of(support)
         return degrees_of_freedom(hessian, active.grouping.add_hessian(hessian.copy(), coef, lam))
-
-
-def _extrapolated(iterates: Array, norms: Array) -> Array:
-    """The affine combination of iterates whose steps cancel best, on the last one's support."""
-    steps = np.diff(iterates, axis=0) * norms
-    products = steps @ steps.T
-    products.flat[:: len(steps) + 1] *= 1 + 1e-12
-    _, mix, failed = lapack.dposv(products / (products[0, 0] or 1.0), np.ones(len(steps)))
-    last: Array = iterates[-1].copy()
-    if not failed and mix.sum() > 0:
-        last += (mix / mix.sum()) @ (iterates[1:] - last) * (last != 0)
-    return last

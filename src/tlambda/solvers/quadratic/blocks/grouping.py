@@ -131,10 +131,9 @@ def sweep(
     weights: Weights,
     work: Array,
 ) -> None:
-    """Fill each row of `iterates` with one pass over the groups from the row before.
+    """`CoordinateDescent.sweep`, a group at a time.
 
-    `rows` is 2AᵀA and `state` is the gradient, or else they are Aᵀ and −r. Row j of `blocks` is j's
-    row in its group's block of 2AᵀA, which diag(metric) must dominate.
+    Row j of `blocks` is j's row in its group's block of 2AᵀA, which diag(metric) must dominate.
     """
     gradient, x = work[0], work[1]
     for turn in range(1, len(iterates)):

@@ -113,7 +113,8 @@ def worst_violator(t: Tableau, k: int, lam: float, is_first: bool) -> int:
         bound = lam * limits[j] * (1 + AT_KNOT) + rounding[2] * norms[j]
         bound += error if abs(base[j]) > error else 0.0
         if is_first:
-            signs[j] = np.sign(correlation) if abs(correlation) > bound else 0.0
+            feasible = min(max(correlation, t.cone[0, j]), t.cone[1, j])
+            signs[j] = np.sign(feasible) if abs(feasible) > bound else 0.0
         if signs[j] * correlation - bound > largest * norms[j]:
             worst, largest = c, (signs[j] * correlation - bound) / norms[j]
     return worst

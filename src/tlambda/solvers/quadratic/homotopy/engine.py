@@ -3,7 +3,7 @@
 Between knots b and t are linear in λ, and RSS in λ² (Osborne, Presnell and Turlach, "A new approach
 to variable selection in least squares problems", 2000). An active-set method moves from piece to
 piece. A budget or a residual bound is met by Newton's method in λ, which stops, exactly, once it
-is on the right piece.
+is on the right piece. A sign constraint only keeps a column from entering with the other sign.
 """
 
 from collections.abc import Callable, Sequence
@@ -32,8 +32,9 @@ class Homotopy(Engine):
 
     def __init__(self, model: Model, tol: float, points: int) -> None:
         super().__init__(model, tol, points)
-        self._weights = self.structure.l1
-        self._tracer = Tracer(self.design, self._weights / 2, is_long=points > FEW_POINTS)
+        assert model.lasso is not None
+        self._weights, self._cone = model.lasso
+        self._tracer = Tracer(self.design, self._weights / 2, self._cone, points > FEW_POINTS)
         self._tracer.restart(self.model.free_fit)
         self._lam_max = self._tracer.segment.lam
 
@@ -49,9 +50,10 @@ class Homotopy(Engine):
 
     def start_from(self, solution: Solution) -> None:
         """The next solve refits on this support, then repairs it until it is optimal."""
-        shares = np.abs(solution.coef) * self.design.matrix.norms
+        coef = np.clip(solution.coef, *self._cone)
+        shares = np.abs(coef) * self.design.matrix.norms
         if 0 < solution.lam < np.inf and np.isfinite(shares).all():
-            coef = np.where(shares > SOLVER_ZERO * shares.max(), solution.coef, 0.0)
+            coef = np.where(shares > SOLVER_ZERO * shares.max(), coef, 0.0)
             self._tracer.restart(coef, min(solution.lam, self._lam_max))
 
     def penalized(self, lam: float) -> Solution:
@@ -69,10 +71,8 @@ class Homotopy(Engine):
 
     def residual(self, rss: float) -> Solution | None:
         def crossing(piece: Segment) -> float:
-            surplus = float(self.design.rss(piece.coef)) - rss
-            return piece.lam * float(
-                np.sqrt(max(1 - 2 * surplus / piece.rate / piece.lam / piece.lam, 0))
-            )
+            surplus = (float(self.design.rss(piece.coef)) - rss) / piece.rate
+            return piece.lam * float(np.sqrt(max(1 - 2 * surplus / piece.lam / piece.lam, 0)))
 
         return self._root(crossing)
 

@@ -39,6 +39,7 @@ class Restricted:
         self,
         design: Design,
         limits: Array,
+        cone: Array,
         columns: Indices,
         coef: Array,
         by_gram: bool,
@@ -61,8 +62,9 @@ class Restricted:
         base, slope = correlations.copy(), np.zeros(columns.size)
         scratch = np.zeros(columns.size + 2), np.zeros(columns.size + 2), np.zeros(3)
         distances = np.append(norms, 0.0)
+        fixed = limits, cone.take(columns, axis=1), norms.copy()
         self.tableau = Tableau(
-            rows, gram, order, limits, norms.copy(), signs, coef, base, slope, distances, *scratch
+            rows, gram, order, *fixed, signs, coef, base, slope, distances, *scratch
         )
         if k:
             base[order] -= rows[:k, Q] @ rows[:k, :Q]

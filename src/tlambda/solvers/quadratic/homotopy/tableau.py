@@ -30,6 +30,8 @@ class Tableau(NamedTuple):
     """Empty where rows come from reflections."""
     order: Indices
     limits: Array
+    cone: Array
+    """Lower and upper bounds, each 0 or infinite. A correlation may point past one freely."""
     norms: Array
     signs: Array
     coef: Array

@@ -39,6 +39,7 @@ class Segment:
     """Exactly 0 where it is only rounding."""
     slope: Array
     limits: Array
+    cone: Array
     negligible: Array
     """The size below which each coefficient counts as 0."""
 
@@ -59,7 +60,9 @@ class Segment:
     def events(self) -> Array:
         """The λ at which each column would enter or leave; 0 for never."""
         with np.errstate(all="ignore"):
-            events = np.abs(self.base) / (self.limits - np.sign(self.base) * self.slope)
+            events = feasible_size(self.base, self.cone) / (
+                self.limits - np.sign(self.base) * self.slope
+            )
             final = self.coef + self.lam * self.direction
             leaves = np.sign(self.coef) * final < -self.negligible
             events = np.where(leaves, final / self.direction, np.abs(events) * (self.coef == 0))
@@ -96,9 +99,9 @@ class Segment:
 class Tracer:
     """A place on the path, `segment`, and the means to move it."""
 
-    def __init__(self, design: Design, limits: Array, is_long: bool) -> None:
-        """`limits` are half the weights. `is_long` says that most of the path is wanted."""
-        self.design, self.limits, self.norms = design, limits, design.matrix.norms
+    def __init__(self, design: Design, limits: Array, cone: Array, is_long: bool) -> None:
+        """`limits` and `cone` are as in a `Tableau`. `is_long` means most of the path."""
+        self.design, self.limits, self.cone, self.norms = design, limits, cone, design.matrix.norms
         n, p = design.matrix.shape
         self._is_compact = design.is_dense and p <= 2 * n
         self._takes_all = p <= FEW_COLUMNS or (is_long and self._is_compact)
@@ -114,11 +117,13 @@ class Tracer:
         if coef.any():
             correlations = design.matrix.tdot(design.residuals(coef))
         if lam is None:
-            lam = float((np.abs(correlations) * reciprocal(self.limits)).max())
+            lam = float((feasible_size(correlations, self.cone) * reciprocal(self.limits)).max())
         kept, start = _independent(design.matrix, np.flatnonzero(coef)), np.zeros(design.p)
         start[kept] = coef[kept]
         zeros = np.zeros(design.p)
-        self.segment = Segment(lam, start, zeros, correlations, zeros, self.limits, zeros)
+        self.segment = Segment(
+            lam, start, zeros, correlations, zeros, self.limits, self.cone, zeros
+        )
         self._working, self.is_settled = None, False
 
     @property
@@ -181,10 +186,11 @@ class Tracer:
 
     def _may_hide_columns(self) -> bool:
         """Near λ = 0 a Gram matrix cannot tell a dependent column from a nearly dependent one."""
-        rank = min(int(np.count_nonzero(self.norms)), self.design.matrix.shape[0])
-        segment = self.segment
-        is_last = self.is_settled and not segment.base.any() and segment.end == 0
-        return is_last and segment.support.size < rank
+        segment, rows = self.segment, self.design.matrix.shape[0]
+        if not self.is_settled or segment.end > 0:
+            return False
+        orthogonal = np.count_nonzero((segment.base == 0) & (self.norms > 0))
+        return segment.support.size < min(rows, int(orthogonal))
 
     def _switch_to_reflections(self) -> None:
         n, p = self.design.matrix.shape
@@ -193,7 +199,9 @@ class Tracer:
 
     def _build(self, columns: Indices) -> Restricted:
         coef = self.segment.coef
-        return Restricted(self.design, self.limits, columns, coef, self._by_gram, self._working)
+        return Restricted(
+            self.design, self.limits, self.cone, columns, coef, self._by_gram, self._working
+        )
 
     def _candidates(self, lam: float) -> Indices:
         """The support, and the columns whose correlations are heading closest to their bounds."""
@@ -201,7 +209,8 @@ class Tracer:
         if self._takes_all:
             return np.arange(p)
         with np.errstate(all="ignore"):
-            closeness = np.abs(segment.base + lam * segment.slope) / (lam * self.limits)
+            closeness = feasible_size(segment.base + lam * segment.slope, self.cone)
+            closeness /= lam * self.limits
         closeness[np.isnan(closeness)] = 0.0
         closeness[segment.support] = closeness[self._missed] = np.inf
         if working and np.delete(closeness, working.columns).max() <= 1:
@@ -226,7 +235,7 @@ class Tracer:
             products = design.matrix.tdot(images)
             slope = products[-1]
             base = products[-2] - lams[-1] * slope
-            excess = np.abs(products[:-1], out=products[:-1])
+            excess = feasible_size(products[:-1], self.cone)
             for row, lam in zip(excess, lams * (1 + AT_KNOT), strict=True):
                 row -= lam * self.limits + rounding
             excess[:, columns] = 0.0
@@ -239,7 +248,9 @@ class Tracer:
         base[np.abs(base) <= 2 * rounding] = 0.0
         negligible = NEGLIGIBLE * error * reciprocal(self.norms)
         coef, direction = working.embed(coefs[-1]), working.embed(direction)
-        self.segment = Segment(lams[-1], coef, direction, base, slope, self.limits, negligible)
+        self.segment = Segment(
+            lams[-1], coef, direction, base, slope, self.limits, self.cone, negligible
+        )
         return right
 
     def _remember(self, excess: Array, columns: Indices) -> None:
@@ -247,6 +258,13 @@ class Tracer:
         violators = np.flatnonzero(excess > 0)
         worst = np.argsort(-excess[violators] / self.norms[violators])[: columns.size]
         self._missed = np.union1d(columns if self._missed.size else violators[:0], violators[worst])
+
+
+def feasible_size(correlations: Array, cone: Array) -> Array:
+    """|aⱼᵀr|, or 0 where bⱼ may not take its sign."""
+    sizes: Array = np.maximum(correlations, cone[0])
+    np.abs(np.minimum(sizes, cone[1], out=sizes), out=sizes)
+    return sizes
 
 
 def _independent(matrix: Matrix, columns: Indices) -> Indices:

@@ -1,0 +1,223 @@
+"""min ‖z − A·b‖² + λ·Σ fⱼ(bⱼ), where each fⱼ is convex and piecewise quadratic, within bounds.
+
+Coordinate descent finds each coefficient's piece (Tseng, "Convergence of a block coordinate descent
+method for nondifferentiable minimization", 2001). Newton steps then solve for the free ones, which
+are at no kink or bound. Where those outnumber the rows, the proximal point method does. It stops on
+the KKT residual.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, sparse
+
+from tlambda.data.row_space import RowSpace
+from tlambda.model import Model
+from tlambda.penalties.piecewise import Pieces, Piecewise
+from tlambda.results.solution import Solution
+from tlambda.solvers.quadratic.descent import CoordinateDescent
+from tlambda.solvers.quadratic.newton import bounded_step, cholesky, degrees_of_freedom
+from tlambda.solvers.quadratic.proximal_point import ProximalPoint
+from tlambda.solvers.quadratic.subproblem import DENSE_ENTRIES, Convergence, Descent
+from tlambda.solvers.quadratic.vectors import add_multiple, dot
+from tlambda.solvers.quadratic.working_set import FEW, FINE, FINEST, ROUGH, WorkingSetEngine
+from tlambda.util.arrays import Array, Indices
+from tlambda.util.jit import compiled
+from tlambda.util.threads import one_pool
+from tlambda.util.tolerances import ROUNDING
+
+
+class SeparableSubproblem(CoordinateDescent):
+    def __init__(self, model: Model, columns: Indices, g: Piecewise) -> None:
+        super().__init__(model, columns)
+        self.g, self._rank_tolerance = g[columns], model.design.tolerance
+        self._last: tuple[Array, Pieces] | None = None
+
+    def value(self, coef: Array) -> float:
+        return float(self.g.value(coef))
+
+    def kkt_residual(self, coef: Array, gradient: Array, lam: float) -> Array:
+        """That of the best point within rounding error of coef, as f may curve steeply."""
+        slack = ROUNDING / 2 * np.abs(coef)
+        left, right = self.g.slopes(coef - slack, np.less), self.g.slopes(coef + slack)
+        return _nearest_zero(gradient + lam * left, gradient + lam * right)
+
+    def error(self, coef: Array, gradient: Array, lam: float, precision: float) -> float:
+        """At a bound the gradient may be of any size, so it says nothing of the scale of λ."""
+        inside = gradient * ((self.g.lower < coef) & (coef < self.g.upper))
+        allowed = self.tolerance(inside, precision) + self.rounding(coef)
+        return float((np.abs(self.kkt_residual(coef, gradient, lam)) / allowed).max())
+
+    def prox(self, v: Array, metric: Array, lam: float) -> Array:
+        return self.g.argmin(v / lam, metric / lam)
+
+    def sweep(self, iterates: Array, state: Array, lam: float) -> None:
+        _sweep(iterates, state, self.rows, self.hessian is not None, lam, *self._tables)
+
+    @cached_property
+    def _tables(self) -> tuple[Array, ...]:
+        g = self.g
+        tables = 2 * self.norms**2, g.knots, g.pieces, g.lower, g.upper
+        return tuple(map(np.ascontiguousarray, tables))
+
+    def descend(self, coef: Array, lam: float, precision: float) -> Descent:
+        alone = np.clip(0.0, *self.g.minimizers)  # g alone decides for a column of zeros
+        return super().descend(np.where(self.matrix.norms > 0, coef, alone), lam, precision)
+
+    def minimize(self, coef: Array, lam: float, precision: float, rates: Convergence) -> Array:
+        """On collinear columns a small KKT residual says little, so Newton's step must be small."""
+        coef, last = super().minimize(coef, lam, precision, rates), np.inf
+        while precision < ROUGH and self._can_factor(self.face(coef).free.size):
+            refined = self.newton_step(coef, lam, precision)
+            move = np.abs((refined - coef) * self.norms).max()
+            if move <= FINE * np.abs(coef * self.norms).max():
+                return refined
+            if move >= last:
+                break
+            coef, last = super().minimize(refined, lam, precision, rates), move
+        return coef
+
+    def face(self, coef: Array) -> Pieces:
+        """The last one is kept, as the cost of a Newton step, the step and df all need it."""
+        if self._last is None or not np.array_equal(coef, self._last[0]):
+            self._last = coef.copy(), self.g.face(coef, among=self.matrix.norms > 0)
+        return self._last[1]
+
+    def newton_cost(self, coef: Array) -> float:
+        n, m = self.target.size, self.face(coef).free.size
+        return 5 * (3e5 + n * m * (8 + n / 50)) if self._is_wide(m) else self.face_cost(m)
+
+    def _is_wide(self, m: int) -> bool:
+        n, k = self.matrix.shape
+        return FEW < m > 1.5 * n and n * (n if self.is_dense else k) <= DENSE_ENTRIES
+
+    def _can_factor(self, m: int) -> bool:
+        return self.face_cost(m) < np.inf and not self._is_wide(m)
+
+    def newton_step(self, coef: Array, lam: float, precision: float) -> Array:
+        free, start, stop, slopes, curvatures = self.face(coef)
+        if self._is_wide(m := free.size):
+            return self._proximal_points(coef, lam, precision)
+        hessian = self.hessian_of(free) + np.diag(lam * curvatures)
+        gradient = self.gradient(coef, by_residual=True)[free] + lam * slopes
+        signs, places = np.repeat([1.0, -1.0], m), np.arange(2 * m + 1)
+        edges, b, new = sparse.csr_array((signs, places[:-1] % m, places)), coef[free], coef.copy()
+        step = bounded_step(hessian, gradient, edges, np.append(b - start, stop - b))
+        new[free] = np.clip(b + step, start, stop)
+        return new
+
+    def _proximal_points(self, coef: Array, lam: float, precision: float) -> Array:
+        def prox(v: Array, steps: Array) -> Array:
+            return self.prox(v / steps, 1 / steps, lam)
+
+        def solve(v: Array, at_v: Array, steps: Array, right: Array) -> Array:
+            free, *_, curvatures = self.face(at_v)
+            scaled = self._scaled(free, 1 / steps[free] + lam * curvatures)
+            factor = cholesky(scaled.T @ scaled + np.eye(right.size))
+            return linalg.cho_solve((factor, False), right, check_finite=False)  # type: ignore[no-any-return]
+
+        def error(coef: Array) -> float:
+            """With a margin, as the sweep that follows may raise it."""
+            return self.error(coef, self.gradient(coef), lam, precision / 10)
+
+        method = ProximalPoint(self.transpose.T, self.target, prox, solve)
+        return method.minimize(coef, 1 / self._metric, error)
+
+    def _scaled(self, some: Indices, curvatures: Array) -> Array:
+        """Rows B with BᵀB = 2A·diag(curvatures)⁻¹·Aᵀ, over some columns."""
+        scaled: Array = self.transpose[some]
+        scaled *= np.sqrt(2 / curvatures)[:, None]
+        return scaled
+
+    def df(self, coef: Array, lam: float) -> float | None:
+        free, *_, curvatures = self.face(coef)
+        if self._can_factor(free.size):
+            hessian = self.hessian_of(free)
+            df = degrees_of_freedom(hessian, hessian + np.diag(lam * curvatures))
+            return df if curvatures.any() else round(df)
+        if not self._is_wide(free.size):
+            return None if free.size else 0
+        # Coefficients on straight pieces fit their span exactly, and the others are a ridge fit.
+        is_curved = curvatures > 0
+        span = RowSpace.of(self.transpose[free[~is_curved]].T, self._rank_tolerance)
+        scaled = self._scaled(free[is_curved], lam * curvatures[is_curved])
+        scaled -= span.project(scaled)
+        squares = np.linalg.eigvalsh(scaled.T @ scaled)
+        return span.rank + float(np.sum(squares / (1 + squares)))
+
+
+class Separable(WorkingSetEngine[SeparableSubproblem]):
+    name, is_exact = "separable", True
+
+    def __init__(self, model: Model, tol: float, points: int) -> None:
+        super().__init__(model, tol, points)
+        assert model.piecewise is not None
+        self.g = model.piecewise
+        self._at_zero = self.g.subdifferential(np.zeros(self.design.p))
+
+    @cached_property
+    def takes_all(self) -> bool:
+        """Only a kink or a bound at 0 keeps a coefficient there."""
+        left, right = self._at_zero
+        return super().takes_all or 2 * int((left < right).sum()) < left.size
+
+    def restrict(self, chosen: Indices) -> SeparableSubproblem:
+        return SeparableSubproblem(self.model, chosen, self.g)
+
+    def violations(self, coef: Array, gradient: Array, lam: float) -> Array:
+        return np.abs(_nearest_zero(*(gradient + lam * slopes for slopes in self._at_zero)))
+
+    def df(self, active: SeparableSubproblem, coef: Array, lam: float) -> float | None:
+        return active.df(coef[active.columns], lam)
+
+    def least_squares(self) -> Solution | None:
+        """Where it is unique, so that g has no say."""
+        is_unique, g = self.design.has_full_rank, self.g
+        return least_squares_within(self.model, g.lower, g.upper) if is_unique else None
+
+
+@one_pool
+def least_squares_within(model: Model, lower: Array, upper: Array) -> Solution:
+    columns = np.flatnonzero((lower != 0) | (upper != 0))
+    if not columns.size:
+        return Solution(np.zeros(lower.size), 0.0, 0, solver=Separable.name)
+    part = SeparableSubproblem(model, columns, Piecewise.box(lower, upper))
+    coef = part.minimize(np.zeros(columns.size), 1.0, FINEST, Convergence())
+    return Solution(part.embed(coef), 0.0, part.df(coef, 1.0), solver=Separable.name)
+
+
+def _nearest_zero(low: Array, high: Array) -> Array:
+    nearest: Array = np.maximum(low, np.minimum(high, 0.0))
+    return nearest
+
+
+@compiled
+def _sweep(
+    iterates: Array,
+    state: Array,
+    rows: Array,
+    by_hessian: bool,
+    lam: float,
+    diagonal: Array,
+    knots: Array,
+    pieces: Array,
+    lower: Array,
+    upper: Array,
+) -> None:
+    """`CoordinateDescent.sweep`. Each move is `Piecewise.argmin`, with ties broken by staying."""
+    for turn in range(1, len(iterates)):
+        for j in range(diagonal.size):
+            old = new = iterates[turn - 1, j]
+            if turn == 1 or old != iterates[turn - 2, j]:  # one chance a call to leave a kink
+                gradient = state[j] if by_hessian else 2 * dot(rows[j], state)
+                for k in range(pieces.shape[2]):
+                    if k and new < knots[j, k - 1]:
+                        break
+                    centre, slope, curvature = pieces[0, j, k], pieces[2, j, k], pieces[3, j, k]
+                    total = gradient + lam * (slope + curvature * (old - centre))
+                    new = old - total / (diagonal[j] + lam * curvature)
+                    new = max(new, knots[j, k - 1]) if k else new
+                new = min(max(new, lower[j]), upper[j])
+                if new != old:
+                    add_multiple(state, new - old, rows[j])
+            iterates[turn, j] = new
