@@ -7,7 +7,7 @@ violate them (Tibshirani et al., "Strong rules for discarding predictors in lass
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from math import log
 from typing import Generic, TypeVar
 
@@ -116,14 +116,14 @@ class WorkingSetEngine(Engine, Generic[Part]):
             held = active.columns
             fine = min(FINEST if held.size <= FEW else self.precision, self.tol / 10)
             for lam in lams:
-                start, precision = self._warm_start(lam)[held], ROUGH if is_rough else fine
+                start, precision = self._warm_start(lam, held), ROUGH if is_rough else fine
                 found = active.minimize(start, lam, precision, self._convergence)
                 self._known[lam] = active.embed(found)
             if held.size == self.design.p:
                 return active
             coefs = np.array([self._known[lam] for lam in lams])
             gradients = self._gradients(coefs)
-            violations = np.max(list(map(self.violations, coefs, gradients, lams)), axis=0)
+            violations = reduce(np.maximum, map(self.violations, coefs, gradients, lams))
             if np.delete(violations, held).any():
                 nearly = self.violations(coefs[-1], gradients[-1], MARGIN * lams[-1])
                 active = self._grown(held, violations + nearly)
@@ -153,14 +153,14 @@ class WorkingSetEngine(Engine, Generic[Part]):
         is_small = 0 < 2 * taken.sum() <= taken.size
         return self.restrict(np.flatnonzero(taken) if is_small else np.arange(taken.size))
 
-    def _warm_start(self, lam: float) -> Array:
+    def _warm_start(self, lam: float, columns: Indices | slice = slice(None)) -> Array:
         """Along the line through the two nearest solutions, if λ is not too far along it."""
         if not self._known:
-            return np.zeros(self.design.p)
+            return np.zeros(self.design.p)[columns]
         known = np.fromiter(self._known, float)
         near, far = known[np.argsort(np.abs(np.log(known / lam)))[:2]][[0, -1]]
-        coef = self._known[near]
+        coef = self._known[near][columns]
         if not 0 < abs(lam - near) < 2 * BATCH * abs(far - near):
             return coef
-        guess = coef + (lam - near) / (far - near) * (self._known[far] - coef)
+        guess = coef + (lam - near) / (far - near) * (self._known[far][columns] - coef)
         return np.where(guess * coef > 0, guess, 0.0)
