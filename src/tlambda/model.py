@@ -46,9 +46,11 @@ class Model:
 
     @cached_property
     def as_written(self) -> "Model":
-        """The same model with nothing recognised in an expression. Built-ins stay known."""
+        """The same model known only by its expressions. Built-in penalties stay known."""
+        if self.subject_to is None and not self.penalty.is_users:
+            return self
         written = Bound(self.penalty.given, self.penalty.features, recognise=False)
-        return self if written.structure else Model(self.design, written, self.subject_to)
+        return replace(self, penalty=written, _about_g={})
 
     @property
     def is_lasso(self) -> bool:
@@ -57,7 +59,7 @@ class Model:
     @cached_property
     def box(self) -> Box | None:
         """The side constraints, in the data's units, where they are bounds and nothing else."""
-        if self.subject_to is None:
+        if self.subject_to is None or not self.penalty.recognises:
             return None
         if "box" not in self._about_g:
             self._about_g["box"] = read_box(self.subject_to, self.design.p)

@@ -197,7 +197,7 @@ def test_the_expression_stays_as_written_and_a_users_prox_gives_way():
     assert problem.penalized(5).solver == "homotopy" and len(calls) == checks
     assert str(model.penalty.expression(b)) == str(cp.sum(cp.abs(b)))
     assert model.penalty.trusted and not model.as_written.penalty.trusted
-    assert model.as_written.structure is None and model.as_written.offers("prox")
+    assert model.as_written.structure is None and not model.as_written.offers("prox")
 
 
 def test_bounds_are_read_in_the_units_of_the_data():

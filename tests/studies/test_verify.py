@@ -1,12 +1,18 @@
 import pickle
+import sys
 
 import cvxpy as cp
 import numpy as np
 import pytest
-from reference import HARD_CASES, diabetes, problem_of, regression
+from reference import HARD_CASES, diabetes, error, problem_of, regression
 
 import tlambda as tl
+from tlambda import model
+from tlambda.duality import solve
+from tlambda.penalties import bound
+from tlambda.penalties.reading import read_box
 from tlambda.solvers.conic.cvxpy_route import CvxpyRoute
+from tlambda.studies import runs
 
 PLAIN = tl.Problem(np.eye(3), [3, -2, 0.5], tl.Lasso(), intercept=False)
 
@@ -137,3 +143,95 @@ def test_a_g_that_is_zero_by_cancellation_is_no_difference():
     X = regression(30, 4)[0]
     problem = tl.Problem(X, X @ [4, 3, 2, 1], tl.FusedLasso(), subject_to=lambda b: cp.diff(b) >= 0)
     assert problem.t_max < 1e-9 and tl.verify(problem, t=problem.t_max / 2).ok
+
+
+def test_a_duplicated_column_near_t_max():
+    X, y = regression(30, 6)
+    X[:, 3] = X[:, 0]
+    problem = tl.Problem(X, y, tl.FusedLasso())
+    result = tl.verify(problem, t=0.9999 * problem.t_max)
+    assert result.ok and result.lam_slope == pytest.approx(result.lam_dual, rel=1e-2)
+
+
+def in_fives(b):
+    return cp.reshape(b, (-1, 5), order="C")
+
+
+WIDE = {
+    "lasso": tl.Lasso(),
+    "groups": tl.GroupLasso(np.arange(300) // 5),
+    "berhu": tl.Berhu(1),
+    "oscar": tl.Slope(np.linspace(2, 1, 300)),
+    "recognised": tl.penalty(cp.norm1),
+    "maxima": tl.penalty(lambda b: cp.sum(cp.max(cp.abs(in_fives(b)), axis=1))),
+}
+
+
+@pytest.mark.parametrize("name", WIDE)
+def test_wide_data_is_solved_on_few_columns_and_certified_on_all(name):
+    X, y = regression(40, 300)
+    problem = tl.Problem(X, y, WIDE[name])
+    right = problem.penalized(problem.lam_max / 3)
+    result = tl.verify(problem, t=right.t)
+    assert result.ok and result.lam_slope == pytest.approx(right.lam, rel=1e-4)
+    assert "t_max" not in vars(problem._ends)
+    for fit in (w.fit for w in result.witnesses if w.solver == "clarabel"):
+        assert fit.stats.nonzeros < X.size / 2 and fit.certificate.rigorous
+        assert error(fit.coef, right.coef) < 1e-4
+    assert tl.verify(problem, t=right.t, lam=right.lam / 2).verdict == "different"
+
+
+@pytest.mark.parametrize("level", [{"t": 0}, {"lam": 0}, {"lam": 1e5}, {"t": 1e5}])
+@pytest.mark.parametrize("name", ["lasso", "recognised"])
+def test_the_ends_of_wide_data(name, level):
+    assert tl.verify(tl.Problem(*regression(20, 150), WIDE[name]), **level).ok
+
+
+@pytest.mark.parametrize("name", ["lasso", "recognised"])
+def test_too_few_columns_fail_the_certificate_and_more_are_taken(name):
+    problem = runs.as_written(tl.Problem(*regression(40, 300), WIDE[name]))
+    few, right = (runs.exact(problem, "constrained", t) for t in (0.5, 6))
+    assert runs.run(problem, "constrained", 6, "clarabel", near=few).status == "inaccurate"
+    result = runs.run_near(problem, few, "constrained", 6, "clarabel")
+    assert result.passed and error(result.fit.coef, right.coef) < 1e-6
+
+
+@pytest.fixture
+def misread(monkeypatch):
+    """The reader takes every expression for a lasso whose first weight is 2."""
+    monkeypatch.setattr(
+        bound, "read", lambda _, p: tl.Lasso(np.r_[2, np.ones(p - 1)])._structure(p)
+    )
+
+
+@pytest.mark.parametrize("shape", [(30, 6), (30, 200)])
+def test_a_wrong_recognition_is_caught(shape, misread, monkeypatch):
+    X, y = regression(*shape)
+    problem, right = tl.Problem(X, y, tl.penalty(cp.norm1)), tl.Problem(X, y, tl.Lasso())
+    expected = right.constrained(4)
+    assert error(problem.constrained(4).coef, expected.coef) < 1e-9
+    result = tl.verify(problem, t=4)
+    assert result.verdict == "different" and "misread" in result.reason
+
+    # Even if the values had agreed, the cvxpy answers are those of the expression.
+    for module in (solve, sys.modules[tl.verify.__module__]):
+        monkeypatch.setattr(module, "misreading", lambda *_: None)
+    result = tl.verify(problem, t=4)
+    assert result.verdict == "different" and "homotopy" in result.reason
+    assert result.witnesses[0].passed and result.lam_dual == pytest.approx(expected.lam, rel=1e-6)
+    frame = tl.compare(problem, t=4, solvers=["native", "clarabel"]).groupby("solver")["distance"]
+    assert frame.max()["clarabel"] < 1e-6 and frame.min()["native"] > 1e-2
+
+
+@pytest.mark.parametrize(("read", "reason"), [(-1.0, "misread"), (0.2, "differs")])
+def test_wrongly_recognised_bounds_are_caught(read, reason, monkeypatch):
+    monkeypatch.setattr(model, "read_box", lambda _, p: read_box(lambda b: [b >= read], p))
+    problem = tl.Problem(*regression(30, 6), tl.Lasso(), subject_to=lambda b: [b >= 0])
+    assert problem.constrained(3).coef.min() >= 0
+    result = tl.verify(problem, t=3)
+    assert result.verdict == "different" and reason in result.reason
+
+
+def test_an_end_names_what_produced_it():
+    assert {w.solver for w in tl.verify(PLAIN, t=0, lam=np.inf).witnesses} == {"closed form"}
+    assert PLAIN.constrained(0, "clarabel").solver == "closed form"

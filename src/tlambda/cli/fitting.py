@@ -14,6 +14,7 @@ from tlambda.cli.outputs import MAX_ROWS, Outputs, Status, is_watched, note, req
 from tlambda.files.model import fit_record, to_json
 from tlambda.results.display import Summary
 from tlambda.util.output import write_atomically
+from tlambda.util.progress import spinner
 
 
 def fit(
@@ -44,12 +45,13 @@ def fit(
         raise tl.InputError("--encoding is a way to write a budget, so it needs --t")
     outputs.check(model.inputs(reading), save)
     problem = model.pose(reading)
-    if t is not None:
-        result = problem.constrained(t, solver, encoding, polish, tol)
-    elif lam is not None:
-        result = problem.penalized(lam, solver, polish, tol)
-    elif rss is not None:
-        result = problem.residual(rss, solver, polish, tol)
+    with spinner("Fitting", is_watched()):
+        if t is not None:
+            result = problem.constrained(t, solver, encoding, polish, tol)
+        elif lam is not None:
+            result = problem.penalized(lam, solver, polish, tol)
+        elif rss is not None:
+            result = problem.residual(rss, solver, polish, tol)
     if save:
         tl.save(result, save)
     outputs.deliver(
@@ -91,7 +93,8 @@ def path(
     outputs.check(model.inputs(reading))
     problem = model.pose(reading)
     how: dict[str, Any] = {"solver": solver, "encoding": encoding, "polish": polish, "tol": tol}
-    result = problem.knots() if knots else problem.path(*grid, points=points, **how)
+    with spinner("Fitting", is_watched()):
+        result = problem.knots() if knots else problem.path(*grid, points=points, **how)
     record = {
         "penalty": result.setting.penalty,
         "lams": result.lams,

@@ -14,6 +14,7 @@ from tlambda.files.model import fit_record, to_json
 from tlambda.results.display import Summary
 from tlambda.studies.grids import Over
 from tlambda.util.output import write_atomically
+from tlambda.util.progress import spinner
 
 _VERDICTS = {
     "equivalent": Status.DONE,
@@ -47,7 +48,8 @@ def verify(
         raise tl.InputError("give --t, or --lam, or both to test a claimed pair")
     outputs.check(model.inputs(reading))
     problem = model.pose(reading)
-    result = tl.verify(problem, t, lam, solver=solver, rtol=rtol)
+    with spinner("Verifying", is_watched()):
+        result = tl.verify(problem, t, lam, solver=solver, rtol=rtol)
     outputs.deliver(
         result.summary(),
         result.to_dict(),
@@ -164,7 +166,9 @@ def report(
     output = output or Path(f"{reading.path.stem}-report.html")
     require_separate(model.inputs(reading), [output])
     title = f"{model.target} in {reading.path.name}"
-    write_atomically(output, tl.html_report(model.pose(reading), t, lam, title, solver))
+    problem = model.pose(reading)
+    with spinner("Writing the report", is_watched()):
+        write_atomically(output, tl.html_report(problem, t, lam, title, solver))
     write(to_json({"report": str(output)}) if json else f"wrote {output}\n")
     return Status.DONE
 

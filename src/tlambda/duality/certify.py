@@ -50,9 +50,13 @@ class _Measured(NamedTuple):
 class Certifier:
     """Holds cvxpy objects, so it lives for one public call."""
 
-    def __init__(self, model: Model, t_min: float, tol: float | None) -> None:
+    def __init__(
+        self, model: Model, t_min: float, tol: float | None, near: Solution | None = None
+    ) -> None:
+        """`near` is an exact solution whose dual point may serve these too."""
         self.model, self.design, self.t_min, self.tol = model, model.design, t_min, tol
         self._evaluator = Evaluator(model)
+        self._near = near if near and 0 < near.lam < np.inf else None
 
     @np.errstate(all="ignore")  # a wild answer gets a gap of inf, and fails
     def certify(self, form: Form, levels: Array, solutions: Sequence[Solution]) -> list[Certified]:
@@ -119,11 +123,11 @@ class Certifier:
                 if (best := min(best, certificate, key=lambda c: c.miss)).passed:
                     return solution, best
         has_tried_all = model.penalty.trusted and bounds.has_closed_form(model)
-        if solution.dual is not None or (solution.exact_zeros and has_tried_all):
+        if solution.dual or ((solution.exact_zeros or self._near) and has_tried_all):
             return solution, best
         with suppress(SolverError):  # any solution's dual point bounds this one's gap
-            if solution.start is not None:
-                self._exact.start_from(solution)
+            if (start := self._near or solution).start is not None:
+                self._exact.start_from(start)
             exact = self._exact.penalized(m.lam) if m.lam else self._exact.least_squares()
             if exact.dual is not None:
                 best = min(best, self._by_dual_point(m, exact.dual), key=lambda c: c.miss)
@@ -137,6 +141,8 @@ class Certifier:
             yield self._by_dual_point(m, solution.dual)
         if model.trusted:
             yield self._held(m, gap, m.floor)
+        if self._near and m.lam and not solution.exact_zeros:
+            yield self._by_neighbour(m, self._near)
         if solution.lam_max is not None and model.null_space is not None:
             w = model.loss.gradient(m.fitted, self.design.target)
             free_gap = model.loss.fenchel_gap(m.fitted, self.design.target, model.unexplained(w))
@@ -152,6 +158,17 @@ class Certifier:
         gap += dual.w @ design.matrix.dot(coef - dual.coef) - dual.value
         gap += m.lam * m.t if m.lam and m.solution.lam_max is None else 0.0
         return self._held(m, float(gap), dual.rounding + m.noise**2, dual.rigorous)
+
+    def _by_neighbour(self, m: _Measured, near: Solution) -> Certificate:
+        """A dual point scales with λ, and its gap is of second order in the change of λ."""
+        model, design, ratio = self.model, self.design, m.lam / near.lam
+        if dual := near.dual:
+            return self._by_dual_point(m, dual._replace(w=ratio * dual.w, value=ratio * dual.value))
+        if not (model.penalty.trusted and bounds.has_closed_form(model)):
+            return self._held(m, np.inf, 0.0)
+        w = ratio * model.loss.gradient(design.matrix.dot(near.coef), design.target)
+        point = m.solution.coef[None], np.array([m.lam]), np.array([m.t]), m.fitted[None], w[None]
+        return self._held(m, float(bounds.duality_gaps(model, *point)[0]), m.floor)
 
     def _by_users_functions(self, m: _Measured, gap: float) -> Certificate:
         """A user's prox or dual norm says that v = −∇L/λ is a subgradient. If so, no step from b
@@ -219,3 +236,29 @@ class Certifier:
                 changes = np.abs(self._evaluator.values(coefs[i] + [step, -step]) - ts[i])
                 sizes[i] = np.max(changes, where=changes < np.inf, initial=sizes[i])
         return np.where(over > 0, over / sizes, 0.0)
+
+
+def misreading(model: Model, coef: Array) -> str | None:
+    """How what was recognised in the penalty or the side constraints is wrong, if it is.
+
+    It is tried at a solution, and at a point beside it that has no zeros and no ties.
+    """
+    if not (model.box or (model.trusted and model.penalty.is_users)):
+        return None
+    evaluator, size = Evaluator(model), np.abs(coef).max() or 1.0
+    beside = coef + size * np.random.default_rng(0).uniform(-1, 1, coef.size)
+    points = np.array([coef, beside]) * ~model.penalty.excluded
+    if model.box and model.bounds is not None:
+        points = np.clip(points, *model.bounds)
+        if max(map(evaluator.written_violation, points)) > RIGOROUS_TOL:
+            return "subject_to was misread: the bounds recognised in it allow what it forbids"
+    if not (model.trusted and model.penalty.is_users):
+        return None
+    read, written = evaluator.values(points), np.array(list(map(evaluator.written_value, points)))
+    if np.allclose(read, written, 0, RIGOROUS_TOL * np.abs(read[np.isfinite(read)]).sum()):
+        return None
+    i = np.nanargmax(np.abs(read - written))
+    return (
+        f"penalty {model.penalty} was misread: its expression gives {written[i]:.10g} where the "
+        f"structure recognised in it gives {read[i]:.10g}"
+    )

@@ -6,7 +6,7 @@ import numpy as np
 
 from tlambda.data.matrix import BLOCK_ENTRIES
 from tlambda.duality import separable
-from tlambda.duality.certify import Certifier
+from tlambda.duality.certify import Certifier, misreading
 from tlambda.duality.ends import Ends
 from tlambda.duality.map import DualityMap, UnpolishedMap
 from tlambda.errors import InputError, SolverError
@@ -59,6 +59,8 @@ def solve(ends: Ends, form: Form, levels: Array, request: Request) -> list[Certi
         elif request.polish or i not in best:
             raise _failure(ends, form, float(levels[i]), attempts[i])
     points = [best[i] for i in range(len(order))]
+    if misreading(ends.model, points[order[-1]].solution.coef):
+        return solve(Ends(ends.model.as_written), form, levels, request)
     return [
         point._replace(
             solution=point.solution._replace(attempts=attempts[i] or point.solution.attempts),
@@ -74,14 +76,16 @@ def _answers(
 ) -> Iterator[Certified | SolverError]:
     """One for each level. If some level fails, the others are solved without it."""
     try:
-        engine = method.engine()
+        engine, near = method.engine(), request.near
+        if near:
+            engine.start_from(near)
         if method.first is not None:
-            rough = UnpolishedMap(method.first(), ends, request.guess)
+            rough = UnpolishedMap(method.first(), ends)
             solutions = _polished(rough, DualityMap(engine, ends), form, levels.tolist())
         else:
             kind = UnpolishedMap if isinstance(engine, CvxpyRoute) else DualityMap
-            solutions = kind(engine, ends, request.guess).solve(form, levels.tolist())
-        answers = certify(engine, ends, form, levels, solutions, request.tol)
+            solutions = kind(engine, ends, near and near.lam).solve(form, levels.tolist())
+        answers = certify(engine, ends, form, levels, solutions, request.tol, near)
     except SolverError as error:
         if levels.size == 1:
             yield error
@@ -117,9 +121,10 @@ def certify(
     levels: Array,
     solutions: Sequence[Solution],
     tol: float | None,
+    near: Solution | None = None,
 ) -> list[Certified]:
     """A few at a time, since each solution needs several arrays as long as itself."""
-    certifier, certified = Certifier(engine.model, ends.floor.t_min, tol), list[Certified]()
+    certifier, certified = Certifier(engine.model, ends.floor.t_min, tol, near), list[Certified]()
     named = [s if s.solver else s._replace(solver=engine.name) for s in solutions]
     step = max(BLOCK_ENTRIES // max(engine.design.matrix.shape), 16)
     for start in range(0, len(named), step):
@@ -133,7 +138,11 @@ def certify(
 
 def multipliers(ends: Ends, t: float, request: Request) -> tuple[float, float]:
     """The interval of λ for which the penalized form has the budget's solution."""
-    solution = solve(ends, "constrained", np.array([t]), request)[0].solution
+    return multipliers_at(ends, t, solve(ends, "constrained", np.array([t]), request)[0].solution)
+
+
+def multipliers_at(ends: Ends, t: float, solution: Solution) -> tuple[float, float]:
+    """The same, given the budget's exact solution."""
     lowest, highest = solution.lam, solution.highest_lam
     if ends.is_lowest(t):
         return lowest, np.inf
@@ -161,6 +170,8 @@ def knots(ends: Ends) -> list[Certified]:
         raise InputError("knots() does not take a long sparse diagonal X; use path(lams=...)")
     lams = np.array([solution.lam for solution in solutions])
     points = certify(engine, ends, "penalized", lams, solutions, None)
+    if fault := misreading(model, solutions[-1].coef):
+        raise SolverError(f"{fault}; use path(), which turns to the expression as written")
     if failed := [point for point in points if not point.certificate.passed]:
         raise SolverError(
             f"the knot at lam={failed[0].solution.lam:.10g} missed its certificate "

@@ -1,6 +1,7 @@
 """A penalty on given features, as solvers and certificates see it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,11 @@ class Bound(Penalty):
 
     def __init__(self, penalty: Penalty, features: Features, recognise: bool = True) -> None:
         self.given, self.features, p = penalty, features, features.count
-        self._recognises = recognise
+        self.recognises = recognise
         self.written = penalty.bind(features)
         self.known = self.written._known(p, read if recognise else None)
+        if not recognise:
+            self.known = replace(self.known, own={})
         self.structure = self.known.structure
         self.direct_encoding = direct_encoding(self.written)
         self.excluded: Mask = (self.structure or read_exclusions(self.written, p)).excluded
@@ -55,6 +58,11 @@ class Bound(Penalty):
         return joined(*expression_parts(self.written, b))
 
     @cached_property
+    def is_users(self) -> bool:
+        """Whether some part of it declares no structure, so that any it has was recognised."""
+        return self.written._known(self.features.count, None).structure is None
+
+    @cached_property
     def encodings(self) -> Mapping[str, Encoding]:
         return valid_encodings(self.written)
 
@@ -66,7 +74,7 @@ class Bound(Penalty):
             return sizes.within(self.structure.lower, self.structure.upper)
         terms = self.structure.terms if self.structure else []
         may_be = all(isinstance(term, Power | Excess) and not term.order for term in terms)
-        if not (self._recognises and may_be):
+        if not (self.recognises and may_be):
             return None
         return read_separable(self.written, self.features.count)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tlambda.errors import InputError
 from tlambda.forms.formulas import encoding_for
 from tlambda.model import Model
-from tlambda.results.solution import Form
+from tlambda.results.solution import Form, Solution
 from tlambda.solvers.base import Engine
 from tlambda.solvers.conic import backend
 from tlambda.solvers.conic.cvxpy_route import CvxpyRoute, can_whiten
@@ -31,8 +31,8 @@ class Request:
     tol: float | None = None
     by_root: bool = False
     """Have a cvxpy solver meet a budget by root-finding on penalized solves."""
-    guess: float | None = None
-    """A λ near which that root-finding begins."""
+    near: Solution | None = None
+    """An exact answer at or near the level: a warm start, and a dual point for the certificate."""
     accuracy: float = backend.TIGHTEST
     """The cvxpy solver's own stopping tolerance."""
 

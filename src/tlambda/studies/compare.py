@@ -14,6 +14,7 @@ from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.results.solution import LEVEL_NAMES, Form
 from tlambda.solvers.conic.backend import TESTED, TIGHTEST, require_installed
+from tlambda.studies import runs
 from tlambda.studies.runs import Run, encoding_fault, is_sign_rows, lam_error, run, users_terms
 from tlambda.studies.trace import fit_at
 from tlambda.util.arrays import Array, as_number
@@ -72,12 +73,16 @@ def compare(
     if accuracy is not None and not 0 < as_number(accuracy, "accuracy") < 1:
         raise InputError(f"accuracy={accuracy} must be between 0 and 1, such as 1e-6")
     # Every engine then starts from the same triangular factor, which is also small to send.
-    problem = Problem.from_design(problem.design.reduced, problem.penalty, problem.subject_to)
+    recognised = Problem.from_design(problem.design.reduced, problem.penalty, problem.subject_to)
+    problem = runs.as_written(recognised)
     plan = _plan(problem, solvers, encodings)
     best, levels, multipliers = _reference(problem, t, lam)
 
     todo = [(form, encoding, solver) for form, encoding, solver, skip in plan if not skip]
-    jobs = (partial(_timed, problem, f, levels[f], s, e, accuracy) for f, e, s in todo)
+    jobs = (
+        partial(_timed, recognised if s == "native" else problem, f, levels[f], s, e, accuracy)
+        for f, e, s in todo
+    )
     results = iter(run_all(jobs, len(todo), "Comparing", n_jobs, progress))
     suspects = problem.penalty.encodings if any(users_terms(problem.penalty)) else {}
     fault = cache(lambda name: encoding_fault(problem, name, levels["constrained"]))

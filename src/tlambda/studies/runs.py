@@ -2,22 +2,27 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import compress
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
+from tlambda.duality.ends import Ends
+from tlambda.duality.solve import solve
 from tlambda.errors import InputError, SolverError, TlambdaError, UsersCodeError
 from tlambda.penalties.base import Penalty
 from tlambda.penalties.function import FunctionPenalty
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
-from tlambda.results.solution import Form
+from tlambda.results.solution import Form, Solution
+from tlambda.solvers.conic.engine import ConeEngine
 from tlambda.solvers.plan import Request
 from tlambda.util.arrays import Array
-from tlambda.util.tolerances import AGREEMENT_TOL, ESTIMATED_TOL, SOLVER_NOISE
+from tlambda.util.tolerances import AGREEMENT_TOL, ESTIMATED_TOL, RIGOROUS_TOL, SOLVER_NOISE
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,32 @@ class Run:
         return ", ".join(filter(None, [self.form, self.encoding]))
 
 
+def as_written(problem: Problem) -> Problem:
+    """The same problem, with nothing recognised in its expressions, and with its own ends."""
+    if (model := problem._model.as_written) is problem._model:
+        return problem
+    written = copy(problem)
+    written._model, written._ends = model, Ends(model)
+    return written
+
+
+def exact(problem: Problem, form: Form, level: float, near: Solution | None = None) -> Solution:
+    """The certified answer, which tells a cvxpy solver the units and the columns that matter."""
+    (point,) = solve(problem._ends, form, np.array([level]), Request(near=near))
+    return point.solution._replace(t=point.t)
+
+
+def with_dual_point(problem: Problem, solution: Solution) -> Solution:
+    """A native engine's answer, with what certifies others by the expression as written."""
+    if not (solution.dual or problem._model.penalty.trusted) and 0 < solution.lam < np.inf:
+        engine = ConeEngine(problem._model)
+        engine.start_from(solution)
+        with suppress(SolverError):
+            found = engine.penalized(solution.lam)
+            return solution._replace(dual=found.dual, start=found.start)
+    return solution
+
+
 def run(
     problem: Problem,
     form: Form,
@@ -64,6 +95,25 @@ def run(
         return Run(form, encoding, solver, "unsupported" if refused else "failed", None, failure)
     status = "ok" if fit.certificate.passed else "inaccurate"
     return Run(form, encoding, fit.solver, status, fit, seconds=perf_counter() - started)
+
+
+def run_near(
+    problem: Problem, near: Solution | None, form: Form, level: float, solver: str, **options: Any
+) -> Run:
+    """Run on the columns of `near`, else on those of this level's exact answer, else on all.
+
+    From another level, `near` is tried only if it took the cone program, which is slow to repeat.
+    """
+    attempt = partial(run, problem, form, level, solver, **options)
+    if near and near.lam_max is None:
+        own = near.lam if form == "penalized" else near.t or 0.0
+        is_here = np.isclose(level, own, RIGOROUS_TOL, 0)
+        if (is_here or near.dual) and (result := attempt(near=near)).passed:
+            return result
+    with suppress(SolverError):
+        if near and (result := attempt(near=exact(problem, form, level, near))).passed:
+            return result
+    return attempt()
 
 
 def loss_scale(problem: Problem, fit: Fit) -> float:

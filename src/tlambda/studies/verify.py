@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from tlambda.duality.certify import misreading
 from tlambda.duality.levels import checked_level
+from tlambda.duality.solve import multipliers_at
 from tlambda.errors import InputError, SolverError, require_instance
 from tlambda.penalties.base import encoding_names
 from tlambda.problem import Problem
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
+from tlambda.results.solution import Solution
 from tlambda.studies import runs
-from tlambda.studies.runs import Run, distance, lam_error, loss_scale, run
+from tlambda.studies.runs import Run, distance, lam_error, loss_scale, run, run_near
 from tlambda.util.arrays import as_number
 from tlambda.util.tolerances import AGREEMENT_TOL, ROUNDING, SOLVER_NOISE
 
@@ -131,31 +134,37 @@ def verify(
         raise InputError("verify tests the cvxpy models; use solver='auto' or a cvxpy solver")
     solver, is_claim = "cvxpy" if solver == "auto" else solver, t is not None
     lam = None if lam is None else float(checked_level("penalized", lam)[0])
-    t = problem.budget(lam or 0.0) if t is None else float(checked_level("constrained", t)[0])
+    recognised, problem, near = problem, runs.as_written(problem), None
+    if t is None:
+        near = runs.exact(recognised, "penalized", lam or 0.0)
+    t = float(checked_level("constrained", near.t if near else t)[0])
 
     interval = None
     with suppress(SolverError):
-        interval = problem.multipliers(t)
-    budgets = list(_budget_runs(problem, t, solver))
+        near = runs.exact(recognised, "constrained", t, near)
+        interval = multipliers_at(recognised._ends, t, near)
+        near = runs.with_dual_point(problem, near)
+    budgets = list(_budget_runs(problem, t, solver, near))
     first = next((r.fit for r in budgets if r.passed), None)
-    rooted = run(problem, "constrained", t, solver, by_root=True, guess=first and first.lam)
+    rooted = run_near(problem, near, "constrained", t, solver, by_root=True)
     root = rooted.fit.lam if rooted.fit and rooted.passed else None
 
     used, mismatch = root if lam is None else lam, None
     if lam is not None and interval and is_claim:
-        mismatch = _mismatch(problem, t, lam, interval, rtol)
+        mismatch = _mismatch(recognised, t, lam, interval, rtol)
         used = lam if mismatch else float(np.clip(lam, *interval))  # λ before it was rounded
-    penalized = [] if used is None else [run(problem, "penalized", used, solver)]
-    native = run(problem, "constrained", t, "native", tol=None)
+    penalized = [] if used is None else [run_near(problem, near, "penalized", used, solver)]
+    native = run(recognised, "constrained", t, "native", tol=None)
     witnesses = (*budgets, *penalized, *([] if native.status == "unsupported" else [native]))
 
     lead = first or next((w.fit for w in witnesses if w.fit), None)
     unique = not any(
         lead and w.fit and w.passed and _moved(problem, w.fit, lead) for w in witnesses
     )
-    secants = _secants(problem, first, interval, solver) if first and interval else None
+    secants = _secants(problem, first, interval, solver, near) if first and interval else None
     failed = "; ".join(f"{w.label} by {w.solver}" for w in witnesses if not w.passed)
-    if finding := _encoding_fault(problem, t, budgets) or mismatch:
+    misread = _misread(recognised, lead)
+    if finding := misread or _encoding_fault(problem, t, budgets) or mismatch:
         verdict, reason = finding
     elif not (first and interval and any(r.passed for r in penalized)):
         verdict = "inconclusive"
@@ -174,7 +183,7 @@ def verify(
         reason=reason,
         lam_dual=first.lam if first else None,
         lam_root=root,
-        lam_slope=_slope(*secants[:2]) if secants else None,
+        lam_slope=_slope(*secants[:2], interval) if secants and interval else None,
         multipliers=interval,
         unique=unique,
         witnesses=witnesses,
@@ -190,14 +199,19 @@ def _encodings(problem: Problem) -> list[str]:
     return [n for n in encoding_names(penalty) if is_small or not runs.is_sign_rows(penalty, n)]
 
 
-def _budget_runs(problem: Problem, t: float, solver: str) -> Iterator[Run]:
+def _budget_runs(problem: Problem, t: float, solver: str, near: Solution | None) -> Iterator[Run]:
     """The constrained form in each encoding that the solver takes. It must take the plain one."""
     for i, name in enumerate(_encodings(problem)):
-        result = run(problem, "constrained", t, solver, name)
+        result = run_near(problem, near, "constrained", t, solver, encoding=name)
         if result.status != "unsupported":
             yield result
         elif i == 0:
             raise InputError(result.failure)
+
+
+def _misread(problem: Problem, fit: Fit | None) -> Finding | None:
+    fault = misreading(problem._model, fit.scaled_coef) if fit else None
+    return ("different", fault) if fault else None
 
 
 def _encoding_fault(problem: Problem, t: float, budgets: list[Run]) -> Finding | None:
@@ -263,28 +277,32 @@ def _disagreement(problem: Problem, lead: Fit, witnesses: tuple[Run, ...]) -> Fi
 
 
 def _secants(
-    problem: Problem, fit: Fit, interval: tuple[float, float], solver: str
+    problem: Problem, fit: Fit, interval: tuple[float, float], solver: str, near: Solution | None
 ) -> tuple[float, float, float] | None:
     """−ΔL/Δt to the right and to the left of a fit, and their error.
 
     The least loss is convex in t, so the two enclose every multiplier of the budget.
     """
     at_t_min = interval[1] == np.inf
-    step = STEP * (STEP * (problem.t_max - fit.t) if at_t_min else fit.t - problem.t_min)
-    if fit.lam == 0 or not 0 < step < np.inf:
+    if fit.lam in (0, np.inf):
+        return fit.lam, np.inf, 0.0
+    # At t_min the scale of t is what would remove the whole loss at this slope.
+    span = loss_scale(problem, fit) / fit.lam / 100 if at_t_min else fit.t - problem.t_min
+    if not (step := STEP * span) > 0:
         return 0.0, np.inf, 0.0
     slopes = [np.inf, np.inf]
     for side, t in enumerate([fit.t + step] if at_t_min else [fit.t + step, fit.t - step]):
-        if (near := run(problem, "constrained", t, solver).fit) is None or near.t == fit.t:
+        other = run_near(problem, near, "constrained", t, solver).fit
+        if other is None or other.t == fit.t:
             return None
-        slopes[side] = (fit.loss - near.loss) / (near.t - fit.t)
+        slopes[side] = (fit.loss - other.loss) / (other.t - fit.t)
     error = (SOLVER_NOISE * loss_scale(problem, fit) + ROUNDING * abs(fit.loss)) / step
     return slopes[0], slopes[1], error
 
 
-def _slope(right: float, left: float) -> float:
+def _slope(right: float, left: float, interval: tuple[float, float]) -> float:
     """The central difference, unless a kink or an end makes the two sides differ."""
-    return (right + left) / 2 if left <= 1.01 * right else right
+    return (right + left) / 2 if interval[0] == interval[1] and left < np.inf else right
 
 
 def _conflict(

@@ -1,6 +1,7 @@
 """Long work: a progress bar on standard error, and jobs for whichever joblib backend is active."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral
 from typing import TypeVar
 
@@ -16,6 +17,20 @@ def tracked(items: Iterable[T], total: int | None, description: str, show: bool)
     from rich.progress import track
 
     return track(items, description, total, console=Console(stderr=True))
+
+
+@contextmanager
+def spinner(description: str, show: bool) -> Iterator[None]:
+    """For work of unknown length: the time so far, which is erased at the end."""
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+
+    columns, console = (SpinnerColumn(), description, TimeElapsedColumn()), Console(stderr=True)
+    with Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, disable=not show
+    ) as progress:
+        progress.add_task(description, total=None)
+        yield
 
 
 def run_all(

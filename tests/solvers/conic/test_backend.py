@@ -44,6 +44,34 @@ def test_ctrl_c_reaches_the_program_rather_than_starting_another_solve(solver, l
             child.kill()
 
 
+LONG_SOLVE = """
+import cvxpy as cp, numpy as np
+from tlambda.solvers.conic import backend
+
+X, b = np.random.default_rng(0).normal(size=(600, 1500)), cp.Variable(1500)
+problem = cp.Problem(cp.Minimize(cp.sum_squares(X @ b - 1) + cp.norm1(b)))
+backend.SMALL_MODEL = np.inf
+backend._compile(problem, "clarabel")
+try:
+    print(flush=True)
+    backend.solve(problem, "clarabel")
+except KeyboardInterrupt:
+    raise SystemExit(130)
+"""
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
+def test_ctrl_c_does_not_wait_for_clarabel():
+    with subprocess.Popen([sys.executable, "-c", LONG_SOLVE], stdout=subprocess.PIPE) as child:
+        try:
+            child.stdout.readline()
+            time.sleep(1)
+            child.send_signal(signal.SIGINT)
+            assert child.wait(4) == 130
+        finally:
+            child.kill()
+
+
 @pytest.mark.parametrize("solver", [name for name in ("scs", "highs") if name in installed()])
 @pytest.mark.parametrize("shape", [(50, 8), (20, 40)])
 def test_other_solvers_pass_the_certificate_unpolished(solver, shape):

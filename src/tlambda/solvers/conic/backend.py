@@ -3,11 +3,14 @@
 import signal
 from collections.abc import Callable
 from functools import cache
+from threading import Event, Thread
 from time import perf_counter
 from typing import Any
 
+import clarabel
 import cvxpy as cp
 import numpy as np
+from cvxpy.reductions.solvers.conic_solvers import clarabel_conif
 from scipy import sparse
 
 from tlambda.errors import InputError, SolverError
@@ -17,7 +20,6 @@ TESTED = ("clarabel", "ecos", "osqp")
 
 TIGHTEST = 1e-13
 """Beyond what solvers usually reach, so that they stop only when they make no more progress."""
-REACHABLE = 1e-9
 
 _OPTIONS: dict[str, Callable[[float], dict[str, Any]]] = {
     "clarabel": lambda eps: {
@@ -87,10 +89,10 @@ def require_installed(solver: str) -> None:
         raise InputError(f"solver={solver!r} is unknown; use one of: {known}")
 
 
-def require_support(problem: Any, solver: str, what: str) -> None:
-    """Refuse early, without compiling, what OSQP cannot take; other solvers rarely refuse."""
-    if solver == "osqp" and not problem.is_qp() and not _takes(problem, solver):
-        raise _unsupported(problem, solver, f"{what}, which is not a quadratic program")
+def require_quadratic(problem: Any, what: str) -> None:
+    """Refuse early what OSQP cannot take; other solvers rarely refuse."""
+    if not problem.is_qp() and not _takes(problem, "osqp"):
+        raise _unsupported(problem, "osqp", f"{what}, which is not a quadratic program")
 
 
 def _unsupported(problem: Any, solver: str, what: str) -> UnsupportedError:
@@ -129,20 +131,17 @@ def solve(problem: Any, solver: str, eps: float = TIGHTEST) -> SolverStats:
     except ValueError as error:
         raise NoAnswerError(f"numbers that overflow ({error})") from error
     compiled = perf_counter()
-    if solver == "clarabel" and data["dims"].zero + data["dims"].nonneg < data["b"].size:
-        options["max_step_fraction"] = CENTRED_STEP
-    if solver == "clarabel" and data["A"].nnz <= SMALL_MODEL:
-        options["direct_solve_method"] = "qdldl"
     try:
-        raw = chain.solve_via_data(problem, data, warm_start=False, solver_opts=options)
+        if solver == "clarabel":
+            raw = _clarabel(data, options)
+        else:
+            raw = chain.solve_via_data(problem, data, warm_start=False, solver_opts=options)
         solved = perf_counter()
         solution = chain.invert(raw, inverse)
     except (cp.SolverError, ValueError) as error:
         raise NoAnswerError(f"an error ({error})") from error
     if solver in _CAUGHT_INTERRUPT and _CAUGHT_INTERRUPT[solver](raw):
         signal.raise_signal(signal.SIGINT)
-    if solution.status == cp.settings.SOLVER_ERROR and eps < REACHABLE:
-        return solve(problem, solver, REACHABLE)  # it broke down chasing the last digits
     if solution.status not in cp.settings.SOLUTION_PRESENT:
         raise NoAnswerError(solution.status)
     if not all(np.isfinite(value).all() for value in solution.primal_vars.values()):
@@ -158,3 +157,29 @@ def solve(problem: Any, solver: str, eps: float = TIGHTEST) -> SolverStats:
         constraints=sum(matrix.shape[0] for matrix in matrices),
         nonzeros=sum(matrix.nnz for matrix in matrices),
     )
+
+
+def _clarabel(data: Any, options: dict[str, Any]) -> Any:
+    """Clarabel ignores Ctrl-C, and one iteration can take seconds. So it runs in a thread, which
+    the caller can leave at once, and which then ends with its iteration."""
+    A, b, c, dims = data["A"], data["b"], data["c"], data["dims"]
+    P = sparse.triu(data.get("P", sparse.csc_array((c.size, c.size))), format="csc")
+    if np.isnan(b).any() or not all(np.isfinite(part).all() for part in (A.data, P.data, c)):
+        raise ValueError("numbers that overflow")
+    if dims.zero + dims.nonneg < b.size:
+        options["max_step_fraction"] = CENTRED_STEP
+    if A.nnz <= SMALL_MODEL:
+        options["direct_solve_method"] = "qdldl"
+    settings = clarabel_conif.CLARABEL.parse_solver_opts(False, options)
+    solver = clarabel.DefaultSolver(P, c, A, b, clarabel_conif.dims_to_solver_cones(dims), settings)
+    is_left, answers = Event(), []
+    solver.set_termination_callback(lambda _: is_left.is_set())
+    worker = Thread(target=lambda: answers.append(solver.solve()), daemon=True)
+    try:
+        worker.start()
+        worker.join()
+    finally:
+        is_left.set()
+    if not answers:
+        raise cp.SolverError("Clarabel stopped without an answer")
+    return answers[0]

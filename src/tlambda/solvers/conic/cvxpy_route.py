@@ -1,25 +1,31 @@
 """Each form handed to one of cvxpy's solvers, whose own answer and dual come back."""
 
-from collections.abc import Iterator
+import numpy as np
 
 from tlambda.data.design import Design
 from tlambda.forms.formulas import Budget, Terms, require_room
 from tlambda.model import Model
+from tlambda.penalties.terms import Sorted
 from tlambda.results.solution import Form, Solution, SolverStats
 from tlambda.solvers.base import Engine
 from tlambda.solvers.conic import backend
 from tlambda.solvers.conic.backend import NoAnswerError
 from tlambda.solvers.conic.compiler import Compiled
-from tlambda.solvers.conic.engine import ConeEngine, compiled, interpolating
+from tlambda.solvers.conic.engine import compiled, interpolating
 from tlambda.solvers.conic.posed import Posed
 from tlambda.solvers.conic.program import ConeProgram, Point
 from tlambda.solvers.conic.scaling import Rescaled, Scaling, with_data
+from tlambda.solvers.conic.subset import Subset
 from tlambda.util.threads import cached_property, exclusive
+from tlambda.util.tolerances import RIGOROUS_TOL
 
 LAZY_ROUNDS = 2000
 
 WHITENING_LIMIT = 1000
 """The most features for which the dense change of variable is affordable."""
+
+WHOLE_LIMIT = 100
+"""Up to this many features a solver is given every column, even where the support is known."""
 
 
 def can_whiten(design: Design) -> bool:
@@ -42,42 +48,34 @@ class CvxpyRoute(Engine):
     ) -> None:
         """With `by_root` it solves only the penalized form, so budgets are met by root-finding."""
         super().__init__(model, eps, points=1)
-        require_room(self.design.matrix)
         self.name, self.encoding, self.whiten, self.by_root = solver, encoding, whiten, by_root
-        self._posed: Posed | None = None
-        if solver == "osqp" or encoding is not None:
-            self._require_support(form)
+        self._expected: Solution | None = None
+        self._held = np.zeros(0, np.intp)
+        self._posed: tuple[Subset, Posed] | None = None
+        self._require_support("penalized" if by_root else form)
 
-    @cached_property
-    def _main(self) -> Rescaled:
-        return self._rescaled(compiled(self.model)[0].program)
+    def start_from(self, solution: Solution) -> None:
+        """An exact answer gives the units and, on wide data, the only columns that are needed.
 
-    @exclusive
-    def _require_support(self, form: Form) -> None:
-        """Refuse a solver or an encoding that cannot take the form, whatever the level."""
-        solver, form = self._main, "penalized" if self.by_root else form
-        if form == "constrained" and self.encoding is not None:
-            terms = Terms.of(self.model)
-            budget = Budget.of(self.model, terms, 1.0, self.encoding)
-            solver, form = (
-                self._rescaled(Compiled(terms.b, 0, [*terms.side, *budget.constraints]).program),
-                "penalized",
-            )
-        what = f"this form of {self.model.penalty}"
-        backend.require_support(self._pose(solver).problem(form), self.name, what)
+        The solver still starts cold, and its answer is certified on the whole problem.
+        """
+        self._expected, self.noise = solution, RIGOROUS_TOL
+        if self.design.p > WHOLE_LIMIT:
+            zeros = np.flatnonzero(solution.coef == 0)
+            self._held = zeros if solution.coef.any() else zeros[1:]
 
     def penalized(self, lam: float) -> Solution:
-        return self._solve(self._main, "penalized", lam, *compiled(self.model))
+        return self._solve(self._main, "penalized", lam, *self._compiled)
 
     def constrained(self, t: float) -> Solution | None:
         if self.by_root:
             return None
-        if self.encoding is None:
-            return self._solve(self._main, "constrained", t, *compiled(self.model))
-        return self._encoded(t)
+        if self.encoding is not None:
+            return self._encoded(t)
+        return self._solve(self._main, "constrained", t, *self._compiled)
 
     def residual(self, rss: float) -> Solution | None:
-        return self._solve(self._main, "residual", rss - self.design.offset, *compiled(self.model))
+        return self._solve(self._main, "residual", rss - self.design.offset, *self._compiled)
 
     def least_squares(self, fit: Solution | None = None) -> Solution:
         """The least g with the fitted values of `fit`, or of the solver's own answer at λ = 0."""
@@ -87,72 +85,97 @@ class CvxpyRoute(Engine):
         if self.design.has_full_rank:
             return fit._replace(lam=0.0, start=None)
         same = Rescaled(self.model, interpolating(self._main.natural, self.model, fit.coef))
-        best = self._solve(same, "penalized", 1.0, *compiled(self.model))
+        best = self._solve(same, "penalized", 1.0, *self._compiled)
         return best._replace(lam=0.0, duals=fit.duals, start=None)
 
     @exclusive
     def _encoded(self, t: float) -> Solution:
+        """The least loss under the encoding's constraints; a lazy one adds more in each round."""
         terms, stats, scaling = Terms.of(self.model), None, None
-        budget = Budget.of(self.model, terms, t, self.encoding)
+        budget, sides = Budget.of(self.model, terms, t, self.encoding), len(terms.side)
         for _ in range(LAZY_ROUNDS):
-            written = Compiled(terms.b, 0, [*terms.side, *budget.constraints])
-            solver = self._rescaled(written.program, scaling)
-            fit = self._solve(
-                solver, "penalized", 0.0, written, len(terms.side) + len(budget.constraints)
-            )
+            constraints = [*terms.side, *budget.constraints]
+            written = Compiled(terms.b, 0, constraints)
+            rescaled = self._rescaled(written.program, scaling)
+            fit = self._solve(rescaled, "penalized", 0.0, written, len(constraints))
             assert fit.stats is not None
-            stats, scaling = fit.stats.after(stats), solver.scaling
+            stats, scaling = fit.stats.after(stats), rescaled.scaling
             if not (tighter := budget.tighten and budget.tighten(fit.coef)):
-                lam = budget.multiplier(list(fit.duals[len(terms.side) :]))
-                return Solution(fit.coef, lam, None, False, fit.duals[: len(terms.side)], stats)
+                lam = budget.multiplier(list(fit.duals[sides:]))
+                return Solution(fit.coef, lam, None, False, fit.duals[:sides], stats)
             budget = Budget.written(tighter)
         raise NoAnswerError(f"a violated budget after {LAZY_ROUNDS} rounds")
 
+    @exclusive
+    def _require_support(self, form: Form) -> None:
+        """Refuse an encoding or a solver that cannot take the form, whatever the level."""
+        written = None
+        if form == "constrained" and self.encoding is not None:
+            terms, form = Terms.of(self.model), "penalized"
+            budget = Budget.of(self.model, terms, 1.0, self.encoding)
+            written = terms.b, 0, [*terms.side, *budget.constraints]
+        if self.name == "osqp":
+            program = (Compiled(*written) if written else compiled(self.model)[0]).program
+            problem = self._pose(self._rescaled(program))[1].problem(form)
+            backend.require_quadratic(problem, f"this form of {self.model.penalty}")
+
+    @cached_property
+    @exclusive
+    def _compiled(self) -> tuple[Compiled, int]:
+        """g under the side constraints, and how many of those there are."""
+        known = self.model.penalty.structure
+        is_sorted = known is not None and any(isinstance(term, Sorted) for term in known.terms)
+        if not (is_sorted and self._expected and self.design.p > WHOLE_LIMIT):
+            return compiled(self.model)
+        terms = Terms.of(self.model, near=self._expected.coef)
+        return Compiled(terms.b, terms.g, [*terms.side, *terms.auxiliary]), len(terms.side)
+
+    @cached_property
+    def _main(self) -> Rescaled:
+        return self._rescaled(self._compiled[0].program)
+
     def _rescaled(self, program: ConeProgram, scaling: Scaling | None = None) -> Rescaled:
+        matrix, held = self.design.matrix, self._held
+        require_room(
+            matrix.take(np.delete(np.arange(self.design.p), held)) if held.size else matrix
+        )
+        if scaling is None and self._expected:
+            scaling = Scaling.around(self.model, self._expected.coef)
         return Rescaled(self.model, with_data(program, self.design), scaling)
 
-    def _pose(self, solver: Rescaled) -> Posed:
-        if self._posed is None or self._posed.program is not solver.program:
-            whiten = self.whiten and not solver.program.interpolates
-            self._posed = Posed(
-                solver.program, solver.centre, solver.scaling.reach, self.name, whiten
-            )
+    def _pose(self, rescaled: Rescaled) -> tuple[Subset, Posed]:
+        """The last model is kept, so that another level needs no compiling."""
+        if self._posed is None or self._posed[0].whole is not rescaled.program:
+            subset = Subset(rescaled.program, self._held)
+            centre, reach = rescaled.centre[subset.variables], rescaled.scaling.reach
+            whiten = self.whiten and not subset.program.interpolates
+            self._posed = subset, Posed(subset.program, centre, reach, self.name, whiten)
         return self._posed
 
     def _solve(
-        self, solver: Rescaled, form: Form, level: float, written: Compiled, count: int
+        self, rescaled: Rescaled, form: Form, level: float, written: Compiled, count: int
     ) -> Solution:
         """`count` is how many of the constraints' duals are wanted."""
         stats: SolverStats | None = None
 
-        def method() -> Point:
+        def in_these_units() -> Point:
             nonlocal stats
+            subset, posed = self._pose(rescaled)
             try:
-                point, latest = self._pose(solver).solve(form, level, self.tol)
+                point, latest = posed.solve(form, level, self.tol)
             except NoAnswerError:
-                if stats is None:
+                if stats is None or rescaled.point is None:
                     raise
-                assert solver.point is not None
-                return solver.point  # the answer that asked for these units
+                return rescaled.point  # the answer that asked for these units
             stats = latest.after(stats)
-            return point
+            return subset.lift(point)
 
-        for scaling in self._scalings():
-            if scaling:
-                solver.rescale(scaling)
-            try:
-                point = solver.solve(method)
-                break
-            except NoAnswerError as error:
-                failure = error
-        else:
-            raise failure
-        natural = solver.frame.to_natural(point)
+        try:
+            point = rescaled.solve(in_these_units)
+        except NoAnswerError:  # nearly dependent columns make an answer far larger than expected
+            rescaled.rescale(Scaling.around(self.model, self.design.ordinary_solution))
+            point = rescaled.solve(in_these_units)
+        natural = rescaled.frame.to_natural(point)
         duals = tuple(written.duals(natural.z)[:count]) if count else ()
-        return Solution(solver.coef(point), point.lam, None, False, duals, stats, start=natural)
-
-    def _scalings(self) -> Iterator[Scaling | None]:
-        """The units in use; where the solver finds no answer in those, those of either end."""
-        yield None
-        yield Scaling.around(self.model, ConeEngine(self.model).least_penalty().coef)
-        yield Scaling.around(self.model, self.design.ordinary_solution)
+        start = None if self._expected else natural
+        return Solution(rescaled.coef(point), point.lam, None, False, duals, stats, start=start)

@@ -1,6 +1,7 @@
 """g(b) and the side constraints at given coefficients, from their cvxpy expressions."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import cvxpy as cp
 import numpy as np
@@ -18,6 +19,9 @@ from tlambda.util.threads import cached_property, exclusive
 EDGE = 1e-9
 """A solver's answer may miss the edge of g's domain by this share of its size."""
 
+_WRITTEN: "WeakKeyDictionary[Any, Terms]" = WeakKeyDictionary()
+"""A sum of many terms takes cvxpy longer to build than a fit takes."""
+
 
 class Evaluator:
     """Holds cvxpy objects, so it lives for one public call."""
@@ -26,8 +30,13 @@ class Evaluator:
         self.model = model
 
     @cached_property
+    @exclusive
     def _terms(self) -> Terms:
-        return Terms.of(self.model)
+        if self.model.subject_to is not None:  # these depend on the data's scales
+            return Terms.of(self.model)
+        if (penalty := self.model.penalty) not in _WRITTEN:
+            _WRITTEN[penalty] = Terms.of(self.model)
+        return _WRITTEN[penalty]
 
     @cached_property
     @exclusive
@@ -79,7 +88,11 @@ class Evaluator:
         """The largest relative violation of a side constraint."""
         bounds = self.model.bounds
         is_inside = bounds is not None and ((bounds[0] <= coef) & (coef <= bounds[1])).all()
-        return 0.0 if is_inside else self._violation(coef, self._terms.side)
+        return 0.0 if is_inside else self.written_violation(coef)
+
+    @exclusive
+    def written_violation(self, coef: Array) -> float:
+        return self._violation(coef, self._terms.side)
 
     @exclusive
     def allows(self, coef: Array) -> bool:

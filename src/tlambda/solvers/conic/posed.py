@@ -17,12 +17,12 @@ from tlambda.solvers.conic.program import ConeProgram, Point
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.threads import exclusive
 
-TETHER = 1e-6
-"""A solver runs off along any free ray, such as a constant column's, unless it costs this much."""
-
 
 class Posed:
-    """Each form is compiled once, with its level as a cvxpy Parameter."""
+    """Each form is compiled once, with its level as a cvxpy Parameter.
+
+    The solver's variable is the step from `centre`, in a basis that may be whitened.
+    """
 
     @exclusive
     def __init__(
@@ -34,24 +34,26 @@ class Posed:
         whiten: bool = False,
     ) -> None:
         """The answer is expected near `centre`, with a fit about `reach` from that of `centre`."""
-        self.program, self.solver, self._centre, self._reach = program, solver, centre, reach
-        self._u, p = cp.Variable(centre.size), program.p
-        self._basis = _whitening(program.A / reach) if whiten else sparse.eye_array(p)
-        step = self._u
+        self.program, self.solver, self._reach = program, solver, reach
+        self._u = step = cp.Variable(centre.size)
+        self._A = program.A
         if whiten:
-            step = (
-                sparse.block_diag([self._basis, sparse.eye_array(centre.size - p)], "csr") @ self._u
-            )
+            basis = _whitening(program.A / reach)
+            self._A, rest = program.A @ basis, sparse.eye_array(centre.size - program.p)
+            step = sparse.block_diag([basis, rest], "csr") @ step
         self.x = step + centre if centre.any() else step
-        self._cones = [self._constraints(cone, at) for cone, at in program.blocks]
+
+        self._cones = [self._in_cone(cone, at) for cone, at in program.blocks]
         self.constraints = [constraint for some in self._cones for constraint in some]
         self._g_size = program.g_terms(np.ones(centre.size)) - abs(program.constant) or 1.0
         self.g = program.c / self._g_size @ self.x
         if program.P.nnz:
             self.g += cp.sum_squares(_root(program.P / (2 * self._g_size)) @ self.x)
-        self._residual = program.y - program.A @ centre[:p]
+
+        self._residual = program.y - program.A @ centre[: program.p]
         self._loss_size = reach * max(reach, float(np.linalg.norm(self._residual)))
-        self._level, self._problems = cp.Parameter(), dict[Form, Any]()
+        self._lam, self._level = cp.Parameter(nonneg=True), cp.Parameter()
+        self._problems: dict[Form, Any] = {}
 
     def level_of(self, t: float) -> float:
         """The value of `g` at which the program's g is t."""
@@ -59,6 +61,7 @@ class Posed:
 
     @exclusive
     def problem(self, form: Form) -> Any:
+        """Its first constraint is the form's own bound, if it has one."""
         if form not in self._problems:
             self._problems[form] = self._pose(form)
         return self._problems[form]
@@ -68,74 +71,73 @@ class Posed:
         self, form: Form, level: float, eps: float = backend.TIGHTEST
     ) -> tuple[Point, SolverStats]:
         """The level of the residual form bounds ‖y − A·x‖², without any constant."""
-        problem, program, unit = self.problem(form), self.program, self._loss_size
-        is_g_alone = not program.has_loss
+        problem, program = self.problem(form), self.program
         if form == "penalized":
-            self._weight.value = level * self._g_size / unit
+            self._lam.value = level * self._g_size / self._loss_size
         else:
             self._level.value = self.level_of(level) if form == "constrained" else level**-0.5
-        stats, lam = backend.solve(problem, self.solver, eps), level
-        dual = (
-            0.0
-            if form == "penalized"
-            else max(float(np.sum(problem.constraints[0].dual_value)), 0.0)
-        )
-        if form == "constrained":
-            lam = dual * unit / self._g_size
-        elif form == "residual":  # the bound is on the norm, and the loss is its square
-            lam = 2 * level / (max(dual, 1e-300) * self._g_size)
-        if form == "residual" or is_g_alone:
-            unit = lam * self._g_size
-        z = [_dual(cone, some) for (cone, _), some in zip(program.blocks, self._cones, strict=True)]
-        point = program.start(np.array(self.x.value), lam)._replace(
-            z=unit * np.concatenate([[], *z])
-        )
+        stats = backend.solve(problem, self.solver, eps)
+
+        lam = level if form == "penalized" else self._multiplier(form, level)
+        minimizes_g = form == "residual" or not program.has_loss
+        objective_size = lam * self._g_size if minimizes_g else self._loss_size
+        z = np.concatenate([[], *map(_dual, (cone for cone, _ in program.blocks), self._cones)])
+        point = program.start(np.array(self.x.value), lam)._replace(z=objective_size * z)
         if program.interpolates:
-            point = point._replace(w=unit / self._reach * problem.constraints[0].dual_value)
+            w = objective_size / self._reach * problem.constraints[0].dual_value
+            point = point._replace(w=w)
         return point, stats
 
-    def _pose(self, form: Form) -> Any:
-        program, self._weight = self.program, getattr(self, "_weight", cp.Parameter(nonneg=True))
-        if not program.y.size:
-            return cp.Problem(cp.Minimize(self.g), self.constraints)
-        moved, residual = (program.A @ self._basis) @ self._u[: program.p], self._residual
-        if program.interpolates:
-            return formulas.residual(
-                self.g, (moved - residual) / self._reach == 0, self.constraints
-            )
-        if form == "residual":
-            bound = cp.norm2(self._level * (moved - residual)) <= 1
-            return formulas.residual(self.g, bound, self.constraints)
-        # Of the residual, what the answer cannot reach enters as a slope, not as a square.
-        share, root = self._reach**2 / self._loss_size, np.sqrt(self._loss_size)
-        misfit = (moved - share * residual) / root
-        if (dead := np.flatnonzero(program.norms == 0)).size:
-            misfit = cp.hstack([misfit, TETHER * self._u[dead]])
-        slope = 2 * (1 - share) / self._loss_size * (residual @ program.A) @ self._basis
-        loss = cp.sum_squares(misfit) - slope @ self._u[: program.p]
-        if form == "penalized":
-            return formulas.penalized(loss, self.g, self._weight, self.constraints)
-        return formulas.constrained(loss, [self.g <= self._level], self.constraints)
+    def _multiplier(self, form: Form, level: float) -> float:
+        """λ, from the dual of the bound on g or on the loss."""
+        dual = max(float(np.sum(self.problem(form).constraints[0].dual_value)), 0.0)
+        if form == "constrained":
+            return dual * self._loss_size / self._g_size
+        # The bound is on the residual's norm, and the loss is its square.
+        return 2 * level / (max(dual, 1e-300) * self._g_size)
 
-    def _constraints(self, cone: cones.Cone, at: Indices) -> list[Any]:
-        def slack(rows: Indices) -> Any:
-            return self.program.h[rows.ravel()] - self.program.G[rows.ravel()] @ self.x
+    def _pose(self, form: Form) -> Any:
+        if not self.program.y.size:
+            return cp.Problem(cp.Minimize(self.g), self.constraints)
+        step = self._u[: self.program.p]
+        misfit = self._A @ step - self._residual
+        if self.program.interpolates:
+            return formulas.residual(self.g, misfit / self._reach == 0, self.constraints)
+        if form == "residual":
+            return formulas.residual(self.g, cp.norm2(self._level * misfit) <= 1, self.constraints)
+        if form == "penalized":
+            return formulas.penalized(self._loss(step), self.g, self._lam, self.constraints)
+        return formulas.constrained(self._loss(step), [self.g <= self._level], self.constraints)
+
+    def _loss(self, step: Any) -> Any:
+        """‖r − A·step‖², less a constant. The part of r beyond reach enters as a slope, since its
+        square would swamp the part that the step can change."""
+        residual, size = self._residual, self._loss_size
+        share = self._reach**2 / size
+        misfit = (self._A @ step - share * residual) / np.sqrt(size)
+        return cp.sum_squares(misfit) - 2 * (1 - share) / size * (residual @ self._A) @ step
+
+    def _in_cone(self, cone: cones.Cone, rows: Indices) -> list[Any]:
+        """These rows of h − G·x in the cone, as cvxpy constraints."""
+
+        def slack(at: Indices) -> Any:
+            return self.program.h[at.ravel()] - self.program.G[at.ravel()] @ self.x
 
         match cone:
             case cones.Zero():
-                return [-slack(at) == 0]
+                return [-slack(rows) == 0]
             case cones.SecondOrder() if cone.dim > 1:
-                tails = cp.reshape(slack(at[:, 1:]), (cone.count, cone.dim - 1), order="C")
-                return [cp.SOC(slack(at[:, 0]), tails, axis=1)]
+                tails = cp.reshape(slack(rows[:, 1:]), (cone.count, cone.dim - 1), order="C")
+                return [cp.SOC(slack(rows[:, 0]), tails, axis=1)]
             case cones.Exponential():
-                return [cp.ExpCone(*map(slack, at.T))]
+                return [cp.ExpCone(*map(slack, rows.T))]
             case cones.Power():
                 kind = cp.constraints.PowCone3DApprox if self.solver == "ecos" else cp.PowCone3D
-                return [kind(*map(slack, at.T), cone.alpha)]
+                return [kind(*map(slack, rows.T), cone.alpha)]
             case cones.Semidefinite():
                 shape = cone.order, cone.order
-                return [cp.reshape(cone.unpack @ slack(rows), shape, order="C") >> 0 for rows in at]
-        return [slack(at) >= 0]
+                return [cp.reshape(cone.unpack @ slack(at), shape, order="C") >> 0 for at in rows]
+        return [slack(rows) >= 0]
 
 
 def _dual(cone: cones.Cone, constraints: list[Any]) -> Array:

@@ -1,0 +1,56 @@
+"""A cone program on some of its columns, with the other coefficients held at 0."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from tlambda.solvers.conic.program import ConeProgram, Point
+from tlambda.util.arrays import Indices, Mask
+
+
+class Subset:
+    """`program` is what is left of the whole, and `lift` takes its points back."""
+
+    def __init__(self, whole: ConeProgram, held: Indices) -> None:
+        self.whole = self.program = whole
+        self.variables, self._rows = np.ones(whole.c.size, bool), np.ones(whole.h.size, bool)
+        if not held.size:
+            return
+        self.variables[held] = False
+        self.variables, self._rows = kept, rows = _needed(whole, self.variables)
+        self.program = replace(
+            whole,
+            P=whole.P[kept][:, kept],
+            c=whole.c[kept],
+            G=whole.G[rows][:, kept],
+            h=whole.h[rows],
+            cones=tuple(cone.take(rows[at[:, 0]]) for cone, at in whole.blocks),
+            A=whole.A[:, kept[: whole.p]] if whole.p else whole.A,
+        )
+
+    def lift(self, point: Point) -> Point:
+        """The multipliers of the cones that were left out are unknown, and are given as 0."""
+        x, z = np.zeros(self.variables.size), np.zeros(self._rows.size)
+        x[self.variables], z[self._rows] = point.x, point.z
+        return point._replace(x=x, z=z)
+
+
+def _needed(program: ConeProgram, free: Mask) -> tuple[Mask, Mask]:
+    """The variables and rows that still matter when only the `free` variables may leave 0.
+
+    Variables that share a cone or a square are linked. A linked set with no free coefficient and
+    no constant, such as the u of |0| <= u, is homogeneous: its least cost is 0, at 0.
+    """
+    firsts = [np.repeat(at[:, 0], cone.dim) for cone, at in program.blocks]
+    first = np.concatenate([np.zeros(0, np.intp), *firsts])  # a cone goes by its first row
+    G, P, size = program.G.tocoo(), program.P.tocoo(), free.size
+    ends = np.hstack([[G.col, size + first[G.row]], [P.col, P.row]])
+    ends = ends[:, np.append(free[G.col], free[P.col] & free[P.row])]
+    graph = sparse.coo_array((np.ones(ends.shape[1]), tuple(ends)), 2 * (size + first.size,))
+    labels = connected_components(graph, directed=False)[1]
+    of_variable, of_row = labels[:size], labels[size + first]
+    anchors = np.append(of_variable[: program.p], of_row[program.h != 0])
+    variables = free & np.isin(of_variable, anchors)
+    return variables, np.isin(of_row, of_variable[variables])
