@@ -11,6 +11,7 @@ theme:
 nav:
   - Quick start: index.md
   - The mathematics: mathematics.md
+  - Other losses: losses.md
   - Penalties:
       - The catalogue: penalties.md
       - Writing one: writing-a-penalty.md

@@ -1,11 +1,13 @@
-"""Regularized least squares in constrained and penalized form, with the map between t and λ."""
+"""Regularized regression in constrained and penalized form, with the map between t and λ."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from tlambda import losses
 from tlambda.data.polynomial import polynomial
 from tlambda.errors import InfeasibleError, InputError, SolverError, TlambdaError
 from tlambda.files.model import load, save
+from tlambda.losses.function import loss
 from tlambda.penalties import (
     Berhu,
     ElasticNet,
@@ -74,6 +76,8 @@ __all__ = [
     "information_criteria",
     "leave_one_out",
     "load",
+    "loss",
+    "losses",
     "penalty",
     "polynomial",
     "refit",

@@ -8,7 +8,8 @@ import numpy as np
 
 from tlambda.data.design import Design
 from tlambda.data.row_space import RowSpace
-from tlambda.losses import Loss, Squared
+from tlambda.data.sample import Sample
+from tlambda.losses import Squared
 from tlambda.penalties.bound import Bound
 from tlambda.penalties.piecewise import Piecewise
 from tlambda.penalties.reading import Box, read_box
@@ -25,7 +26,8 @@ class Model:
     design: Design
     penalty: Bound
     subject_to: SideConstraints | None = None
-    loss: Loss = field(default_factory=Squared)
+    loss: Squared = field(default_factory=Squared)
+    """That of `design` as it stands. Any other loss comes with its rows, in `sample`."""
     _about_g: dict[str, Any] = field(default_factory=dict, repr=False)
     """A cache that `replace` hands on, so that the same model on another design shares it."""
 
@@ -34,6 +36,11 @@ class Model:
         if self.design.matrix.norms[excluded := self.penalty.excluded].any():
             matrix = self.design.matrix.zeroed(excluded)
             object.__setattr__(self, "design", replace(self.design, matrix=matrix))
+
+    @property
+    def sample(self) -> Sample:
+        assert self.design.sample is not None
+        return self.design.sample
 
     def offers(self, method: str) -> bool:
         """Whether a closed form of the penalty applies: side constraints void them all."""

@@ -8,10 +8,11 @@ from tlambda.data.design import Design
 from tlambda.data.stream import Chunks
 from tlambda.data.transform import Scale
 from tlambda.duality import solve
-from tlambda.duality.ends import Ends
+from tlambda.duality.general import LossMap, ends_of
 from tlambda.duality.levels import checked_level, checked_levels, default_grid, one_of
-from tlambda.errors import require_instance
+from tlambda.errors import InputError, require_instance
 from tlambda.forms.formulas import encoding_for, plain_model
+from tlambda.losses import Logistic, Loss, Squared, as_loss
 from tlambda.model import SideConstraints
 from tlambda.penalties.base import Penalty
 from tlambda.results.assemble import assemble, describe
@@ -20,21 +21,25 @@ from tlambda.results.fit import Fit
 from tlambda.results.path import Path
 from tlambda.results.solution import Form
 from tlambda.solvers.plan import Request
-from tlambda.util.arrays import Array
+from tlambda.util.arrays import Array, as_number
 from tlambda.validation import checked_model
 
 
 class Problem(Displayed):
-    """RSS(b) = Σ wᵢ(yᵢ − b₀ − xᵢ·b)² and a penalty g. It is safe to share between threads.
+    """A loss L(b) and a penalty g(b). It is safe to share between threads.
+
+    By default L is RSS = Σ wᵢ(yᵢ − ηᵢ)², for η = b₀ + X·b + offset.
 
     Args:
         X: an array, a SciPy sparse matrix, a pandas or Polars frame, or a Dask array or frame.
-        y: one number per row.
+        y: one number per row; under logistic loss, one of two labels.
         penalty: g, such as `tl.Lasso()` or `tl.penalty(function)`.
         intercept: whether to fit b₀, which is never penalized.
         scale: "none", "standard" or "minmax". g, t and λ refer to the scaled coefficients.
         weights: wᵢ >= 0, not normalized: weight 2 is a repeated row.
         subject_to: a function from the coefficients, in the data's units, to cvxpy constraints.
+        loss: a name such as "logistic", `tl.losses.Huber(m=2)`, or `tl.loss(function)`.
+        offset: a known part of η, one number per row.
     """
 
     def __init__(
@@ -46,23 +51,30 @@ class Problem(Displayed):
         scale: Scale = "none",
         weights: Any = None,
         subject_to: SideConstraints | None = None,
+        *,
+        loss: Loss | str = "squared",
+        offset: Any = None,
     ) -> None:
-        design = Design.from_data(X, y, intercept=intercept, scale=scale, weights=weights)
+        design = Design.from_data(
+            X, y, intercept=intercept, scale=scale, weights=weights, loss=loss, offset=offset
+        )
         self._pose(design, penalty, subject_to)
 
     @classmethod
     def from_frame(cls, frame: Any, target: str, penalty: Penalty, **options: Any) -> Self:
-        """Regress one column of a frame on all the others. `weights` may name a column too."""
+        """Regress one column of a frame on the others. `weights` and `offset` may name columns."""
         from tlambda.data.frames import split_frame
 
-        X, y, weights = split_frame(frame, target, options.pop("weights", None))
-        return cls(X, y, penalty, weights=weights, **options)
+        vectors = options.pop("weights", None), options.pop("offset", None)
+        labels = isinstance(as_loss(options.get("loss", "squared")), Logistic)
+        X, y, weights, offset = split_frame(frame, target, *vectors, labels=labels)
+        return cls(X, y, penalty, weights=weights, offset=offset, **options)
 
     @classmethod
     def from_design(
         cls, design: Design, penalty: Penalty, subject_to: SideConstraints | None = None
     ) -> Self:
-        """Another problem on prepared data, such as `problem.design`, sharing its factors."""
+        """Another problem on prepared data, such as `problem.design`, with its loss and factors."""
         require_instance(design, Design, "design")
         problem = cls.__new__(cls)
         problem._pose(design, penalty, subject_to)
@@ -76,19 +88,26 @@ class Problem(Displayed):
         intercept: bool = True,
         scale: Scale = "none",
         subject_to: SideConstraints | None = None,
+        *,
+        loss: Loss | str = "squared",
     ) -> Self:
         """A problem on more rows than fit in memory, read in one pass.
 
         `chunks` holds tuples (X, y) or (X, y, weights), or is a function that yields them.
         Cross-validation reads them once more.
         """
+        if type(as_loss(loss)) is not Squared:
+            raise InputError(
+                f"chunks take only squared loss, not loss={loss!r}; pass X and y whole"
+            )
         design = Design.from_chunks(chunks, intercept, scale)
         return cls.from_design(design, penalty, subject_to)
 
     def _pose(self, design: Design, penalty: Penalty, subject_to: SideConstraints | None) -> None:
         self.design, self.penalty, self.subject_to = design, penalty, subject_to
         self._model = checked_model(design, penalty, subject_to)
-        self._ends = Ends(self._model)
+        self.loss = design.loss
+        self._ends = ends_of(self._model)
         self._setting = describe(self._model, penalty)
 
     def constrained(
@@ -99,7 +118,7 @@ class Problem(Displayed):
         polish: bool = True,
         tol: float | None = None,
     ) -> Fit:
-        """min RSS(b) subject to g(b) <= t.
+        """min L(b) subject to g(b) <= t.
 
         Args:
             t: the budget. At or above `t_max` it is slack, and λ is exactly 0.
@@ -113,14 +132,27 @@ class Problem(Displayed):
     def penalized(
         self, lam: float, solver: str = "auto", polish: bool = True, tol: float | None = None
     ) -> Fit:
-        """min RSS(b) + λ·g(b). At λ = 0 it is the least-squares solution of least g."""
+        """min L(b) + λ·g(b). At λ = 0 it is, of the fits of least loss, that of least g."""
         return self._fit("penalized", lam, Request(solver, None, polish, tol))
 
     def residual(
-        self, rss: float, solver: str = "auto", polish: bool = True, tol: float | None = None
+        self,
+        loss: float | None = None,
+        solver: str = "auto",
+        polish: bool = True,
+        tol: float | None = None,
+        *,
+        rss: float | None = None,
     ) -> Fit:
-        """min g(b) subject to RSS(b) <= rss. A slack bound gives the fit at `t_min`."""
-        return self._fit("residual", rss, Request(solver, None, polish, tol))
+        """min g(b) subject to L(b) <= loss. A slack bound gives the fit at `t_min`.
+
+        Under squared loss the bound may also be called `rss`.
+        """
+        one_of(loss, rss, ("loss", "rss"))
+        if loss is None:
+            self.design.require_squared("a bound on rss", "use residual(loss=...)")
+        level = as_number(rss, "rss") if loss is None else as_number(loss, "loss")
+        return self._fit("residual", level, Request(solver, None, polish, tol))
 
     def lambda_star(
         self, t: float, solver: str = "auto", polish: bool = True, tol: float | None = None
@@ -131,15 +163,30 @@ class Problem(Displayed):
     def budget(
         self, lam: float, solver: str = "auto", polish: bool = True, tol: float | None = None
     ) -> float:
-        """t(λ) = g(b(λ)), the inverse of `lambda_star`."""
+        """t(λ) = g(b(λ)), the inverse of `lambda_star`. Of several, it is the lowest."""
+        if self.design.sample and polish:
+            return self.budgets(lam, solver, tol)[0]
         return self.penalized(lam, solver, polish, tol).t
+
+    def budgets(
+        self, lam: float, solver: str = "auto", tol: float | None = None
+    ) -> tuple[float, float]:
+        """The lowest and the highest budget of which λ is a multiplier."""
+        level = float(checked_level("penalized", lam)[0])
+        if isinstance(self._ends, LossMap):
+            return self._ends.budgets(level, Request(solver, tol=tol))
+        t = self.penalized(level, solver, tol=tol).t
+        return t, t if level else np.inf
 
     def multipliers(
         self, t: float, solver: str = "auto", tol: float | None = None
     ) -> tuple[float, float]:
         """The lowest and the highest λ whose penalized solution solves the budget t."""
         request = Request(solver, tol=tol, by_root=str(solver).lower() == "osqp")
-        return solve.multipliers(self._ends, float(checked_level("constrained", t)[0]), request)
+        t = float(checked_level("constrained", t)[0])
+        if isinstance(self._ends, LossMap):
+            return self._ends.multipliers(t, request)
+        return solve.multipliers(self._ends, t, request)
 
     @property
     def t_min(self) -> float:
@@ -148,7 +195,9 @@ class Problem(Displayed):
 
     @property
     def t_max(self) -> float:
-        """The least g among least-squares solutions."""
+        """The least g among the fits of least loss; inf if the loss has no minimum."""
+        if self.design.sample:
+            return self._ends.t_max
         return max(self.budget(0.0), self.t_min)
 
     @property
@@ -185,6 +234,7 @@ class Problem(Displayed):
         For the lasso a feature enters or leaves there. For the fused lasso on a chain or tree,
         trend filtering and any ‖Db‖₁ whose D has independent rows, an entry of Db does.
         """
+        self.design.require_squared("knots()", "use path()")
         return assemble(self._model, self._setting, "penalized", solve.knots(self._ends))
 
     def to_cvxpy(
@@ -199,7 +249,11 @@ class Problem(Displayed):
 
     def _solve(self, form: Form, levels: Array, request: Request) -> Path:
         """Any form at checked levels: what the other methods, and the studies, call."""
-        points = solve.solve(self._ends, form, np.asarray(levels, dtype=float), request)
+        levels = np.asarray(levels, dtype=float)
+        if isinstance(self._ends, LossMap):
+            points = self._ends.solve(form, levels.tolist(), request)
+        else:
+            points = solve.solve(self._ends, form, levels, request)
         return assemble(self._model, self._setting, form, points)
 
     def _fit(self, form: Form, level: float, request: Request) -> Fit:
@@ -209,4 +263,4 @@ class Problem(Displayed):
         transform = self.design.transform
         facts = [("rows", transform.n), ("features", self.design.p), ("scale", transform.scale)]
         facts += [("intercept", transform.intercept), ("subject_to", self.subject_to is not None)]
-        return Summary(f"Problem with penalty {self.penalty}", facts)
+        return Summary(f"Problem with penalty {self._setting.title}", facts)

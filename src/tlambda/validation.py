@@ -11,6 +11,7 @@ from scipy import sparse
 from tlambda.data.design import Design
 from tlambda.errors import InputError, SolverError, users_code
 from tlambda.forms.formulas import Terms, require_constraints
+from tlambda.losses import LOSSES
 from tlambda.model import Model
 from tlambda.penalties.base import Penalty
 from tlambda.penalties.bound import Bound
@@ -44,6 +45,8 @@ def checked_model(design: Design, penalty: Penalty, subject_to: Any) -> Model:
     model = Model(design, Bound(penalty, design.transform.features), subject_to)
     if subject_to is not None or not model.penalty.trusted:
         require_convex(model)
+    if design.sample and type(design.loss) not in LOSSES.values():
+        _require_convex_loss(design)
     if model.penalty.known.own:
         _spot_check(model.penalty)
     return model
@@ -76,6 +79,27 @@ def require_convex(model: Model) -> None:
     for value in (constant.value for constant in written.constants()):
         if np.isnan(value.data if sparse.issparse(value) else value).any():
             raise InputError(f"{whose} has a constant that is NaN; use inf for an absent bound")
+
+
+@exclusive
+def _require_convex_loss(design: Design) -> None:
+    assert design.sample is not None
+    name, eta = f"loss {design.loss}", cp.Variable(len(design.sample.y))
+    terms = design.loss.expression(eta, design.sample.y)
+    if not isinstance(terms, cp.Expression):
+        raise InputError(f"{name} must return a cvxpy expression, not {type(terms).__name__}")
+    if terms.shape not in ((), eta.shape):
+        raise InputError(
+            f"{name} must give one value a row or one scalar, but has shape {terms.shape}"
+        )
+    if not terms.is_convex():
+        raise InputError(
+            f"{name} is not convex in eta by cvxpy's DCP rules; use atoms that show it"
+        )
+    if [variable.id for variable in terms.variables()] != [eta.id]:
+        raise InputError(f"{name} must depend on eta, and on no other cvxpy variable")
+    if terms.shape == () and design.weights is not None and (design.weights != 1).any():
+        raise InputError(f"{name} is one scalar, so it takes no weights; return one value a row")
 
 
 def _spot_check(penalty: Bound) -> None:

@@ -20,13 +20,15 @@ KINDS = [
     if issubclass(kind, BaseEstimator)
 ]
 X, y = regression(60, 4)
+QUICK = {"RegularizedClassifierCV": {"cv": 3, "grid": [10.0, 1.0]}}
 
 
 def posed(kind, penalty):
     """An estimator with this penalty, and a target that suits it."""
     level = {"lam": 3.0} if "lam" in kind().get_params() else {"grid": [30.0, 3.0], "cv": 3}
     estimator = kind(penalty, **level)
-    return estimator, np.digitize(y, [0, 2]) if is_classifier(estimator) else y
+    cuts = [0, 2] if kind is estimators.IndicatorClassifier else [1]
+    return estimator, np.digitize(y, cuts) if is_classifier(estimator) else y
 
 
 def test_all_are_found():
@@ -34,7 +36,8 @@ def test_all_are_found():
 
 
 @parametrize_with_checks(
-    [kind() for kind in KINDS] + [estimators.RegularizedRegressor(tl.ElasticNet(0.5), t=50)]
+    [kind(**QUICK.get(kind.__name__, {})) for kind in KINDS]
+    + [estimators.RegularizedRegressor(tl.ElasticNet(0.5), t=50)]
 )
 def test_check_estimator(estimator, check):
     check(estimator)
@@ -78,6 +81,6 @@ def test_frames_with_text(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_masked_values_are_refused(kind):
     estimator, target = posed(kind, tl.Lasso())
-    for data in (np.ma.masked_greater(X, 1), target), (X, np.ma.masked_greater(target, 1)):
+    for data in (np.ma.masked_greater(X, 1), target), (X, np.ma.masked_greater(target, 0)):
         with pytest.raises(tl.InputError, match="masked"):
             estimator.fit(*data)

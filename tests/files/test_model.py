@@ -23,7 +23,7 @@ def test_a_file_of_each_version_predicts_and_loses_nothing(file, tmp_path):
     old, new = json.loads(file.read_text()), json.loads(path.read_text())
     for before, after in zip(old.pop("columns"), new["columns"], strict=True):
         assert before.items() <= after.items()
-    assert (old | {"version": 2}).items() <= new.items()
+    assert (old | {"version": 3}).items() <= new.items()
 
 
 def test_a_loaded_model_refuses_its_mark_for_missing_in_a_frame():
@@ -74,7 +74,7 @@ def test_a_fit_returns_exactly(tmp_path, penalty, t):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 3}, "version 3.*upgrade"),
+        ({"version": 4}, "version 4.*upgrade"),
         ({"format": "other"}, "not a saved model"),
         ({"intercept": None}, "damaged: intercept"),
         ({"intercept": "inf"}, "damaged: intercept"),

@@ -87,7 +87,7 @@ def tlambda(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Regularized least squares under a budget t or a multiplier lambda, with a certificate.
+    """Regularized regression under a budget t or a multiplier lambda, with a certificate.
 
     \b
     Examples:

@@ -24,6 +24,7 @@ def fit(
     t: o.Budget = None,
     lam: o.Lam = None,
     rss: Annotated[float | None, Option(help="The least g(b) with RSS at most this.")] = None,
+    max_loss: Annotated[float | None, Option(help="The same for any loss.")] = None,
     solver: o.Solver = "auto",
     encoding: o.Encoding = None,
     polish: o.Polish = True,
@@ -39,19 +40,23 @@ def fit(
       tlambda fit data.xlsx --target y --penalty ridge --lam 10 --save model.json
       tlambda fit data.csv --target y --penalty my_file.py:huber --lam 10 --json
     """
-    if [t, lam, rss].count(None) != 2:
-        raise tl.InputError("give exactly one of --t, --lam and --rss; `tlambda cv` chooses one")
+    if [t, lam, rss, max_loss].count(None) != 3:
+        raise tl.InputError(
+            "give exactly one of --t, --lam and --rss (or --max-loss); `tlambda cv` chooses one"
+        )
     if encoding and t is None:
         raise tl.InputError("--encoding is a way to write a budget, so it needs --t")
     outputs.check(model.inputs(reading), save)
     problem = model.pose(reading)
+    if rss is not None:
+        problem.design.require_squared("--rss", "use --max-loss")
     with spinner("Fitting", is_watched()):
         if t is not None:
             result = problem.constrained(t, solver, encoding, polish, tol)
         elif lam is not None:
             result = problem.penalized(lam, solver, polish, tol)
-        elif rss is not None:
-            result = problem.residual(rss, solver, polish, tol)
+        else:
+            result = problem.residual(max_loss, solver, polish, tol, rss=rss)
     if save:
         tl.save(result, save)
     outputs.deliver(
@@ -100,6 +105,7 @@ def path(
         "lams": result.lams,
         "ts": result.ts,
         "rss": result.rss,
+        "losses": result.losses,
         "dfs": result.dfs,
         "intercepts": result.intercepts,
         "feature_names": result.feature_names,
@@ -113,6 +119,9 @@ def path(
 def predict(
     saved: Annotated[Path, Argument(metavar="MODEL", help="A file that --save wrote.")],
     reading: Reading,
+    offset: Annotated[
+        str | None, Option(metavar="COLUMN", help="The offset, if not in the model's own column.")
+    ] = None,
     json: Annotated[bool, Option("--json", help="Give JSON in place of CSV.")] = False,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="Write to this file.")
@@ -121,7 +130,8 @@ def predict(
     """Apply a saved model to each row of a file.
 
     Columns are found by name, and read with the model's --missing and --decimal unless others are
-    given. A row left out by --drop-missing keeps its place, with no value.
+    given. A row left out by --drop-missing keeps its place, with no value. Under logistic loss
+    the value is the probability of the later class in sorted order.
 
     \b
     Examples:
@@ -134,7 +144,7 @@ def predict(
     suffix = ".json" if json else ".csv"
     if output and output.suffix.lower() not in (suffix, ".txt"):
         raise tl.InputError(f"--output {output} must end in {suffix}, or .txt")
-    values, notes = predict_file(tl.load(saved), reading.file(), is_watched())
+    values, notes = predict_file(tl.load(saved), reading.file(), is_watched(), offset)
     for message in notes:
         note(message)
     if json:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 from typer import Argument, Option
 
 from tlambda.cli.outputs import is_watched, note
-from tlambda.cli.penalties import make_penalty, user_file
+from tlambda.cli.penalties import make_loss, make_penalty, user_file
 from tlambda.data.transform import Scale, check_options
+from tlambda.losses import LOSSES
 from tlambda.penalties import CATALOGUE
 from tlambda.problem import Problem
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 Budget = Annotated[float | None, Option("--t", help="The budget: g(b) <= t.")]
-Lam = Annotated[float | None, Option("--lam", help="The multiplier in RSS + lam g(b).")]
+Lam = Annotated[float | None, Option("--lam", help="The multiplier in loss + lam g(b).")]
 Solver = Annotated[
     str, Option(metavar="NAME", help="auto, native, cvxpy, clarabel, ecos, osqp or another.")
 ]
@@ -78,6 +79,12 @@ class Model:
             help="A parameter of the penalty: l1_ratio=0.5, groups=a,a,b or D=@matrix.csv.",
         ),
     ] = None
+    loss: Annotated[str, Option(metavar="NAME", help=f"{', '.join(LOSSES)}; or FILE.py:NAME.")] = (
+        "squared"
+    )
+    loss_param: Annotated[
+        _Names, Option(metavar="NAME=VALUE", help="A parameter of the loss: m=2 or tau=0.9.")
+    ] = None
     scale: Annotated[
         str, Option(metavar="HOW", help="none, standard or minmax; t and lam refer to the result.")
     ] = "none"
@@ -86,25 +93,39 @@ class Model:
     drop: Annotated[_Names, _names("Leave out these columns.")] = None
     categorical: Annotated[_Names, _names("Give each value in these columns an indicator.")] = None
     weights: Annotated[str | None, Option(metavar="COLUMN", help="The rows' weights.")] = None
+    offset: Annotated[
+        str | None, Option(metavar="COLUMN", help="A known part of the linear predictor.")
+    ] = None
     degree: Annotated[
         int, Option(min=1, max=1000, help="Use the powers 1 to this of each numeric column.")
     ] = 1
 
     def inputs(self, reading: Reading) -> list[Path]:
         """Every file that is read."""
-        matrices = [Path(p.partition("=@")[2]) for p in self.param or () if "=@" in p]
-        return [reading.path, *matrices, *filter(None, [user_file(self.penalty)])]
+        matrices = [
+            Path(p.partition("=@")[2])
+            for p in [*(self.param or ()), *(self.loss_param or ())]
+            if "=@" in p
+        ]
+        return [reading.path, *matrices, *filter(None, map(user_file, [self.penalty, self.loss]))]
 
     def pose(self, reading: Reading) -> Problem:
         from tlambda.files.dataset import Roles, read_dataset  # --help needs no pandas
 
         check_options(self.intercept, self.scale)
         penalty = make_penalty(self.penalty, self.param or ())
+        loss = make_loss(self.loss, self.loss_param or ())
         roles = Roles(
-            self.target, self.features, self.drop, self.categorical, self.weights, self.degree
+            self.target,
+            self.features,
+            self.drop,
+            self.categorical,
+            self.weights,
+            self.degree,
+            self.offset,
         )
         design, notes = read_dataset(
-            reading.file(), roles, self.intercept, cast(Scale, self.scale), is_watched()
+            reading.file(), roles, self.intercept, cast(Scale, self.scale), is_watched(), loss
         )
         for message in notes:
             note(message)

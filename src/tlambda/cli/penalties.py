@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 
 from tlambda.errors import InputError
+from tlambda.losses import LOSSES, Loss
+from tlambda.losses.function import loss
 from tlambda.penalties import CATALOGUE, Penalty, penalty
 from tlambda.util.arrays import Array
 
@@ -36,6 +38,28 @@ def make_penalty(spec: str, settings: Sequence[str]) -> Penalty:
     raise InputError(
         f"--penalty {spec} is of type {type(found).__name__}; name a penalty, a subclass of "
         "tl.Penalty, or a function from b to a cvxpy expression"
+    )
+
+
+def make_loss(spec: str, settings: Sequence[str]) -> Loss:
+    parameters = dict(_parameter(setting, "--loss-param") for setting in settings)
+    if file := user_file(spec):
+        found = _from_file(file, spec.rpartition(":")[2])
+    elif (found := LOSSES.get(spec.lower())) is None:
+        raise InputError(
+            f"--loss {spec!r} is unknown; use one of {', '.join(LOSSES)}, or FILE.py:NAME"
+        )
+    if isinstance(found, Loss) and not parameters:
+        return found
+    if isinstance(found, type) and issubclass(found, Loss):
+        _require_parameters(spec, found, parameters, "--loss", "--loss-param")
+        return found(**parameters)
+    if inspect.isfunction(found):
+        _require_parameters(spec, partial(found, None, None), parameters, "--loss", "--loss-param")
+        return loss(partial(found, **parameters), found.__name__)
+    raise InputError(
+        f"--loss {spec} is of type {type(found).__name__}; name a function from (eta, y) to a "
+        "cvxpy expression, or a loss with no --loss-param"
     )
 
 
@@ -62,7 +86,7 @@ def _built_in(name: str) -> type[Penalty]:
 
 def _from_file(file: Path, name: str) -> Any:
     if not file.is_file():
-        raise InputError(f"cannot read the penalty's file {file}: there is no such file")
+        raise InputError(f"cannot read the file {file}: there is no such file")
     sys.path.append(str(file.resolve().parent))  # so that it can import its neighbours
     try:
         with redirect_stdout(sys.stderr):  # standard output is for the result alone
@@ -78,23 +102,30 @@ def _from_file(file: Path, name: str) -> Any:
     return defined[name]
 
 
-def _require_parameters(spec: str, maker: Callable[..., Any], given: dict[str, Any]) -> None:
+def _require_parameters(
+    spec: str,
+    maker: Callable[..., Any],
+    given: dict[str, Any],
+    option: str = "--penalty",
+    param: str = "--param",
+) -> None:
     try:
         signature = inspect.signature(maker)
     except ValueError:
-        raise InputError(f"--penalty {spec} must take the coefficients as an argument") from None
+        wanted = "the coefficients as an argument" if option == "--penalty" else "eta and y"
+        raise InputError(f"{option} {spec} must take {wanted}") from None
     try:
         signature.bind_partial(**given)
         signature.bind(**given)
     except TypeError as error:
-        known = ", ".join(f"--param {name}=..." for name in signature.parameters)
-        raise InputError(f"--penalty {spec}: {error}; it takes {known or 'no --param'}") from None
+        known = ", ".join(f"{param} {name}=..." for name in signature.parameters)
+        raise InputError(f"{option} {spec}: {error}; it takes {known or f'no {param}'}") from None
 
 
-def _parameter(setting: str) -> tuple[str, Any]:
+def _parameter(setting: str, option: str = "--param") -> tuple[str, Any]:
     name, equals, text = setting.partition("=")
     if not equals:
-        raise InputError(f"--param {setting!r} must be NAME=VALUE, such as l1_ratio=0.5")
+        raise InputError(f"{option} {setting!r} must be NAME=VALUE, such as l1_ratio=0.5")
     name = name.strip().replace("-", "_")
     try:
         if text.startswith("@"):
@@ -103,7 +134,7 @@ def _parameter(setting: str) -> tuple[str, Any]:
         if text.startswith(("[", "{")):
             return name, json.loads(text)
     except (OSError, ValueError) as error:
-        raise InputError(f"--param {setting}: {error}") from error
+        raise InputError(f"{option} {setting}: {error}") from error
     items = [_scalar(item.strip()) for item in text.split(",")]
     return name, items if len(items) > 1 or name in _LISTS else items[0]
 

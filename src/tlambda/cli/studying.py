@@ -92,7 +92,7 @@ def compare(
         progress=is_watched(),
     )
     rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
-    summary = _comparison(f"{problem._setting.penalty}, compared", frame.attrs, rows)
+    summary = _comparison(f"{problem._setting.title}, compared", frame.attrs, rows)
     outputs.deliver(
         summary, frame.attrs | {"rows": rows}, frame, lambda ax: tl.plot.comparison(frame, ax)
     )
@@ -106,6 +106,9 @@ def cv(
     over: Annotated[str, Option(metavar="GRID", help="lam, t or fraction.")] = "lam",
     folds: Annotated[int, Option(help="How many shuffled folds.")] = 10,
     seed: Annotated[int, Option(help="The seed of the shuffle.")] = 0,
+    scoring: Annotated[
+        str | None, Option(metavar="NAME", help="A scikit-learn scorer, such as roc_auc.")
+    ] = None,
     solver: o.Solver = "auto",
     jobs: o.Jobs = None,
     save: o.Save = None,
@@ -130,6 +133,7 @@ def cv(
         n_jobs=jobs,
         progress=is_watched(),
         solver=solver,
+        scoring=scoring,
     )
     if save:
         tl.save(result.one_se if one_se else result.best, save)

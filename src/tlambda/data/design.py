@@ -13,11 +13,13 @@ from tlambda.data.features import Features, is_frame, learn_features
 from tlambda.data.matrix import DenseMatrix, Matrix
 from tlambda.data.misreads import LastRow
 from tlambda.data.row_space import RowSpace, rank_tolerance
+from tlambda.data.sample import Sample
 from tlambda.data.stream import Chunks, Source, chunk_source, one_per_row
 from tlambda.data.stream_dask import dask_source, is_dask
 from tlambda.data.transform import Scale, Transform, check_options
 from tlambda.data.triangular import triangular_factor
 from tlambda.errors import InputError
+from tlambda.losses import Loss, Squared, as_loss
 from tlambda.util.arrays import EPS, Array, as_vector, squared_norms
 
 SPARSE_FACTOR_LIMIT = 2000
@@ -38,19 +40,34 @@ class Design:
     """As it was given, for splitters that stratify."""
     source: Source | None = None
     """Set for streamed data, whose own rows are not those of `matrix`."""
+    sample: Sample | None = None
+    """Set under any loss but the squared one. `target` is then only a rough linear predictor."""
 
     @classmethod
     def from_data(
-        cls, X: Any, y: Any, *, intercept: bool = True, scale: Scale = "none", weights: Any = None
+        cls,
+        X: Any,
+        y: Any,
+        *,
+        intercept: bool = True,
+        scale: Scale = "none",
+        weights: Any = None,
+        loss: Loss | str = "squared",
+        offset: Any = None,
     ) -> "Design":
         """From whatever a user may pass as X."""
         check_options(intercept, scale)
+        loss = as_loss(loss)
         if is_dask(X):
+            if type(loss) is not Squared or offset is not None:
+                raise InputError(
+                    "Dask data takes only squared loss, with no offset; compute X and y first"
+                )
             return cls.from_source(*dask_source(X, y, weights), intercept, scale)
-        numeric, features = learn_features(X, y, weights)
-        design = cls.from_numbers(numeric, y, features, intercept, scale, weights)
-        if is_frame(X):
-            LastRow.of(numeric, as_vector(y, "y")).refuse_totals("the last row")
+        numeric, features = learn_features(X, y, weights, offset)
+        design = cls.from_numbers(numeric, y, features, intercept, scale, weights, loss, offset)
+        if is_frame(X) and design.y is not None:
+            LastRow.of(numeric, design.y).refuse_totals("the last row")
         return design
 
     @classmethod
@@ -62,24 +79,46 @@ class Design:
 
     @classmethod
     def from_numbers(
-        cls, X: Any, y: Any, features: Features, intercept: bool, scale: Scale, weights: Any
+        cls,
+        X: Any,
+        y: Any,
+        features: Features,
+        intercept: bool,
+        scale: Scale,
+        weights: Any,
+        loss: Loss | str = "squared",
+        offset: Any = None,
     ) -> "Design":
         """From a float64 array or a sparse matrix whose columns are `features`."""
         n, p = X.shape
         _require_some(n, p)
-        y = one_per_row(as_vector(y, "y"), "y", n)
+        loss = as_loss(loss)
+        y, classes = loss.encode(y)
+        one_per_row(y if y.ndim == 1 else y[:, 0], "y", n)
+        has_offset = offset is not None
+        offset = (
+            one_per_row(as_vector(offset, "offset"), "offset", n) if has_offset else np.zeros(n)
+        )
         if weights is not None:
             weights = one_per_row(as_vector(weights, "weights", nonnegative=True), "weights", n)
         counted = n if weights is None else int(np.count_nonzero(weights))
         _require_counted(counted)
         matrix, x_mean, x_scale = centre(X, weights, intercept, scale)
-        target, y_mean, _ = centre(y[:, None], weights, intercept, "none", "y")
+        target, y_mean, _ = centre(
+            loss.rough_predictor(y, offset)[:, None], weights, intercept, "none", "y"
+        )
         total = float(n if weights is None else weights.sum())
         scaling = (features, bool(intercept), scale, x_mean, x_scale, float(y_mean[0]))
         constant = () if intercept else constant_columns(X, weights)
         fractional = weights is not None and bool((weights % 1).any())
-        transform = Transform(*scaling, counted, total, constant, fractional)
-        return cls(matrix, target.rows().ravel(), transform, weights=weights, y=y)
+        transform, sample = (
+            Transform(*scaling, counted, total, constant, fractional, has_offset),
+            None,
+        )
+        if type(loss) is not Squared:
+            sample = Sample.of(loss, matrix, y, weights, offset, transform.y_mean, classes)
+            loss.require_fit(sample.y, transform.intercept)
+        return cls(matrix, target.rows().ravel(), transform, weights=weights, y=y, sample=sample)
 
     @classmethod
     def from_source(
@@ -123,6 +162,17 @@ class Design:
     @property
     def p(self) -> int:
         return self.matrix.shape[1]
+
+    @property
+    def loss(self) -> Loss:
+        return self.sample.loss if self.sample else Squared()
+
+    def require_squared(self, what: str, remedy: str = "") -> None:
+        if self.sample is not None:
+            raise InputError(
+                f"{what} is only for squared loss, and this problem has loss {self.loss}"
+                + (remedy and f"; {remedy}")
+            )
 
     @property
     def is_dense(self) -> bool:

@@ -46,10 +46,11 @@ class Column:
 
 @dataclass(frozen=True)
 class Marks:
-    """The --missing and --decimal with which a file was read; None where they were not given."""
+    """The --missing, --decimal and --offset with which a file was read; None if not given."""
 
     missing: tuple[str, ...] | None = None
     decimal: str | None = None
+    offset: str | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -118,10 +119,12 @@ class Features:
         return matrix
 
 
-def learn_features(X: Any, y: Any = None, weights: Any = None) -> tuple[Any, Features]:
+def learn_features(
+    X: Any, y: Any = None, weights: Any = None, offset: Any = None
+) -> tuple[Any, Features]:
     """X as a float64 array or sparse matrix (perhaps the caller's own), and its features.
 
-    `y` and `weights` are only checked to be in the order of X's rows.
+    The vectors are only checked to be in the order of X's rows.
     """
     if not is_frame(X):
         matrix = as_matrix(X)
@@ -129,7 +132,7 @@ def learn_features(X: Any, y: Any = None, weights: Any = None) -> tuple[Any, Fea
     from tlambda.data import frames
 
     frame = frames.as_pandas(X)
-    frames.require_aligned(frame, y=y, weights=weights)
+    frames.require_aligned(frame, y=y, weights=weights, offset=offset)
     features = Features.of_frame(frame)
     return features.encode(frame), features
 

@@ -176,16 +176,20 @@ def positions(frame: Any, names: Sequence[str]) -> list[int]:
     return [places[name] for name in names]
 
 
-def split_frame(frame: Any, target: Any, weights: Any) -> tuple[Any, Any, Any]:
-    """X, y and the weights, where y and perhaps the weights are columns of the frame."""
+def split_frame(frame: Any, target: Any, *vectors: Any, labels: bool = False) -> tuple[Any, ...]:
+    """X, y and each vector. y, and any vector given by name, are columns; y may hold `labels`."""
     frame = as_pandas(frame)
     if not is_scalar(target):
         raise InputError(f"target must be a column's name, not a {type(target).__name__}")
-    names = [str(target), weights] if isinstance(weights, str) else [str(target)]
-    labels = list(frame.columns[positions(frame, names)])
+    names = [str(target), *(vector for vector in vectors if isinstance(vector, str))]
+    keys = list(frame.columns[positions(frame, names)])
     in_memory = isinstance(frame, pd.DataFrame)
-    y, *named = (numbers(frame[[label]])[:, 0] if in_memory else frame[label] for label in labels)
-    return frame.drop(columns=labels), y, named[0] if named else weights
+    named = (
+        numbers(frame[[key]])[:, 0] if in_memory and (i or not labels) else frame[key]
+        for i, key in enumerate(keys)
+    )
+    chosen = [next(named) if isinstance(v, str) else v for v in (str(target), *vectors)]
+    return frame.drop(columns=keys), *chosen
 
 
 def require_aligned(frame: Any, **vectors: Any) -> None:

@@ -30,6 +30,7 @@ class Transform:
     """Without an intercept, the features that stand in for one: constant, and not 0."""
     fractional_weights: bool = False
     """Whether the weights are known to be more than counts of repeated rows."""
+    has_offset: bool = False
 
     def unscale(self, scaled_coefs: Array) -> tuple[Array, Array]:
         """Coefficients and intercepts in the data's units."""

@@ -50,6 +50,10 @@ def default_grid(ends: Ends, points: int = 100, ratio: float | None = None) -> t
         return "penalized", np.zeros(1)
     if ends.lam_max < np.inf:
         return "penalized", ends.lam_max * ratio ** np.linspace(0, 1, points)
+    if ends.t_max == np.inf and design.sample:
+        # Separated data. At this λ about 1/1000 of the loss is removed, if g is a ridge.
+        reach = design.matrix.norms.max() ** 2
+        return "penalized", np.geomspace(1e3 * reach, 1e-1 * ratio * reach, points)
     if ends.t_max == np.inf:
         raise InputError(
             "both lam_max and t_max are infinite, so there is no default grid; pass lams or ts"

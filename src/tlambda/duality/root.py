@@ -6,16 +6,22 @@ Stopping rule: the level is met to the engine's noise, or the bracket has no dig
 """
 
 from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 import scipy  # loads scipy.optimize, which is slow, only on use
 
 from tlambda.errors import SolverError
 from tlambda.results.solution import Solution
-from tlambda.solvers.base import Engine
 from tlambda.util.arrays import EPS
 
 DECADES = 100
+
+
+class Solver(Protocol):
+    noise: float
+
+    def penalized(self, lam: float, /) -> Solution: ...
 
 
 class RootFinder:
@@ -24,7 +30,7 @@ class RootFinder:
     It remembers every solve, so that later roots start from a tight bracket.
     """
 
-    def __init__(self, engine: Engine, measure: Callable[[Solution], float]) -> None:
+    def __init__(self, engine: Solver, measure: Callable[[Solution], float]) -> None:
         self._engine, self._measure = engine, measure
         self._solved: dict[float, tuple[Solution, float]] = {}
 
@@ -74,4 +80,5 @@ class RootFinder:
         outer, inner = self._solved[low][0], self._solved[high][0]
         coef = inner.coef + share * (outer.coef - inner.coef)
         t = None if inner.t is None or outer.t is None else inner.t + share * (outer.t - inner.t)
-        return outer._replace(coef=coef, lam=high + share * (low - high), t=t, dual=None)
+        lam, shift = high + share * (low - high), inner.shift + share * (outer.shift - inner.shift)
+        return outer._replace(coef=coef, lam=lam, t=t, dual=None, shift=shift)

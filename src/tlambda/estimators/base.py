@@ -12,6 +12,7 @@ from tlambda.data.features import is_frame
 from tlambda.data.stream_dask import is_dask
 from tlambda.data.transform import Scale
 from tlambda.errors import InputError
+from tlambda.losses import Loss, as_loss
 from tlambda.model import SideConstraints
 from tlambda.penalties import Penalty
 from tlambda.problem import Problem
@@ -26,12 +27,20 @@ class PenalizedEstimator(BaseEstimator):  # type: ignore[misc]
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         own: dict[str, Any] = super().get_params(deep)
+        if deep and isinstance(loss := own.get("loss"), Loss):
+            own |= {f"loss__{name}": value for name, value in loss.parameters.items()}
         return own | dict(_nested("penalty", self.penalty)) if deep else own
 
     def set_params(self, **params: Any) -> Self:
         """As in scikit-learn. A penalty may be shared, so it is replaced and never changed."""
         nested = {key: params.pop(key) for key in sorted(params) if key.startswith("penalty__")}
+        of_loss = {key[6:]: params.pop(key) for key in sorted(params) if key.startswith("loss__")}
         super().set_params(**params)
+        if of_loss:
+            loss = as_loss(vars(self).get("loss", "squared"))
+            if unknown := sorted(of_loss.keys() - loss.parameters.keys()):
+                raise InputError(f"loss {loss} has no parameter {unknown[0]!r}")
+            super().set_params(loss=type(loss)(**loss.parameters | of_loss))
         for key, value in nested.items():
             self.penalty = _replaced(self.penalty, key.split("__")[1:], value)
         return self

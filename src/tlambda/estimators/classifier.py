@@ -32,13 +32,13 @@ class IndicatorClassifier(ClassifierMixin, FixedLevelEstimator):  # type: ignore
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Weights are not normalized: weight 2 is a repeated row."""
         X, y = self._checked(X, y)
-        classes, indicators = _indicators(y)
+        classes, columns = indicators(y)
         X, features = learn_features(X, y, sample_weight)
         designs = designs_for_targets(
-            X, indicators, features, self.intercept, self.scale, sample_weight
+            X, columns, features, self.intercept, self.scale, sample_weight
         )
         if sample_weight is not None:
-            _require_two(classes[as_vector(sample_weight, "weights") @ indicators > 0])
+            _require_two(classes[as_vector(sample_weight, "weights") @ columns > 0])
         self.fits_ = [self._solve(design) for design in designs]
         self.classes_ = classes
         self.coef_ = np.array([fit.coef for fit in self.fits_])
@@ -61,7 +61,7 @@ class IndicatorClassifier(ClassifierMixin, FixedLevelEstimator):  # type: ignore
         return self.classes_[largest]
 
 
-def _indicators(y: Any) -> tuple[Any, Array]:
+def indicators(y: Any) -> tuple[Any, Array]:
     """The sorted classes, and a 0/1 column for each."""
     try:
         labels = column_or_1d(y)

@@ -17,6 +17,7 @@ from tlambda.data.transform import Scale
 from tlambda.errors import InputError
 from tlambda.files.cells import Spelling
 from tlambda.files.table import BLOCK_CELLS, Table, open_table
+from tlambda.losses import Logistic, Loss, Squared, as_loss
 from tlambda.results.fit import Fit
 from tlambda.util.arrays import Array, Mask
 from tlambda.util.progress import tracked
@@ -49,6 +50,7 @@ class Roles:
     categorical: Sequence[str] | None = None
     weights: str | None = None
     degree: int = 1
+    offset: str | None = None
 
 
 def read_dataset(
@@ -57,43 +59,53 @@ def read_dataset(
     intercept: bool = True,
     scale: Scale = "none",
     progress: bool = False,
+    loss: Loss | str = "squared",
 ) -> tuple[Design, list[str]]:
-    """The data, and notes on what was left out."""
+    """The data, and notes on what was left out. Only squared loss is streamed."""
+    loss = as_loss(loss)
     reader = _Reader(file, [roles.target], Marks(), progress)
     table = reader.table
     inputs, outcomes = _choose(table, roles)
     names = [table.names[j] for j in inputs]
     require_distinct(names + [table.names[j] for j in outcomes])
     declared = set(table.find_all(roles.categorical, "--categorical"))
-    text = (declared | reader.find_text([j for j in inputs if j not in declared], outcomes)) & {
-        *inputs
-    }
+    text = declared | reader.find_text([j for j in inputs if j not in declared], outcomes)
+    text &= {*inputs, outcomes[-1]} if isinstance(loss, Logistic) else {*inputs}
     numeric = {table.names[j]: j for j in inputs + outcomes if j not in text}
-    labelled = {table.names[j]: j for j in inputs if j in text}
+    labelled = {table.names[j]: j for j in inputs + outcomes if j in text}
 
     def read() -> Iterator[Any]:
         return (frame for frame, _ in reader.read(numeric, labelled, fitting=True))
 
     frames = read if _is_large(table.rows, len(names)) else list(read()).__iter__
-    categories = _categories(frames(), {name: j in declared for name, j in labelled.items()})
+    categories = _categories(
+        frames(), {name: j in declared for name, j in labelled.items() if j in inputs}
+    )
     columns = (categories.get(name) or Column(name, degree=roles.degree) for name in names)
-    features = Features.of_columns(columns, reader.spelling.marks)
+    offset = None if roles.offset is None else table.names[outcomes[-2]]
+    features = Features.of_columns(columns, replace(reader.spelling.marks, offset=offset))
 
-    def chunks() -> Iterator[tuple[Array, Array, Array | None]]:
+    def chunks() -> Iterator[tuple[Any, ...]]:
         for frame in _slices(frames(), features.count):
-            *weights, y = (frame[table.names[j]].to_numpy() for j in outcomes)
-            if weights and weights[0].min() < 0:
-                where = table.where(frame.index[weights[0].argmin()])
+            *others, y = (frame[table.names[j]].to_numpy() for j in outcomes)
+            weights = None if roles.weights is None else others.pop(0)
+            if weights is not None and weights.min() < 0:
+                where = table.where(frame.index[weights.argmin()])
                 raise InputError(f"--weights {roles.weights!r} is negative at {where}")
-            yield features.encode(frame), y, weights[0] if weights else None
+            yield features.encode(frame), y, weights, *others
 
-    if _is_large(table.rows, features.count + len(outcomes)):
+    is_plain = type(loss) is Squared and offset is None
+    if is_plain and _is_large(table.rows, features.count + len(outcomes)):
         return Design.from_chunks(chunks, intercept, scale, features), reader.notes()
-    X, y, w = (None if p[0] is None else np.concatenate(p) for p in zip(*chunks(), strict=True))
-    return Design.from_numbers(X, y, features, intercept, scale, w), reader.notes()
+    X, y, w, *known = (
+        None if p[0] is None else np.concatenate(p) for p in zip(*chunks(), strict=True)
+    )
+    return Design.from_numbers(X, y, features, intercept, scale, w, loss, *known), reader.notes()
 
 
-def predict_file(fit: Fit, file: DataFile, progress: bool = False) -> tuple[Array, list[str]]:
+def predict_file(
+    fit: Fit, file: DataFile, progress: bool = False, offset: str | None = None
+) -> tuple[Array, list[str]]:
     """A prediction for every row, NaN where one is dropped; and notes on the reading."""
     known = fit.setting.transform.features
     columns = known.columns or tuple(map(Column, known.names))
@@ -101,13 +113,22 @@ def predict_file(fit: Fit, file: DataFile, progress: bool = False) -> tuple[Arra
     positions = {c.name: reader.table.find(c.name, "the model's column") for c in columns}
     require_distinct([reader.table.names[j] for j in positions.values()], "of the model's columns")
     text = {column.name: positions.pop(column.name) for column in columns if column.levels}
+    if (offset := offset or known.marks.offset) is not None:
+        positions[offset] = reader.table.find(offset, "--offset")
+    elif fit.setting.transform.has_offset:
+        raise InputError("this model was fitted with an offset; name its column with --offset")
     features = replace(known, marks=Marks())  # the reader has applied the marks now in force
     parts = []
     for frame, complete in reader.read(positions, text, fitting=False):
         parts.append(np.full(complete.size, np.nan))
         if len(frame):
-            pieces = map(features.encode, _slices([frame], features.count))
-            parts[-1][complete] = np.concatenate([fit.predict(piece) for piece in pieces])
+            pieces = _slices([frame], features.count)
+            parts[-1][complete] = np.concatenate(
+                [
+                    fit.predict(features.encode(piece), None if offset is None else piece[offset])
+                    for piece in pieces
+                ]
+            )
     return np.concatenate(parts), reader.notes()
 
 
@@ -222,15 +243,18 @@ def _is_large(rows: int, columns: int) -> bool:
 
 
 def _choose(table: Table, roles: Roles) -> tuple[list[int], list[int]]:
-    """The positions of the inputs; and those of any weights and of the target."""
+    """The positions of the inputs; and those of any weights, any offset and the target."""
     outcomes = [table.find(roles.target, "--target")]
+    if roles.offset is not None:
+        outcomes.insert(0, table.find(roles.offset, "--offset"))
     if roles.weights is not None:
         outcomes.insert(0, table.find(roles.weights, "--weights"))
     asked = table.find_all(roles.features, "--features")
     for j, uses in Counter(asked + outcomes).items():
         if uses > 1:
             raise InputError(
-                f"column {table.names[j]!r} can be only one of --target, --weights and --features"
+                f"column {table.names[j]!r} can be only one of --target, --weights, --offset "
+                "and --features"
             )
     left_out = {*outcomes, *table.find_all(roles.drop, "--drop"), *(() if asked else table.ignored)}
     inputs = [j for j in asked or range(len(table.names)) if j not in left_out]

@@ -14,12 +14,13 @@ from scipy import sparse
 from tlambda.data.features import Column, Features, Marks
 from tlambda.data.transform import Transform, check_options
 from tlambda.errors import InputError
+from tlambda.losses import LOSSES
 from tlambda.results.certificate import Certificate
 from tlambda.results.fit import Fit, Setting
 from tlambda.util.arrays import Array, as_vector, read_only
 from tlambda.util.output import write_atomically
 
-FORMAT, VERSION = "tlambda-model", 2
+FORMAT, VERSION = "tlambda-model", 3
 T = TypeVar("T")
 
 
@@ -29,6 +30,10 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         raise InputError(f"only a Fit, such as path[0], can be saved; not a {type(fit).__name__}")
     setting, transform = fit.setting, fit.setting.transform
     columns = transform.features.columns
+    if fit.classes is not None and not all(
+        isinstance(c, str | int | float) for c in fit.classes.tolist()
+    ):
+        raise InputError(f"classes {fit.classes} cannot be saved; use text or numbers as labels")
     parameters = {k: v for k, v in setting.penalty_parameters.items() if not sparse.issparse(v)}
     record = fit_record(fit) | {
         "exact_zeros": fit.exact_zeros,
@@ -39,6 +44,10 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         "columns": columns and [asdict(column) for column in columns],
         "missing": transform.features.marks.missing,
         "decimal": transform.features.marks.decimal,
+        "offset_column": transform.features.marks.offset,
+        "has_offset": transform.has_offset,
+        "loss_name": setting.loss_name,
+        "loss_parameters": setting.loss_parameters,
         "constant": transform.constant,
         "fractional_weights": transform.fractional_weights,
         "x_mean": transform.x_mean,
@@ -59,6 +68,9 @@ def fit_record(fit: Fit) -> dict[str, Any]:
         "t": fit.t,
         "lam": fit.lam,
         "rss": fit.rss,
+        "loss": fit.loss,
+        "loss_function": fit.setting.loss,
+        "classes": fit.classes,
         "df": fit.df,
         "intercept": fit.intercept,
         "coef": dict(zip(fit.feature_names, fit.coef, strict=True)),
@@ -100,7 +112,7 @@ def load(path: str | os.PathLike[str]) -> Fit:
         raise InputError(f"{path} is not a saved model; write one with `tlambda fit --save`")
     try:
         if _typed(record, "version", int) <= VERSION:
-            return _fit(_from_version_1(record) if record["version"] == 1 else record)
+            return _fit(_upgraded(record))
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is damaged: {reason}") from error
@@ -108,6 +120,21 @@ def load(path: str | os.PathLike[str]) -> Fit:
         f"{path} is a model of version {record['version']}, and this tlambda reads up to "
         f"version {VERSION}; upgrade tlambda"
     )
+
+
+def _upgraded(record: dict[str, Any]) -> dict[str, Any]:
+    """Before version 3 the loss was always squared."""
+    record = _from_version_1(record) if record["version"] == 1 else record
+    if record["version"] == VERSION:
+        return record
+    loss = {"loss": record["rss"], "loss_function": "Squared()", "loss_name": "squared"}
+    rest: dict[str, Any] = {
+        "loss_parameters": {},
+        "classes": None,
+        "has_offset": False,
+        "offset_column": None,
+    }
+    return record | loss | rest
 
 
 def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
@@ -131,7 +158,7 @@ def _fit(record: dict[str, Any]) -> Fit:
         scaled_coef=_per_feature(record, "scaled_coef", names),
         t=_number(record, "t"),
         lam=_number(record, "lam"),
-        rss=_number(record, "rss"),
+        loss=_number(record, "loss"),
         df=None if record["df"] is None else _number(record, "df"),
         certificate=Certificate(gap, infeasibility, _typed(proof, "rigorous", bool), tol),
         duals=tuple(np.asarray(dual, dtype=float)[()] for dual in record["duals"]),
@@ -147,7 +174,15 @@ def _setting(record: dict[str, Any]) -> Setting:
     features = Features(len(_typed(record, "coef", dict)))
     if record["columns"] is not None:
         columns = (_column(column, features.count) for column in record["columns"])
-        features = Features.of_columns(columns, Marks(_texts(record, "missing"), record["decimal"]))
+        offset = record["offset_column"] and _typed(record, "offset_column", str)
+        features = Features.of_columns(
+            columns, Marks(_texts(record, "missing"), record["decimal"], offset)
+        )
+    if (loss := _typed(record, "loss_name", str)) not in (*LOSSES, "custom"):
+        raise ValueError(f"loss_name is {loss!r}")
+    classes = record["classes"]
+    if (np.shape(classes) == (2,)) != (loss == "logistic"):
+        raise ValueError(f"classes is {classes!r}")
     check_options(record["has_intercept"], record["scale"])
     transform = Transform(
         features=features,
@@ -160,6 +195,7 @@ def _setting(record: dict[str, Any]) -> Setting:
         total_weight=_number(record, "total_weight"),
         constant=tuple(range(features.count)[j] for j in _typed(record, "constant", list)),
         fractional_weights=_typed(record, "fractional_weights", bool),
+        has_offset=_typed(record, "has_offset", bool),
     )
     return Setting(
         transform=transform,
@@ -168,6 +204,10 @@ def _setting(record: dict[str, Any]) -> Setting:
         penalty_name=record["penalty_name"],
         penalty_parameters=_parameters(record["penalty_parameters"]),
         has_side_constraints=_typed(record, "has_side_constraints", bool),
+        loss=_typed(record, "loss_function", str),
+        loss_name=loss,
+        loss_parameters=_typed(record, "loss_parameters", dict),
+        classes=np.array(classes) if loss == "logistic" else None,
     )
 
 

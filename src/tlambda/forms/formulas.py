@@ -133,9 +133,16 @@ def plain_model(model: Model, form: Form, level: float, encoding: str | None) ->
     """The constrained or the penalized form with nothing rescaled, and its variable."""
     design, terms = model.design, Terms.of(model)
     require_room(design.matrix)
-    fitted, links = product(design.matrix, terms.b)
-    loss = model.loss.expression(fitted, design.target)
-    loss = loss + design.offset if design.offset else loss
+    if sample := design.sample:
+        shift, links = cp.Variable(name="intercept"), list[Any]()
+        eta = sample.X @ terms.b + (
+            sample.base + shift if design.transform.intercept else sample.base
+        )
+        loss = sample.loss.total(eta, sample.y, sample.weights)
+    else:
+        fitted, links = product(design.matrix, terms.b)
+        loss = model.loss.expression(fitted, design.target)
+        loss = loss + design.offset if design.offset else loss
     if form == "penalized":
         if level == np.inf:
             raise InputError("lam=inf cannot be written in cvxpy; use t=problem.t_min")

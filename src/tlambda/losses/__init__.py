@@ -1,6 +1,28 @@
 """Losses, one a file."""
 
+from tlambda.errors import InputError
 from tlambda.losses.base import Loss
+from tlambda.losses.huber import Huber
+from tlambda.losses.logistic import Logistic
+from tlambda.losses.poisson import Poisson
+from tlambda.losses.quantile import Quantile
+from tlambda.losses.square_root import SquareRoot
 from tlambda.losses.squared import Squared
 
-__all__ = ["Loss", "Squared"]
+__all__ = ["Huber", "Logistic", "Loss", "Poisson", "Quantile", "SquareRoot", "Squared"]
+
+LOSSES: dict[str, type[Loss]] = {
+    kind.name: kind for kind in (Squared, Logistic, Poisson, Huber, Quantile, SquareRoot)
+}
+
+
+def as_loss(loss: Loss | str) -> Loss:
+    """A name stands for that loss with its default parameters."""
+    if isinstance(loss, Loss):
+        return loss
+    if isinstance(loss, str) and loss in LOSSES:
+        return LOSSES[loss]()
+    raise InputError(
+        f"loss={loss!r} is not available; use one of {', '.join(LOSSES)}, an instance such as "
+        "tl.losses.Huber(m=2), or tl.loss(function)"
+    )

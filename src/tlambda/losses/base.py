@@ -1,26 +1,95 @@
-"""A loss is a convex function L(η) of the fitted values, written once as a cvxpy expression."""
+"""A loss is a convex function L(η) of the linear predictor, written once as a cvxpy expression."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
-from tlambda.util.arrays import Array
+import cvxpy as cp
+import numpy as np
+
+from tlambda.util.arrays import Array, as_vector
 
 
 class Loss(ABC):
-    """The NumPy methods take one vector η, or many as rows."""
+    """L = Σ wᵢ·ℓ(ηᵢ, yᵢ), for η = b₀ + X·b + offset."""
+
+    name: ClassVar[str] = "custom"
+    is_strictly_convex: ClassVar[bool] = False
+    """Whether each λ is known to have one η."""
+    growth: ClassVar[float] = 1.0
+    """L grows as this power of the number of rows."""
 
     @abstractmethod
     def expression(self, eta: Any, y: Array) -> Any:
-        """L(η) in cvxpy."""
+        """ℓ of each row in cvxpy; or one scalar, which is the whole loss."""
+
+    def total(self, eta: Any, y: Array, weights: Array) -> Any:
+        """L in cvxpy."""
+        terms = self.expression(eta, y)
+        return weights @ terms if terms.ndim else terms
+
+    def value(self, eta: Array, y: Array, weights: Any = None) -> Any:
+        """L in NumPy."""
+        weights = np.ones(len(y)) if weights is None else weights
+        return float(self.total(cp.Constant(eta), y, weights).value)
+
+    def saturated(self, y: Array, weights: Array) -> float:
+        """The least L that any η approaches."""
+        return 0.0
+
+    def encode(self, y: Any) -> tuple[Array, Any]:
+        """y as checked numbers, and its classes if it holds labels."""
+        return as_vector(y, "y"), None
+
+    def require_fit(self, y: Array, intercept: bool) -> None:  # noqa: B027
+        """Refuse rows of positive weight on which no λ gives a fit."""
+
+    def rough_predictor(self, y: Array, offset: Array) -> Array:
+        """η − offset for a model that nearly fits every row. It gives a start, and units."""
+        return y - offset
+
+    @staticmethod
+    def predict(eta: Array) -> Array:
+        """The inverse of the link."""
+        return eta
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def __repr__(self) -> str:
+        listed = ", ".join(f"{name}={value!r}" for name, value in self.parameters.items())
+        return f"{type(self).__name__}({listed})"
+
+
+class SmoothLoss(Loss):
+    """A loss with a continuous gradient. Each method gives one unweighted number a row."""
+
+    separation: ClassVar[str] = ""
+    """Why L may have no minimum, for a message."""
 
     @abstractmethod
-    def value(self, eta: Array, y: Array) -> Array:
-        """L(η)."""
+    def terms(self, eta: Array, y: Array) -> Array:
+        """ℓ(η)."""
 
     @abstractmethod
     def gradient(self, eta: Array, y: Array) -> Array:
-        """∇L(η)."""
+        """ℓ′(η)."""
 
     @abstractmethod
-    def fenchel_gap(self, eta: Array, y: Array, w: Array) -> Array:
-        """L(η) + L*(w) − w·η, for L* the conjugate. It is 0 at w = ∇L(η), and else positive."""
+    def hessian(self, eta: Array, y: Array) -> Array:
+        """ℓ″(η)."""
+
+    @abstractmethod
+    def slopes(self, y: Array) -> tuple[Any, Any]:
+        """The limits of ℓ′ as η falls and as it rises, between which the conjugate ℓ* is finite."""
+
+    @abstractmethod
+    def fenchel_gaps(self, eta: Array, y: Array, w: Array) -> Array:
+        """ℓ(η) + ℓ*(w) − w·η, for w within `slopes`. It is 0 at w = ℓ′(η), and else positive."""
+
+    def step_scale(self, eta: Array, y: Array) -> Any:
+        """A change in η that is large for this loss."""
+        return 1.0
+
+    def value(self, eta: Array, y: Array, weights: Any = None) -> Any:
+        return float(np.sum(self.terms(eta, y) * (1.0 if weights is None else weights)))

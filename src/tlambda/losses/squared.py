@@ -1,4 +1,4 @@
-"""L(η) = ‖y − η‖²."""
+"""L(η) = Σ wᵢ(yᵢ − ηᵢ)²."""
 
 from typing import Any
 
@@ -9,14 +9,20 @@ from tlambda.util.arrays import Array, squared_norms
 
 
 class Squared(Loss):
+    """ℓ = r², for r = y − η: least squares, the default."""
+
+    # A design holds the weights already. These methods take one vector η, or many as rows.
+    name, is_strictly_convex = "squared", True
+
     def expression(self, eta: Any, y: Array) -> Any:
         return cp.sum_squares(y - eta)
 
-    def value(self, eta: Array, y: Array) -> Array:
-        return squared_norms(y - eta)
+    def value(self, eta: Array, y: Array, weights: Any = None) -> Array:
+        return squared_norms(y - eta) if weights is None else (y - eta) ** 2 @ weights
 
     def gradient(self, eta: Array, y: Array) -> Array:
         return 2 * (eta - y)
 
     def fenchel_gap(self, eta: Array, y: Array, w: Array) -> Array:
+        """L(η) + L*(w) − w·η, for L* the conjugate. It is 0 at w = ∇L(η), and else positive."""
         return squared_norms(y - eta + w / 2)

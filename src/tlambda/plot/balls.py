@@ -23,6 +23,7 @@ def geometry(
 
     Give `t` or `lam`; by default t is halfway from `t_min` to `t_max`.
     """
+    problem.design.require_squared("geometry")
     design = problem.design.reduced
     if design.p != 2:
         raise InputError(

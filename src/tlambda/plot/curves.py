@@ -1,4 +1,4 @@
-"""The map between t and λ, as a curve and as the slope of RSS."""
+"""The map between t and λ, as a curve and as the slope of the loss."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -55,11 +55,11 @@ def tradeoff(
     *,
     path: Path | None = None,
 ) -> Axes:
-    """The least RSS against t, with its tangent of slope −λ at `t` or `lam`, or else halfway."""
+    """The least loss against t, with its tangent of slope −λ at `t` or `lam`, or else halfway."""
     t, fit = point = marked(problem, t, lam)
     ts, rss = loss_curve(path or trace(problem), point)
-    ax = axes(ax)
-    ax.plot(ts, rss, color=style.BLUE, label="least RSS within the budget")
+    ax, name = axes(ax), "RSS" if fit.setting.is_squared else "loss"
+    ax.plot(ts, rss, color=style.BLUE, label=f"least {name} within the budget")
     label = f"tangent of slope −λ = {style.number(-fit.lam)}"
     if fit.lam == np.inf:
         ax.axvline(t, color=style.RED, linestyle="--", label=label)
@@ -71,5 +71,5 @@ def tradeoff(
         ax.plot(ends, fit.loss - fit.lam * (ends - t), "--", color=style.RED, label=label)
     ax.plot(t, fit.loss, label=f"t = {style.number(t)}", **style.POINT)
     style.legend(ax, loc="upper right")
-    ax.set(xlabel="budget t", ylabel="RSS")
+    ax.set(xlabel="budget t", ylabel=name)
     return ax

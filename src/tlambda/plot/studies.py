@@ -63,7 +63,7 @@ def cross_validation(cv: CrossValidation, ax: Axes | None = None) -> Axes:
         label = f"{name}: {symbol} = {style.number(cv.grid[i])}"
         ax.plot(cv.grid[i], cv.mean[i], label=label, markeredgewidth=1.5, **look)
     ax.margins(x=0)
-    ax.set_ylabel("cross-validated mean squared error")
+    ax.set_ylabel(f"cross-validated {cv.measure}")
     style.legend(ax, loc="upper center")
     return ax
 

@@ -28,7 +28,7 @@ def html_report(
     problem: Problem,
     t: float | None = None,
     lam: float | None = None,
-    title: str = "Regularized least squares",
+    title: str | None = None,
     solver: str = "auto",
 ) -> str:
     """The fit, its verification, the plots and the versions used, in a page that loads nothing.
@@ -39,6 +39,8 @@ def html_report(
 
     cv, folds = None, min(FOLDS, problem.design.transform.n)
     if t is None and lam is None:
+        if problem._setting.classes is not None:  # stratified folds share out the larger class
+            folds = min(folds, int(np.unique(problem._model.sample.y, return_counts=True)[1].max()))
         cv = cross_validate(problem, folds=folds)
         lam = cv.best.lam
     fit = fit_at(problem, t, lam, solver=solver)
@@ -52,7 +54,8 @@ def html_report(
     )
     templates.filters["cell"] = cell
     return templates.get_template("page.html").render(
-        title=title,
+        title=title or f"Regularized {'least squares' if fit.setting.is_squared else 'regression'}",
+        loss="RSS" if fit.setting.is_squared else f"loss {fit.setting.loss}",
         problem=problem.summary(),
         fit=fit,
         form=fit.form,
@@ -74,6 +77,7 @@ def _figures(
     from tlambda import plot
 
     path, at = cache(lambda: trace(problem)), (problem, t, fit.lam if t is None else None)
+    loss = "RSS" if fit.setting.is_squared else "loss"
     drawings: dict[str, Callable[[Any], Any]] = {
         "The coefficients of this fit.": lambda ax: plot.coefficients(fit, ax),
         "The coefficients as the budget t grows; the dashed line is this fit.": lambda ax: (
@@ -82,14 +86,14 @@ def _figures(
         "The multiplier λ that matches each budget t.": lambda ax: plot.lambda_curve(
             *at, ax, path=path()
         ),
-        "The least RSS within each budget. Its slope at this fit is −λ.": lambda ax: plot.tradeoff(
-            *at, ax, path=path()
+        f"The least {loss} within each budget. Its slope at this fit is −λ.": lambda ax: (
+            plot.tradeoff(*at, ax, path=path())
         ),
     }
     if cv is not None:
         caption = "Cross-validated error, with one standard error either side."
         drawings[caption] = lambda ax: plot.cross_validation(cv, ax)
-    if problem.design.p == 2:
+    if problem.design.p == 2 and fit.setting.is_squared:
         caption = "The fit is where a contour of RSS first meets the budget."
         drawings[caption] = lambda ax: plot.geometry(*at, ax)
     if is_ridge(problem):

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tlambda.losses import LOSSES, SquareRoot
+from tlambda.losses.base import SmoothLoss
 from tlambda.model import Model
 from tlambda.penalties import CATALOGUE
 from tlambda.penalties.base import Penalty
@@ -20,7 +22,12 @@ def describe(model: Model, penalty: Penalty) -> Setting:
     name = _NAMES.get(type(penalty)) if penalty._defines("_structure") else None
     parameters = penalty.parameters if name else {}
     design, constrained = model.design, model.subject_to is not None
-    return Setting(design.transform, design.tss, repr(penalty), name, parameters, constrained)
+    loss, classes = design.loss, design.sample and design.sample.classes
+    is_ours = type(loss) in LOSSES.values()
+    of_loss = repr(loss), loss.name, loss.parameters if is_ours else {}, classes
+    return Setting(
+        design.transform, design.tss, repr(penalty), name, parameters, constrained, *of_loss
+    )
 
 
 def assemble(model: Model, setting: Setting, form: Form, points: Sequence[Certified]) -> Path:
@@ -32,19 +39,21 @@ def assemble(model: Model, setting: Setting, form: Form, points: Sequence[Certif
     if model.box and model.bounds is not None:  # scaling a bound there and back may round it
         for bound, given in zip(model.bounds, model.box.bounds, strict=True):
             coefs = np.where(scaled == bound, given, coefs)
+    intercepts = intercepts + [solution.shift for solution in solutions]
     dfs = np.array([_df(model, solution) for solution in solutions], dtype=float)
     lams = np.array([solution.lam for solution in solutions], dtype=float)
-    ts, rss = np.array([(point.t, point.loss) for point in points]).T
+    ts, losses = np.array([(point.t, point.loss) for point in points]).T
     provenance = tuple(
         Provenance(point.certificate, s.duals, s.solver, s.attempts, s.stats, s.exact_zeros)
         for point, s in zip(points, solutions, strict=True)
     )
-    for array in (lams, ts, coefs, intercepts, scaled, rss, dfs):
+    for array in (lams, ts, coefs, intercepts, scaled, losses, dfs):
         read_only(array)
-    return Path(lams, ts, coefs, intercepts, scaled, rss, dfs, provenance, form, setting)
+    return Path(lams, ts, coefs, intercepts, scaled, losses, dfs, provenance, form, setting)
 
 
 def _df(model: Model, solution: Solution) -> float | None:
-    if solution.df is None and solution.exact_zeros and model.offers("df"):
+    has_df = model.design.sample is None or isinstance(model.design.loss, SmoothLoss | SquareRoot)
+    if has_df and solution.df is None and solution.exact_zeros and model.offers("df"):
         return float(model.penalty.df(solution.coef))
     return solution.df

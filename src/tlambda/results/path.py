@@ -36,6 +36,7 @@ class Path(Displayed):
         lams: λ at each point.
         ts: g as achieved at each point.
         coefs: (points, p), in the data's own units.
+        losses: L at each point.
         dfs: degrees of freedom, NaN where they cannot be known.
     """
 
@@ -44,7 +45,7 @@ class Path(Displayed):
     coefs: Array
     intercepts: Array
     scaled_coefs: Array
-    rss: Array
+    losses: Array
     dfs: Array
     provenance: tuple[Provenance, ...]
     form: Form
@@ -55,9 +56,13 @@ class Path(Displayed):
         return self.setting.transform.features.names
 
     @property
-    def losses(self) -> Array:
-        """L at each point, which for squared loss is `rss`."""
-        return self.rss
+    def rss(self) -> Array | None:
+        """The weighted residual sums of squares; None unless they are the losses."""
+        return self.losses if self.setting.is_squared else None
+
+    @property
+    def classes(self) -> Any:
+        return self.setting.classes
 
     def __len__(self) -> int:
         return self.lams.size
@@ -96,34 +101,38 @@ class Path(Displayed):
             scaled_coef=self.scaled_coefs[i],
             t=float(self.ts[i]),
             lam=float(self.lams[i]),
-            rss=float(self.rss[i]),
+            loss=float(self.losses[i]),
             df=None if np.isnan(self.dfs[i]) else float(self.dfs[i]),
             form=self.form,
             setting=self.setting,
             **self.provenance[i]._asdict(),
         )
 
-    def predict(self, X: Any) -> Array:
+    def linear_predictor(self, X: Any, offset: Any = None) -> Array:
+        """(rows, points): a column of η for each point."""
+        return self.setting.predict(X, self.coefs, self.intercepts, offset, link=False)
+
+    def predict(self, X: Any, offset: Any = None) -> Array:
         """(rows, points): a column of predictions for each point."""
-        return self.setting.predict(X, self.coefs, self.intercepts)
+        return self.setting.predict(X, self.coefs, self.intercepts, offset)
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row per point: lam, t, rss, df, intercept, then each coefficient."""
+        """One row per point: lam, t, rss or loss, df, intercept, then each coefficient."""
         import pandas as pd
 
-        columns = ["lam", "t", "rss", "df", "intercept", *self.feature_names]
-        table = [self.lams, self.ts, self.rss, self.dfs, self.intercepts, self.coefs]
+        columns = ["lam", "t", self.setting.loss_label, "df", "intercept", *self.feature_names]
+        table = [self.lams, self.ts, self.losses, self.dfs, self.intercepts, self.coefs]
         return pd.DataFrame(np.column_stack(table), columns=columns)
 
     def summary(self) -> Summary:
         def row(i: int, fit: Fit) -> list[Any]:
             nonzero = None if fit.support is None else fit.support.size
-            return [i, fit.lam, fit.t, fit.rss, fit.df, nonzero]
+            return [i, fit.lam, fit.t, fit.loss, fit.df, nonzero]
 
         worst = max(self.provenance, key=lambda point: point.certificate.gap).certificate
         return Summary(
-            f"{self.setting.penalty}, path of {len(self)} points",
+            f"{self.setting.title}, path of {len(self)} points",
             [("worst certificate", worst)],
-            ["point", "lam", "t", "rss", "df", "nonzero"],
+            ["point", "lam", "t", self.setting.loss_label, "df", "nonzero"],
             [row(i, fit) for i, fit in enumerate(self)],
         )

@@ -81,6 +81,8 @@ class Solution(NamedTuple):
     """What produced it, if not the engine that was asked."""
     attempts: tuple[Attempt, ...] = ()
     """What that tried first."""
+    shift: float = 0.0
+    """What a loss other than the squared one adds to the design's own intercept."""
 
 
 class Certified(NamedTuple):

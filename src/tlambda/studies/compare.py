@@ -56,7 +56,7 @@ def compare(
     """Solve for one fit in each form × encoding × solver: a row each, with its cost and errors.
 
     Answers are the solvers' own, unpolished. A combination that fails or cannot run is a row with
-    its `reason`. `frame.attrs` holds the t, lam and rss at which the three forms were solved.
+    its `reason`. `frame.attrs` holds the t, lam and rss (or loss) of the three forms.
 
     Args:
         t: the budget; or give `lam`.
@@ -73,7 +73,8 @@ def compare(
     if accuracy is not None and not 0 < as_number(accuracy, "accuracy") < 1:
         raise InputError(f"accuracy={accuracy} must be between 0 and 1, such as 1e-6")
     # Every engine then starts from the same triangular factor, which is also small to send.
-    recognised = Problem.from_design(problem.design.reduced, problem.penalty, problem.subject_to)
+    design = problem.design if problem.design.sample else problem.design.reduced
+    recognised = Problem.from_design(design, problem.penalty, problem.subject_to)
     problem = runs.as_written(recognised)
     plan = _plan(problem, solvers, encodings)
     best, levels, multipliers = _reference(problem, t, lam)
@@ -95,7 +96,8 @@ def compare(
             row |= {"status": "inaccurate", "reason": fault(encoding)}
         rows.append({"form": form, "encoding": encoding or "", "solver": solver} | row)
     frame = pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
-    frame.attrs = {LEVEL_NAMES[form]: level for form, level in levels.items()}
+    names = LEVEL_NAMES | {"residual": problem._setting.loss_label}
+    frame.attrs = {names[form]: level for form, level in levels.items()}
     return frame if accuracy else frame.drop(columns="stopping_tol")
 
 

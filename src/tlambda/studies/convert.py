@@ -1,6 +1,7 @@
 """A fit's level in another library's terms, and theirs in ours.
 
 Most of them minimize RSS/(2W) + strength·g, where W is the total weight, or n without weights.
+Under other losses it is L/W + strength·g.
 """
 
 import math
@@ -19,6 +20,7 @@ from tlambda.util.arrays import as_number
 Arguments = dict[str, Any]
 _SPELLINGS = {"lambda_": "lambda", "penalty_factor": "penalty.factor"}
 """Keywords for the names that Python cannot write."""
+_OTHER_LOSSES = {"glmnet": ("logistic", "poisson"), "sklearn": ("logistic", "poisson", "quantile")}
 
 
 def convert(fit: Fit, to: str) -> Arguments:
@@ -36,7 +38,7 @@ def convert(fit: Fit, to: str) -> Arguments:
         raise InputError(f"fit must be a Fit, such as path[i], not a {type(fit).__name__}")
     library = _library(to, fit.setting)
     if library == "spgl1":
-        return {"tau": fit.t, "sigma": float(np.sqrt(fit.rss))} | _spgl1_weights(fit.setting)
+        return {"tau": fit.t, "sigma": float(np.sqrt(fit.loss))} | _spgl1_weights(fit.setting)
     if fit.lam == np.inf:
         raise InputError(f"this fit has lam=inf, which {library} cannot take; use a larger budget")
     _require_unique(fit.setting, fit.lam, library)
@@ -46,7 +48,7 @@ def convert(fit: Fit, to: str) -> Arguments:
 def convert_from(library: str, problem: Problem, **theirs: Any) -> dict[str, float]:
     """Our level for another library's arguments: {"lam": …}, or {"t": …} or {"rss": …} for spgl1.
 
-    Their level is needed: `alpha`, glmnet's `lambda_`, or spgl1's `tau` or `sigma`. Any other
+    Their level is needed: `alpha`, `C`, glmnet's `lambda_`, or spgl1's `tau` or `sigma`. Any other
     argument that `convert` returns may be given too, and must then describe `problem`.
     """
     require_instance(problem, Problem, "problem")
@@ -58,11 +60,13 @@ def convert_from(library: str, problem: Problem, **theirs: Any) -> dict[str, flo
 
     convention = _CONVENTIONS[library]
     expected = {convention.intercept: True} | _arguments(library, setting, 1.0)
-    level = _pop_level(theirs, convention.level, library)
-    per_lam = expected.pop(convention.level)
+    name = "C" if "C" in expected else convention.level
+    level, per_lam = _pop_level(theirs, name, library), expected.pop(name)
+    if name == "C":  # the reciprocal of a strength
+        level, per_lam = 1 / level if level else np.inf, 1 / per_lam
     if library == "glmnet":
         _require_same_mix(setting, theirs.get("alpha"), expected["alpha"])
-    elif setting.penalty_name == "lasso":
+    elif setting.penalty_name == "lasso" and setting.is_squared:
         expected["l1_ratio"] = 1.0
     _require_same_problem(theirs, expected)
     _require_unique(setting, level, library)
@@ -73,6 +77,8 @@ def _library(name: str, setting: Setting) -> str:
     library = str(name).lower().replace("scikit-learn", "sklearn")
     if library not in (known := [*_CONVENTIONS, "spgl1"]):
         raise InputError(f"the library {name!r} is unknown; use one of: {', '.join(known)}")
+    if not setting.is_squared and setting.loss_name not in _OTHER_LOSSES.get(library, ()):
+        raise InputError(f"convert has no equivalent of loss {setting.loss} in {library}")
     if setting.has_side_constraints:
         raise InputError(f"subject_to has no equivalent in {library}; convert a problem without it")
     return library
@@ -91,9 +97,8 @@ def _arguments(library: str, setting: Setting, lam: float) -> Arguments:
     convention = _CONVENTIONS[library]
     arguments = convention.arguments(setting, lam)
     if arguments is None:
-        raise InputError(
-            f"{setting.penalty} has no equivalent in {library}, which has {convention.penalties}"
-        )
+        known = f", which has {convention.penalties}" if setting.is_squared else ""
+        raise InputError(f"{setting.title} has no equivalent in {library}{known}")
     if obstacle := _obstacle(library, setting, arguments):
         raise InputError(f"{library} cannot give the same fit: {obstacle}")
     return arguments if setting.transform.intercept else arguments | {convention.intercept: False}
@@ -104,6 +109,8 @@ def _obstacle(library: str, setting: Setting, arguments: Arguments) -> str | Non
     transform, names = setting.transform, setting.transform.features.names
     weights: Any = arguments.get("weights", arguments.get("penalty.factor", np.ones(1)))
     match library:
+        case _ if transform.has_offset and library != "glmnet" and not setting.is_squared:
+            return "it takes no offset"
         case "glmnet" if transform.constant:
             return (
                 f"it drops the constant column {names[transform.constant[0]]!r} even without an "
@@ -186,6 +193,8 @@ def _require_same_problem(theirs: Arguments, expected: Arguments) -> None:
 
 def _same(given: Any, expected: Any) -> bool:
     """For a number, or nested lists of them such as groups."""
+    if isinstance(expected, str):
+        return bool(given == expected)
     if isinstance(expected, list | np.ndarray):
         alike = isinstance(given, Sized) and len(given) == len(expected)
         return alike and all(map(_same, given, expected))
@@ -194,13 +203,15 @@ def _same(given: Any, expected: Any) -> bool:
 
 def _response_scale(setting: Setting) -> float:
     """What glmnet divides y by, which weakens its ridge part by the same factor."""
+    if not setting.is_squared:
+        return 1.0
     if setting.tss == 0:
         raise InputError("y is constant, and glmnet refuses that; there is no equivalent setting")
     return float(np.sqrt(setting.tss / setting.transform.total_weight))
 
 
 def _strength(setting: Setting, lam: float) -> float:
-    return lam / (2 * setting.transform.total_weight)
+    return lam / ((2 if setting.is_squared else 1) * setting.transform.total_weight)
 
 
 def _groups(setting: Setting) -> tuple[list[list[int]], Any]:
@@ -211,7 +222,26 @@ def _groups(setting: Setting) -> tuple[list[list[int]], Any]:
     return [group.tolist() for group in members], np.array(penalty.group_weights)
 
 
+def _sklearn_by_loss(setting: Setting, lam: float) -> Arguments | None:
+    """For LogisticRegression, PoissonRegressor and QuantileRegressor."""
+    inverse = 1 / lam if lam else np.inf
+    match setting.loss_name, setting.penalty_name, setting.penalty_parameters:
+        case "logistic", "lasso", {"weights": None}:
+            return {"C": inverse, "l1_ratio": 1.0}
+        case "logistic", "ridge", {"weights": None}:
+            return {"C": inverse / 2, "l1_ratio": 0.0}
+        case "logistic", "elastic_net", {"l1_ratio": a}:
+            return {"C": inverse, "l1_ratio": a}
+        case "poisson", "ridge", {"weights": None}:
+            return {"alpha": 2 * _strength(setting, lam)}
+        case "quantile", "lasso", {"weights": None}:
+            return {"alpha": _strength(setting, lam), "quantile": setting.loss_parameters["tau"]}
+    return None
+
+
 def _sklearn(setting: Setting, lam: float) -> Arguments | None:
+    if not setting.is_squared:
+        return _sklearn_by_loss(setting, lam)
     match setting.penalty_name, setting.penalty_parameters:
         case "lasso", {"weights": None}:
             return {"alpha": _strength(setting, lam)}
@@ -276,6 +306,8 @@ def _glmnet(setting: Setting, lam: float) -> Arguments | None:
     if factors is not None:  # glmnet rescales them to a mean of 1, with an excluded one as 1
         arguments["lambda"] *= float(np.where(np.isinf(factors), 1.0, factors).mean())
         arguments["penalty.factor"] = np.array(factors)
+    if not setting.is_squared:
+        arguments["family"] = {"logistic": "binomial", "poisson": "poisson"}[setting.loss_name]
     return arguments | {"standardize": setting.transform.scale == "standard"}
 
 

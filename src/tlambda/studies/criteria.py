@@ -81,6 +81,7 @@ def information_criteria(
             freedom, which needs more rows than features.
     """
     require_instance(problem, Problem, "problem")
+    problem.design.require_squared("information_criteria", "use cross_validate")
     variance = _estimated_variance(problem) if noise_variance is None else noise_variance
     if not 0 < as_number(variance, "noise_variance") < np.inf:
         raise InputError(f"noise_variance={variance} must be positive and finite")

@@ -14,7 +14,7 @@ from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
 from tlambda.studies import grids
-from tlambda.studies.folds import Fold, make_folds, row_count
+from tlambda.studies.folds import Fold, RowFold, make_folds, row_count
 from tlambda.studies.grids import Over
 from tlambda.studies.splits import make_splits
 from tlambda.util.arrays import Array, read_only
@@ -30,7 +30,7 @@ class CrossValidation(Displayed):
 
     Attributes:
         over: what the grid holds: "lam", "t" or "fraction".
-        errors: (folds, points), each fold's weighted mean squared error on its test rows.
+        errors: (folds, points), each fold's mean loss on its test rows, or else minus its score.
         path: the fit on all the data at each point of the grid.
         at_edge: whether the least error is at an end of the grid beyond which the path goes on.
     """
@@ -40,6 +40,8 @@ class CrossValidation(Displayed):
     errors: Array
     path: Path
     at_edge: bool
+    measure: str = "mean squared error"
+    """What `errors` holds."""
 
     @property
     def mean(self) -> Array:
@@ -87,7 +89,7 @@ class CrossValidation(Displayed):
     def summary(self) -> Summary:
         path, chosen = self.path, {"best": self.best_index, "one_se": self.one_se_index}
         return Summary(
-            f"{path.setting.penalty}, cross-validated over {self.over}",
+            f"{path.setting.title}, cross-validated over {self.over}",
             [
                 ("folds", len(self.errors)),
                 ("points", self.grid.size),
@@ -113,26 +115,37 @@ def cross_validate(
     groups: Any = None,
     solver: str = "auto",
     tol: float | None = None,
+    scoring: Any = None,
 ) -> CrossValidation:
-    """The held-out mean squared error along a grid. Each fold learns its own centring and scaling.
+    """The held-out mean loss along a grid. Each fold learns its own centring and scaling.
 
     Args:
         over: what the folds share. "lam" is λ per unit of weight, so a fold with nine tenths of
             the weight solves 0.9·λ; "t" is the budget; "fraction" is t/t_max, by each fold's t_max.
         folds: a number of shuffled folds, a scikit-learn splitter, or pairs (train, test) of rows.
-        seed: shuffles a number of folds as `KFold(shuffle=True, random_state=seed)` does.
+        seed: shuffles a number of folds as `KFold(shuffle=True, random_state=seed)` does;
+            under logistic loss, as `StratifiedKFold` does.
         grid: the values to try, in any order; by default 100, and more until they hold the minimum.
         n_jobs: how many folds joblib solves at once.
         progress: whether to show a bar on standard error.
         groups: one label per row, for a splitter such as `GroupKFold`.
+        scoring: a scikit-learn scorer or its name, such as "roc_auc", in place of the loss.
     """
     require_instance(problem, Problem, "problem")
     if over not in get_args(Over):
         raise InputError(f"over={over!r} is unknown; use 'lam', 't' or 'fraction'")
-    design, options = problem.design, {"solver": solver, "tol": tol}
+    design = problem.design
+    options: dict[str, Any] = {"solver": solver, "tol": tol}
     grid = None if grid is None else grids.checked_grid(over, grid)
-    splits = make_splits(folds, seed, groups, row_count(design), design.y)
-    whole, each_fold = make_folds(design, splits)
+    scorer, measure = None, "mean loss" if design.sample else "mean squared error"
+    if scoring is not None:
+        from tlambda.studies.scoring import checked_scorer
+
+        scorer = checked_scorer(scoring)
+        measure = f"minus {scoring if isinstance(scoring, str) else 'the score'}"
+    has_classes = problem._setting.classes is not None
+    splits = make_splits(folds, seed, groups, row_count(design), design.y, has_classes)
+    whole, each_fold = make_folds(design, splits, scorer)
     if whole is not design:
         problem = Problem.from_design(whole, problem.penalty, problem.subject_to)
     weight = design.transform.total_weight
@@ -144,7 +157,9 @@ def cross_validate(
             return np.array(errors)
         raise InputError("no fold has a test row of positive weight; use other folds")
 
-    if grid is None:
+    if grid is None and (design.sample or scorer is not None):
+        grid, path, errors = grids.extend_at_edge(problem, over, held_out, **options)
+    elif grid is None:
         grid, path, errors = grids.search(
             problem, over, held_out, lambda e: weight * e.mean(axis=0)[None], solver=solver, tol=tol
         )
@@ -152,11 +167,11 @@ def cross_validate(
         path = grids.solve_grid(problem, over, grid, **options)
         errors = held_out(grid, path)
     at_edge = grids.is_at_edge(problem, path, errors.mean(axis=0), grids.strength(over, grid))
-    return CrossValidation(over, read_only(grid), read_only(errors), path, at_edge)
+    return CrossValidation(over, read_only(grid), read_only(errors), path, at_edge, measure)
 
 
 def _fold_errors(
-    fold: Fold,
+    fold: Fold | RowFold,
     penalty: Penalty,
     subject_to: SideConstraints | None,
     over: Over,
@@ -166,11 +181,12 @@ def _fold_errors(
 ) -> Array:
     problem = Problem.from_design(fold.train, penalty, subject_to)
     if over == "lam":
-        levels = levels / whole_weight * fold.train.transform.total_weight
+        growth = fold.train.loss.growth
+        levels = levels / whole_weight**growth * fold.train.transform.total_weight**growth
     elif over == "t":  # under side constraints, a fold's own scaling moves t_min
         levels = np.maximum(levels, problem.t_min)
     try:
         path = grids.solve_grid(problem, over, levels, **options)
     except TlambdaError as error:
         raise type(error)(f"in a fold of the cross-validation, {error}") from error
-    return fold.test.rss(path.coefs) / fold.test_weight
+    return fold.errors(path)

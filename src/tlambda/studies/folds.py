@@ -6,11 +6,14 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from tlambda.data.design import Design
 from tlambda.data.factor import Factor, merge
 from tlambda.data.matrix import DenseMatrix, Matrix, SparseMatrix
+from tlambda.data.sample import Sample
 from tlambda.errors import InputError
+from tlambda.results.path import Path
 from tlambda.studies.splits import Partition, Splits
 from tlambda.util.arrays import Array, Indices
 
@@ -26,25 +29,56 @@ class Fold(NamedTuple):
     """Less the training means, and not scaled: its RSS at `coef` is the held-out RSS."""
     test_weight: float
 
+    def errors(self, path: Path) -> Array:
+        return self.test.rss(path.coefs) / self.test_weight
+
+
+class RowFold(NamedTuple):
+    """A fold that keeps its test rows as they were given, for a scorer or any loss."""
+
+    train: Design
+    X: Any
+    y: Array
+    offset: Array
+    weights: Array
+    scorer: Any
+
+    def errors(self, path: Path) -> Array:
+        if self.scorer is not None:
+            from tlambda.studies.scoring import scores
+
+            labels = self.y if path.classes is None else path.classes[self.y.astype(int)]
+            return -scores(self.scorer, path, self.X, labels, self.offset, self.weights)
+        loss, etas = self.train.loss, path.linear_predictor(self.X, self.offset).T
+        with np.errstate(over="ignore"):
+            losses = np.array([loss.value(eta, self.y, self.weights) for eta in etas])
+        return np.asarray(losses / self.weights.sum() ** loss.growth)
+
 
 def row_count(design: Design) -> int:
     if design.source is not None:
         return design.source.length
     if design.y is None:
         raise InputError("this design is a factor, with no rows to split; use the whole data's")
-    return design.y.size
+    return len(design.y)
 
 
-def make_folds(design: Design, splits: Splits) -> tuple[Design, Callable[[], Iterator[Fold]]]:
+def make_folds(
+    design: Design, splits: Splits, scorer: Any = None
+) -> tuple[Design, Callable[[], Iterator[Fold | RowFold]]]:
     """All the data in its quickest form, and a function that makes the folds one at a time.
 
     Streamed data is read once, here, however often the folds are made. A fold whose test rows all
     have weight 0 is left out.
     """
     if design.source is not None:
+        if scorer is not None:
+            raise InputError("a scorer needs the rows, which streamed data does not keep")
         factors = design.source.reread(splits.select, splits.cover)
         return design, partial(_from_factors, design, splits, factors.__getitem__, 0.0)
     sets = [_counted(design, rows) for rows in splits.select(0, row_count(design))]
+    if design.sample or scorer is not None:
+        return design, partial(_from_rows, design, splits, sets, scorer)
     if not design.is_dense:
         return design, partial(_from_sparse_rows, design, splits, sets)
     shift = np.append(design.transform.x_mean, design.transform.y_mean)
@@ -121,6 +155,45 @@ def _from_sparse_rows(design: Design, splits: Splits, sets: Sequence[Indices]) -
             rows: Matrix = SparseMatrix(weighted[test], ones, means.x_mean, matrix.norms)
             held_out = Design(rows, design.target[test] - means.y_mean * ones, means)
             yield Fold(fitted, held_out, float(ones @ ones))
+
+
+def _from_rows(
+    design: Design, splits: Splits, sets: Sequence[Indices], scorer: Any
+) -> Iterator[RowFold]:
+    transform, sample = design.transform, design.sample or _squared_sample(design)
+    X, means = sample.X @ sparse.diags_array(transform.x_scale), transform.x_mean
+    if sparse.issparse(X):  # of sparse data, only the nearly full columns were centred
+        ones, taken = np.ones((X.shape[0], 1)), np.where(sample.origin == 0, means, 0.0)
+        X = sparse.csr_array(X + sparse.csr_array(ones) @ sparse.csr_array(taken[None]))
+    else:
+        X += means
+    y = sample.y if sample.classes is None else sample.classes[sample.y.astype(int)]
+    options = transform.features, transform.intercept, transform.scale
+    for k in range(splits.count):
+        trained, tested = splits.sets(k)
+        rows = np.sort(np.concatenate([sets[i] for i in trained])), sets[tested]
+        train, test = (np.searchsorted(sample.rows, some) for some in rows)
+        _require_training_rows(train.size, k)
+        if test.size:
+            weights = None if design.weights is None else sample.weights[train]
+            try:
+                fitted = Design.from_numbers(
+                    X[train], y[train], *options, weights, sample.loss, sample.offset[train]
+                )
+            except InputError as error:
+                raise InputError(f"in the training rows of fold {k}, {error}") from error
+            held_out = X[test], sample.y[test], sample.offset[test], sample.weights[test]
+            yield RowFold(fitted, *held_out, scorer)
+
+
+def _squared_sample(design: Design) -> Sample:
+    """The design's target is √w·(y − offset − mean)."""
+    assert design.y is not None
+    offset, mean = 0 * design.y, design.transform.y_mean
+    if design.transform.has_offset:
+        roots = 1.0 if design.weights is None else np.sqrt(design.weights + (design.weights == 0))
+        offset = design.y - mean - design.target / roots
+    return Sample.of(design.loss, design.matrix, design.y, design.weights, offset, mean, None)
 
 
 def _counted(design: Design, rows: Indices) -> Indices:

@@ -26,6 +26,7 @@ EDGE_NOTE = ("warning", "the minimum is at an end of the grid, and may lie beyon
 POINTS = 100
 DECADE = np.logspace(0, 1, 26)[1:]
 MAX_ROUNDS = 40
+EDGE_ROUNDS = 4
 
 NEAR_END = 1e-3
 """How near the ends of the path, in loss or in t, a grid starts where `lam_max` is infinite."""
@@ -114,6 +115,35 @@ def search(
     return grid, path, scores
 
 
+def extend_at_edge(
+    problem: Problem, over: Over, score: Callable[[Array, Path], Array], **options: Any
+) -> tuple[Array, Path, Array]:
+    """As `search`, for errors that the training loss says nothing about.
+
+    A grid of λ gains a decade while the least mean error is at an end of it.
+    """
+    if over == "fraction" or (over == "t" and problem.t_max < np.inf):
+        grid = even_fractions(problem, POINTS)
+        grid = np.unique(_budgets(problem, grid)) if over == "t" else grid
+        path = solve_grid(problem, over, grid, **options)
+    elif problem.lam_max == np.inf and problem.t_max < np.inf:
+        path = problem.path(lams=(grid := _geometric_grid(problem)), **options)
+    else:
+        path = problem.path(points=POINTS, **options)
+        grid = path.lams if over == "lam" else path.ts
+    scores = score(grid, path)
+    with suppress(SolverError):  # the grid then ends there, and `is_at_edge` says so
+        for _ in range(EDGE_ROUNDS if over == "lam" else 0):
+            if not is_at_edge(problem, path, errors := scores.mean(axis=0), grid):
+                break
+            more = grid[-1] / DECADE if least(errors, grid) else grid[0] * DECADE
+            order = np.argsort(-(longer := np.append(grid, more)))
+            whole = problem.path(lams=longer[order], **options)
+            new = score(more, whole[np.argsort(order)[grid.size :]])
+            grid, path, scores = longer[order], whole, np.hstack([scores, new])[:, order]
+    return grid, path, scores
+
+
 def _more_lams(
     problem: Problem,
     least_loss: Callable[[], float],
@@ -151,7 +181,7 @@ def _more_budgets(grid: Array, fits: list[Fit], errors: Array) -> Array:
 
 def _is_at_t_min(problem: Problem, fit: Fit) -> bool:
     """λ·(t − t_min) is about the loss that the fit has removed."""
-    return fit.t <= problem.t_min or 0 < fit.lam * (fit.t - problem.t_min) <= ENDED * fit.loss
+    return fit.t <= problem.t_min or 0 < fit.lam * (fit.t - problem.t_min) <= ENDED * abs(fit.loss)
 
 
 def _least_loss(problem: Problem) -> float:

@@ -66,6 +66,7 @@ def leave_one_out(problem: Problem, lams: Any = None) -> LeaveOneOut:
     values, and go on until they hold the minimum.
     """
     require_instance(problem, Problem, "problem")
+    problem.design.require_squared("leave_one_out", "use cross_validate")
     if problem.design.source is not None:
         raise InputError(
             "leave_one_out needs the rows, which streamed data does not keep; use cross_validate"

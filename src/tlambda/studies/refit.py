@@ -22,6 +22,7 @@ def refit(problem: Problem, fit: Fit) -> Fit:
     are dependent, it is the solution of least norm. Its certificate is for this least squares.
     """
     require_instance(problem, Problem, "problem")
+    problem.design.require_squared("refit", "pose a problem on the columns in fit.support")
     require_same_data(problem, fit, Fit)
     if problem.subject_to is not None:
         raise InputError(
@@ -59,7 +60,11 @@ def require_same_data(problem: Problem, result: Fit | Path, kind: type) -> None:
     setting = result.setting
     ours, theirs = problem.design.transform, setting.transform
     alike = (ours.features, ours.n) == (theirs.features, theirs.n)
-    if not (alike and np.isclose(setting.tss, problem.design.tss, rtol=1e-9, atol=0)):
+    if not (
+        alike
+        and setting.is_squared
+        and np.isclose(setting.tss, problem.design.tss, rtol=1e-9, atol=0)
+    ):
         raise InputError(f"{name} comes from other data; pass one that this problem returned")
 
 

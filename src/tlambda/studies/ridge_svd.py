@@ -96,12 +96,13 @@ def ridge_svd(problem: Problem) -> RidgeSVD:
 
 
 def is_ridge(problem: Problem) -> bool:
-    """Whether g(b) = ‖Lb‖², with no side constraints."""
-    return problem._model.is_quadratic
+    """Whether g(b) = ‖Lb‖², under squared loss and no side constraints."""
+    return problem._model.is_quadratic and problem.design.sample is None
 
 
 def spectrum_of(problem: Problem, caller: str, lam: float = 0.0) -> Spectrum:
     """The problem's SVD, accurate from λ up."""
+    problem.design.require_squared(caller)
     if not is_ridge(problem):
         given = "subject_to" if problem.subject_to else f"penalty {problem.penalty}"
         raise InputError(

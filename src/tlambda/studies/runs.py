@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tlambda.duality.ends import Ends
+from tlambda.duality.general import ends_of
 from tlambda.duality.solve import solve
 from tlambda.errors import InputError, SolverError, TlambdaError, UsersCodeError
 from tlambda.penalties.base import Penalty
@@ -54,7 +54,7 @@ def as_written(problem: Problem) -> Problem:
     if (model := problem._model.as_written) is problem._model:
         return problem
     written = copy(problem)
-    written._model, written._ends = model, Ends(model)
+    written._model, written._ends = model, ends_of(model)
     return written
 
 
@@ -118,6 +118,12 @@ def run_near(
 
 def loss_scale(problem: Problem, fit: Fit) -> float:
     """The loss that gaps are relative to, or a little more."""
+    sample = problem.design.sample
+    return sample.null_excess if sample else fit_scale(problem, fit)
+
+
+def fit_scale(problem: Problem, fit: Fit) -> float:
+    """The squared length that fitted values are measured against."""
     design = problem.design.reduced
     fitted = design.matrix.dot(fit.scaled_coef)
     return (
@@ -126,9 +132,9 @@ def loss_scale(problem: Problem, fit: Fit) -> float:
 
 
 def distance(problem: Problem, fit: Fit, reference: Fit) -> float:
-    """‖A(b − b*)‖ over the root of `loss_scale`. Its square is at most the relative gap."""
+    """‖A(b − b*)‖ over the root of `fit_scale`. For RSS its square is at most the relative gap."""
     moved = problem.design.reduced.matrix.dot(fit.scaled_coef - reference.scaled_coef)
-    return float(np.sqrt(moved @ moved / loss_scale(problem, reference)))
+    return float(np.sqrt(moved @ moved / fit_scale(problem, reference)))
 
 
 def lam_error(lam: float, multipliers: tuple[float, float]) -> float:

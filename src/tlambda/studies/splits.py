@@ -1,5 +1,6 @@
 """Which rows each fold trains on and is tested on."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -64,7 +65,9 @@ class Listed:
 Splits = Partition | Listed
 
 
-def make_splits(folds: Any, seed: Any, groups: Any, n: int, y: Any) -> Splits:
+def make_splits(
+    folds: Any, seed: Any, groups: Any, n: int, y: Any, stratify: bool = False
+) -> Splits:
     """From a number of folds, a scikit-learn splitter, or pairs of training and test rows."""
     if hasattr(folds, "split") and not isinstance(folds, str):
         try:
@@ -75,7 +78,20 @@ def make_splits(folds: Any, seed: Any, groups: Any, n: int, y: Any) -> Splits:
         raise InputError("groups needs a splitter that uses them, such as folds=GroupKFold(5)")
     if isinstance(folds, Iterable) and not isinstance(folds, str):
         return _from_pairs(folds, n)
-    return _shuffled(folds, seed, n)
+    plain = _shuffled(folds, seed, n)
+    return _stratified(plain.count, int(seed), y) if stratify else plain
+
+
+def _stratified(count: int, seed: int, y: Any) -> Splits:
+    from sklearn.model_selection import StratifiedKFold
+
+    with (
+        warnings.catch_warnings()
+    ):  # a test fold may lack a class; a training fold that does is named
+        warnings.filterwarnings("ignore", "The least populated class")
+        return make_splits(
+            StratifiedKFold(count, shuffle=True, random_state=seed), seed, None, y.size, y
+        )
 
 
 def _shuffled(count: Any, seed: Any, n: int) -> Partition:

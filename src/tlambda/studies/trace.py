@@ -27,7 +27,9 @@ def fit_at(problem: Problem, t: Any, lam: Any, **options: Any) -> Fit:
 
 def marked(problem: Problem, t: float | None, lam: float | None) -> tuple[float, Fit]:
     """The budget and the fit to point out; by default halfway from t_min to t_max."""
-    if t is None and lam is None:
+    if t is None and lam is None and problem.design.sample and problem.t_max == np.inf:
+        t = problem.path(points=3).ts[1]
+    elif t is None and lam is None:
         t = (problem.t_min + problem.t_max) / 2
     fit = fit_at(problem, t, lam)
     return (fit.t if t is None or t == np.inf else float(t)), fit
@@ -45,7 +47,9 @@ def trace(problem: Problem) -> Path:
         # The fit moves fastest near t_min, so crowd the budgets there.
         fractions = even_fractions(problem, POINTS) ** 2
         return solve_grid(problem, "fraction", fractions)
-    if 0 < problem.lam_max < np.inf and design.has_full_rank:  # or small λ would cost the most
+    if (
+        0 < problem.lam_max < np.inf and design.has_full_rank and problem.t_max < np.inf
+    ):  # or small λ would cost the most
         return problem.path(lams=problem.lam_max * np.append(np.geomspace(1, 1e-6, POINTS), 0))
     return problem.path(points=POINTS)
 
@@ -57,7 +61,7 @@ def knots_of(path: Path) -> Indices:
     """
     has_zeros = all(fit.support is not None for fit in path)
     falls = np.isfinite(path.lams).all() and (np.diff(path.lams) <= 0).all()
-    if not (has_zeros and falls and len(path) > 1):
+    if not (path.setting.is_squared and has_zeros and falls and len(path) > 1):
         return np.arange(0)
     drops = (path.lams[1:] + path.lams[:-1]) / 2 * np.diff(path.ts)
     if not np.allclose(drops, -np.diff(path.losses), rtol=1e-7, atol=1e-11 * path.setting.tss):

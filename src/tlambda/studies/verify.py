@@ -17,9 +17,9 @@ from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
 from tlambda.results.solution import Solution
 from tlambda.studies import runs
-from tlambda.studies.runs import Run, distance, lam_error, loss_scale, run, run_near
+from tlambda.studies.runs import Run, distance, fit_scale, lam_error, loss_scale, run, run_near
 from tlambda.util.arrays import as_number
-from tlambda.util.tolerances import AGREEMENT_TOL, ROUNDING, SOLVER_NOISE
+from tlambda.util.tolerances import AGREEMENT_TOL, ESTIMATED_TOL, ROUNDING, SOLVER_NOISE
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,6 +62,7 @@ class Verification(Displayed):
     unique: bool
     witnesses: tuple[Run, ...]
     distances: tuple[float | None, ...]
+    loss_label: str = "rss"
 
     @property
     def ok(self) -> bool:
@@ -73,7 +74,8 @@ class Verification(Displayed):
     def _rows(self) -> list[dict[str, Any]]:
         return [
             {name: getattr(w, name) for name in ("form", "encoding", "solver")}
-            | {name: getattr(w.fit, name, None) for name in ("t", "lam", "rss")}
+            | {name: getattr(w.fit, name, None) for name in ("t", "lam")}
+            | {self.loss_label: w.fit and w.fit.loss}
             | {"gap": w.fit and w.fit.certificate.gap, "distance": apart}
             | {"passed": w.passed, "failure": w.failure}
             for w, apart in zip(self.witnesses, self.distances, strict=True)
@@ -98,13 +100,13 @@ class Verification(Displayed):
 
         facts: list[tuple[str, Any]] = [("t", self.t), ("lam", self.lam)]
         facts += [("lam, the budget's dual", self.lam_dual), ("lam, root of g = t", self.lam_root)]
-        facts += [("lam, -dRSS/dt", self.lam_slope)]
+        facts += [("lam, -dRSS/dt" if self.loss_label == "rss" else "lam, -dL/dt", self.lam_slope)]
         if self.multipliers and self.multipliers[0] != self.multipliers[1]:
             facts += [("multipliers", "{:.7g} to {:.7g}".format(*self.multipliers))]
         return Summary(
             f"{self.penalty}: {self.verdict}",
             [*facts, ("verdict", self.reason)],
-            ["form", "solver", "g", "rss", "gap", "fit differs"],
+            ["form", "solver", "g", self.loss_label, "gap", "fit differs"],
             list(map(row, self.witnesses, self.distances)),
         )
 
@@ -135,15 +137,20 @@ def verify(
     solver, is_claim = "cvxpy" if solver == "auto" else solver, t is not None
     lam = None if lam is None else float(checked_level("penalized", lam)[0])
     recognised, problem, near = problem, runs.as_written(problem), None
-    if t is None:
+    if t is None and problem.design.sample:
+        t = recognised.budget(lam or 0.0)
+    elif t is None:
         near = runs.exact(recognised, "penalized", lam or 0.0)
     t = float(checked_level("constrained", near.t if near else t)[0])
 
     interval = None
     with suppress(SolverError):
-        near = runs.exact(recognised, "constrained", t, near)
-        interval = multipliers_at(recognised._ends, t, near)
-        near = runs.with_dual_point(problem, near)
+        if problem.design.sample:
+            interval = recognised.multipliers(t)
+        else:
+            near = runs.exact(recognised, "constrained", t, near)
+            interval = multipliers_at(recognised._ends, t, near)
+            near = runs.with_dual_point(problem, near)
     budgets = list(_budget_runs(problem, t, solver, near))
     first = next((r.fit for r in budgets if r.passed), None)
     rooted = run_near(problem, near, "constrained", t, solver, by_root=True)
@@ -174,9 +181,12 @@ def verify(
     else:
         verdict, reason = "equivalent", "the two forms give the same fit"
         reason += "" if unique else "; its coefficients are not unique"
+        if _has_many_fits(problem, first, witnesses):
+            reason = "the two forms reach the same L + λ·g; the fitted values are not unique"
+            unique = False
         reason += f"; set aside as inaccurate: {failed}" if failed else ""
     return Verification(
-        penalty=repr(problem.penalty),
+        penalty=problem._setting.title,
         t=t,
         lam=used if lam is None else lam,
         verdict=verdict,
@@ -190,6 +200,7 @@ def verify(
         distances=tuple(
             distance(problem, w.fit, lead) if w.fit and lead else None for w in witnesses
         ),
+        loss_label=problem._setting.loss_label,
     )
 
 
@@ -254,7 +265,13 @@ def _moved(problem: Problem, fit: Fit, lead: Fit) -> bool:
     """Whether the coefficients differ by far more than the fitted values do."""
     step = np.abs(problem.design.matrix.norms * (fit.scaled_coef - lead.scaled_coef)).max()
     allowed = 1e3 * max(AGREEMENT_TOL, distance(problem, fit, lead))
-    return step > allowed * loss_scale(problem, lead) ** 0.5 and not problem.design.has_full_rank
+    return step > allowed * fit_scale(problem, lead) ** 0.5 and not problem.design.has_full_rank
+
+
+def _has_many_fits(problem: Problem, lead: Fit, witnesses: tuple[Run, ...]) -> bool:
+    """Whether certified answers lie far apart, as they may where the loss is flat or has kinks."""
+    apart = (distance(problem, w.fit, lead) for w in witnesses if w.fit and w.passed)
+    return not problem.loss.is_strictly_convex and max(apart) > 100 * AGREEMENT_TOL
 
 
 def _disagreement(problem: Problem, lead: Fit, witnesses: tuple[Run, ...]) -> Finding | None:
@@ -271,6 +288,10 @@ def _disagreement(problem: Problem, lead: Fit, witnesses: tuple[Run, ...]) -> Fi
             "the loss": abs(fit.loss - lead.loss) > in_loss + 1e-12 * lead.loss,
             "g": abs(fit.t - lead.t) > in_g and _moved(problem, fit, lead),
         }
+        if problem.design.sample:  # a gap then bounds the objective, and not the fitted values
+            excess = lead.loss - fit.loss + (fit.lam * (lead.t - fit.t) if lead.t != fit.t else 0)
+            is_off = differs["the loss"] and problem.loss.is_strictly_convex
+            differs = {"the loss": is_off, "L + λ·g": abs(excess) > 4 * ESTIMATED_TOL * scale}
         for what in filter(differs.get, differs):
             return "different", f"{witness.label} by {witness.solver} differs in {what}"
     return None

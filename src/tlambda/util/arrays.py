@@ -44,6 +44,26 @@ def as_vector(values: Any, name: str, *, nonnegative: bool = False, start: int =
     return vector
 
 
+def as_labels(values: Any, name: str) -> tuple[Any, Indices]:
+    """The sorted classes, and each row's position among them."""
+    if np.ma.is_masked(values):
+        raise InputError(f"{name} has masked (missing) values; drop or fill them")
+    labels = np.asarray(values)
+    if labels.ndim != 1 and labels.shape[1:] != (1,):
+        raise InputError(f"{name} must be one-dimensional, but has shape {labels.shape}")
+    if labels.dtype.kind in "OU":
+        import pandas as pd
+
+        if (missing := np.flatnonzero(pd.isna(np.asarray(values, dtype=object)))).size:
+            raise non_finite_error(name, np.nan, missing[0])
+    elif labels.dtype.kind in "fc":
+        as_vector(labels, name)
+    try:
+        return np.unique(labels.ravel(), return_inverse=True)
+    except TypeError as error:
+        raise InputError(f"{name} has labels that cannot be sorted ({error})") from error
+
+
 def as_number(value: Any, name: str) -> float:
     """One real number, which may be infinite but not NaN."""
     array = None if value is None or isinstance(value, str) else as_floats(value, name)

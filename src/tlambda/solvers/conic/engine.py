@@ -215,7 +215,7 @@ class ConeEngine(Engine):
         return tuple(model.duals(z)[:count]) if count else ()
 
     def _coef(self, solver: Rescaled, point: Point) -> Array:
-        return _with_exact_ties(solver.coef(point))
+        return with_exact_ties(solver.coef(point))
 
     def _solution(
         self,
@@ -283,7 +283,7 @@ def unbounded_error(model: Model) -> InputError:
     )
 
 
-def _with_exact_ties(coef: Array) -> Array:
+def with_exact_ties(coef: Array) -> Array:
     """Sizes that differ only in their last digits are made equal."""
     order = np.argsort(np.abs(coef))
     sizes = np.abs(coef[order])

@@ -32,6 +32,13 @@ LEAST_DAMPING = 1e-13
 DENSE_SIZE = 160
 """Up to this many equations, a dense factor is the quickest."""
 
+LONG_ROW = 30
+SYMMETRIC_PIVOTS: dict[str, Any] = {
+    "permc_spec": "MMD_AT_PLUS_A",
+    "diag_pivot_thresh": 1e-3,
+    "options": {"SymmetricMode": True},
+}
+
 SCHUR_ENTRIES = 4000
 """From this many entries of dense data, the Schur complement is worth trying."""
 
@@ -196,8 +203,12 @@ class KKT:
             matrix = np.bincount(rows + size * columns, values, size**2).reshape(size, size).T
             factor, pivots, _ = lapack.dgetrf(matrix, overwrite_a=True)
             return lambda right: lapack.dgetrs(factor, pivots, right)[0]
+        # Data among the constraints makes many long rows, which a column ordering would fill in.
+        has_long_rows = not program.y.size and (np.bincount(rows) > LONG_ROW).sum() > LONG_ROW
+        options = SYMMETRIC_PIVOTS if has_long_rows else {}
         try:
-            return splu(sparse.csc_array((values, (rows, columns)), shape=(size, size))).solve  # type: ignore[no-any-return]
+            matrix = sparse.csc_array((values, (rows, columns)), shape=(size, size))
+            return splu(matrix, **options).solve  # type: ignore[no-any-return]
         except RuntimeError as error:
             raise SolverError("a Newton system was singular") from error
 

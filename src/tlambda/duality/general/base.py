@@ -1,0 +1,293 @@
+"""All three forms and both ends, from a method that solves the first two exactly."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+
+import numpy as np
+
+from tlambda.duality.ends import Ends
+from tlambda.duality.root import RootFinder
+from tlambda.errors import InfeasibleError, InputError, SolverError
+from tlambda.forms.formulas import encoding_for
+from tlambda.results.certificate import Certificate
+from tlambda.results.solution import LEVEL_NAMES, Attempt, Certified, Form, Solution
+from tlambda.solvers.conic import backend
+from tlambda.solvers.conic.evaluate import Evaluator
+from tlambda.solvers.conic.joint import Joint
+from tlambda.solvers.plan import Request, native_kind
+from tlambda.util.threads import cached_property
+from tlambda.util.tolerances import BUDGET_ACCURACY, ESTIMATED_TOL, KKT_TOL, RIGOROUS_TOL, ROUNDING
+
+NEAR_SLACK = 1e-5
+"""Where λ·(t − t_min) is below this share of the loss, λ may really be 0."""
+
+LEAST_UNIT = 1e-4
+"""A gap is relative to the objective that is left, or to this share of the null model's."""
+
+MAX_STEPS = 200
+
+
+class LossMap(Ends, ABC):
+    """The least g does not depend on the loss, so `floor` and `is_lowest` are inherited."""
+
+    @abstractmethod
+    def _optimum(self, form: Form, level: float, start: Certified | None) -> Certified:
+        """The penalized form at any λ from 0 to inf, or the constrained form above t_min."""
+
+    @abstractmethod
+    def _highest_multiplier(self, point: Certified, t: float) -> float:
+        """For the solution at a budget above t_min and not above t_max."""
+
+    @abstractmethod
+    def _budgets(self, point: Certified) -> tuple[float, float]:
+        """The least and the greatest g among the solutions at this point's λ."""
+
+    def _budget_near(self, bound: float) -> float | None:
+        """The least g with L <= bound, if there is a direct way to it."""
+        return None
+
+    def _require_minimum(self, lam: float) -> None:
+        """Refuse a λ at which the objective is known to have no minimum."""
+
+    @property
+    def has_minimum(self) -> bool:
+        return True
+
+    def solve(self, form: Form, levels: list[float], request: Request) -> list[Certified]:
+        """Certified solutions in the order of `levels`, each from the more regularized one."""
+        encoding = encoding_for(self.model, form, request.encoding)
+        if request.solver == "native":
+            self._require_native()
+        _ = self.floor  # refuses a g that is unbounded below, and contradictory constraints
+        is_ours = request.solver in ("auto", "native") and request.encoding is None
+        points, start = dict[float, Certified](), None
+        for level in sorted(set(levels), reverse=form != "constrained"):
+            try:
+                if is_ours:
+                    point = self._exact(form, level, start)
+                else:
+                    point = self._through_cvxpy(form, level, request, encoding)
+                if request.tol and point.certificate.tol != request.tol:
+                    point = point._replace(certificate=replace(point.certificate, tol=request.tol))
+                if request.polish and not point.certificate.passed:
+                    raise SolverError(str(point.certificate))
+            except SolverError as error:
+                name = "loss" if form == "residual" else LEVEL_NAMES[form]
+                raise SolverError(
+                    f"no answer at {name}={level:.10g} passed its certificate: {error}. Try "
+                    "scale='standard', or more regularization"
+                ) from error
+            points[level] = start = point
+        return [points[level] for level in levels]
+
+    def multipliers(self, t: float, request: Request) -> tuple[float, float]:
+        (point,) = self.solve("constrained", [t], request)
+        lam = point.solution.lam
+        if self.is_lowest(t):
+            return float(lam), np.inf
+        if lam == 0 and t > point.t + 1e-10 * abs(point.t) + self.floor.noise:
+            return 0.0, 0.0
+        return float(lam), float(max(self._highest_multiplier(point, t), lam))
+
+    def budgets(self, lam: float, request: Request) -> tuple[float, float]:
+        (point,) = self.solve("penalized", [lam], request)
+        if lam == 0:
+            return point.t, np.inf
+        return (point.t, point.t) if lam == np.inf else self._budgets(point)
+
+    @property
+    def lam_max(self) -> float:
+        return self._at_t_min.solution.lam if self.floor.attained else np.inf
+
+    @cached_property
+    def t_max(self) -> float:
+        return max(self._at_t_max.t, self.floor.t_min) if self.has_minimum else np.inf
+
+    def is_slack(self, t: float) -> bool:
+        return t + BUDGET_ACCURACY * abs(t) + self.floor.noise >= self.t_max
+
+    @cached_property
+    def _at_t_min(self) -> Certified:
+        """With λ = lam_max."""
+        self.is_lowest(self.floor.t_min)
+        self._require_minimum(np.inf)
+        point = self._optimum("penalized", np.inf, None)
+        assert point.solution.lam_max is not None
+        return point._replace(solution=point.solution._replace(lam=point.solution.lam_max))
+
+    @cached_property
+    def _at_t_max(self) -> Certified:
+        self._require_minimum(0.0)
+        return self._optimum("penalized", 0.0, None)
+
+    def _exact(self, form: Form, level: float, start: Certified | None = None) -> Certified:
+        self._require_minimum(np.inf)
+        if form == "penalized":
+            return self._penalized(level, start)
+        return self._constrained(level, start) if form == "constrained" else self._residual(level)
+
+    def _penalized(self, lam: float, start: Certified | None) -> Certified:
+        if lam == 0:
+            return self._at_t_max
+        # Past lam_max the fit stops changing, but the duals of side constraints do not.
+        if lam == np.inf or (self.model.null_space is not None and lam >= self.lam_max):
+            return self._at_t_min._replace(solution=self._at_t_min.solution._replace(lam=lam))
+        return self._optimum("penalized", lam, start)
+
+    def _constrained(self, t: float, start: Certified | None) -> Certified:
+        if self.is_lowest(t):
+            return self._at_t_min
+        if t == np.inf or (start is not None and start.solution.lam == 0 and self.is_slack(t)):
+            return self._at_t_max
+        try:
+            point = self._optimum("constrained", t, start)
+        except SolverError:
+            if not self.is_slack(t):
+                raise
+            return self._at_t_max
+        if self._is_near_slack(point) and self.is_slack(t):
+            return self._at_t_max
+        if point.solution.lam == 0 and not self.has_minimum:
+            raise SolverError("the budget binds, but its λ is too small for double precision")
+        return point
+
+    def _is_near_slack(self, point: Certified) -> bool:
+        worth = point.solution.lam * (point.t - self.floor.t_min)
+        return bool(worth <= NEAR_SLACK * self.model.sample.null_excess)
+
+    def _residual(self, bound: float) -> Certified:
+        """Newton's method on the least loss within a budget, which is convex with slope −λ."""
+        sample, t_min = self.model.sample, self.floor.t_min
+        noise = KKT_TOL * (abs(bound) + abs(sample.saturated)) + ROUNDING * sample.null_excess
+        if bound == np.inf or (self.floor.attained and bound >= self._at_t_min.loss - noise):
+            return self._at_t_min
+        if bound == -np.inf or (bound <= sample.saturated and not self.has_minimum):
+            raise InfeasibleError(f"no coefficients reach loss={bound:.10g}; use a larger bound")
+        if (t := self._budget_near(bound)) is not None:
+            point = self._constrained(t, None)
+        else:
+            point = self._at_t_min if self.lam_max < np.inf else self._exact("penalized", 1.0)
+        for _ in range(MAX_STEPS):
+            excess, lam = point.loss - bound, point.solution.lam
+            if lam == 0 or (point.t > t_min and self._is_near_slack(point)):
+                least = self._at_t_max.loss if self.has_minimum else -np.inf
+                if bound < least - noise:
+                    raise InfeasibleError(
+                        f"loss={bound:.10g} is below {least:.10g}, the least that any "
+                        f"coefficients reach; use loss >= {least:.10g}"
+                    )
+                if bound <= least + noise:
+                    return self._at_t_max
+            t = max(point.t + excess / lam if lam else t_min, t_min + (point.t - t_min) / 16)
+            if abs(excess) <= noise or abs(t - point.t) <= KKT_TOL * abs(t):
+                return point
+            point = self._constrained(t, point)
+        raise SolverError(f"no budget was found whose loss is {bound:.10g}")
+
+    def _through_cvxpy(
+        self, form: Form, level: float, request: Request, encoding: str | None
+    ) -> Certified:
+        """The first of the solvers whose own answer passes; then the exact one, if polished."""
+        exact = self._exact(form, level)
+        is_at_end = exact is self._at_t_min if "_at_t_min" in vars(self) else False
+        if level == np.inf if form == "penalized" else is_at_end:
+            return exact
+        if form == "residual" and exact.solution.lam == 0:
+            return exact
+        names = [request.solver]
+        if request.solver in ("auto", "cvxpy"):
+            names = [name for name in ("clarabel", "ecos") if name in backend.installed()]
+        answers, attempts = list[Certified](), tuple[Attempt, ...]()
+        for name in names:
+            try:
+                raw = self._raw(form, level, exact, _Cvxpy(self, name, request), encoding)
+            except (SolverError, backend.UnsupportedError) as error:
+                if isinstance(error, InputError) and name == names[0]:
+                    raise
+                attempts += (Attempt(name, str(error)),)
+                continue
+            passed = raw.certificate.passed
+            attempts += (Attempt(name, "passed" if passed else str(raw.certificate)),)
+            answers.append(raw)
+            if passed or request.polish:
+                break
+        if not answers:
+            raise SolverError("; ".join(f"{a.method}: {a.outcome}" for a in attempts))
+        best = min(answers, key=lambda answer: answer.certificate.miss)
+        if request.polish:
+            attempts += exact.solution.attempts
+            best = exact._replace(solution=exact.solution._replace(stats=best.solution.stats))
+        return best._replace(solution=best.solution._replace(attempts=attempts))
+
+    def _raw(
+        self, form: Form, level: float, exact: Certified, solver: "_Cvxpy", encoding: str | None
+    ) -> Certified:
+        """A solver's answer, certified at its own λ by the exact solution there."""
+        if form == "constrained" and exact.solution.lam == 0:
+            # Any slack budget is the same problem, and a vast one would only strain the solver.
+            span = exact.t - self.floor.t_min
+            fit = solver.solve(form, min(level, exact.t + (span or 1.0)), encoding)
+            fit = fit._replace(lam=0.0)
+        elif form == "constrained" and solver.request.by_root:
+            guess = exact.solution.lam
+            found = RootFinder(solver, lambda s: self._g(s.coef)).root(
+                level, guess, True, lambda lam: lam < 1e-6 * guess
+            )
+            if found is None:
+                raise SolverError("no λ meets the budget")
+            fit = found
+        else:
+            fit = solver.solve(form, level, encoding)
+        best = exact if fit.lam == exact.solution.lam else self._penalized(fit.lam, exact)
+        bound = best.loss + (fit.lam * best.t if fit.lam else 0.0)
+        point = self._certified(fit, bound - best.certificate.gap * self._unit(best), form, level)
+        rigorous = best.certificate.rigorous
+        certificate = replace(point.certificate, rigorous=rigorous, tol=ESTIMATED_TOL)
+        return point._replace(certificate=certificate)
+
+    def _certified(self, fit: Solution, bound: float, form: Form, level: float) -> Certified:
+        """`bound` is below the least L + λ·g; at t_min, below the least L there."""
+        t_min, lam = self.floor.t_min, 0.0 if fit.lam_max is not None else fit.lam
+        t = t_min if fit.lam_max is not None else self._g(fit.coef)
+        loss, evaluator = self.model.sample.value(fit.coef, fit.shift), Evaluator(self.model)
+        point = Certified(fit, max(t, t_min), loss, Certificate(0, 0, True, 0), True)
+        unit, gap = self._unit(point), max(loss + (lam * t if lam else 0.0) - bound, 0.0)
+        infeasibility = evaluator.violation(fit.coef) if self.model.subject_to else 0.0
+        if form == "constrained":
+            gap += lam * abs(level - t) if lam else 0.0
+            size = max(abs(level), level - t_min) or 1.0
+            infeasibility = max(infeasibility, (t - level) / size if t > level else 0.0)
+        elif form == "residual":
+            gap, infeasibility = gap + abs(level - loss), max(infeasibility, (loss - level) / unit)
+        gap = gap / unit if gap < np.inf else np.inf
+        return point._replace(certificate=Certificate(gap, infeasibility, True, RIGOROUS_TOL))
+
+    def _unit(self, point: Certified) -> float:
+        sample, lam, span = self.model.sample, point.solution.lam, point.t - self.floor.t_min
+        left = abs(point.loss - sample.saturated) + (lam * span if lam and span else 0.0)
+        return max(left, LEAST_UNIT * sample.null_excess)
+
+    def _g(self, coef: np.ndarray) -> float:
+        return Evaluator(self.model).checked_value(coef)
+
+    def _require_native(self) -> None:
+        if native_kind(self.model) is None:
+            raise InputError(
+                f"no native engine takes {self.model.penalty} under this loss and these "
+                "constraints; use solver='auto'"
+            )
+
+
+class _Cvxpy:
+    """One cvxpy solver on one model."""
+
+    noise = 1e-13
+
+    def __init__(self, ends: LossMap, name: str, request: Request) -> None:
+        self.joint, self.name, self.request = Joint(ends.model), name, request
+
+    def solve(self, form: Form, level: float, encoding: str | None = None) -> Solution:
+        return self.joint.by_cvxpy(form, level, self.name, encoding, self.request.accuracy)
+
+    def penalized(self, lam: float) -> Solution:
+        return self.solve("penalized", lam)

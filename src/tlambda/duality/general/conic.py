@@ -1,0 +1,60 @@
+"""A loss that is only an expression, or has kinks: everything comes from the joint cone program."""
+
+from contextlib import suppress
+from math import inf
+
+from tlambda.duality.general.base import LossMap
+from tlambda.errors import InputError, SolverError
+from tlambda.results.solution import Attempt, Certified, Form
+from tlambda.solvers.conic.joint import Answer, Joint
+from tlambda.util.tolerances import KKT_TOL, NEARLY_EXACT, RIGOROUS_TOL
+
+
+class ConicMap(LossMap):
+    def _optimum(self, form: Form, level: float, start: Certified | None) -> Certified:
+        joint = Joint(self.model)
+        if form == "constrained":
+            answer = joint.constrained(level)
+            lam = answer.solution.lam and joint.multiplier(answer, 1, answer.solution.lam)
+            fit, bound = answer.solution._replace(lam=lam), answer.bound + lam * level
+        elif level == inf:
+            answer = joint.null_fit()
+            fit, bound = answer.solution._replace(lam_max=self._lam_max(answer)), answer.bound
+        else:
+            answer = joint.penalized(level) if level else joint.unpenalized()
+            fit, bound = answer.solution, answer.bound
+        fit = fit._replace(attempts=(Attempt(fit.solver, "passed"),))
+        return self._certified(fit, bound, form, level)
+
+    def _lam_max(self, null_fit: Answer) -> float:
+        try:
+            return Joint(self.model).lam_max(null_fit)
+        except SolverError:  # 1/λ has no greatest value if the null fit has the least loss
+            excess = null_fit.bound - self._at_t_max.loss
+            if excess > KKT_TOL * self.model.sample.null_excess:
+                raise
+            return 0.0
+
+    def _budget_near(self, bound: float) -> float | None:
+        with suppress(SolverError):  # as at or below the least loss
+            return max(self._g(Joint(self.model).residual(bound).solution.coef), self.floor.t_min)
+        return None
+
+    def _highest_multiplier(self, point: Certified, t: float) -> float:
+        joint, typical = Joint(self.model), self.model.sample.null_excess / (t - self.floor.t_min)
+        return joint.multiplier(joint.constrained(t), -1, point.solution.lam or typical)
+
+    def _budgets(self, point: Certified) -> tuple[float, float]:
+        answer = (joint := Joint(self.model)).penalized(point.solution.lam)
+        ends = [joint.extreme_solution(answer, sign) for sign in (1, -1)]
+        low, high = (self._g(end.solution.coef) for end in ends)
+        # A lone solution on curved cones is a set with no interior, and is found less exactly.
+        error = max(end.point.error for end in ends)
+        if high - low <= max(RIGOROUS_TOL, 10 * error) * abs(high):
+            return point.t, point.t
+        if error > NEARLY_EXACT:
+            raise SolverError(f"the budgets of this lam were found only to {error:.0e}")
+        return max(low, self.floor.t_min), high
+
+    def _require_native(self) -> None:
+        raise InputError(f"no native engine takes {self.model.sample.loss}; use solver='auto'")

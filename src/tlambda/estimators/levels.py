@@ -1,0 +1,114 @@
+"""The two ways in which an estimator under any loss gets its level: given, or cross-validated."""
+
+from abc import abstractmethod
+from typing import Any, Self
+
+from tlambda.data.design import Design
+from tlambda.data.transform import Scale
+from tlambda.errors import InputError
+from tlambda.estimators.base import FixedLevelEstimator, PenalizedEstimator
+from tlambda.losses import Loss
+from tlambda.model import SideConstraints
+from tlambda.penalties import Lasso, Penalty
+from tlambda.problem import Problem
+from tlambda.results.fit import Fit
+from tlambda.studies.cross_validate import cross_validate
+from tlambda.studies.grids import Over
+
+
+class LossEstimator(PenalizedEstimator):
+    loss: Loss | str | None
+    intercept: bool
+    scale: Scale
+
+    @abstractmethod
+    def _posed(self, y: Any, weights: Any) -> tuple[Any, Loss]:
+        """The target to fit, and the loss."""
+
+    def _design(self, X: Any, y: Any, weights: Any, offset: Any, **checks: Any) -> Design:
+        X, y = self._checked(X, y, **checks)
+        y, loss = self._posed(y, weights)
+        return Design.from_data(
+            X,
+            y,
+            intercept=self.intercept,
+            scale=self.scale,
+            weights=weights,
+            loss=loss,
+            offset=offset,
+        )
+
+    def _keep(self, fit: Fit) -> Self:
+        self.fit_, self.t_, self.lam_ = fit, fit.t, fit.lam
+        self.coef_: Any = fit.coef
+        self.intercept_: Any = fit.intercept
+        return self
+
+
+class GivenLevel(LossEstimator, FixedLevelEstimator):
+    _default_penalty, _default_lam = Lasso(), 1.0
+
+    def __init__(
+        self,
+        penalty: Penalty | None = None,
+        t: float | None = None,
+        lam: float | None = None,
+        *,
+        loss: Loss | str | None = None,
+        intercept: bool = True,
+        scale: Scale = "none",
+        subject_to: SideConstraints | None = None,
+        solver: str = "auto",
+        tol: float | None = None,
+    ) -> None:
+        super().__init__(
+            penalty,
+            t,
+            lam,
+            intercept=intercept,
+            scale=scale,
+            subject_to=subject_to,
+            solver=solver,
+            tol=tol,
+        )
+        self.loss = loss
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Weights are not normalized: weight 2 is a repeated row."""
+        return self._keep(self._solve(self._design(X, y, sample_weight, offset)))
+
+
+class ChosenLevel(LossEstimator):
+    def __init__(
+        self,
+        penalty: Penalty | None = None,
+        *,
+        loss: Loss | str | None = None,
+        over: Over = "lam",
+        cv: Any = 10,
+        rule: str = "best",
+        scoring: Any = None,
+        grid: Any = None,
+        seed: int = 0,
+        intercept: bool = True,
+        scale: Scale = "none",
+        subject_to: SideConstraints | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.penalty, self.over, self.cv, self.rule = penalty, over, cv, rule
+        self.loss, self.scoring = loss, scoring
+        self.grid, self.seed, self.n_jobs = grid, seed, n_jobs
+        self.intercept, self.scale, self.subject_to = intercept, scale, subject_to
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None
+    ) -> Self:
+        """`groups` labels the rows for a splitter that needs it, such as `GroupKFold`."""
+        if self.rule not in ("best", "one_se"):
+            raise InputError(f"rule={self.rule!r} is unknown; use 'best' or 'one_se'")
+        design = self._design(X, y, sample_weight, offset, ensure_min_samples=2)
+        penalty = Lasso() if self.penalty is None else self.penalty
+        problem = Problem.from_design(design, penalty, self.subject_to)
+        how = self.over, self.cv, self.seed, self.grid, self.n_jobs
+        self.cv_ = cross_validate(problem, *how, groups=groups, scoring=self.scoring)
+        return self._keep(getattr(self.cv_, self.rule))

@@ -1,0 +1,23 @@
+"""Quantile regression."""
+
+from typing import Any
+
+import cvxpy as cp
+
+from tlambda.errors import InputError
+from tlambda.losses.base import Loss
+from tlambda.util.arrays import Array, as_number
+
+
+class Quantile(Loss):
+    """ℓ = r·(tau − 1[r < 0]), for r = y − η. The default fits the median."""
+
+    name = "quantile"
+
+    def __init__(self, tau: float = 0.5) -> None:
+        self.tau = as_number(tau, "tau")
+        if not 0 < self.tau < 1:
+            raise InputError(f"tau={self.tau:g} must lie strictly between 0 and 1")
+
+    def expression(self, eta: Any, y: Array) -> Any:
+        return cp.maximum(self.tau * (y - eta), (self.tau - 1) * (y - eta))

@@ -1,0 +1,21 @@
+"""The loss of the square-root lasso."""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from tlambda.losses.base import Loss
+from tlambda.util.arrays import Array
+
+
+class SquareRoot(Loss):
+    """L = √(Σ wᵢrᵢ²), for r = y − η. A good λ then does not depend on the size of the noise."""
+
+    name, growth = "sqrt", 0.5
+
+    def expression(self, eta: Any, y: Array) -> Any:
+        return cp.norm2(y - eta)
+
+    def total(self, eta: Any, y: Array, weights: Array) -> Any:
+        return cp.norm2(cp.multiply(np.sqrt(weights), y - eta))

@@ -1,0 +1,274 @@
+"""Any convex loss as a cone program of its own, joined to that of g by the coefficients.
+
+The loss's variables are b, the fitted values with their link to X, any that its expression needs,
+and last the intercept. The joint program has no least-squares term, only an objective.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from tlambda.errors import InputError, SolverError
+from tlambda.forms.formulas import Budget, Terms, require_room
+from tlambda.model import Model
+from tlambda.results.solution import Form, Solution, SolverStats
+from tlambda.solvers.conic import backend
+from tlambda.solvers.conic.backend import NoAnswerError
+from tlambda.solvers.conic.compiler import Compiled
+from tlambda.solvers.conic.cones import Nonnegative, Zero
+from tlambda.solvers.conic.cvxpy_route import LAZY_ROUNDS
+from tlambda.solvers.conic.engine import ConeEngine, compiled, with_exact_ties
+from tlambda.solvers.conic.exact import solve_exactly
+from tlambda.solvers.conic.kkt import Sizes
+from tlambda.solvers.conic.multipliers import Minimizers, extreme_multiplier
+from tlambda.solvers.conic.posed import Posed
+from tlambda.solvers.conic.program import ConeProgram, Equilibrated, Point
+from tlambda.solvers.conic.scaling import Rescaled, Scaling
+from tlambda.util.arrays import Array
+from tlambda.util.threads import cached_property, exclusive
+from tlambda.util.tolerances import ESTIMATED_TOL, NEARLY_EXACT
+
+
+class Answer(NamedTuple):
+    solution: Solution
+    bound: float
+    """A lower bound on the objective, from the multipliers."""
+    solver: Rescaled
+    point: Point
+
+
+class Joint:
+    """The forms and the ends under any loss, each finished on its active face."""
+
+    def __init__(self, model: Model) -> None:
+        require_room(model.design.matrix)
+        self.model, self.p = model, model.design.p
+        self._scaling: Scaling | None = None
+
+    def penalized(self, lam: float) -> Answer:
+        g, count = compiled(self.model)
+        return self._exact(self._join(_times(g.program, lam), self._loss), lam, g, count)
+
+    def constrained(self, t: float) -> Answer:
+        """The budget is the last row, and its multiplier is any of the valid λ."""
+        g, count = self._linear_g
+        joint = self._join(_times(g.program, 0), self._loss)
+        row = sparse.csr_array(np.pad(g.program.c, (0, joint.c.size - g.program.c.size))[None])
+        joint = replace(
+            joint,
+            G=sparse.vstack([joint.G, row], format="csr"),
+            h=np.append(joint.h, t - g.program.constant),
+            cones=(*joint.cones, Nonnegative(1)),
+        )
+        answer = self._exact(joint, 0.0, g, count)
+        lam = max(float(answer.solver.frame.to_natural(answer.point).z[-1]), 0.0)
+        return answer._replace(solution=answer.solution._replace(lam=lam))
+
+    def residual(self, bound: float) -> Answer:
+        bounded = self._compiled_loss(bound)[1]
+        return self._exact(self._join(compiled(self.model)[0].program, bounded), 0.0)
+
+    def multiplier(self, answer: Answer, sign: int, size: float) -> float:
+        """The least (sign 1) or the greatest (−1) λ of a `constrained` answer, near `size`."""
+        whole, point, g = answer.solver.program, answer.point, self._linear_g[0].program
+        program = replace(whole, G=whole.G[:-1], h=whole.h[:-1], cones=whole.cones[:-1])
+        of_g = np.pad(g.c, (0, whole.c.size - g.c.size)) * answer.solver.frame.units
+        point = point._replace(z=point.z[:-1])
+        return extreme_multiplier(program, point, _slope(whole, point), of_g, size, sign)[0]
+
+    def null_fit(self) -> Answer:
+        """The least loss among the minimizers of g."""
+        least = ConeEngine(self.model).least_penalty()
+        return self._exact(self._join(_minimizers(least.solver, least.point), self._loss), np.inf)
+
+    def lam_max(self, null_fit: Answer) -> float:
+        """1/τ, for the greatest τ with τ·∇L + ∇g + Gᵀz = 0. It must be known to be positive."""
+        g, sizes = compiled(self.model)[0].program, Scaling.of_data(self.model)
+        parts = self._join(_times(g, 0), self._loss), self._join(g, _times(self._loss, 0))
+        x = null_fit.solver.frame.to_natural(null_fit.point).x
+        frame = Equilibrated(parts[0], sizes.sizes(self.model.design), np.abs(x))
+        point = frame.program.start(x / frame.units, 1.0)
+        of_loss, of_g = ((part.P @ x + part.c) * frame.units for part in parts)
+        size = (np.abs(of_g).sum() or 1.0) / (np.abs(of_loss).sum() or 1.0)
+        program = replace(frame.program, P=0 * frame.program.P, c=size * of_loss + of_g)
+        tau = extreme_multiplier(program, point, of_g, of_loss, size, -1)[0]
+        return 1 / tau if tau else np.inf
+
+    def unpenalized(self) -> Answer:
+        """First the least loss, then the least g among its minimizers."""
+        domain, count = compiled(self.model, has_g=False)
+        fit = self._exact(self._join(domain.program, self._loss), 0.0, domain, count)
+        same = self._join(compiled(self.model)[0].program, _minimizers(fit.solver, fit.point))
+        best = self._exact(same, 0.0)
+        return best._replace(
+            solution=best.solution._replace(duals=fit.solution.duals), bound=fit.bound
+        )
+
+    def extreme_solution(self, answer: Answer, sign: int) -> Answer:
+        """Of all the `penalized` solutions, that of least g (sign 1), or of least loss (−1)."""
+        g, same = compiled(self.model)[0].program, _minimizers(answer.solver, answer.point)
+        wanted = self._join(_times(g, sign > 0), _times(self._loss, sign < 0))
+        return self._exact(
+            replace(same, P=wanted.P, c=wanted.c), answer.solution.lam, tol=ESTIMATED_TOL
+        )
+
+    @exclusive
+    def by_cvxpy(
+        self, form: Form, level: float, solver: str, encoding: str | None, eps: float
+    ) -> Solution:
+        """A cvxpy solver's own answer to the form, and its own multiplier."""
+        if form == "constrained":
+            return self._encoded(level, solver, encoding, eps)
+        g, count = compiled(self.model, has_g=form == "residual" or level > 0)
+        if form == "penalized":
+            joint = self._join(_times(g.program, level), self._loss)
+            return self._raw(joint, solver, eps, g, count)[0]._replace(lam=level)
+        written, bounded = self._compiled_loss(level)
+        fit, z = self._raw(self._join(g.program, bounded), solver, eps, g, count)
+        dual = written.duals(z[g.program.h.size :][: written.program.h.size])[0]
+        return fit._replace(lam=1 / max(dual, 1e-300))
+
+    def _encoded(self, t: float, solver: str, encoding: str | None, eps: float) -> Solution:
+        terms, stats = Terms.of(self.model), None
+        budget, count = Budget.of(self.model, terms, t, encoding), len(terms.side)
+        for _ in range(LAZY_ROUNDS):
+            written = Compiled(terms.b, 0, [*terms.side, *budget.constraints])
+            joint, wanted = self._join(written.program, self._loss), count + len(budget.constraints)
+            fit = self._raw(joint, solver, eps, written, wanted)[0]
+            assert fit.stats is not None
+            stats = fit.stats.after(stats)
+            if not (tighter := budget.tighten and budget.tighten(fit.coef)):
+                lam = budget.multiplier(list(fit.duals[count:]))
+                return fit._replace(lam=lam, duals=fit.duals[:count], stats=stats)
+            budget = Budget.written(tighter)
+        raise NoAnswerError(f"a violated budget after {LAZY_ROUNDS} rounds")
+
+    def _raw(
+        self, natural: ConeProgram, name: str, eps: float, g: Compiled, count: int
+    ) -> tuple[Solution, Array]:
+        solver, stats = Rescaled(self.model, natural, self._scaling), list[SolverStats]()
+
+        def method() -> Point:
+            posed = Posed(solver.program, 0 * solver.centre, 1.0, name)
+            if name == "osqp":
+                backend.require_quadratic(posed.problem("penalized"), "this loss and penalty")
+            point, latest = posed.solve("penalized", 1.0, eps)
+            stats.append(latest.after(stats[-1] if stats else None))
+            return point
+
+        point = solver.solve(method)
+        self._scaling = solver.scaling
+        solution = self._solution(solver, point, 0.0, g, count)
+        return solution._replace(stats=stats[-1], solver=name), solver.frame.to_natural(point).z
+
+    def _exact(
+        self,
+        natural: ConeProgram,
+        lam: float,
+        g: Compiled | None = None,
+        count: int = 0,
+        tol: float = NEARLY_EXACT,
+    ) -> Answer:
+        solver = Rescaled(self.model, natural, self._scaling)
+        try:
+            point = solver.solve(lambda: solve_exactly(solver.program, 1.0, None, solver.point))
+        except NoAnswerError as error:
+            if error.status.startswith("unbounded"):
+                raise InputError(
+                    f"loss {self.model.sample.loss} falls without bound at this level, so there "
+                    "is no fit; use a smaller t or a larger lam, or add a constraint"
+                ) from None
+            raise
+        program, self._scaling = solver.program, solver.scaling if lam < np.inf else None
+        if not point.error <= tol:
+            raise SolverError(f"the optimality conditions were met only to {point.error:.0e}")
+        bound = program.g(point.x) - point.z @ (program.h - program.G @ point.x)
+        bound -= np.abs(program.stationarity(point)) @ Sizes.at(program, point).x
+        solution = self._solution(solver, point, lam, g, count)
+        solution = solution._replace(coef=with_exact_ties(solution.coef), exact_zeros=True)
+        return Answer(solution, float(bound), solver, point)
+
+    def _solution(
+        self, solver: Rescaled, point: Point, lam: float, g: Compiled | None, count: int
+    ) -> Solution:
+        natural = solver.frame.to_natural(point)
+        duals = tuple(g.duals(natural.z[: g.program.h.size])[:count]) if g and count else ()
+        shift = float(natural.x[-1]) if self.model.design.transform.intercept else 0.0
+        coef = natural.x[: self.p]
+        return Solution(coef, lam, None, False, duals, solver=ConeEngine.name, shift=shift)
+
+    @cached_property
+    @exclusive
+    def _linear_g(self) -> tuple[Compiled, int]:
+        """g with a linear objective, which a single row can bound."""
+        if not compiled(self.model)[0].program.P.nnz:
+            return compiled(self.model)
+        terms, top = Terms.of(self.model), cp.Variable()
+        constraints = [*terms.side, *terms.auxiliary, terms.g <= top]
+        return Compiled(terms.b, top, constraints), len(terms.side)
+
+    @cached_property
+    def _loss(self) -> ConeProgram:
+        return self._compiled_loss()[1]
+
+    @exclusive
+    def _compiled_loss(self, level: float | None = None) -> tuple[Compiled, ConeProgram]:
+        """min L, or else L <= level: in the fitted values alone, and then linked to b."""
+        sample, p = self.model.sample, self.p
+        fitted = cp.Variable(n := len(sample.y))
+        loss = sample.loss.total(sample.base + fitted, sample.y, sample.weights)
+        written = Compiled(fitted, *((loss, []) if level is None else (0, [loss <= level])))
+        own, ones = written.program, sparse.csr_array(np.ones((n, 1)))
+        size = own.c.size
+
+        # X·b + level = fitted, and level = shift − origin·b; so sparse X stays sparse.
+        X = sparse.csr_array(sample.X) @ sparse.diags_array(1.0 - self.model.penalty.excluded)
+        origin = sparse.csr_array(sample.origin[None])
+        one, free = sparse.eye_array(1), float(self.model.design.transform.intercept)
+        G = sparse.block_array(
+            [
+                [None, own.G, None, None],
+                [X, -sparse.eye_array(n, size), ones, None],
+                [origin, None, one, -free * one],
+            ],
+            format="csr",
+        )
+        G.eliminate_zeros()
+        P = sparse.block_diag([sparse.csr_array((p, p)), own.P, sparse.csr_array((2, 2))], "csr")
+        h, cones = np.pad(own.h, (0, n + 1)), (*own.cones, Zero(n + 1))
+        return written, ConeProgram(P, np.pad(own.c, (p, 2)), own.constant, G, h, cones)
+
+    def _join(self, first: ConeProgram, second: ConeProgram) -> ConeProgram:
+        """The sum of the objectives under both sets of constraints. They share only b."""
+        p, size = self.p, first.c.size + second.c.size - self.p
+        identity = sparse.eye_array(size, format="csr")
+        ours, theirs = identity[: first.c.size], identity[np.r_[:p, first.c.size : size]]
+        return ConeProgram(
+            (ours.T @ first.P @ ours + theirs.T @ second.P @ theirs).tocsr(),
+            first.c @ ours + second.c @ theirs,
+            first.constant + second.constant,
+            sparse.vstack([first.G @ ours, second.G @ theirs], format="csr"),
+            np.append(first.h, second.h),
+            (*first.cones, *second.cones),
+        )
+
+
+def _times(program: ConeProgram, factor: Any) -> ConeProgram:
+    factor = float(factor)
+    return replace(
+        program, P=factor * program.P, c=factor * program.c, constant=factor * program.constant
+    )
+
+
+def _slope(program: ConeProgram, point: Point) -> Array:
+    return np.asarray(program.P @ point.x + program.c)
+
+
+def _minimizers(solver: Rescaled, point: Point) -> ConeProgram:
+    """All solutions of a solved program, as constraints in natural units."""
+    program = Minimizers(solver.program, point).program
+    G = (program.G @ sparse.diags_array(1 / solver.frame.units)).tocsr()
+    return replace(program, G=G, constant=0.0)

@@ -1,0 +1,60 @@
+"""A scikit-learn scorer, applied to fits."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import get_scorer
+
+from tlambda.errors import InputError, users_code
+from tlambda.results.fit import Fit
+from tlambda.results.path import Path
+from tlambda.util.arrays import Array
+
+
+def checked_scorer(scoring: Any) -> Any:
+    try:
+        return get_scorer(scoring)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"scoring={scoring!r} is unknown; use a name from sklearn.metrics.get_scorer_names(), "
+            "or a function of (estimator, X, y)"
+        ) from error
+
+
+def scores(scorer: Any, path: Path, X: Any, y: Any, offset: Array, weights: Array) -> Array:
+    """Each fit's score on these rows."""
+    kind = _Regressor if path.classes is None else _Classifier
+    options = {"sample_weight": weights} if (weights != 1).any() else {}
+    with users_code("the scorer failed on a fold", "choose one that suits the loss and the folds"):
+        found = np.array([scorer(kind(fit, offset), X, y, **options) for fit in path], dtype=float)
+    if np.isnan(found).any():
+        raise InputError("the scorer gave NaN on a fold, which may lack a class; use fewer folds")
+    return found
+
+
+class _Fitted(BaseEstimator):  # type: ignore[misc]
+    def __init__(self, result: Fit, offset: Array) -> None:
+        self.result, self.offset = result, offset
+        self.coef_, self.intercept_ = result.coef, result.intercept
+
+
+class _Regressor(RegressorMixin, _Fitted):  # type: ignore[misc]
+    def predict(self, X: Any) -> Array:
+        return self.result.predict(X, self.offset)
+
+
+class _Classifier(ClassifierMixin, _Fitted):  # type: ignore[misc]
+    @property
+    def classes_(self) -> Any:
+        return self.result.classes
+
+    def decision_function(self, X: Any) -> Array:
+        return self.result.linear_predictor(X, self.offset)
+
+    def predict_proba(self, X: Any) -> Array:
+        later = self.result.predict(X, self.offset)
+        return np.column_stack([1 - later, later])
+
+    def predict(self, X: Any) -> Any:
+        return self.classes_[(self.decision_function(X) > 0).astype(int)]

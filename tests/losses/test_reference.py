@@ -1,0 +1,54 @@
+"""Fits by outside programs, on data that is not ours to ship."""
+
+import json
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pytest
+from reference import FOLDER
+
+import tlambda as tl
+
+FILE = FOLDER / "losses/cases.json"
+CASES = json.loads(FILE.read_text()) if FILE.exists() else []
+CASES = [case for case in CASES if case["loss"] not in ("multinomial", "squared")]
+
+
+def hinge(eta, y):
+    return cp.pos(1 - cp.multiply(2 * y - 1, eta))
+
+
+def cox(eta, y):
+    time, status = y.T
+    times, deaths = np.unique(time[status == 1], return_counts=True)
+    return deaths @ cp.hstack([cp.log_sum_exp(eta[time >= t]) for t in times]) - status @ eta
+
+
+def posed(case):
+    data = pd.read_csv(FOLDER / "losses/data" / case["data"])
+    own = {"hinge": hinge, "cox": cox}.get(case["loss"])
+    return tl.Problem(
+        data[case["features"]],
+        data[case["target"]],
+        getattr(tl, case["penalty"])(**case["penalty_args"]),
+        intercept=case["loss"] != "cox",
+        scale=case["scale"],
+        weights=case["weights"] and data[case["weights"]],
+        loss=tl.loss(own) if own else tl.losses.LOSSES[case["loss"]](**case["loss_args"]),
+        offset=case["offset"] and data[case["offset"]],
+    )
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_both_forms_give_the_reference_fit(case):
+    problem, coef = posed(case), np.array(case["coef"])
+    for fit in (problem.penalized(case["lam"]), problem.constrained(case["t"])):
+        assert fit.coef == pytest.approx(coef, abs=1e-8 * abs(coef).max())
+        assert list(fit.support) == list(np.flatnonzero(coef))
+        assert fit.intercept == pytest.approx(case["intercept"] or 0, rel=1e-7, abs=1e-9)
+        assert (fit.t, fit.loss) == pytest.approx((case["t"], case["loss_value"]), rel=1e-9)
+        assert fit.certificate.rigorous
+    interval = case.get("lam_interval", [case["lam"]] * 2)
+    assert fit.lam == pytest.approx(interval[0], rel=1e-6)
+    assert problem.multipliers(case["t"]) == pytest.approx(interval, rel=1e-6)
