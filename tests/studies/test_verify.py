@@ -162,6 +162,7 @@ WIDE = {
     "groups": tl.GroupLasso(np.arange(300) // 5),
     "berhu": tl.Berhu(1),
     "oscar": tl.Slope(np.linspace(2, 1, 300)),
+    "dotsort": tl.penalty(lambda b: cp.dotsort(cp.abs(b), np.linspace(1, 2, 300)) + cp.norm1(b)),
     "recognised": tl.penalty(cp.norm1),
     "maxima": tl.penalty(lambda b: cp.sum(cp.max(cp.abs(in_fives(b)), axis=1))),
 }
@@ -189,11 +190,15 @@ def test_the_ends_of_wide_data(name, level):
 
 @pytest.mark.parametrize("name", ["lasso", "recognised"])
 def test_too_few_columns_fail_the_certificate_and_more_are_taken(name):
-    problem = runs.as_written(tl.Problem(*regression(40, 300), WIDE[name]))
-    few, right = (runs.exact(problem, "constrained", t) for t in (0.5, 6))
-    assert runs.run(problem, "constrained", 6, "clarabel", near=few).status == "inaccurate"
-    result = runs.run_near(problem, few, "constrained", 6, "clarabel")
-    assert result.passed and error(result.fit.coef, right.coef) < 1e-6
+    runner = runs.Runner(tl.Problem(*regression(40, 300), WIDE[name]), "clarabel")
+    runner.near = few = runner.with_dual_point(runner.exact("constrained", 0.5))
+    assert runs.run(runner.written, "constrained", 6, "clarabel", near=few).status == "inaccurate"
+    result = runner.run("constrained", 6)
+    assert result.passed and error(result.fit.coef, runner.problem.constrained(6).coef) < 1e-6
+
+
+def test_a_constant_target():
+    assert tl.verify(tl.Problem(regression(5, 10)[0], np.ones(5), tl.FusedLasso()), t=0).ok
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from tlambda.results.certificate import Certificate
 from tlambda.results.solution import Certified, DualPoint, Form, Solution
 from tlambda.solvers.conic.engine import ConeEngine
 from tlambda.solvers.conic.evaluate import Evaluator
+from tlambda.solvers.conic.ordering import ordered_as
 from tlambda.util.arrays import EPS, Array
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import (
@@ -126,8 +127,8 @@ class Certifier:
         if solution.dual or ((solution.exact_zeros or self._near) and has_tried_all):
             return solution, best
         with suppress(SolverError):  # any solution's dual point bounds this one's gap
-            if (start := self._near or solution).start is not None:
-                self._exact.start_from(start)
+            if solution.start is not None:
+                self._exact.start_from(solution)
             exact = self._exact.penalized(m.lam) if m.lam else self._exact.least_squares()
             if exact.dual is not None:
                 best = min(best, self._by_dual_point(m, exact.dual), key=lambda c: c.miss)
@@ -192,7 +193,7 @@ class Certifier:
 
     @cached_property
     def _exact(self) -> ConeEngine:
-        return ConeEngine(self.model)
+        return engine_near(self.model, self._near) if self._near else ConeEngine(self.model)
 
     def _held(
         self, m: _Measured, gap: float, rounding: float, rigorous: bool = True
@@ -236,6 +237,14 @@ class Certifier:
                 changes = np.abs(self._evaluator.values(coefs[i] + [step, -step]) - ts[i])
                 sizes[i] = np.max(changes, where=changes < np.inf, initial=sizes[i])
         return np.where(over > 0, over / sizes, 0.0)
+
+
+def engine_near(model: Model, near: Solution) -> ConeEngine:
+    """An engine for dual points around an exact solution."""
+    ordered = ordered_as(model, near.coef)
+    engine = ConeEngine(ordered)
+    engine.start_from(near if ordered is model else near._replace(start=None))
+    return engine
 
 
 def misreading(model: Model, coef: Array) -> str | None:

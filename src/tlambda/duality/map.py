@@ -186,6 +186,8 @@ class UnpolishedMap(DualityMap):
     def _unpenalized(self, t: float) -> Solution:
         # Any slack budget is the same problem, and a vast one would only strain the solver.
         ends, is_budget = self.ends, t < np.inf
+        if ends.floor.at_zero and not self.model.design.correlations.any():
+            return ends.unpenalized  # b = 0, beside which no error is small
         if is_budget and not ends.is_lowest(t := min(t, 2 * ends.t_max - ends.floor.t_min)):
             return self.engine.least_squares(self.engine.constrained(t))
         return self.engine.least_squares()

@@ -29,9 +29,8 @@ class Terms:
     side: list[Any]
 
     @classmethod
-    def of(cls, model: Model, near: Any = None) -> "Terms":
-        """With `near`, g may be a smaller model that is exact only around those coefficients."""
-        b = cp.Variable(model.design.p, name="b", value=near)
+    def of(cls, model: Model) -> "Terms":
+        b = cp.Variable(model.design.p, name="b")
         g, auxiliary = expression_parts(model.penalty, b)
         side = []
         if model.subject_to is not None:

@@ -44,30 +44,19 @@ class Slope(Catalogued):
 
         Each comparator keeps the sum of its two inputs and sends at least the larger to the
         earlier place. As the weights fall, sending no more than that is best (Goemans 2015).
-
-        If b has a value, only its ties are sorted, and the rest keep that value's order. This
-        never exceeds g, and equals it around that value wherever the zeros stay zero.
+        Where b has a value the order is known, and `dotsort` then has a still smaller form.
         """
         p = b.size
-        if b.value is not None:
-            wires = np.argsort(-np.abs(b.value))
-            sizes = np.abs(b.value[wires])
-            runs = np.split(np.flatnonzero(sizes), np.flatnonzero(np.diff(sizes)) + 1)
-        elif np.unique(self.weights).size > 2 * np.log2(2 * p) ** 2:
-            wires, runs = np.arange(p), [np.arange(p)]
-        else:
+        if b.value is not None or np.unique(self.weights).size <= 2 * np.log2(2 * p) ** 2:
             return self.expression(b)
-        count, comparators = p, [np.zeros((4, 0), int)]
-        for run in runs:
-            for i, j in (run[np.array(pair)] for pair in _odd_even_merge_sort(run.size)):
-                outputs = count + np.arange(2 * i.size).reshape(2, -1)
-                comparators.append(np.array([wires[i], wires[j], *outputs]))
-                (wires[i], wires[j]), count = outputs, count + outputs.size
+        wires, count, comparators = np.arange(p), p, []
+        for i, j in _odd_even_merge_sort(p):
+            outputs = count + np.arange(2 * i.size).reshape(2, -1)
+            comparators.append([wires[i], wires[j], *outputs])
+            (wires[i], wires[j]), count = outputs, count + outputs.size
         u = cp.Variable(count)
-        rules = [cp.abs(b) <= u[:p]]
-        if count > p:
-            first, second, high, low = (u[at] for at in np.hstack(comparators))
-            rules += [first <= high, second <= high, high + low == first + second]
+        first, second, high, low = (u[at] for at in np.hstack(comparators))
+        rules = [cp.abs(b) <= u[:p], first <= high, second <= high, high + low == first + second]
         return self.weights @ u[wires], rules
 
 

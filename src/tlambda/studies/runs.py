@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from tlambda.duality.certify import engine_near
 from tlambda.duality.general import ends_of
-from tlambda.duality.solve import solve
+from tlambda.duality.solve import multipliers_at, solve
 from tlambda.errors import InputError, SolverError, TlambdaError, UsersCodeError
 from tlambda.penalties.base import Penalty
 from tlambda.penalties.function import FunctionPenalty
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.results.solution import Form, Solution
-from tlambda.solvers.conic.engine import ConeEngine
 from tlambda.solvers.plan import Request
 from tlambda.util.arrays import Array
 from tlambda.util.tolerances import AGREEMENT_TOL, ESTIMATED_TOL, RIGOROUS_TOL, SOLVER_NOISE
@@ -58,23 +58,6 @@ def as_written(problem: Problem) -> Problem:
     return written
 
 
-def exact(problem: Problem, form: Form, level: float, near: Solution | None = None) -> Solution:
-    """The certified answer, which tells a cvxpy solver the units and the columns that matter."""
-    (point,) = solve(problem._ends, form, np.array([level]), Request(near=near))
-    return point.solution._replace(t=point.t)
-
-
-def with_dual_point(problem: Problem, solution: Solution) -> Solution:
-    """A native engine's answer, with what certifies others by the expression as written."""
-    if not (solution.dual or problem._model.penalty.trusted) and 0 < solution.lam < np.inf:
-        engine = ConeEngine(problem._model)
-        engine.start_from(solution)
-        with suppress(SolverError):
-            found = engine.penalized(solution.lam)
-            return solution._replace(dual=found.dual, start=found.start)
-    return solution
-
-
 def run(
     problem: Problem,
     form: Form,
@@ -97,23 +80,58 @@ def run(
     return Run(form, encoding, fit.solver, status, fit, seconds=perf_counter() - started)
 
 
-def run_near(
-    problem: Problem, near: Solution | None, form: Form, level: float, solver: str, **options: Any
-) -> Run:
-    """Run on the columns of `near`, else on those of this level's exact answer, else on all.
+class Runner:
+    """A cvxpy solver's runs on a problem as written, each guided by an exact answer.
 
-    From another level, `near` is tried only if it took the cone program, which is slow to repeat.
+    That answer gives the units, the columns that matter and a dual point. It may rest on a
+    recognition, because a wrong one can only fail the certificate.
     """
-    attempt = partial(run, problem, form, level, solver, **options)
-    if near and near.lam_max is None:
+
+    def __init__(self, problem: Problem, solver: str) -> None:
+        self.problem, self.written, self.solver = problem, as_written(problem), solver
+        self.near: Solution | None = None
+
+    def budget(self, lam: float) -> float | None:
+        if self.problem.design.sample:  # under another loss, runs have no guide
+            return self.problem.budget(lam)
+        self.near = self.exact("penalized", lam)
+        return self.near.t
+
+    def multipliers(self, t: float) -> tuple[float, float]:
+        """Those of the budget, whose answer then guides the runs."""
+        if self.problem.design.sample:
+            return self.problem.multipliers(t)
+        exact = self.exact("constrained", t)
+        self.near = self.with_dual_point(exact)
+        return multipliers_at(self.problem._ends, t, exact)
+
+    def exact(self, form: Form, level: float) -> Solution:
+        (point,) = solve(self.problem._ends, form, np.array([level]), Request(near=self.near))
+        return point.solution._replace(t=point.t)
+
+    def with_dual_point(self, exact: Solution) -> Solution:
+        """A native engine gives none, and a closed form needs none."""
+        model = self.written._model
+        if not (exact.dual or model.structure) and 0 < exact.lam < np.inf:
+            with suppress(SolverError):
+                found = engine_near(model, exact).penalized(exact.lam)
+                return exact._replace(dual=found.dual, start=found.start)
+        return exact
+
+    def run(self, form: Form, level: float, **options: Any) -> Run:
+        """On the columns of `near`, else on those of this level's exact answer, else on all."""
+        attempt = partial(run, self.written, form, level, self.solver, **options)
+        if (near := self.near) is None:
+            return attempt()
         own = near.lam if form == "penalized" else near.t or 0.0
-        is_here = np.isclose(level, own, RIGOROUS_TOL, 0)
-        if (is_here or near.dual) and (result := attempt(near=near)).passed:
+        # A dual point is slow to find again, so one from another level is worth trying.
+        may_serve = near.dual or np.isclose(level, own, RIGOROUS_TOL, 0)
+        if may_serve and near.lam_max is None and (result := attempt(near=near)).passed:
             return result
-    with suppress(SolverError):
-        if near and (result := attempt(near=exact(problem, form, level, near))).passed:
-            return result
-    return attempt()
+        with suppress(SolverError):
+            if (result := attempt(near=self.with_dual_point(self.exact(form, level)))).passed:
+                return result
+        return attempt()
 
 
 def loss_scale(problem: Problem, fit: Fit) -> float:

@@ -9,15 +9,13 @@ import numpy as np
 
 from tlambda.duality.certify import misreading
 from tlambda.duality.levels import checked_level
-from tlambda.duality.solve import multipliers_at
 from tlambda.errors import InputError, SolverError, require_instance
 from tlambda.penalties.base import encoding_names
 from tlambda.problem import Problem
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
-from tlambda.results.solution import Solution
 from tlambda.studies import runs
-from tlambda.studies.runs import Run, distance, fit_scale, lam_error, loss_scale, run, run_near
+from tlambda.studies.runs import Run, Runner, distance, fit_scale, lam_error, loss_scale, run
 from tlambda.util.arrays import as_number
 from tlambda.util.tolerances import AGREEMENT_TOL, ESTIMATED_TOL, ROUNDING, SOLVER_NOISE
 
@@ -134,44 +132,37 @@ def verify(
         raise InputError(f"rtol={rtol:g} must be at least 0 and below 1")
     if (solver := str(solver).lower()) == "native":
         raise InputError("verify tests the cvxpy models; use solver='auto' or a cvxpy solver")
-    solver, is_claim = "cvxpy" if solver == "auto" else solver, t is not None
+    runner, is_claim = Runner(problem, "cvxpy" if solver == "auto" else solver), t is not None
     lam = None if lam is None else float(checked_level("penalized", lam)[0])
-    recognised, problem, near = problem, runs.as_written(problem), None
-    if t is None and problem.design.sample:
-        t = recognised.budget(lam or 0.0)
-    elif t is None:
-        near = runs.exact(recognised, "penalized", lam or 0.0)
-    t = float(checked_level("constrained", near.t if near else t)[0])
+    t = float(checked_level("constrained", runner.budget(lam or 0.0) if t is None else t)[0])
 
     interval = None
     with suppress(SolverError):
-        if problem.design.sample:
-            interval = recognised.multipliers(t)
-        else:
-            near = runs.exact(recognised, "constrained", t, near)
-            interval = multipliers_at(recognised._ends, t, near)
-            near = runs.with_dual_point(problem, near)
-    budgets = list(_budget_runs(problem, t, solver, near))
+        interval = runner.multipliers(t)
+    budgets = list(_budget_runs(runner, t))
     first = next((r.fit for r in budgets if r.passed), None)
-    rooted = run_near(problem, near, "constrained", t, solver, by_root=True)
+    rooted = runner.run("constrained", t, by_root=True)
     root = rooted.fit.lam if rooted.fit and rooted.passed else None
 
     used, mismatch = root if lam is None else lam, None
     if lam is not None and interval and is_claim:
-        mismatch = _mismatch(recognised, t, lam, interval, rtol)
+        mismatch = _mismatch(problem, t, lam, interval, rtol)
         used = lam if mismatch else float(np.clip(lam, *interval))  # λ before it was rounded
-    penalized = [] if used is None else [run_near(problem, near, "penalized", used, solver)]
-    native = run(recognised, "constrained", t, "native", tol=None)
+    penalized = [] if used is None else [runner.run("penalized", used)]
+    native = run(problem, "constrained", t, "native", tol=None)
     witnesses = (*budgets, *penalized, *([] if native.status == "unsupported" else [native]))
 
     lead = first or next((w.fit for w in witnesses if w.fit), None)
     unique = not any(
         lead and w.fit and w.passed and _moved(problem, w.fit, lead) for w in witnesses
     )
-    secants = _secants(problem, first, interval, solver, near) if first and interval else None
+    secants = _secants(runner, first, interval) if first and interval else None
     failed = "; ".join(f"{w.label} by {w.solver}" for w in witnesses if not w.passed)
-    misread = _misread(recognised, lead)
-    if finding := misread or _encoding_fault(problem, t, budgets) or mismatch:
+    if (
+        finding := _misread(problem, lead)
+        or _encoding_fault(runner.written, t, budgets)
+        or mismatch
+    ):
         verdict, reason = finding
     elif not (first and interval and any(r.passed for r in penalized)):
         verdict = "inconclusive"
@@ -210,10 +201,10 @@ def _encodings(problem: Problem) -> list[str]:
     return [n for n in encoding_names(penalty) if is_small or not runs.is_sign_rows(penalty, n)]
 
 
-def _budget_runs(problem: Problem, t: float, solver: str, near: Solution | None) -> Iterator[Run]:
+def _budget_runs(runner: Runner, t: float) -> Iterator[Run]:
     """The constrained form in each encoding that the solver takes. It must take the plain one."""
-    for i, name in enumerate(_encodings(problem)):
-        result = run_near(problem, near, "constrained", t, solver, encoding=name)
+    for i, name in enumerate(_encodings(runner.problem)):
+        result = runner.run("constrained", t, encoding=name)
         if result.status != "unsupported":
             yield result
         elif i == 0:
@@ -298,13 +289,13 @@ def _disagreement(problem: Problem, lead: Fit, witnesses: tuple[Run, ...]) -> Fi
 
 
 def _secants(
-    problem: Problem, fit: Fit, interval: tuple[float, float], solver: str, near: Solution | None
+    runner: Runner, fit: Fit, interval: tuple[float, float]
 ) -> tuple[float, float, float] | None:
     """−ΔL/Δt to the right and to the left of a fit, and their error.
 
     The least loss is convex in t, so the two enclose every multiplier of the budget.
     """
-    at_t_min = interval[1] == np.inf
+    problem, at_t_min = runner.problem, interval[1] == np.inf
     if fit.lam in (0, np.inf):
         return fit.lam, np.inf, 0.0
     # At t_min the scale of t is what would remove the whole loss at this slope.
@@ -313,7 +304,7 @@ def _secants(
         return 0.0, np.inf, 0.0
     slopes = [np.inf, np.inf]
     for side, t in enumerate([fit.t + step] if at_t_min else [fit.t + step, fit.t - step]):
-        other = run_near(problem, near, "constrained", t, solver).fit
+        other = runner.run("constrained", t).fit
         if other is None or other.t == fit.t:
             return None
         slopes[side] = (fit.loss - other.loss) / (other.t - fit.t)

@@ -5,13 +5,13 @@ import numpy as np
 from tlambda.data.design import Design
 from tlambda.forms.formulas import Budget, Terms, require_room
 from tlambda.model import Model
-from tlambda.penalties.terms import Sorted
 from tlambda.results.solution import Form, Solution, SolverStats
 from tlambda.solvers.base import Engine
 from tlambda.solvers.conic import backend
 from tlambda.solvers.conic.backend import NoAnswerError
 from tlambda.solvers.conic.compiler import Compiled
 from tlambda.solvers.conic.engine import compiled, interpolating
+from tlambda.solvers.conic.ordering import ordered_as
 from tlambda.solvers.conic.posed import Posed
 from tlambda.solvers.conic.program import ConeProgram, Point
 from tlambda.solvers.conic.scaling import Rescaled, Scaling, with_data
@@ -120,15 +120,11 @@ class CvxpyRoute(Engine):
             backend.require_quadratic(problem, f"this form of {self.model.penalty}")
 
     @cached_property
-    @exclusive
     def _compiled(self) -> tuple[Compiled, int]:
         """g under the side constraints, and how many of those there are."""
-        known = self.model.penalty.structure
-        is_sorted = known is not None and any(isinstance(term, Sorted) for term in known.terms)
-        if not (is_sorted and self._expected and self.design.p > WHOLE_LIMIT):
-            return compiled(self.model)
-        terms = Terms.of(self.model, near=self._expected.coef)
-        return Compiled(terms.b, terms.g, [*terms.side, *terms.auxiliary]), len(terms.side)
+        return compiled(
+            ordered_as(self.model, self._expected.coef) if self._expected else self.model
+        )
 
     @cached_property
     def _main(self) -> Rescaled:

@@ -1,0 +1,62 @@
+"""A sorted sum Σ wᵢx₍ᵢ₎ in O(p) variables, given the order that a solution puts its terms in.
+
+For falling w >= 0 and any fixed order of x, consider the least w·z over falling z whose partial
+sums are at least those of x. It never exceeds the sorted sum, as z = sort(x) is allowed. Take the
+order from a solution, with ties broken by the gradient: then the two agree there in value and in
+subgradient. So this relaxation has that solution too, and its dual points hold for g itself.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.atoms.atom import Atom
+
+from tlambda.model import Model
+from tlambda.penalties.base import expression_parts
+from tlambda.penalties.bound import Bound
+from tlambda.penalties.function import FunctionPenalty
+from tlambda.util.arrays import Array
+from tlambda.util.threads import exclusive
+
+SORTED_LIMIT = 100
+"""Up to this many features a sorted sum is left as it is."""
+
+
+@exclusive
+def ordered_as(model: Model, coef: Array) -> Model:
+    """The model with each `dotsort` relaxed around a solution; itself, if it has none."""
+    matrix = model.design.matrix
+    if coef.size <= SORTED_LIMIT or not matrix.norms.any():
+        return model
+    gradient = matrix.tdot(model.loss.gradient(matrix.dot(coef), model.design.target))
+    beyond = coef - gradient / matrix.norms.max() ** 2
+
+    def expression(b: Any) -> tuple[Any, list[Any]]:
+        b.value = beyond
+        g, constraints = expression_parts(model.penalty, b)
+        return _relaxed(g, constraints), constraints
+
+    b = cp.Variable(coef.size, value=beyond)
+    g = expression_parts(model.penalty, b)[0]
+    if _relaxed(g, []) is g:
+        return model
+    relaxation = Bound(FunctionPenalty(expression, {}, {}), model.penalty.features, recognise=False)
+    return replace(model, penalty=relaxation)
+
+
+def _relaxed(node: Any, constraints: list[Any]) -> Any:
+    """The same tree with its sorted sums relaxed, whose constraints are appended."""
+    if not isinstance(node, Atom):
+        return node
+    if type(node) is cp.dotsort and node.size == 1:
+        x, weights = cp.vec(node.args[0], order="C"), np.ravel(node.args[1].value)
+        if x.value is not None and x.size > 1 and weights.min() >= 0:
+            above, surplus = cp.Variable(x.size), cp.Variable(x.size - 1)
+            z = above + cp.diff(cp.hstack([0, surplus, 0]))
+            constraints += [x[np.argsort(-x.value)] <= above, surplus >= 0, cp.diff(z) <= 0]
+            return np.sort(weights)[::-1] @ z[: weights.size]
+    args = [_relaxed(arg, constraints) for arg in node.args]
+    is_same = all(new is old for new, old in zip(args, node.args, strict=True))
+    return node if is_same else node.copy(args)
