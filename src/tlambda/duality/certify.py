@@ -241,7 +241,7 @@ class Certifier:
 
 def engine_near(model: Model, near: Solution) -> ConeEngine:
     """An engine for dual points around an exact solution."""
-    ordered = ordered_as(model, near.coef)
+    ordered = ordered_as(model, near.coef, "lower")
     engine = ConeEngine(ordered)
     engine.start_from(near if ordered is model else near._replace(start=None))
     return engine

@@ -45,12 +45,13 @@ def test_ctrl_c_reaches_the_program_rather_than_starting_another_solve(solver, l
 
 
 LONG_SOLVE = """
+import sys
 import cvxpy as cp, numpy as np
 from tlambda.solvers.conic import backend
 
 X, b = np.random.default_rng(0).normal(size=(600, 1500)), cp.Variable(1500)
 problem = cp.Problem(cp.Minimize(cp.sum_squares(X @ b - 1) + cp.norm1(b)))
-backend.SMALL_MODEL = np.inf
+backend.SMALL_MODEL, backend.LARGE_MODEL = np.inf, float(sys.argv[1])
 backend._compile(problem, "clarabel")
 try:
     print(flush=True)
@@ -61,8 +62,11 @@ except KeyboardInterrupt:
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
-def test_ctrl_c_does_not_wait_for_clarabel():
-    with subprocess.Popen([sys.executable, "-c", LONG_SOLVE], stdout=subprocess.PIPE) as child:
+@pytest.mark.parametrize("large", ["inf", "0"])
+def test_ctrl_c_does_not_wait_for_clarabel(large):
+    with subprocess.Popen(
+        [sys.executable, "-c", LONG_SOLVE, large], stdout=subprocess.PIPE
+    ) as child:
         try:
             child.stdout.readline()
             time.sleep(1)
@@ -70,6 +74,14 @@ def test_ctrl_c_does_not_wait_for_clarabel():
             assert child.wait(4) == 130
         finally:
             child.kill()
+
+
+def test_a_process_gives_the_same_answer_as_a_thread(monkeypatch):
+    problem = tl.Problem(*regression(20, 8), tl.Lasso())
+    here = problem.constrained(3, "clarabel", polish=False)
+    monkeypatch.setattr("tlambda.solvers.conic.backend.LARGE_MODEL", 0)
+    there = problem.constrained(3, "clarabel", polish=False)
+    assert np.array_equal(here.coef, there.coef) and here.lam == there.lam
 
 
 @pytest.mark.parametrize("solver", [name for name in ("scs", "highs") if name in installed()])

@@ -3,8 +3,10 @@
 import signal
 from collections.abc import Callable
 from functools import cache
+from multiprocessing import current_process
 from threading import Event, Thread
 from time import perf_counter
+from types import SimpleNamespace
 from typing import Any
 
 import clarabel
@@ -57,6 +59,9 @@ as good as the square root of the gap. Shorter ones gain about three digits."""
 
 SMALL_MODEL = 400_000
 """Up to this many nonzeros, QDLDL is often a few times quicker than Clarabel's own choice."""
+
+LARGE_MODEL = 1_500_000
+"""Past this many, Clarabel's setup holds Python's lock for seconds, so it gets its own process."""
 
 
 class NoAnswerError(SolverError):
@@ -160,8 +165,7 @@ def solve(problem: Any, solver: str, eps: float = TIGHTEST) -> SolverStats:
 
 
 def _clarabel(data: Any, options: dict[str, Any]) -> Any:
-    """Clarabel ignores Ctrl-C, and one iteration can take seconds. So it runs in a thread, which
-    the caller can leave at once, and which then ends with its iteration."""
+    """Clarabel ignores Ctrl-C, so it runs apart from the caller, who can then leave at once."""
     A, b, c, dims = data["A"], data["b"], data["c"], data["dims"]
     P = sparse.triu(data.get("P", sparse.csc_array((c.size, c.size))), format="csc")
     if np.isnan(b).any() or not all(np.isfinite(part).all() for part in (A.data, P.data, c)):
@@ -170,6 +174,19 @@ def _clarabel(data: Any, options: dict[str, Any]) -> Any:
         options["max_step_fraction"] = CENTRED_STEP
     if A.nnz <= SMALL_MODEL:
         options["direct_solve_method"] = "qdldl"
+    if A.nnz <= LARGE_MODEL or current_process().daemon:  # a daemon may start no process
+        return _in_thread(P, c, A, b, dims, options)
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    with ProcessPoolExecutor(1) as pool:
+        try:
+            return pool.submit(_in_thread, P, c, A, b, dims, options).result()
+        finally:
+            pool.shutdown(kill_workers=True)
+
+
+def _in_thread(P: Any, c: Any, A: Any, b: Any, dims: Any, options: dict[str, Any]) -> Any:
+    """A thread that the caller has left ends with its iteration."""
     settings = clarabel_conif.CLARABEL.parse_solver_opts(False, options)
     solver = clarabel.DefaultSolver(P, c, A, b, clarabel_conif.dims_to_solver_cones(dims), settings)
     is_left, answers = Event(), []
@@ -182,4 +199,7 @@ def _clarabel(data: Any, options: dict[str, Any]) -> Any:
         is_left.set()
     if not answers:
         raise cp.SolverError("Clarabel stopped without an answer")
-    return answers[0]
+    fields = "x", "z", "obj_val", "iterations", "solve_time"  # its own class cannot be pickled
+    return SimpleNamespace(
+        status=str(answers[0].status), **{f: getattr(answers[0], f) for f in fields}
+    )

@@ -122,9 +122,9 @@ class CvxpyRoute(Engine):
     @cached_property
     def _compiled(self) -> tuple[Compiled, int]:
         """g under the side constraints, and how many of those there are."""
-        return compiled(
-            ordered_as(self.model, self._expected.coef) if self._expected else self.model
-        )
+        if self._expected is None:
+            return compiled(self.model)
+        return compiled(ordered_as(self.model, self._expected.coef, "upper"))
 
     @cached_property
     def _main(self) -> Rescaled:

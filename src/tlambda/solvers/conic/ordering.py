@@ -1,13 +1,15 @@
 """A sorted sum Σ wᵢx₍ᵢ₎ in O(p) variables, given the order that a solution puts its terms in.
 
-For falling w >= 0 and any fixed order of x, consider the least w·z over falling z whose partial
-sums are at least those of x. It never exceeds the sorted sum, as z = sort(x) is allowed. Take the
-order from a solution, with ties broken by the gradient: then the two agree there in value and in
-subgradient. So this relaxation has that solution too, and its dual points hold for g itself.
+For falling w >= 0 and any fixed order of x, the least w·z over falling z is
+- an upper bound on the sorted sum, if z >= x;
+- a lower bound, if only the partial sums of z are at least those of x, as z = sort(x) is allowed.
+
+Take the order from a solution, with ties broken by the gradient. Then both bounds have that
+solution too. The upper one gives feasible answers, and the lower one dual points for g itself.
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import cvxpy as cp
 import numpy as np
@@ -20,13 +22,15 @@ from tlambda.penalties.function import FunctionPenalty
 from tlambda.util.arrays import Array
 from tlambda.util.threads import exclusive
 
+Side = Literal["lower", "upper"]
+
 SORTED_LIMIT = 100
 """Up to this many features a sorted sum is left as it is."""
 
 
 @exclusive
-def ordered_as(model: Model, coef: Array) -> Model:
-    """The model with each `dotsort` relaxed around a solution; itself, if it has none."""
+def ordered_as(model: Model, coef: Array, bound: Side) -> Model:
+    """The model with each `dotsort` bounded around a solution; itself, if it has none."""
     matrix = model.design.matrix
     if coef.size <= SORTED_LIMIT or not matrix.norms.any():
         return model
@@ -36,27 +40,29 @@ def ordered_as(model: Model, coef: Array) -> Model:
     def expression(b: Any) -> tuple[Any, list[Any]]:
         b.value = beyond
         g, constraints = expression_parts(model.penalty, b)
-        return _relaxed(g, constraints), constraints
+        return _bounded(g, bound, constraints), constraints
 
     b = cp.Variable(coef.size, value=beyond)
     g = expression_parts(model.penalty, b)[0]
-    if _relaxed(g, []) is g:
+    if _bounded(g, bound, []) is g:
         return model
-    relaxation = Bound(FunctionPenalty(expression, {}, {}), model.penalty.features, recognise=False)
-    return replace(model, penalty=relaxation)
+    penalty = Bound(FunctionPenalty(expression, {}, {}), model.penalty.features, recognise=False)
+    return replace(model, penalty=penalty)
 
 
-def _relaxed(node: Any, constraints: list[Any]) -> Any:
-    """The same tree with its sorted sums relaxed, whose constraints are appended."""
+def _bounded(node: Any, bound: Side, constraints: list[Any]) -> Any:
+    """The same tree with its sorted sums replaced, whose constraints are appended."""
     if not isinstance(node, Atom):
         return node
     if type(node) is cp.dotsort and node.size == 1:
         x, weights = cp.vec(node.args[0], order="C"), np.ravel(node.args[1].value)
         if x.value is not None and x.size > 1 and weights.min() >= 0:
-            above, surplus = cp.Variable(x.size), cp.Variable(x.size - 1)
-            z = above + cp.diff(cp.hstack([0, surplus, 0]))
-            constraints += [x[np.argsort(-x.value)] <= above, surplus >= 0, cp.diff(z) <= 0]
+            z = cp.Variable(x.size)
+            constraints.append(x[np.argsort(-x.value)] <= z)
+            if bound == "lower":
+                z += cp.diff(cp.hstack([0, cp.Variable(x.size - 1, nonneg=True), 0]))
+            constraints.append(cp.diff(z) <= 0)
             return np.sort(weights)[::-1] @ z[: weights.size]
-    args = [_relaxed(arg, constraints) for arg in node.args]
+    args = [_bounded(arg, bound, constraints) for arg in node.args]
     is_same = all(new is old for new, old in zip(args, node.args, strict=True))
     return node if is_same else node.copy(args)
