@@ -33,15 +33,7 @@ backend.solve(problem, solver)
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 @pytest.mark.parametrize(("solver", "limit"), [("osqp", "max_iter"), ("scs", "max_iters")])
 def test_ctrl_c_reaches_the_program_rather_than_starting_another_solve(solver, limit):
-    command = [sys.executable, "-c", ENDLESS_SOLVE, solver, limit]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
-        try:
-            child.stdout.readline()
-            time.sleep(1)
-            child.send_signal(signal.SIGINT)
-            assert child.wait(30) == 130
-        finally:
-            child.kill()
+    assert interrupted(ENDLESS_SOLVE, solver, limit, patience=30) == 130
 
 
 LONG_SOLVE = """
