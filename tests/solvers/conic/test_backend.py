@@ -30,6 +30,19 @@ backend.solve(problem, solver)
 """
 
 
+def interrupted(program, *arguments, patience):
+    """The exit status after Ctrl-C, sent a second after the program prints its first line."""
+    command = [sys.executable, "-c", program, *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
+        try:
+            child.stdout.readline()
+            time.sleep(1)
+            child.send_signal(signal.SIGINT)
+            return child.wait(patience)
+        finally:
+            child.kill()
+
+
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 @pytest.mark.parametrize(("solver", "limit"), [("osqp", "max_iter"), ("scs", "max_iters")])
 def test_ctrl_c_reaches_the_program_rather_than_starting_another_solve(solver, limit):
@@ -56,16 +69,7 @@ except KeyboardInterrupt:
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 @pytest.mark.parametrize("large", ["inf", "0"])
 def test_ctrl_c_does_not_wait_for_clarabel(large):
-    with subprocess.Popen(
-        [sys.executable, "-c", LONG_SOLVE, large], stdout=subprocess.PIPE
-    ) as child:
-        try:
-            child.stdout.readline()
-            time.sleep(1)
-            child.send_signal(signal.SIGINT)
-            assert child.wait(4) == 130
-        finally:
-            child.kill()
+    assert interrupted(LONG_SOLVE, large, patience=4) == 130
 
 
 def test_a_process_gives_the_same_answer_as_a_thread(monkeypatch):
