@@ -110,7 +110,7 @@ class Reference:
             while self._objective(x + step, lam, eps)[0] > value + gradient @ step / 100:
                 step = step / 3
             x = x + step
-        raise AssertionError("the reference did not converge")
+        raise ArithmeticError("the reference did not converge")
 
 
 def _add_squares(squares, x, value, gradient, hessian, derivatives):

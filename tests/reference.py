@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import tlambda as tl
-from tlambda.penalties import CATALOGUE
+from tlambda.penalties import CATALOGUE, bound
 from tlambda.penalties.function import FunctionPenalty
 from tlambda.solvers.conic.backend import TESTED, installed
 
@@ -83,6 +83,13 @@ def error(actual, expected):
 class _Opaque(FunctionPenalty):
     def _known(self, p, read):
         return super()._known(p, None)
+
+
+def _read_unless_opaque(penalty, p, read=bound.read_separable):
+    return None if isinstance(penalty, _Opaque) else read(penalty, p)
+
+
+bound.read_separable = _read_unless_opaque
 
 
 def opaque(*functions, **options):

@@ -14,8 +14,7 @@ from tlambda.penalties.bound import Bound
 from tlambda.penalties.piecewise import Piecewise
 from tlambda.penalties.reading import Box, read_box
 from tlambda.penalties.structure import Structure
-from tlambda.penalties.unpenalized import unpenalized_features
-from tlambda.util.arrays import Array, Mask
+from tlambda.util.arrays import Array
 from tlambda.util.threads import cached_property
 
 SideConstraints = Callable[[Any], Any]
@@ -135,33 +134,14 @@ class Model:
     @cached_property
     def null_space(self) -> Array | None:
         """A basis N of where g = 0 = t_min, or None if no closed form says so."""
-        is_known = self.penalty.trusted and self.offers("null_space")
+        is_known = self.penalty.trusted and (self.offers("null_space") or bool(self.lasso))
         return self.penalty.null_space(self.design.p) if is_known else None
-
-    @property
-    def unpenalized(self) -> Mask:
-        """The features on which g is known not to depend."""
-        if "unpenalized" not in self._about_g:
-            basis = np.ones((self.design.p, 1)) if self.null_space is None else self.null_space
-            candidates = np.count_nonzero(basis, axis=1) > 0
-            self._about_g["unpenalized"] = unpenalized_features(self.penalty, candidates)
-        return np.asarray(self._about_g["unpenalized"])
-
-    @cached_property
-    def _free_basis(self) -> Array:
-        """N: the null space, or else the part of it that lies along the axes."""
-        if self.null_space is not None:
-            return self.null_space
-        free = np.flatnonzero(
-            (self.subject_to is None or self.lasso is not None) and self.unpenalized
-        )
-        return np.equal.outer(np.arange(self.design.p), free).astype(float)
 
     @cached_property
     def free_space(self) -> RowSpace | None:
         """The SVD of A·N, the part of the fit that costs nothing; None if there is none."""
-        basis, matrix = self._free_basis, self.design.matrix
-        if basis.shape[1] == 0:
+        basis, matrix = self.null_space, self.design.matrix
+        if basis is None or basis.shape[1] == 0:
             return None
         sizes = np.linalg.norm(matrix.norms[:, None] * basis, axis=0)
         return RowSpace.of(matrix.dot(basis.T).T, self.design.tolerance, sizes)
@@ -169,9 +149,9 @@ class Model:
     @cached_property
     def free_fit(self) -> Array:
         """The least-squares fit within N; zeros where none is known."""
-        if self.free_space is None:
+        if self.null_space is None or self.free_space is None:
             return np.zeros(self.design.p)
-        return self._free_basis @ self.free_space.solve(self.design.target)
+        return self.null_space @ self.free_space.solve(self.design.target)
 
     def unexplained(self, residuals: Array) -> Array:
         """Residuals less the part that the null space can fit."""

@@ -11,23 +11,6 @@ W = np.array([0, 0, 1, 1, 2, 2.0])
 X, Y = regression(40, 6)
 
 
-@pytest.mark.parametrize(
-    ("g", "expected"),
-    [
-        (lambda b: cp.norm1(b[2:]), [0, 1]),
-        (lambda b: W @ cp.square(b), [0, 1]),
-        (lambda b: cp.norm_inf(b[:5] - 3), [5]),
-        (lambda b: cp.sum(cp.pos(b)), []),
-        (lambda b: cp.sum(cp.pos(cp.abs(b) - 1e9)), []),
-        (lambda b: (cp.norm1(b[2:]), [b[0] <= 5]), [1]),
-        (cp.tv, []),
-    ],
-)
-def test_they_are_found_from_the_expression(g, expected):
-    for penalty in tl.penalty(g), opaque(g):
-        assert np.flatnonzero(tl.Problem(X, Y, penalty)._model.unpenalized).tolist() == expected
-
-
 @pytest.mark.parametrize("shape", [(40, 9), (12, 18)])
 @pytest.mark.parametrize("kind", ["lasso", "ridge", "group", "shifted", "fixed"])
 def test_their_units_do_not_matter(kind, shape):

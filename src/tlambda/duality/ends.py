@@ -136,10 +136,11 @@ class Ends:
     @cached_property
     def null_fit(self) -> Solution | None:
         """The least loss among the minimizers of g, without its λ; None if g has no minimizer."""
-        if self.model.null_space is not None or self.model.lasso:
+        if self.model.null_space is not None:
             return self._free_fit(np.inf)
         if g := self.model.piecewise:
-            return separable.null_fit(self.model, g)
+            with suppress(SolverError):
+                return separable.null_fit(self.model, g)
         return self._cone_null_fit if self.floor.attained else None
 
     @cached_property

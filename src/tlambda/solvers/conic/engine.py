@@ -17,7 +17,12 @@ from tlambda.solvers.conic.compiler import Compiled
 from tlambda.solvers.conic.evaluate import Evaluator
 from tlambda.solvers.conic.exact import solve_at, solve_exactly
 from tlambda.solvers.conic.kkt import Sizes
-from tlambda.solvers.conic.multipliers import Minimizers, extreme_multiplier, loss_gradient
+from tlambda.solvers.conic.multipliers import (
+    Minimizers,
+    extreme_multiplier,
+    linear_sizes,
+    loss_gradient,
+)
 from tlambda.solvers.conic.newton import Sensitivity, finish
 from tlambda.solvers.conic.program import ConeProgram, Equilibrated, Point
 from tlambda.solvers.conic.scaling import Rescaled, Scaling, with_data
@@ -79,7 +84,7 @@ class ConeEngine(Engine):
         if sensitivity.may_be_kink:
             gradient = loss_gradient(main.program, point, self.design.p)
             slope = main.program.P @ point.x + main.program.c
-            lam, z = extreme_multiplier(main.program, point, gradient, slope, point.lam, 1)
+            lam, z = extreme_multiplier(main.program, point.x, gradient, slope, point.lam, 1)
             highest = np.nan
             if lam < point.lam * (1 - LAM_ACCURACY / 10):
                 with np.errstate(all="ignore"):
@@ -92,8 +97,8 @@ class ConeEngine(Engine):
             solution = self.penalized(solution.lam)
         if solution.dual is None or not solution.dual.gradient.any():
             return solution.lam
-        _, program, point, gradient, size = self._conditions(solution)
-        return extreme_multiplier(program, point, gradient, program.c, solution.lam or size, -1)[0]
+        frame, x, gradient, slope, size = self._conditions(solution)
+        return extreme_multiplier(frame.program, x, gradient, slope, solution.lam or size, -1)[0]
 
     def least_squares(self) -> Solution:
         """First the least loss, then the least g with the same fitted values."""
@@ -166,7 +171,7 @@ class ConeEngine(Engine):
             within,
             point,
             Sensitivity(within.program, point),
-            frame.to_natural(point._replace(z=z)).z,
+            frame.natural_z(z),
         )
         return solution._replace(lam=np.inf, t=least.t, start=None)
 
@@ -175,31 +180,26 @@ class ConeEngine(Engine):
         assert null_fit.dual is not None
         if not null_fit.dual.gradient.any():
             return null_fit._replace(lam=0.0)
-        frame, program, point, gradient, size = self._conditions(null_fit)
-        tau, z = extreme_multiplier(program, point, program.c, gradient, 1 / size, -1)
+        frame, x, gradient, slope, size = self._conditions(null_fit)
+        tau, z = extreme_multiplier(frame.program, x, slope, gradient, 1 / size, -1)
         if tau == 0:
             return null_fit
-        return null_fit._replace(
-            lam=1 / tau, duals=self._duals(frame.to_natural(point._replace(z=z / tau)).z)
-        )
+        return null_fit._replace(lam=1 / tau, duals=self._duals(frame.natural_z(z / tau)))
 
-    def _conditions(
-        self, solution: Solution
-    ) -> tuple[Equilibrated, ConeProgram, Point, Array, float]:
-        """The program at a fit, with ∇L and ∇g there, and a λ at which g outweighs L everywhere."""
+    def _conditions(self, solution: Solution) -> tuple[Equilibrated, Array, Array, Array, float]:
+        """The program and x at a fit, ∇L and ∇g there, and a λ at which g outweighs all of ∇L."""
         assert solution.dual is not None
+        coef, model = solution.coef, self.model
         sizes = (
-            Evaluator(self.model).sizes(solution.coef)
-            if solution.coef.any()
-            else Scaling.of_data(self.model).sizes(self.design)
+            Evaluator(model).sizes(coef)
+            if coef.any()
+            else Scaling.of_data(model).sizes(self.design)
         )
-        frame, point = solve_at(compiled(self.model)[0].program, solution.coef, sizes)
-        slope = frame.program.P @ point.x + frame.program.c
-        program = replace(frame.program, P=0 * frame.program.P, c=slope)
-        point = point._replace(z=0 * point.z)
-        gradient = np.pad(solution.dual.gradient, (0, slope.size - sizes.size)) * frame.units
-        size = float(np.max(np.abs(gradient) / Sizes.at(program, point).stationarity))
-        return frame, program, point, gradient, size
+        frame, (x, *_) = solve_at(compiled(model)[0].program, coef, sizes)
+        slope = frame.program.P @ x + frame.program.c
+        gradient = np.pad(solution.dual.gradient, (0, x.size - coef.size)) * frame.units
+        size = np.max(np.abs(gradient) / linear_sizes(frame.program, x, slope).stationarity)
+        return frame, x, gradient, slope, float(size)
 
     def _solve(self, solver: Rescaled, lam: float | None, t: float | None = None) -> Point:
         return solver.solve(

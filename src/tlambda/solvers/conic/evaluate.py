@@ -117,7 +117,7 @@ class Evaluator:
         constant columns, or one vast coefficient that costs nothing would excuse every error.
         """
         data, live = self._data_scaling, self.model.design.matrix.norms > 0
-        cap = SMALLER * np.max(np.abs(coef), where=live, initial=data.radii.max())
+        cap = SMALLER * np.max(np.abs(coef), where=live, initial=data.radius)
         return Scaling.around(self.model, np.clip(coef, -cap, cap), data).sizes(self.model.design)
 
     @cached_property

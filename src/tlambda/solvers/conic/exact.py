@@ -9,15 +9,18 @@ from scipy import sparse
 from tlambda.results.solution import Attempt
 from tlambda.solvers.conic.backend import NoAnswerError
 from tlambda.solvers.conic.cones import Zero
-from tlambda.solvers.conic.interior import interior_point, is_symmetric
+from tlambda.solvers.conic.interior import interior_points, is_symmetric
 from tlambda.solvers.conic.newton import finish
 from tlambda.solvers.conic.posed import Posed
 from tlambda.solvers.conic.program import ConeProgram, Equilibrated, Point
 from tlambda.util.arrays import Array
-from tlambda.util.tolerances import KKT_TOL
+from tlambda.util.tolerances import KKT_TOL, NEARLY_EXACT
 
-WARM_STEPS, COLD_STEPS = 10, 25
-"""Newton steps from another level's solution, and from a point near this one."""
+WARM_PATIENCE, PATIENCE = 4, 16
+"""How many Newton steps may fail to halve the error, from a warm start and from any other."""
+
+WARM_DEPTH = 0.003
+"""How far into the cones a warm start is moved, to restart the interior-point method."""
 
 
 @np.errstate(all="ignore")  # a wild iterate gets an error of inf, and is dropped
@@ -33,51 +36,56 @@ def solve_exactly(
 
     The program is equilibrated about `centre`. Each start is recorded in `log`.
     """
-    cold = program.start(0 * program.c if centre is None else centre, 0.0)
-    slope = float(np.abs(cold.w @ program.A).sum() + program.norms @ program.norms)
-    guess = slope / (program.g_terms(1 + 0 * cold.x) - abs(program.constant) or 1.0) or 1.0
-    cold = cold._replace(lam=guess if lam is None else lam)
-
-    def starts() -> Iterator[tuple[str, Point, int]]:
-        if warm is not None and (lam is not None or warm.lam > 0):
-            yield "warm start", warm if lam is None else warm._replace(lam=lam), WARM_STEPS
-        if is_symmetric(program):
-            yield "interior point", interior_point(program, cold, t), COLD_STEPS
-        reach = float(np.linalg.norm(program.norms)) or 1.0
-        posed = Posed(program, cold.x, reach)
-        point = (
-            posed.solve("penalized", cold.lam) if t is None else posed.solve("constrained", t)
-        )[0]
-        yield (
-            "clarabel",
-            point._replace(lam=point.lam or 1e-12 * cold.lam * (t is not None)),
-            COLD_STEPS,
-        )
-
-    best = None
+    found, log = list[Point](), [] if log is None else log
     try:
-        for name, start, steps in starts():
-            point = finish(program, start, t, steps)
-            is_slack = t is not None and point.lam == 0 and name != "warm start"
-            if log is not None:
-                log.append(
-                    Attempt(
-                        name,
-                        "gave the start"
-                        if point.error <= KKT_TOL
-                        else "gave a start that Newton's method could not finish",
-                    )
-                )
-            if point.error <= KKT_TOL or is_slack:
+        for name, start in _starts(program, lam, t, warm, centre):
+            point = finish(program, start, t, WARM_PATIENCE if name == "warm start" else PATIENCE)
+            is_exact = point.error <= KKT_TOL
+            log.append(Attempt(name, "gave the start" if is_exact else "gave no start that serves"))
+            if is_exact:
                 return point
-            best = point if best is None or point.error < best.error else best
+            if t is None or point.lam > 0:
+                found.append(point)
+            elif name != "warm start":
+                if program.g(start.x) < t - 1e-6 * (abs(t) + program.g_terms(start.x)):
+                    return point
+                found.append(point._replace(error=max(point.error, NEARLY_EXACT)))
     except NoAnswerError as error:
-        if best is None or (not program.has_loss and not best.error < 1e-6):
+        if not any(program.has_loss or point.error < 1e-6 for point in found):
             raise
-        if log is not None:
-            log.append(Attempt("clarabel", str(error)))
-    assert best is not None
-    return best
+        log.append(Attempt("clarabel", str(error)))
+    return min(found, key=lambda point: point.error)
+
+
+def _starts(
+    program: ConeProgram,
+    lam: float | None,
+    t: float | None,
+    warm: Point | None,
+    centre: Array | None,
+) -> Iterator[tuple[str, Point]]:
+    """Points near the solution, the cheapest first."""
+    if warm is not None and (lam is not None or warm.lam > 0):
+        near = warm if lam is None else warm._replace(lam=lam)
+        yield "warm start", near
+        if is_symmetric(program) and warm.error <= KKT_TOL:
+            for point in interior_points(program, near, t, WARM_DEPTH):
+                yield "warm interior point", point
+
+    cold = program.start(0 * program.c if centre is None else centre, 0.0)
+    if lam is None:  # a guess, at which the slopes of L and of g are alike
+        slope = float(np.abs(cold.w @ program.A).sum() + program.norms @ program.norms)
+        lam = slope / (program.g_terms(1 + 0 * cold.x) - abs(program.constant) or 1.0) or 1.0
+    if is_symmetric(program):
+        for point in interior_points(program, cold._replace(lam=lam), t):
+            yield "interior point", point
+
+    posed = Posed(program, cold.x, float(np.linalg.norm(program.norms)) or 1.0)
+    if t is None:
+        yield "clarabel", posed.solve("penalized", lam)[0]
+    else:
+        point = posed.solve("constrained", t)[0]
+        yield "clarabel", point._replace(lam=point.lam or 1e-12 * lam)
 
 
 def solve_at(program: ConeProgram, coef: Array, sizes: Array) -> tuple[Equilibrated, Point]:

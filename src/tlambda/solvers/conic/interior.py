@@ -4,9 +4,11 @@ Problem: a `ConeProgram` of linear and second-order cones, at a given λ or with
 Method: Mehrotra's (1992) predictor-corrector interior-point method, with the scaling of Nesterov
 and Todd (1997). Each cone's share of the central path is its own natural size, so a constraint
 that costs little is resolved as early as one that costs much.
-Stopping rule: each s·z and each residual is small beside its own size, or progress has stalled.
+Stopping rule: Newton's method can finish a point, which it first tries once each s·z is 1e-8 of
+its own size; or progress has stalled.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -16,11 +18,11 @@ from tlambda.errors import SolverError
 from tlambda.solvers.conic.cones import Nonnegative, Rows, SecondOrder, Zero, stack
 from tlambda.solvers.conic.kkt import KKT, Constraints, Sizes
 from tlambda.solvers.conic.program import ConeProgram, Point
-from tlambda.util.arrays import Array, Indices, squared_norms
+from tlambda.util.arrays import EPS, Array, Indices, squared_norms
 
 ITERATIONS = 80
-COMPLEMENTARITY, RESIDUAL = 1e-10, 1e-7
-DAMPING = 1e-10
+FIRST_GOAL, LAST_GOAL = 1e-8, 1e-17
+DAMPING, SHORT_STEP = 1e-10, 0.05
 
 
 def is_symmetric(program: ConeProgram) -> bool:
@@ -28,19 +30,30 @@ def is_symmetric(program: ConeProgram) -> bool:
     return all(isinstance(cone, Zero | Nonnegative | SecondOrder) for cone, _ in program.blocks)
 
 
-def interior_point(program: ConeProgram, start: Point, t: float | None) -> Point:
-    """With a budget `t`, the λ of `start` is only a guess."""
-    iterate, stalls = _Iterate(program, start, t), 0
+def interior_points(
+    program: ConeProgram, start: Point, t: float | None, depth: float = 1.0
+) -> Iterator[Point]:
+    """Points ever nearer the solution, for as long as they are wanted and progress is made.
+
+    `start` is first moved this `depth` into the cones. With a budget, its λ is only a guess.
+    """
+    iterate, stalls, goal = _Iterate(program, start, t, depth), 0, FIRST_GOAL
     with suppress(SolverError):  # Newton's method judges whatever point was reached
         for _ in range(ITERATIONS if iterate.cones else 0):
-            if iterate.linearize() or stalls > 4:
+            if not (error := iterate.linearize()) > LAST_GOAL or stalls > 8:
                 break
+            if error <= goal:
+                yield iterate.point
+                goal = error / 1e3
             step = iterate.predictor_corrector()
-            if not (share := min(0.99 * step.room, 1.0)) > 0:
+            if not ((share := min(0.99 * step.room, 1.0)) > 0 and np.isfinite(step.dz).all()):
                 break
-            iterate.advance(step, share)
-            stalls = stalls + 1 if share < 1e-3 else 0
-    return iterate.point
+            if share > SHORT_STEP:
+                iterate.advance(step, share)
+            else:
+                iterate.recentre(step)
+                stalls += 1
+    yield iterate.point
 
 
 class _Step(NamedTuple):
@@ -55,34 +68,45 @@ class _Step(NamedTuple):
 class _Iterate:
     """Slacks `s` and multipliers `z` inside the cones. A budget is one more of each, last."""
 
-    def __init__(self, program: ConeProgram, start: Point, t: float | None) -> None:
+    def __init__(self, program: ConeProgram, start: Point, t: float | None, depth: float) -> None:
         self.program, self.point, self.t, self.m = program, start, t, program.h.size
         self.cones = [at for cone, at in program.blocks if not isinstance(cone, Zero)]
         equalities = (at for cone, at in program.blocks if isinstance(cone, Zero))
         self._fixed = np.vstack([np.zeros((0, 1), np.intp), *equalities])
         self.cones += [] if t is None else [np.array([[self.m]])]
 
+        # The multipliers must add up to the costs, however little else they have to balance.
+        squares = np.maximum(program.abs_Gt.power(2).sum(axis=1), EPS)
+        costs = start.lam * np.abs(program.c + program.P @ start.x)
+        self.point = start._replace(z=np.maximum(abs(start.z), program.abs_G @ (costs / squares)))
         self._measure()
         self.s = s = self._slacks()
-        self.z, s[self._fixed] = 0 * s, 0.0
+        self.z, s[self._fixed] = (
+            np.append(start.z, [] if t is None else (1 - depth) * start.lam),
+            0.0,
+        )
         for at in self.cones:
-            s[at[:, 0]] = np.maximum(s[at[:, 0]], _tail(s[at])) + self._primal[at].max(axis=1)
-            self.z[at[:, 0]] = self._dual[at[:, 0]]
+            s[at[:, 0]] = np.maximum(s[at[:, 0]], _tail(s[at])) + depth * self._primal[at].max(
+                axis=1
+            )
+            self.z[at[:, 0]] += depth * self._dual[at[:, 0]]
         self._weights = self._products(self.s, self.z)
         self.point = start._replace(z=self.z[: self.m])
 
-    def linearize(self) -> bool:
-        """Find the residuals, and say whether it is time to stop."""
+    def linearize(self) -> float:
+        """Find the residuals, and return the error; 0 if there is no point in going on."""
         program, point, sizes = self.program, self.point, self._measure()
         self._gradient, self._misfit = program.stationarity(point), program.misfit(point)
         self._shortfall = self._slacks() - self.s
         residuals = [self._gradient / sizes.stationarity, self._shortfall / self._primal]
         residual = np.abs(np.concatenate([*residuals, self._misfit / sizes.fit])).max()
-        own = [self._primal[at].max(axis=1) * self._dual[at[:, 0]] for at in self.cones]
+        whole = sizes._replace(slack=self._primal, z=self._dual)
+        own = [np.multiply(*whole.of_cones(self.z, at)) for at in self.cones]
         worst = (self._products(self.s, self.z) / np.concatenate(own)).max()
         is_slack = self.t is not None and self.s[-1] > 1e-6 * self._primal[-1]
-        is_near = worst <= COMPLEMENTARITY and residual <= RESIDUAL
-        return bool(is_near or (is_slack and self._centrality(self.s, self.z) < 1e-14))
+        if self._centrality(self.s, self.z) < (1e-14 if is_slack else 1e-30):
+            return 0.0
+        return float(max(worst, residual**1.5))
 
     def predictor_corrector(self) -> _Step:
         program, s, z, m = self.program, self.s, self.z, self.m
@@ -128,6 +152,19 @@ class _Iterate:
         x, _, w, lam, _ = self.point
         lam = lam if self.t is None else float(self.z[-1])
         self.point = Point(x + share * step.dx, self.z[: self.m], w + share * step.dw, lam)
+
+    def recentre(self, step: _Step) -> None:
+        """Move each cone that blocks the step as far inside as it would have gone outside.
+
+        This is Mehrotra's rule for a start, and mends any size that was expected too small.
+        """
+        before = self._centrality(self.s, self.z)
+        for at in self.cones:
+            for values, change in (self.s, step.ds), (self.z, step.dz):
+                moved = values[at] + change[at]
+                values[at[:, 0]] += 2 * np.maximum(_tail(moved) - moved[:, 0], 0)
+        self._weights = np.maximum(self._weights, self._products(self.s, self.z) / before)
+        self.advance(step, 0.0)
 
     def _measure(self) -> Sizes:
         self._sizes = sizes = Sizes.at(self.program, self.point)

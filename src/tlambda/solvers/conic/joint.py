@@ -76,8 +76,7 @@ class Joint:
         whole, point, g = answer.solver.program, answer.point, self._linear_g[0].program
         program = replace(whole, G=whole.G[:-1], h=whole.h[:-1], cones=whole.cones[:-1])
         of_g = np.pad(g.c, (0, whole.c.size - g.c.size)) * answer.solver.frame.units
-        point = point._replace(z=point.z[:-1])
-        return extreme_multiplier(program, point, _slope(whole, point), of_g, size, sign)[0]
+        return extreme_multiplier(program, point.x, _slope(whole, point), of_g, size, sign)[0]
 
     def null_fit(self) -> Answer:
         """The least loss among the minimizers of g."""
@@ -90,11 +89,9 @@ class Joint:
         parts = self._join(_times(g, 0), self._loss), self._join(g, _times(self._loss, 0))
         x = null_fit.solver.frame.to_natural(null_fit.point).x
         frame = Equilibrated(parts[0], sizes.sizes(self.model.design), np.abs(x))
-        point = frame.program.start(x / frame.units, 1.0)
         of_loss, of_g = ((part.P @ x + part.c) * frame.units for part in parts)
         size = (np.abs(of_g).sum() or 1.0) / (np.abs(of_loss).sum() or 1.0)
-        program = replace(frame.program, P=0 * frame.program.P, c=size * of_loss + of_g)
-        tau = extreme_multiplier(program, point, of_g, of_loss, size, -1)[0]
+        tau = extreme_multiplier(frame.program, x / frame.units, of_g, of_loss, size, -1)[0]
         return 1 / tau if tau else np.inf
 
     def unpenalized(self) -> Answer:

@@ -14,6 +14,7 @@ first tries the Schur complement on A's rows, which is far quicker but needs ref
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from scipy.sparse.linalg import splu
 
 from tlambda.errors import SolverError
 from tlambda.solvers.conic.program import ConeProgram, Point
-from tlambda.util.arrays import EPS, Array
+from tlambda.util.arrays import EPS, Array, Indices
 from tlambda.util.threads import cached_property
 
 LEAST_DAMPING = 1e-13
@@ -60,17 +61,33 @@ class Sizes(NamedTuple):
         fit = float(np.linalg.norm(program.y) + program.norms @ np.abs(point.x[:p]))
         fit = fit or float(program.norms.max(initial=0.0)) or 1.0
         w = max(float(np.linalg.norm(point.w)), 0.0 if program.interpolates else EPS * fit)
-        # With no loss to compare it with, a slope of g that vanishes is judged by its curvature.
-        reach = np.abs(point.x) + EPS if program.has_loss else x
-        own = point.lam * (np.abs(program.c) + program.abs_P @ reach)
-        own[:p] += program.norms * w
-        terms = (own if own.all() else _inherited(program, own)) + program.abs_Gt @ np.abs(point.z)
+        own, others = point.lam * np.abs(program.c), point.lam * (program.abs_P @ np.abs(point.x))
+        if program.has_loss:
+            own[:p] += program.norms * w
+        else:  # a slope of g that vanishes is then judged by its curvature
+            own += point.lam * (program.abs_P @ x)
+            others[:p] += program.norms * w
+        terms = own if own.all() else _inherited(program, own)
+        terms = terms + others + program.abs_Gt @ np.abs(point.z)
         z = _shared(program, np.maximum(np.abs(point.z), _reciprocal(abs_G @ (1 / terms))))
         slack = abs_G @ x + np.abs(program.h)
+        for cone, at in program.blocks:
+            if cone.dim > 1:  # a group may be as small as its member in the largest units
+                actual = (abs_G @ np.abs(point.x) + np.abs(program.h))[at].max(axis=1)
+                least = slack[at].min(axis=1, where=slack[at] > 0, initial=np.inf)
+                slack[at] = np.minimum(slack[at], np.maximum(least, actual)[:, None])
         if program.interpolates:
             w = max(w, 1 / (float((program.norms / terms[:p]).max(initial=0.0)) or 1.0))
-        slack, z = np.where(slack > 0, slack, 1.0), np.where(z > 0, z, terms.min())
+        slack, z = (
+            np.where(_shared(program, slack) > 0, slack, 1.0),
+            np.where(z > 0, z, terms.min()),
+        )
         return cls(x, terms, slack, z, fit, w)
+
+    def of_cones(self, z: Array, at: Indices) -> tuple[Array, Array]:
+        """One size for each cone's slack, and one for its multiplier."""
+        dual = np.maximum(self.z[at].min(axis=1), np.abs(z[at]).max(axis=1))
+        return self.slack[at].max(axis=1), dual
 
 
 class Constraints(NamedTuple):
@@ -135,23 +152,29 @@ class KKT:
     def solve(self, right: Array, accuracy: float = 1e-4) -> Array:
         """`accuracy` is the relative residual at which the Schur complement is accepted."""
         if self._tries_schur:
-            if (step := self._refined(right, accuracy)) is not None:
-                return step
+            with suppress(np.linalg.LinAlgError):
+                if (step := self._refined(right, accuracy)) is not None:
+                    return step
             self._tries_schur = False
         step = self._lu(right / self.terms) * self.units
         if not np.isfinite(step).all():
             raise SolverError("a Newton system had no finite solution")
         return step  # type: ignore[no-any-return]
 
-    def leverage(self) -> float:
+    def leverage(self, accuracy: float) -> float:
         """The trace of the derivative of the fitted values in y."""
         n, start = self.program.y.size, self._cuts[1]
         if self._tries_schur:
-            probe = np.zeros(self.units.size)
-            probe[start:] = np.random.default_rng(0).normal(size=n)
-            rough, fine = self._schur.solve(probe)[start:], self.solve(probe, 1e-9)[start:]
-            if np.linalg.norm(rough - fine) <= 1e-5 * np.linalg.norm(probe):
-                return n - self._schur.inverse_trace(n) / 2  # type: ignore[no-any-return]
+            with suppress(np.linalg.LinAlgError):
+                # The damping's effect is linear while it is small, so two sizes of it cancel.
+                near = n - self._schur.inverse_trace(n) / 2
+                far = (
+                    near
+                    if accuracy > 1e-2 and abs(near - round(near)) < 1e-2
+                    else n - self._damped_schur(2).inverse_trace(n) / 2
+                )
+                if (near - far) ** 2 <= 10 * accuracy:
+                    return float(2 * near - far)
         total = 0.0
         for first in range(0, n, 256):
             places = start + np.arange(first, min(first + 256, n))
@@ -162,7 +185,7 @@ class KKT:
 
     def _times(self, step: Array) -> Array:
         program, (dx, dv, dw) = self.program, self.split(step)
-        top = self.lam * (program.P @ dx) + dv @ self.B
+        top = self.lam * (program.P @ dx) + self.B.T @ dv
         top[: program.p] += dw @ program.A
         return (  # type: ignore[no-any-return]
             np.concatenate([top, self.B @ dx, program.A @ dx[: program.p]]) + self._diagonal * step
@@ -182,12 +205,14 @@ class KKT:
 
     @cached_property
     def _schur(self) -> Any:
+        return self._damped_schur(1)
+
+    def _damped_schur(self, multiple: float) -> Any:
         from tlambda.solvers.conic.schur import DAMPING, SchurComplement  # loads Numba
 
-        diagonal = np.maximum(np.abs(self._diagonal), np.abs(self.diagonal(DAMPING)))
-        return SchurComplement(
-            self.lam * self.program.P, self.B, self.program.A, *self.split(diagonal)
-        )
+        diagonal = np.maximum(abs(self._diagonal), abs(self.diagonal(multiple * DAMPING)))
+        program = self.program
+        return SchurComplement(self.lam * program.P, self.B, program.A, *self.split(diagonal))
 
     @cached_property
     def _lu(self) -> Callable[[Array], Array]:
@@ -224,7 +249,7 @@ def _inherited(program: ConeProgram, own: Array) -> Array:
 
 
 def _shared(program: ConeProgram, sizes: Array) -> Array:
-    """A row whose multiplier has no size of its own takes that of the rest of its cone."""
+    """A row that has no size of its own takes that of the rest of its cone."""
     for cone, at in program.blocks:
         if cone.dim > 1:
             sizes[at] = np.where(sizes[at] > 0, sizes[at], sizes[at].max(axis=1, keepdims=True))

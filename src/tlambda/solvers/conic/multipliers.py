@@ -15,7 +15,6 @@ from tlambda.solvers.conic.exact import solve_exactly
 from tlambda.solvers.conic.kkt import Sizes
 from tlambda.solvers.conic.newton import Face
 from tlambda.solvers.conic.program import ConeProgram, Equilibrated, Point
-from tlambda.solvers.conic.scaling import LARGER, ROUNDS
 from tlambda.util.arrays import Array
 from tlambda.util.tolerances import KKT_TOL, LAM_ACCURACY, NEARLY_EXACT
 
@@ -48,33 +47,51 @@ def loss_gradient(program: ConeProgram, point: Point, p: int) -> Array:
 
 
 def extreme_multiplier(
-    program: ConeProgram, point: Point, fixed: Array, varying: Array, size: float, sign: float
+    program: ConeProgram, x: Array, fixed: Array, varying: Array, size: float, sign: float
 ) -> tuple[float, Array]:
     """The least (sign 1) or greatest (−1) μ >= 0 with fixed + μ·varying + Gᵀz = 0, and that z.
 
-    z is complementary to the slacks at `point`, and about as large as its own. μ is about `size`.
+    z is complementary to the slacks at x. μ is expected to be `size`, or larger if constraints
+    take up the largest entries of `varying`.
     """
-    sizes = Sizes.at(program, point)
-    face = Face(program, program.h - program.G @ point.x, 0 * point.z, sizes, bias=KKT_TOL)
-    active = face.rows("active")
-    balance = sparse.hstack([varying[:, None], (active @ program.G).T], format="csr")
-    kinds = [(Nonnegative(1), 1), *face.cones("active")]
+    smallest, least = np.abs(varying).min(where=varying != 0, initial=np.inf), 0.0
+    while True:
+        try:
+            mu, z = _extreme_multiplier(program, x, fixed, varying, size, sign)
+            break
+        except SolverError:
+            if not size * smallest < np.abs(fixed).max():
+                raise
+            least, size = size, size * 1e5
+    if mu < least:  # the larger size was no cure, and its tolerances would hide any error
+        raise SolverError("the optimality conditions did not give λ")
+    return mu, z
+
+
+def _extreme_multiplier(
+    program: ConeProgram, x: Array, fixed: Array, varying: Array, size: float, sign: float
+) -> tuple[float, Array]:
+    costs = (linear_sizes(program, x, part).stationarity for part in (fixed, size * varying))
+    sizes = linear_sizes(program, x, np.add(*costs))
+    face = Face(program, program.h - program.G @ x, 0 * program.h, sizes, bias=KKT_TOL)
+    active, kinds = face.rows("active"), [(Nonnegative(1), 1), *face.cones("active")]
     is_bounded = np.repeat([cone is not None for cone, _ in kinds], [count for _, count in kinds])
     count = is_bounded.size
+    balance = sparse.hstack([varying[:, None], (active @ program.G).T], format="csr")
     G = sparse.vstack([balance, -sparse.eye_array(count, format="csr")[is_bounded]], format="csr")
     G.eliminate_zeros()
-    cones = Zero(fixed.size), *(cone for cone, _ in kinds if cone)
-    h = np.pad(-fixed, (0, is_bounded.sum()))
+    h, cones = np.pad(-fixed, (0, is_bounded.sum())), (Zero(x.size), *(k for k, _ in kinds if k))
     natural = ConeProgram(
         sparse.csr_array((count, count)), sign * np.eye(1, count)[0], 0.0, G, h, cones
     )
-    units = np.append(size, face.constraints.multipliers[: count - 1])
-    for _ in range(ROUNDS):  # constraints may absorb most of the gradient, and μ then be far larger
-        frame = Equilibrated(natural, units)
-        found = frame.to_natural(solve_exactly(frame.program, 1.0))
-        if found.error <= KKT_TOL or (np.abs(found.x) <= LARGER * units).all():
-            break
-        units = np.maximum(units, np.abs(found.x))
-    if not found.error <= LAM_ACCURACY / 100:
+    frame = Equilibrated(natural, np.append(size, face.constraints.multipliers[: count - 1]))
+    found = frame.to_natural(solve_exactly(frame.program, 1.0))
+    if not found.error <= LAM_ACCURACY / 1e3:
         raise SolverError(f"the optimality conditions gave λ only to {found.error:.0e}")
     return float(found.x[0]) * (found.x[0] > NEARLY_EXACT * size), found.x[1:] @ active
+
+
+def linear_sizes(program: ConeProgram, x: Array, costs: Array) -> Sizes:
+    """The sizes at x, were the objective linear with these costs."""
+    linear = ConeProgram(0 * program.P, costs, 0.0, program.G, program.h, program.cones)
+    return Sizes.at(linear, linear.start(x, 1.0))

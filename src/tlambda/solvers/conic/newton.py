@@ -19,8 +19,11 @@ from tlambda.util.arrays import EPS, Array
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import BUDGET_ACCURACY, KKT_TOL, LAM_ACCURACY
 
-DAMPING = 1e-4
+DAMPING = 1e-2
 """As a share of the KKT error, as in the Levenberg-Marquardt method."""
+
+LONGEST_STEP = 10.0
+"""In multiples of each variable's size: on a wrong face the problem can be unbounded."""
 
 
 class Face:
@@ -34,8 +37,7 @@ class Face:
         self.directions: list[Directions] = []
         ratio = np.empty(s.size)
         for cone, at in program.blocks:
-            primal = sizes.slack[at].max(axis=1, keepdims=True)
-            dual = np.maximum(sizes.z[at].min(axis=1), np.abs(z[at]).max(axis=1))[:, None]
+            primal, dual = (size[:, None] for size in sizes.of_cones(z, at))
             ratio[at], shift = primal / dual, bias * cone.axis
             own_s, own_z, found = cone.split(
                 s[at] / primal - np.where(bias < 0, shift, 0),
@@ -68,52 +70,48 @@ class Face:
         return Constraints.of(self.program, rows, compliance, self.sizes)
 
     def pinned(self) -> Any:
-        """Which variables take part in an active constraint."""
-        B, active = self.constraints.B, sum(count for _, count in self.cones("active"))
-        return np.bincount(B.indices[: B.indptr[active]], minlength=B.shape[1]) > 0
+        """Which variables take part in a slack that is exactly 0."""
+        return self.program.abs_Gt @ (self.s == 0) > 0
 
 
-def finish(program: ConeProgram, point: Point, t: float | None, steps: int) -> Point:
-    """The best point within `steps`. With a budget `t`, λ is unknown too."""
-    best, last = point._replace(error=np.inf), np.inf
-    for step in range(steps + 1):
+def finish(program: ConeProgram, point: Point, t: float | None, patience: int) -> Point:
+    """The best point found before `patience` steps pass without the error halving.
+
+    With a budget `t`, λ is unknown too. A point with λ = 0 says that it did not stay positive.
+    """
+    best, last, mark, idle = point._replace(error=np.inf), np.inf, np.inf, 0
+    while True:
         sizes, slack = Sizes.at(program, point), program.h - program.G @ point.x
         face = Face(program, slack, point.z, sizes)
         point = point._replace(z=face.z)
         gradient, misfit = program.stationarity(point), program.misfit(point)
-        errors = [gradient / sizes.stationarity, (slack - face.s) / sizes.slack, misfit / sizes.fit]
-        if t is not None:
-            spare, terms = t - program.g(point.x), program.g_terms(point.x) + abs(t) or 1.0
-            errors.append(np.array([spare / terms]))
-        error = float(np.abs(np.concatenate(errors)).max())
-        if not error < np.inf:
-            break
+        spare = np.array([] if t is None else [t - program.g(point.x)])
+        terms = 1.0 if t is None else program.g_terms(point.x) + abs(t) or 1.0
+        errors = gradient / sizes.stationarity, (slack - face.s) / sizes.slack, misfit / sizes.fit
+        error = float(np.abs(np.concatenate([*errors, spare / terms])).max())
         if error <= max(best.error, KKT_TOL / 10):
             best = point._replace(error=error)
-        if (
-            step == steps or max(error, last) <= KKT_TOL
-        ):  # the extra step removes the damping's trace
-            break
+        mark, idle = (error, 0) if error < mark / 2 else (mark, idle + 1)
+        # One step past the tolerance removes the damping's trace, so that bounds are met exactly.
+        if idle > patience or not error < np.inf or max(error, last) <= KKT_TOL or error == 0:
+            return best
 
-        rows, middle, last = face.constraints, face.binding @ slack, error
-        if t is not None:
-            rows, middle = rows.with_budget(program, point, terms, 0.0), np.append(middle, spare)
-        system = KKT(program, point.lam, rows, sizes, max(DAMPING * error, LEAST_DAMPING))
+        if error > KKT_TOL or last > KKT_TOL**0.5:  # otherwise the last factor serves
+            rows, binding = face.constraints, face.binding
+            rows = rows if t is None else rows.with_budget(program, point, terms, 0.0)
+            system = KKT(program, point.lam, rows, sizes, max(DAMPING * error, LEAST_DAMPING))
         try:
-            move = system.solve(np.concatenate([-gradient, middle, misfit]))
+            step = system.solve(np.concatenate([-gradient, binding @ slack, spare, misfit]))
         except SolverError:
-            break
-        dx, dv, dw = system.split(move)
-        share = min(1.0, 10 / (np.abs(dx / sizes.x).max() or 1.0))  # a wrong face can be unbounded
-        lam = point.lam
-        if t is not None:
-            dv, lam = dv[:-1], lam + share * float(dv[-1])
-            if not lam > 0:
-                return best if best.error <= KKT_TOL else best._replace(lam=0.0)
-        x = point.x + share * dx
+            return best
+        step /= max(1.0, np.abs(step[: sizes.x.size] / sizes.x).max() / LONGEST_STEP)
+        dx, dv, dw = system.split(step)
+        dv, dlam = dv[: binding.shape[0]], dv[binding.shape[0] :].sum()
+        if t is not None and not point.lam + dlam > 0:
+            return best if best.error <= KKT_TOL else best._replace(lam=0.0)
+        x, last = point.x + dx, error
         x[(np.abs(x) <= KKT_TOL) & (face.pinned() | (not program.has_loss))] = 0.0
-        point = Point(x, point.z + share * dv @ face.binding, point.w + share * dw, lam)
-    return best
+        point = Point(x, point.z + dv @ binding, point.w + dw, point.lam + float(dlam))
 
 
 class Sensitivity:
@@ -123,12 +121,13 @@ class Sensitivity:
         self.program, self.point = program, point
         sizes, slack = Sizes.at(program, point), program.h - program.G @ point.x
         face = Face(program, slack, point.z, sizes, bias=KKT_TOL)
+        self._is_flat = not (program.P.nnz and point.lam) and not face.cones("curved")
         self._system = KKT(program, point.lam, face.constraints, sizes, LEAST_DAMPING)
 
     def df(self) -> float:
         """The divergence of the fitted values in y, which on a flat face is a whole number."""
-        df = self._system.leverage()
-        return float(round(df)) if abs(df - round(df)) < 1e-6 * max(df, 1) else df
+        df = self._system.leverage(0.1 if self._is_flat else 1e-5)
+        return float(round(df)) if abs(df - round(df)) < (0.1 if self._is_flat else 1e-9) else df
 
     @cached_property
     def _response(self) -> tuple[Array, float]:

@@ -131,11 +131,16 @@ class Equilibrated:
             c=natural.c * self.units,
             G=(scale @ G @ columns).tocsr(),
             h=scale @ h,
-            A=(natural.A * leading).tocsr() if sparse.issparse(natural.A) else natural.A * leading,
+            A=(natural.A * leading).tocsr()
+            if sparse.issparse(natural.A)
+            else np.multiply(natural.A, leading, order="F"),
         )
 
     def to_natural(self, point: Point) -> Point:
-        return point._replace(x=point.x * self.units, z=point.z @ self._rows)
+        return point._replace(x=point.x * self.units, z=self.natural_z(point.z))
+
+    def natural_z(self, z: Array) -> Array:
+        return z @ self._rows  # type: ignore[no-any-return]
 
     def from_natural(self, point: Point) -> Point:
         z = np.atleast_1d(spsolve(self._rows.T.tocsc(), point.z)) if point.z.size else point.z

@@ -26,8 +26,8 @@ ROUNDS = 6
 class Scaling:
     """How far the answer b is expected to lie from the model's free fit, by three measures."""
 
-    radii: Array
-    """The largest change in a coefficient; for a penalized one, among the penalized only."""
+    radius: float
+    """The largest change in a coefficient."""
     spread: float
     """The largest change in one column's contribution to the fit."""
     reach: float
@@ -40,9 +40,8 @@ class Scaling:
         reach = float(np.linalg.norm(model.design.residuals(model.free_fit)))
         if reach == 0 or not norms.any():
             spread = float(norms.max()) or 1.0
-            return cls(np.ones(norms.size), spread, spread)
-        alone = np.divide(reach, norms, out=np.zeros_like(norms), where=norms > 0)
-        return cls(_radii(model, alone), reach, reach)
+            return cls(1.0, spread, spread)
+        return cls(reach / norms[norms > 0].min(), reach, reach)
 
     @classmethod
     def around(cls, model: Model, coef: Array, before: "Scaling | None" = None) -> "Scaling":
@@ -50,19 +49,19 @@ class Scaling:
         step, matrix = coef - model.free_fit, model.design.matrix
         if before is None and not step.any():
             return cls.of_data(model)
-        radii, spread = _radii(model, np.abs(step)), np.abs(matrix.norms * step).max()
+        radius, spread = np.abs(step).max(), np.abs(matrix.norms * step).max()
         if before is not None:
-            radii = np.maximum(radii, DEEPEST_STEP * before.radii)
+            radius = max(radius, DEEPEST_STEP * before.radius)
             spread = max(spread, DEEPEST_STEP * before.spread)
-        spread = spread or radii.max()
+        spread = spread or radius
         reach = np.linalg.norm(matrix.dot(step))
         if reach <= DEEPEST_STEP**2 * spread:  # a step that the data cannot see
             reach = spread
-        return cls(radii, float(spread), float(reach))
+        return cls(float(radius), float(spread), float(reach))
 
     def sizes(self, design: Design) -> Array:
         """The plausible size of each coefficient: held back by the data, or by the penalty."""
-        sizes: Array = 1 / np.hypot(design.matrix.norms / self.spread, 1 / self.radii)
+        sizes: Array = 1 / np.hypot(design.matrix.norms / self.spread, 1 / self.radius)
         return sizes
 
 
@@ -127,14 +126,3 @@ def with_data(program: ConeProgram, design: Design) -> ConeProgram:
     A = sparse.hstack([matrix.entries, -matrix.left[:, None]], format="csr")
     P, G = (spread.T @ program.P @ spread).tocsr(), program.G @ spread
     return replace(program, P=P, c=program.c @ spread, G=G, A=A, y=design.target)
-
-
-def _radii(model: Model, distances: Array) -> Array:
-    """An unpenalized coefficient in small units is vast, and says nothing of the size of g."""
-    norms, free = model.design.matrix.norms, model.unpenalized
-    if not norms[~free].any():
-        return np.full(free.size, distances.max())
-    noise = DEEPEST_STEP * (norms * distances).max() / norms[~free].max()
-    penalized = distances[~free].max(initial=noise) or distances.max()
-    radii: Array = np.where(free, distances.max(), penalized)
-    return radii

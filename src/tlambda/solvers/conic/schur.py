@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import qdldl
 from scipy import sparse
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from tlambda.util.arrays import Array, Indices, squared_norms
 from tlambda.util.jit import vectorized
-from tlambda.util.threads import one_pool
 
 DAMPING = 1e-7
 """M is singular for a polyhedral g. Its pivots keep their sign if this squared is over EPS."""
@@ -23,54 +22,97 @@ LONG_ROW = 60
 
 
 class SchurComplement:
-    @one_pool
     def __init__(self, H: Any, B: Any, A: Array, rho: Array, delta: Array, data: Array) -> None:
-        self._long = np.diff(B.indptr) > LONG_ROW
-        self._short, self._delta = B[~self._long], delta[~self._long]
-        M = H + sparse.diags_array(rho) + self._short.T @ (self._short / self._delta[:, None])
-        self._A, self._rest = A, B[self._long]
-        self._sparse = qdldl.Solver(sparse.csc_matrix(M))
+        self._is_long = np.diff(B.indptr) > LONG_ROW
+        self._B, self._Bt, self._A, self._long = B, B.T.tocsr(), A, B[self._is_long].toarray()
+        self._stiffness = np.where(self._is_long, 0.0, 1 / delta)
+        weighted = B.copy()
+        weighted.data *= np.repeat(self._stiffness, np.diff(B.indptr))
+        weighted.eliminate_zeros()
+        M = self._Bt @ weighted + (H + sparse.diags_array(rho, format="csr"))
+        self._sparse = qdldl.Solver(sparse.csc_matrix((M.data, M.indices, M.indptr), M.shape))
         L, pivots, order = self._sparse.factors()
 
-        (n, p), place = A.shape, np.argsort(order)
-        block = np.zeros((rho.size, self._rest.shape[0] + n))
-        block[place[:p], -n:] = A.T
-        block[place, :-n] = self._rest.toarray().T
-        _forward_substitute(L.indptr, L.indices, L.data, block)
-        own = np.append(delta[self._long], data)
-        # Variables that the constraints pin add nothing, and for a sparse answer they are most.
-        weights = 1 / np.abs(pivots)
-        kept = squared_norms(block / np.sqrt(own)) * weights > 1e-7 / rho.size
-        block = block[kept] * np.sqrt(weights[kept])[:, None]
-        self._factor = lapack.dpotrf(block.T @ block + np.diag(own))[0]
+        own, factor = np.append(delta[self._is_long], data), (L.indptr, L.indices, L.data)
+        is_used = (order < A.shape[1]) | self._long.any(axis=0)[order]
+        slots = np.empty(order.size, dtype=np.intp)
+        block = np.empty((_assign_slots(factor, is_used, slots), own.size))
+        kept = _whiten(factor, pivots, order, slots, self._long, A.T, 1 / own, block)
+        complement = block[:kept].T @ block[:kept] + np.diag(own)
+        self._factor = np.linalg.cholesky(complement).T
 
     def solve(self, right: Array) -> Array:
-        (n, p), size = self._A.shape, self._short.shape[1]
-        top, middle, bottom = np.split(right, [size, right.size - n])
-        top = top + (middle[~self._long] / self._delta) @ self._short
+        (n, p), size = self._A.shape, self._B.shape[1]
+        top, middle, bottom = right[:size], right[size:-n], right[-n:]
+        top = top + self._Bt @ (self._stiffness * middle)
         dx = self._sparse.solve(top)
-        reached = np.append(self._rest @ dx - middle[self._long], self._A @ dx[:p] - bottom)
-        long, dw = np.split(lapack.dpotrs(self._factor, reached)[0], [reached.size - n])
-        top -= long @ self._rest
-        top[:p] -= dw @ self._A
-        dx, dv = self._sparse.solve(top), np.empty(middle.size)
-        dv[self._long], dv[~self._long] = (
-            long,
-            (self._short @ dx - middle[~self._long]) / self._delta,
-        )
-        return np.concatenate([dx, dv, dw])
+        reached = np.append(self._long @ dx - middle[self._is_long], self._A @ dx[:p] - bottom)
+        dense = blas.dtrsv(self._factor, blas.dtrsv(self._factor, reached, trans=1))
+        top -= dense[:-n] @ self._long
+        top[:p] -= dense[-n:] @ self._A
+        dx = self._sparse.solve(top)
+        dv = self._stiffness * (self._B @ dx - middle)
+        dv[self._is_long] = dense[:-n]
+        return np.concatenate([dx, dv, dense[-n:]])
 
     def inverse_trace(self, n: int) -> float:
         """The trace of the inverse's last n rows and columns."""
         return float(squared_norms(lapack.dtrtri(self._factor[-n:, -n:])[0]).sum())
 
 
+Factor = tuple[Indices, Indices, Array]
+"""The strictly lower triangle L of M = (I + L)·diag(pivots)·(I + L)ᵀ, held by columns."""
+
+
 @vectorized
-def _forward_substitute(starts: Indices, rows: Indices, values: Array, block: Array) -> None:
-    """block ← (I + L)⁻¹·block, for a strictly lower triangular L held by columns."""
-    for j in range(starts.size - 1):
-        source = block[j]
+def _assign_slots(factor: Factor, is_used: Any, slots: Indices) -> int:
+    """Number the rows of (I + L)⁻¹·Cᵀ that are not 0, given those of Cᵀ. The others get −1."""
+    starts, rows, _ = factor
+    count = 0
+    for j in range(slots.size):
+        slots[j] = count if is_used[j] else -1
+        if is_used[j]:
+            count += 1
+            for at in range(starts[j], starts[j + 1]):
+                is_used[rows[at]] = True
+    return count
+
+
+@vectorized
+def _whiten(
+    factor: Factor,
+    pivots: Array,
+    order: Indices,
+    slots: Indices,
+    long: Array,
+    columns: Array,
+    weights: Array,
+    block: Array,
+) -> int:
+    """Fill the leading rows of `block` with Y, where YᵀY = C·M⁻¹·Cᵀ, and return their number.
+
+    Variables that the constraints pin add nothing and are left out. For a sparse answer, most do.
+    """
+    (starts, rows, values), first, kept = factor, len(long), 0
+    for j in range(slots.size):
+        if slots[j] >= 0:
+            for k in range(first):
+                block[slots[j], k] = long[k, order[j]]
+            for k in range(columns.shape[1]):
+                block[slots[j], first + k] = columns[order[j], k] if order[j] < len(columns) else 0
+    for j in range(slots.size):
+        if slots[j] < 0:
+            continue
+        source, size = block[slots[j]], 0.0
         for at in range(starts[j], starts[j + 1]):
-            target, factor = block[rows[at]], values[at]
+            target, value = block[slots[rows[at]]], values[at]
             for k in range(source.size):
-                target[k] -= factor * source[k]
+                target[k] -= value * source[k]
+        for k in range(source.size):
+            size += source[k] ** 2 * weights[k]
+        if size > 1e-3 * DAMPING * abs(pivots[j]):
+            target, value = block[kept], 1 / np.sqrt(abs(pivots[j]))
+            for k in range(source.size):
+                target[k] = value * source[k]
+            kept += 1
+    return kept

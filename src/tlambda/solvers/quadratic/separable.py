@@ -12,6 +12,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from tlambda.data.row_space import RowSpace
+from tlambda.errors import SolverError
 from tlambda.model import Model
 from tlambda.penalties.piecewise import Pieces, Piecewise
 from tlambda.results.solution import Solution
@@ -72,8 +73,10 @@ class SeparableSubproblem(CoordinateDescent):
             move = np.abs((refined - coef) * self.norms).max()
             if move <= FINE * np.abs(coef * self.norms).max():
                 return refined
-            if move >= last:
-                break
+            if move > last / 2 and self.face(refined).free.size == self.face(coef).free.size:
+                raise SolverError(
+                    "Newton's steps stopped shrinking, as the data is ill-conditioned"
+                )
             coef, last = super().minimize(refined, lam, precision, rates), move
         return coef
 
