@@ -26,6 +26,12 @@ def test_a_file_of_each_version_predicts_and_loses_nothing(file, tmp_path):
     assert (old | {"version": 3}).items() <= new.items()
 
 
+def test_version_3_holds_a_loss_and_its_classes():
+    fit = tl.load(VERSION_2.with_name("model_v3.json"))
+    assert (list(fit.classes), fit.rss) == (["no", "yes"], None)
+    assert fit.predict(pd.DataFrame({"x": [0, 1]})) == pytest.approx([3 / 8, 5 / 8])
+
+
 def test_a_loaded_model_refuses_its_mark_for_missing_in_a_frame():
     with pytest.raises(tl.InputError, match=r"'size' has a missing value.* row 1"):
         tl.load(VERSION_2).predict(pd.DataFrame({"colour": "red", "size": [1, -999]}))

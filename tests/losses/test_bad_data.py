@@ -45,6 +45,12 @@ def test_separation_is_named(X, y, loss):
             tl.Problem(free, y, penalty, loss=loss).penalized(1)
 
 
+@pytest.mark.parametrize("lam", [1e-16, 1e-30])
+def test_a_row_of_vanishing_loss_still_fixes_its_coefficient(lam):
+    problem = logistic([[0], [0], [0], [1]], [0, 1, 0, 1])
+    assert problem.budget(lam) == pytest.approx(np.log(2 / lam), rel=1e-9)
+
+
 def test_a_slight_overlap_or_a_constraint_is_not_separation():
     assert logistic([[-1], [1e-4], [0], [1]], [0, 0, 1, 1]).t_max < np.inf
     assert logistic(*APART, subject_to=lambda b: [b <= 0]).t_max == 0

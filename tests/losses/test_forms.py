@@ -111,8 +111,9 @@ def test_an_unpolished_answer_is_judged_by_its_true_gap():
     request = tl.problem.Request("clarabel", polish=False, accuracy=1e-2)
     rough = problem._solve("penalized", np.array([2.0]), request)[0]
     objectives = [fit.loss + 2 * fit.t for fit in (rough, best)]
+    unit = min(objectives[0], problem.design.sample.size)
     assert not rough.certificate.passed
-    assert rough.certificate.gap == pytest.approx(1 - objectives[1] / objectives[0], rel=1e-4)
+    assert rough.certificate.gap == pytest.approx((objectives[0] - objectives[1]) / unit, rel=1e-4)
 
 
 def test_df_is_that_of_the_weighted_least_squares_problem():
@@ -131,6 +132,27 @@ def test_one_lam_can_have_many_budgets():
     assert problem.budget(2.5) == 0
     huber = tl.Problem([[1.0]], [10.0], tl.Lasso(), intercept=False, loss="huber")
     assert huber.budgets(2.0) == pytest.approx((0, 9))
+
+
+@pytest.mark.parametrize("share", [1e-6, 1e-8, 1e-10])
+def test_each_side_of_a_kink_has_its_own_answer(share):
+    problem = tl.Problem(X, NOISY, tl.Lasso(), loss="quantile")
+    t = problem.budget(problem.lam_max / 3)
+    low, high = problem.multipliers(t)
+    assert high > 1.001 * low
+    assert problem.lambda_star(t * (1 + share)) == pytest.approx(low)
+    assert problem.lambda_star(t * (1 - share)) == pytest.approx(high)
+    assert problem.penalized(low * (1 + share)).t == pytest.approx(t)
+    assert problem.penalized(low * (1 - share)).t > 1.0001 * t
+
+
+@pytest.mark.parametrize("loss", ["huber", "quantile"])
+def test_the_size_of_an_outlier_does_not_matter(loss):
+    near, far = (
+        tl.Problem(X, np.r_[size, -size / 3, NOISY[2:]], tl.Lasso(), loss=loss).penalized(2)
+        for size in (1e3, 1e12)
+    )
+    assert far.coef == pytest.approx(near.coef, abs=1e-10)
 
 
 def test_t_max_is_the_least_g_where_huber_is_flat():
@@ -154,3 +176,22 @@ def test_the_square_root_lasso_becomes_basis_pursuit():
     assert problem.penalized(edge / 2).t == pytest.approx(pursuit.fun)
     assert problem.multipliers(problem.t_max) == pytest.approx((0, edge))
     assert problem.penalized(1.01 * edge).loss > 1e-6
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_quantile_map_on_tied_data_is_that_of_the_linear_program(seed):
+    random = np.random.default_rng(seed)
+    n, p = random.integers(2, 10), random.integers(1, 5)
+    x, y = random.integers(-2, 3, (n, p)), random.integers(0, 4, n)
+    rows = np.column_stack([np.ones(n), -np.ones(n), x, -x, np.eye(n), -np.eye(n)])
+    g, loss = np.repeat([[0, 1, 0], [0, 0, 0.5]], [2, 2 * p, 2 * n], axis=1)
+
+    def slopes(least, at):
+        return [(least(at + step) - least(at)) / step for step in (1e-4, -1e-4)]
+
+    problem = tl.Problem(x, y, tl.Lasso(), loss="quantile")
+    for level in (0.5, 1.0):
+        by_t = slopes(lambda t: -linprog(loss, [g], [t], rows, y).fun, level)
+        by_lam = slopes(lambda lam: linprog(loss + lam * g, A_eq=rows, b_eq=y).fun, level)
+        assert problem.multipliers(level) == pytest.approx(by_t, abs=1e-6)
+        assert problem.budgets(level) == pytest.approx(by_lam, abs=1e-6)

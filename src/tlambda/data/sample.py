@@ -1,6 +1,7 @@
 """The rows themselves, which every loss but the squared one needs at each step."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import sparse
 from tlambda.data.matrix import Matrix, SparseMatrix
 from tlambda.losses.base import Loss
 from tlambda.util.arrays import Array, Indices
+from tlambda.util.tolerances import ROUNDING
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +69,16 @@ class Sample:
     def saturated(self) -> float:
         return self.loss.saturated(self.y, self.weights)
 
-    @property
-    def null_excess(self) -> float:
-        """L with no features, above the saturated model's: the size of the loss. Never 0."""
-        return abs(self.value(0 * self.origin, 0.0) - self.saturated) or 1.0
+    @cached_property
+    @np.errstate(all="ignore")  # these η may lie outside the domain of a user's loss
+    def size(self) -> float:
+        """About as much loss as features could remove, leaving out gross outliers'. Never 0."""
+        null = self.value(0 * self.origin, 0.0)
+        rough = self.loss.rough_predictor(self.y, self.offset) + self.offset
+        excess, removed = (
+            abs(null - self.saturated),
+            null - self.loss.value(rough, self.y, self.weights),
+        )
+        size = removed if 0 < removed < excess else excess
+        size = size if size > ROUNDING * abs(null) else abs(null)
+        return float(size if 0 < size < np.inf else self.weights.sum())

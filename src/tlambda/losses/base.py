@@ -9,6 +9,12 @@ import numpy as np
 from tlambda.util.arrays import Array, as_vector
 
 
+def bulk(values: Array) -> tuple[float, float]:
+    """The median, and a distance from it that takes in all but gross outliers."""
+    apart = np.abs(values - (centre := float(np.median(values))))
+    return centre, 10 * float(np.median(apart[apart > 0])) if apart.any() else 0.0
+
+
 class Loss(ABC):
     """L = Σ wᵢ·ℓ(ηᵢ, yᵢ), for η = b₀ + X·b + offset."""
 
@@ -45,7 +51,8 @@ class Loss(ABC):
 
     def rough_predictor(self, y: Array, offset: Array) -> Array:
         """η − offset for a model that nearly fits every row. It gives a start, and units."""
-        return y - offset
+        centre, reach = bulk(y - offset)
+        return np.clip(y - offset, centre - reach, centre + reach)
 
     @staticmethod
     def predict(eta: Array) -> Array:

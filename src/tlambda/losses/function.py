@@ -28,7 +28,7 @@ class FunctionLoss(Loss):
         return numbers[:, 0] if numbers.shape[1:] == (1,) else numbers, None
 
     def rough_predictor(self, y: Array, offset: Array) -> Array:
-        return (y if y.ndim == 1 else np.resize([1.0, -1.0], len(y))) - offset
+        return super().rough_predictor(y if y.ndim == 1 else np.resize([1.0, -1.0], len(y)), offset)
 
     @property
     def parameters(self) -> dict[str, Any]:

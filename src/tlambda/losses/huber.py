@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 
 from tlambda.errors import InputError
-from tlambda.losses.base import SmoothLoss
+from tlambda.losses.base import SmoothLoss, bulk
 from tlambda.util.arrays import Array, as_number
 
 
@@ -41,4 +41,4 @@ class Huber(SmoothLoss):
         return (inner - w / 2) ** 2 + (eta - y - inner) * (2 * inner - w)
 
     def step_scale(self, eta: Array, y: Array) -> Any:
-        return np.maximum(np.abs(y - eta), self.m)
+        return np.maximum(np.minimum(np.abs(y - eta), bulk(y)[1] or np.inf), self.m)

@@ -17,5 +17,8 @@ class SquareRoot(Loss):
     def expression(self, eta: Any, y: Array) -> Any:
         return cp.norm2(y - eta)
 
+    def rough_predictor(self, y: Array, offset: Array) -> Array:
+        return y - offset  # exactly, so that the design is that of least squares
+
     def total(self, eta: Any, y: Array, weights: Array) -> Any:
         return cp.norm2(cp.multiply(np.sqrt(weights), y - eta))

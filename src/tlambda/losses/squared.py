@@ -20,6 +20,9 @@ class Squared(Loss):
     def value(self, eta: Array, y: Array, weights: Any = None) -> Array:
         return squared_norms(y - eta) if weights is None else (y - eta) ** 2 @ weights
 
+    def rough_predictor(self, y: Array, offset: Array) -> Array:
+        return y - offset
+
     def gradient(self, eta: Array, y: Array) -> Array:
         return 2 * (eta - y)
 

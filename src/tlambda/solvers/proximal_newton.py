@@ -31,6 +31,9 @@ LEAST_DAMPING = 1e-6
 
 LEAST_CURVATURE = 1e-150
 
+SETTLED = 1e-5
+"""The last step moves no row's η by more than this share, and leaves an error of its square."""
+
 
 class Step(NamedTuple):
     """The solution of one quadratic model."""
@@ -59,11 +62,17 @@ def proximal_newton(model: Model, eta: Array, solve: Callable[[Model], Certified
             error = np.sqrt(weights @ (miss**2 / curvature) / (size or 1.0))
             length = _step_length(model, eta, step, curvature) if not error < NEARLY_EXACT else 1.0
         is_undamped = damping == LEAST_DAMPING or (floor <= hessian).all()
-        if is_undamped and (error <= 4 * ROUNDING or last_error / 2 < error < NEARLY_EXACT):
+        # A row of vanishing curvature is lost in `error`, yet may be all that fixes a coefficient.
+        reach = SETTLED * (loss.step_scale(eta, y) + np.abs(eta))
+        is_settled = is_undamped and (np.abs(step.eta - eta) <= reach).all()
+        if is_settled and (error <= 4 * ROUNDING or last_error / 2 < error < NEARLY_EXACT):
             return step
         eta, last_error = eta + length * (step.eta - eta), error
         damping = float(np.clip(damping * (0.01 if length == 1 else 4 / length), LEAST_DAMPING, 1))
-    raise SolverError(f"Newton's method on {loss} did not converge in {MAX_STEPS} steps")
+    raise SolverError(
+        f"Newton's method on {loss} did not converge in {MAX_STEPS} steps, as happens when λ is "
+        "too small for double precision"
+    )
 
 
 def _solve_model(
@@ -73,8 +82,8 @@ def _solve_model(
     sample, transform = model.sample, model.design.transform
     weights, working = sample.weights * curvature / 2, eta - sample.base - gradient / curvature
     matrix, means, _ = centre(sample.X, weights, transform.intercept, "none")
-    mean = weights @ working / weights.sum() if transform.intercept else 0.0
-    design = Design(matrix, np.sqrt(weights) * (working - mean), transform, weights=weights)
+    target, (mean,), _ = centre(working[:, None], weights, transform.intercept, "none", "y")
+    design = Design(matrix, target.rows().ravel(), transform, weights=weights)
     point = solve(quadratic := replace(model, design=design))
     coef = point.solution.coef
     solution = point.solution._replace(shift=float(mean + (sample.origin - means) @ coef))

@@ -137,7 +137,7 @@ class Runner:
 def loss_scale(problem: Problem, fit: Fit) -> float:
     """The loss that gaps are relative to, or a little more."""
     sample = problem.design.sample
-    return sample.null_excess if sample else fit_scale(problem, fit)
+    return sample.size if sample else fit_scale(problem, fit)
 
 
 def fit_scale(problem: Problem, fit: Fit) -> float:

@@ -17,7 +17,13 @@ from tlambda.results.fit import Fit
 from tlambda.studies import runs
 from tlambda.studies.runs import Run, Runner, distance, fit_scale, lam_error, loss_scale, run
 from tlambda.util.arrays import as_number
-from tlambda.util.tolerances import AGREEMENT_TOL, ESTIMATED_TOL, ROUNDING, SOLVER_NOISE
+from tlambda.util.tolerances import (
+    AGREEMENT_TOL,
+    ESTIMATED_TOL,
+    RIGOROUS_TOL,
+    ROUNDING,
+    SOLVER_NOISE,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -261,8 +267,12 @@ def _moved(problem: Problem, fit: Fit, lead: Fit) -> bool:
 
 def _has_many_fits(problem: Problem, lead: Fit, witnesses: tuple[Run, ...]) -> bool:
     """Whether certified answers lie far apart, as they may where the loss is flat or has kinks."""
-    apart = (distance(problem, w.fit, lead) for w in witnesses if w.fit and w.passed)
-    return not problem.loss.is_strictly_convex and max(apart) > 100 * AGREEMENT_TOL
+    return not problem.loss.is_strictly_convex and any(
+        distance(problem, w.fit, lead)
+        > 30 * (AGREEMENT_TOL + lead.certificate.gap**0.5 + w.fit.certificate.gap**0.5)
+        for w in witnesses
+        if w.fit and w.passed
+    )
 
 
 def _disagreement(problem: Problem, lead: Fit, witnesses: tuple[Run, ...]) -> Finding | None:
@@ -276,13 +286,14 @@ def _disagreement(problem: Problem, lead: Fit, witnesses: tuple[Run, ...]) -> Fi
         in_g = 1e-4 * span + (in_loss / lead.lam if lead.lam else 0.0)
         differs = {
             "fitted values": distance(problem, fit, lead) > allowed,
-            "the loss": abs(fit.loss - lead.loss) > in_loss + 1e-12 * lead.loss,
+            "the loss": abs(fit.loss - lead.loss) > in_loss + 1e-12 * abs(lead.loss),
             "g": abs(fit.t - lead.t) > in_g and _moved(problem, fit, lead),
         }
         if problem.design.sample:  # a gap then bounds the objective, and not the fitted values
             excess = lead.loss - fit.loss + (fit.lam * (lead.t - fit.t) if lead.t != fit.t else 0)
+            size = max(scale, 10 * ROUNDING * abs(lead.loss) / RIGOROUS_TOL)
             is_off = differs["the loss"] and problem.loss.is_strictly_convex
-            differs = {"the loss": is_off, "L + λ·g": abs(excess) > 4 * ESTIMATED_TOL * scale}
+            differs = {"the loss": is_off, "L + λ·g": abs(excess) > 4 * ESTIMATED_TOL * size}
         for what in filter(differs.get, differs):
             return "different", f"{witness.label} by {witness.solver} differs in {what}"
     return None

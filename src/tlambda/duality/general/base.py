@@ -22,7 +22,7 @@ NEAR_SLACK = 1e-5
 """Where λ·(t − t_min) is below this share of the loss, λ may really be 0."""
 
 LEAST_UNIT = 1e-4
-"""A gap is relative to the objective that is left, or to this share of the null model's."""
+"""A gap is relative to the objective that is left, but to no less than this share of its size."""
 
 MAX_STEPS = 200
 
@@ -153,12 +153,12 @@ class LossMap(Ends, ABC):
 
     def _is_near_slack(self, point: Certified) -> bool:
         worth = point.solution.lam * (point.t - self.floor.t_min)
-        return bool(worth <= NEAR_SLACK * self.model.sample.null_excess)
+        return bool(worth <= NEAR_SLACK * self.model.sample.size)
 
     def _residual(self, bound: float) -> Certified:
         """Newton's method on the least loss within a budget, which is convex with slope −λ."""
         sample, t_min = self.model.sample, self.floor.t_min
-        noise = KKT_TOL * (abs(bound) + abs(sample.saturated)) + ROUNDING * sample.null_excess
+        noise = KKT_TOL * (abs(bound) + abs(sample.saturated)) + ROUNDING * sample.size
         if bound == np.inf or (self.floor.attained and bound >= self._at_t_min.loss - noise):
             return self._at_t_min
         if bound == -np.inf or (bound <= sample.saturated and not self.has_minimum):
@@ -238,12 +238,15 @@ class LossMap(Ends, ABC):
             fit = found
         else:
             fit = solver.solve(form, level, encoding)
-        best = exact if fit.lam == exact.solution.lam else self._penalized(fit.lam, exact)
+        # A λ within a solver's error of the exact one may be all but tied with it, and ill posed.
+        is_same = abs(fit.lam - exact.solution.lam) <= ESTIMATED_TOL / 10 * fit.lam
+        best = exact if is_same else self._penalized(fit.lam, exact)
+        lam, fit = fit.lam, fit._replace(lam=best.solution.lam)
         bound = best.loss + (fit.lam * best.t if fit.lam else 0.0)
         point = self._certified(fit, bound - best.certificate.gap * self._unit(best), form, level)
         rigorous = best.certificate.rigorous
         certificate = replace(point.certificate, rigorous=rigorous, tol=ESTIMATED_TOL)
-        return point._replace(certificate=certificate)
+        return point._replace(solution=fit._replace(lam=lam), certificate=certificate)
 
     def _certified(self, fit: Solution, bound: float, form: Form, level: float) -> Certified:
         """`bound` is below the least L + λ·g; at t_min, below the least L there."""
@@ -260,12 +263,15 @@ class LossMap(Ends, ABC):
         elif form == "residual":
             gap, infeasibility = gap + abs(level - loss), max(infeasibility, (loss - level) / unit)
         gap = gap / unit if gap < np.inf else np.inf
-        return point._replace(certificate=Certificate(gap, infeasibility, True, RIGOROUS_TOL))
+        return point._replace(
+            certificate=Certificate(float(gap), float(infeasibility), True, RIGOROUS_TOL)
+        )
 
     def _unit(self, point: Certified) -> float:
         sample, lam, span = self.model.sample, point.solution.lam, point.t - self.floor.t_min
         left = abs(point.loss - sample.saturated) + (lam * span if lam and span else 0.0)
-        return max(left, LEAST_UNIT * sample.null_excess)
+        rounding = 10 * ROUNDING * abs(point.loss) / RIGOROUS_TOL
+        return max(min(left, sample.size), LEAST_UNIT * sample.size, rounding)
 
     def _g(self, coef: np.ndarray) -> float:
         return Evaluator(self.model).checked_value(coef)

@@ -14,7 +14,7 @@ class ConicMap(LossMap):
     def _optimum(self, form: Form, level: float, start: Certified | None) -> Certified:
         joint = Joint(self.model)
         if form == "constrained":
-            answer = joint.constrained(level)
+            answer = joint.constrained(level, self.floor.t_min)
             lam = answer.solution.lam and joint.multiplier(answer, 1, answer.solution.lam)
             fit, bound = answer.solution._replace(lam=lam), answer.bound + lam * level
         elif level == inf:
@@ -31,7 +31,7 @@ class ConicMap(LossMap):
             return Joint(self.model).lam_max(null_fit)
         except SolverError:  # 1/λ has no greatest value if the null fit has the least loss
             excess = null_fit.bound - self._at_t_max.loss
-            if excess > KKT_TOL * self.model.sample.null_excess:
+            if excess > KKT_TOL * self.model.sample.size:
                 raise
             return 0.0
 
@@ -41,8 +41,10 @@ class ConicMap(LossMap):
         return None
 
     def _highest_multiplier(self, point: Certified, t: float) -> float:
-        joint, typical = Joint(self.model), self.model.sample.null_excess / (t - self.floor.t_min)
-        return joint.multiplier(joint.constrained(t), -1, point.solution.lam or typical)
+        joint, typical = Joint(self.model), self.model.sample.size / (t - self.floor.t_min)
+        return joint.multiplier(
+            joint.constrained(t, self.floor.t_min), -1, point.solution.lam or typical
+        )
 
     def _budgets(self, point: Certified) -> tuple[float, float]:
         answer = (joint := Joint(self.model)).penalized(point.solution.lam)

@@ -106,7 +106,9 @@ class SmoothMap(LossMap):
             if rigorous := closed <= RIGOROUS_TOL:
                 gap = max(closed, proof.gap)
         tol = max(proof.tol, RIGOROUS_TOL if rigorous else ESTIMATED_TOL)
-        return point._replace(certificate=replace(proof, gap=gap, rigorous=rigorous, tol=tol))
+        return point._replace(
+            certificate=replace(proof, gap=float(gap), rigorous=bool(rigorous), tol=tol)
+        )
 
 
 @np.errstate(all="ignore")

@@ -15,6 +15,7 @@ from tlambda.errors import InfeasibleError
 from tlambda.results.solution import Certified, Form, Solution
 from tlambda.solvers.plan import Request
 from tlambda.util.threads import cached_property
+from tlambda.util.tolerances import KKT_TOL
 
 INTERPOLATES = 1e-6
 """Below this share of its first value, √RSS is near its kink at 0 and left to the cone program."""
@@ -37,12 +38,16 @@ class SquareRootMap(ConicMap):
         return float(np.sqrt(self.model.design.rss(fit.coef)))
 
     def _interpolates(self, fit: Solution) -> bool:
-        return self._length(fit) <= INTERPOLATES * self.model.sample.null_excess
+        return self._length(fit) <= INTERPOLATES * self.model.sample.size
 
     def _optimum(self, form: Form, level: float, start: Certified | None) -> Certified:
         shared = level
         if form == "penalized" and 0 < level < np.inf:
-            length = start.loss if start and start.loss else self.model.sample.null_excess
+            # A fit that interpolates at some λ does so at every smaller one.
+            is_past = start and level <= start.solution.lam and self.model.subject_to is None
+            if start and is_past and start.loss <= KKT_TOL * self.model.sample.size:
+                return start._replace(solution=start.solution._replace(lam=level))
+            length = start.loss if start and start.loss else self.model.sample.size
             root = RootFinder(self, lambda s: -s.lam / (2 * self._length(s) or np.inf)).root(
                 -level, 2 * level * length, False, lambda mu: self._interpolates(self.penalized(mu))
             )
@@ -60,7 +65,7 @@ class SquareRootMap(ConicMap):
 
     def _budget_near(self, bound: float) -> float | None:
         with suppress(InfeasibleError):
-            if bound > INTERPOLATES * self.model.sample.null_excess:
+            if bound > INTERPOLATES * self.model.sample.size:
                 return self._solved("residual", bound**2).t
         return self.t_max
 

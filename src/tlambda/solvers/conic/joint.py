@@ -4,6 +4,8 @@ The loss's variables are b, the fitted values with their link to X, any that its
 and last the intercept. The joint program has no least-squares term, only an objective.
 """
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -24,12 +26,16 @@ from tlambda.solvers.conic.engine import ConeEngine, compiled, with_exact_ties
 from tlambda.solvers.conic.exact import solve_exactly
 from tlambda.solvers.conic.kkt import Sizes
 from tlambda.solvers.conic.multipliers import Minimizers, extreme_multiplier
+from tlambda.solvers.conic.newton import finish
 from tlambda.solvers.conic.posed import Posed
 from tlambda.solvers.conic.program import ConeProgram, Equilibrated, Point
 from tlambda.solvers.conic.scaling import Rescaled, Scaling
 from tlambda.util.arrays import Array
 from tlambda.util.threads import cached_property, exclusive
-from tlambda.util.tolerances import ESTIMATED_TOL, NEARLY_EXACT
+from tlambda.util.tolerances import ESTIMATED_TOL, KKT_TOL, NEARLY_EXACT
+
+SIDES = (1e-3, -1e-3, 3e-5, -3e-5)
+"""Far enough from a kink to be solved; the nearer pair is for where kinks are crowded."""
 
 
 class Answer(NamedTuple):
@@ -50,56 +56,72 @@ class Joint:
 
     def penalized(self, lam: float) -> Answer:
         g, count = compiled(self.model)
-        return self._exact(self._join(_times(g.program, lam), self._loss), lam, g, count)
 
-    def constrained(self, t: float) -> Answer:
+        def pose(share: float) -> ConeProgram:
+            return self._join(_times(g.program, lam * (1 + share)), self._loss)
+
+        return self._answer(*self._across_kinks(pose), lam, g, count)
+
+    def constrained(self, t: float, t_min: float) -> Answer:
         """The budget is the last row, and its multiplier is any of the valid λ."""
         g, count = self._linear_g
         joint = self._join(_times(g.program, 0), self._loss)
         row = sparse.csr_array(np.pad(g.program.c, (0, joint.c.size - g.program.c.size))[None])
-        joint = replace(
-            joint,
-            G=sparse.vstack([joint.G, row], format="csr"),
-            h=np.append(joint.h, t - g.program.constant),
-            cones=(*joint.cones, Nonnegative(1)),
-        )
-        answer = self._exact(joint, 0.0, g, count)
+        G, cones = sparse.vstack([joint.G, row], format="csr"), (*joint.cones, Nonnegative(1))
+
+        def pose(share: float) -> ConeProgram:
+            budget = t + share * (t - t_min) - g.program.constant
+            return replace(joint, G=G, h=np.append(joint.h, budget), cones=cones)
+
+        answer = self._answer(*self._across_kinks(pose), 0.0, g, count)
         lam = max(float(answer.solver.frame.to_natural(answer.point).z[-1]), 0.0)
         return answer._replace(solution=answer.solution._replace(lam=lam))
 
     def residual(self, bound: float) -> Answer:
+        """Only as a start for `constrained`, so it need not be exact."""
         bounded = self._compiled_loss(bound)[1]
-        return self._exact(self._join(compiled(self.model)[0].program, bounded), 0.0)
+        return self._answer(
+            *self._solve(self._join(compiled(self.model)[0].program, bounded)),
+            0.0,
+            tol=ESTIMATED_TOL,
+        )
 
     def multiplier(self, answer: Answer, sign: int, size: float) -> float:
         """The least (sign 1) or the greatest (−1) λ of a `constrained` answer, near `size`."""
         whole, point, g = answer.solver.program, answer.point, self._linear_g[0].program
         program = replace(whole, G=whole.G[:-1], h=whole.h[:-1], cones=whole.cones[:-1])
         of_g = np.pad(g.c, (0, whole.c.size - g.c.size)) * answer.solver.frame.units
-        return extreme_multiplier(program, point.x, _slope(whole, point), of_g, size, sign)[0]
+        terms = program.abs_Gt @ np.abs(point.z[:-1])
+        return extreme_multiplier(program, point.x, _slope(whole, point), of_g, size, sign, terms)[
+            0
+        ]
 
     def null_fit(self) -> Answer:
         """The least loss among the minimizers of g."""
         least = ConeEngine(self.model).least_penalty()
-        return self._exact(self._join(_minimizers(least.solver, least.point), self._loss), np.inf)
+        return self._answer(
+            *self._solve(self._join(_minimizers(least.solver, least.point), self._loss)), np.inf
+        )
 
     def lam_max(self, null_fit: Answer) -> float:
         """1/τ, for the greatest τ with τ·∇L + ∇g + Gᵀz = 0. It must be known to be positive."""
         g, sizes = compiled(self.model)[0].program, Scaling.of_data(self.model)
         parts = self._join(_times(g, 0), self._loss), self._join(g, _times(self._loss, 0))
-        x = null_fit.solver.frame.to_natural(null_fit.point).x
+        x, z, *_ = null_fit.solver.frame.to_natural(null_fit.point)
         frame = Equilibrated(parts[0], sizes.sizes(self.model.design), np.abs(x))
         of_loss, of_g = ((part.P @ x + part.c) * frame.units for part in parts)
         size = (np.abs(of_g).sum() or 1.0) / (np.abs(of_loss).sum() or 1.0)
-        tau = extreme_multiplier(frame.program, x / frame.units, of_g, of_loss, size, -1)[0]
+        z = np.pad(np.abs(z[-self._loss.h.size :]), (g.h.size, 0))
+        terms = size * (parts[0].abs_Gt @ z) * frame.units
+        tau = extreme_multiplier(frame.program, x / frame.units, of_g, of_loss, size, -1, terms)[0]
         return 1 / tau if tau else np.inf
 
     def unpenalized(self) -> Answer:
         """First the least loss, then the least g among its minimizers."""
         domain, count = compiled(self.model, has_g=False)
-        fit = self._exact(self._join(domain.program, self._loss), 0.0, domain, count)
+        fit = self._answer(*self._solve(self._join(domain.program, self._loss)), 0.0, domain, count)
         same = self._join(compiled(self.model)[0].program, _minimizers(fit.solver, fit.point))
-        best = self._exact(same, 0.0)
+        best = self._answer(*self._solve(same), 0.0)
         return best._replace(
             solution=best.solution._replace(duals=fit.solution.duals), bound=fit.bound
         )
@@ -108,8 +130,10 @@ class Joint:
         """Of all the `penalized` solutions, that of least g (sign 1), or of least loss (−1)."""
         g, same = compiled(self.model)[0].program, _minimizers(answer.solver, answer.point)
         wanted = self._join(_times(g, sign > 0), _times(self._loss, sign < 0))
-        return self._exact(
-            replace(same, P=wanted.P, c=wanted.c), answer.solution.lam, tol=ESTIMATED_TOL
+        return self._answer(
+            *self._solve(replace(same, P=wanted.P, c=wanted.c)),
+            answer.solution.lam,
+            tol=ESTIMATED_TOL,
         )
 
     @exclusive
@@ -161,17 +185,35 @@ class Joint:
         solution = self._solution(solver, point, 0.0, g, count)
         return solution._replace(stats=stats[-1], solver=name), solver.frame.to_natural(point).z
 
-    def _exact(
-        self,
-        natural: ConeProgram,
-        lam: float,
-        g: Compiled | None = None,
-        count: int = 0,
-        tol: float = NEARLY_EXACT,
-    ) -> Answer:
+    def _across_kinks(self, pose: Callable[[float], ConeProgram]) -> tuple[Rescaled, Point]:
+        """`pose` moves the level by a share of itself.
+
+        Just beside a kink, an interior point cannot tell which of two faces holds the solution.
+        Each face reaches the kink from its own side, so a solution further out is a warm start.
+        """
+        solver, point = self._solve(pose(0.0))
+        for share in SIDES:
+            if point.error <= KKT_TOL:
+                break
+            other, near = self._solve(pose(share))
+            start = solver.frame.from_natural(other.frame.to_natural(near))
+            with np.errstate(all="ignore"):
+                found = finish(solver.program, start, None, 4)
+            point = min(point, found, key=lambda candidate: candidate.error)
+        return solver, point
+
+    def _solve(self, natural: ConeProgram) -> tuple[Rescaled, Point]:
         solver = Rescaled(self.model, natural, self._scaling)
+
+        def method() -> Point:
+            start = solver.point
+            with suppress(NoAnswerError):  # with X among the constraints, Clarabel is the quickest
+                if start is None or start.error > NEARLY_EXACT:
+                    start = Posed(solver.program, 0 * solver.centre, 1.0).solve("penalized", 1.0)[0]
+            return solve_exactly(solver.program, 1.0, None, start)
+
         try:
-            point = solver.solve(lambda: solve_exactly(solver.program, 1.0, None, solver.point))
+            point = solver.solve(method)
         except NoAnswerError as error:
             if error.status.startswith("unbounded"):
                 raise InputError(
@@ -179,7 +221,19 @@ class Joint:
                     "is no fit; use a smaller t or a larger lam, or add a constraint"
                 ) from None
             raise
-        program, self._scaling = solver.program, solver.scaling if lam < np.inf else None
+        self._scaling = solver.scaling
+        return solver, point
+
+    def _answer(
+        self,
+        solver: Rescaled,
+        point: Point,
+        lam: float,
+        g: Compiled | None = None,
+        count: int = 0,
+        tol: float = NEARLY_EXACT,
+    ) -> Answer:
+        program = solver.program
         if not point.error <= tol:
             raise SolverError(f"the optimality conditions were met only to {point.error:.0e}")
         bound = program.g(point.x) - point.z @ (program.h - program.G @ point.x)

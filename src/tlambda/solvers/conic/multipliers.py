@@ -47,17 +47,23 @@ def loss_gradient(program: ConeProgram, point: Point, p: int) -> Array:
 
 
 def extreme_multiplier(
-    program: ConeProgram, x: Array, fixed: Array, varying: Array, size: float, sign: float
+    program: ConeProgram,
+    x: Array,
+    fixed: Array,
+    varying: Array,
+    size: float,
+    sign: float,
+    terms: Array | float = 0.0,
 ) -> tuple[float, Array]:
     """The least (sign 1) or greatest (−1) μ >= 0 with fixed + μ·varying + Gᵀz = 0, and that z.
 
     z is complementary to the slacks at x. μ is expected to be `size`, or larger if constraints
-    take up the largest entries of `varying`.
+    take up the largest entries of `varying`. `terms` is the size of those of Gᵀz, where known.
     """
     smallest, least = np.abs(varying).min(where=varying != 0, initial=np.inf), 0.0
     while True:
         try:
-            mu, z = _extreme_multiplier(program, x, fixed, varying, size, sign)
+            mu, z = _extreme_multiplier(program, x, fixed, varying, size, sign, terms)
             break
         except SolverError:
             if not size * smallest < np.abs(fixed).max():
@@ -69,10 +75,16 @@ def extreme_multiplier(
 
 
 def _extreme_multiplier(
-    program: ConeProgram, x: Array, fixed: Array, varying: Array, size: float, sign: float
+    program: ConeProgram,
+    x: Array,
+    fixed: Array,
+    varying: Array,
+    size: float,
+    sign: float,
+    terms: Array | float,
 ) -> tuple[float, Array]:
     costs = (linear_sizes(program, x, part).stationarity for part in (fixed, size * varying))
-    sizes = linear_sizes(program, x, np.add(*costs))
+    sizes = linear_sizes(program, x, np.add(*costs) + terms)
     face = Face(program, program.h - program.G @ x, 0 * program.h, sizes, bias=KKT_TOL)
     active, kinds = face.rows("active"), [(Nonnegative(1), 1), *face.cones("active")]
     is_bounded = np.repeat([cone is not None for cone, _ in kinds], [count for _, count in kinds])
