@@ -13,7 +13,7 @@ from tlambda.model import Model
 from tlambda.results.solution import Attempt, DualPoint, Solution
 from tlambda.solvers.base import Engine
 from tlambda.solvers.conic.backend import NoAnswerError
-from tlambda.solvers.conic.compiler import Compiled
+from tlambda.solvers.conic.compiler import Compiled, domain
 from tlambda.solvers.conic.evaluate import Evaluator
 from tlambda.solvers.conic.exact import solve_at, solve_exactly
 from tlambda.solvers.conic.kkt import Sizes
@@ -42,8 +42,8 @@ def compiled(model: Model, has_g: bool = True) -> tuple[Compiled, int]:
     known = _COMPILED.setdefault(model.penalty, {})
     if (key := (has_g, model.subject_to is None)) not in known:
         terms = Terms.of(model)
-        domain = [] if has_g else [c for c in terms.g.domain if c.variables()]
-        constraints = [*terms.side, *terms.auxiliary, *domain]
+        implied = [] if has_g else [c for c in domain(terms.g) if c.is_dcp()]
+        constraints = [*terms.side, *terms.auxiliary, *implied]
         known[key] = Compiled(terms.b, terms.g if has_g else 0, constraints), len(terms.side)
     return known[key]
 

@@ -10,7 +10,7 @@ from tlambda.forms.formulas import Terms
 from tlambda.model import Model
 from tlambda.penalties.base import for_each
 from tlambda.solvers.conic.backend import NoAnswerError
-from tlambda.solvers.conic.compiler import Compiled
+from tlambda.solvers.conic.compiler import Compiled, domain
 from tlambda.solvers.conic.exact import solve_at
 from tlambda.solvers.conic.scaling import SMALLER, Scaling
 from tlambda.util.arrays import Array
@@ -92,12 +92,12 @@ class Evaluator:
 
     @exclusive
     def written_violation(self, coef: Array) -> float:
-        return self._violation(coef, self._terms.side)
+        return self._violation(coef, self._side)
 
     @exclusive
     def allows(self, coef: Array) -> bool:
         """Whether coef is known to meet the side constraints and to lie in g's domain."""
-        side = self._terms.side
+        side = self._side
         if any(self._has_auxiliary(constraint) for constraint in side):
             return False
         self._terms.b.value = coef
@@ -126,9 +126,11 @@ class Evaluator:
 
     @cached_property
     def _domain(self) -> list[Any]:
-        hidden = not isinstance(self._terms.g.domain, list)  # as in cvxpy's indicator
-        domain = [*([] if hidden else self._terms.g.domain), *self._terms.auxiliary]
-        return [constraint for constraint in domain if constraint.variables()]
+        return domain(self._terms.g) + _with_domains(self._terms.auxiliary)
+
+    @cached_property
+    def _side(self) -> list[Any]:
+        return _with_domains(self._terms.side)
 
     def _has_auxiliary(self, item: Any) -> bool:
         return any(variable is not self._terms.b for variable in item.variables())
@@ -166,6 +168,11 @@ class Evaluator:
         return frame.program.g(point.x)
 
 
+def _with_domains(constraints: list[Any]) -> list[Any]:
+    """By its value alone, inv_pos(b) <= 1 would hold for any negative b."""
+    return [each for c in constraints for each in (c, *domain(c))]
+
+
 def _is_elementwise(constraint: Any) -> bool:
     return isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality)
 
@@ -180,5 +187,5 @@ def _excess(constraint: Any) -> Any:
         return np.where(y > 0, inside, np.maximum.reduce([x, -y, -z]))
     if isinstance(constraint, cp.PowCone3D):
         (x, y, z), a = (side.value for side in constraint.args), constraint.alpha.value
-        return np.maximum.reduce([-x, -y, abs(z) - np.abs(x) ** a * np.abs(y) ** (1 - a)])
+        return np.maximum(-np.minimum(x, y), abs(z) - np.abs(x) ** a * np.abs(y) ** (1 - a))
     return np.asarray(constraint.violation())
