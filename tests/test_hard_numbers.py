@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from pkgutil import resolve_name
 
 import cvxpy as cp
 import numpy as np
@@ -12,6 +13,7 @@ from reference import SOLVERS, opaque
 from scipy import sparse
 
 import tlambda as tl
+from tlambda.solvers.plan import ENGINES
 
 EXAMPLES = int(os.environ.get("HARD_NUMBERS", 0))
 
@@ -34,6 +36,7 @@ PENALTIES = {
     "berhu": lambda p: tl.Berhu(1),
     "own prox": lambda p: opaque(cp.norm1, prox=soft),
     "own expression": lambda p: tl.penalty(lambda b: cp.sum(cp.huber(b))),
+    "opaque": lambda p: opaque(lambda b: cp.norm1(b) + cp.norm(b)),
 }
 FLAWS = [
     "ties",
@@ -72,6 +75,10 @@ class Data:
         X = random.normal(size=(n, p))
         if "polynomial" in flaws:
             X = random.uniform(0, 3, (n, 1)) ** np.arange(1, p + 1)
+        if "identity" in flaws:
+            X = np.eye(n, p)
+        if "mostly zero" in flaws:
+            X *= random.random((n, p)) < 0.1
         y = X[:, :2].sum(axis=1) + random.normal(size=n)
         if "ties" in flaws:
             X, y = np.sign(np.rint(X)), np.rint(y)
@@ -124,21 +131,7 @@ class Objective:
         return float(2 * tol * size**2 + 1e-13 * (size + spread) ** 2)
 
 
-@pytest.mark.parametrize("name", PENALTIES)
-@settings(
-    max_examples=EXAMPLES or 12,
-    derandomize=not EXAMPLES,
-    database=None,
-    deadline=None,
-    phases=[Phase.generate],
-    suppress_health_check=list(HealthCheck),
-)
-@given(
-    data=awkward_data,
-    share=st.sampled_from([0, 1e-6, 0.1, 0.6, 0.999, 1]),
-    other=st.sampled_from(SOLVERS),
-)
-def test_all_forms_and_engines_agree(name, data, share, other):
+def check_agreement(name, data, share, other="clarabel"):
     X, y, weights = data.arrays()
     problem = tl.Problem(X, y, PENALTIES[name](data.p), data.intercept, data.scale, weights)
     truth, t = Objective(X, y, weights, data.intercept), share * problem.t_max
@@ -158,6 +151,25 @@ def test_all_forms_and_engines_agree(name, data, share, other):
     for rival in rivals:
         charged = fit.lam * (rival.t - fit.t) if fit.lam < np.inf else 0
         assert abs(truth.rss(rival) - truth.rss(fit) + charged) <= truth.allowance(fit, rival)
+    return fit
+
+
+@pytest.mark.parametrize("name", PENALTIES)
+@settings(
+    max_examples=EXAMPLES or 12,
+    derandomize=not EXAMPLES,
+    database=None,
+    deadline=None,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
+@given(
+    data=awkward_data,
+    share=st.sampled_from([0, 1e-6, 0.1, 0.6, 0.999, 1]),
+    other=st.sampled_from(SOLVERS),
+)
+def test_all_forms_and_engines_agree(name, data, share, other):
+    check_agreement(name, data, share, other)
 
 
 @pytest.mark.parametrize("name", ["ridge", "tikhonov"])
@@ -169,4 +181,88 @@ def test_all_forms_and_engines_agree(name, data, share, other):
     ],
 )
 def test_a_vast_budget_on_collinear_data(name, data, share):
-    test_all_forms_and_engines_agree.hypothesis.inner_test(name, data, share, "clarabel")
+    check_agreement(name, data, share)
+
+
+WORKING_SET = "quadratic.working_set:WorkingSetEngine._grown"
+ROUTES = [
+    # The penalty, the shape and storage of X, its kind, the engine, and a step that it must take.
+    (
+        "lasso",
+        (40, 400),
+        "float64",
+        None,
+        "homotopy",
+        "quadratic.homotopy.restricted:Restricted._gram",
+    ),
+    (
+        "lasso",
+        (200, 120),
+        "float64",
+        None,
+        "homotopy",
+        "quadratic.homotopy.restricted:Restricted._gram",
+    ),
+    ("lasso", (60, 150), "sparse", "mostly zero", "coordinate", WORKING_SET),
+    (
+        "ridge",
+        (90, 40),
+        "float64",
+        None,
+        "spectral",
+        "quadratic.spectral.standard_form:StandardForm.gram",
+    ),
+    (
+        "tikhonov",
+        (40, 90),
+        "sparse",
+        "mostly zero",
+        "spectral",
+        "quadratic.spectral.standard_form:StandardForm.gram",
+    ),
+    ("slope", (40, 40), "sparse", "identity", "prox", "quadratic.signal:OneProx.penalized"),
+    (
+        "trend",
+        (60, 40),
+        "float64",
+        None,
+        "trend",
+        "quadratic.generalized_lasso.engine:GeneralizedActiveSet._solve",
+    ),
+    ("sparse group", (30, 130), "float64", None, "blocks", WORKING_SET),
+    ("elastic net", (50, 130), "sparse", "mostly zero", "blocks", WORKING_SET),
+    (
+        "own expression",
+        (30, 110),
+        "float64",
+        None,
+        "separable",
+        "quadratic.separable:Separable.restrict",
+    ),
+    ("own prox", (30, 110), "float64", None, "proximal", WORKING_SET),
+    ("opaque", (50, 100), "float64", None, "newton", "conic.schur:SchurComplement.solve"),
+    ("opaque", (50, 100), "sparse", "mostly zero", "newton", "conic.newton:Sensitivity.df"),
+]
+
+
+def test_the_routes_include_every_engine():
+    names = {resolve_name(engine).name for _, engine in ENGINES}
+    assert {route[4] for route in ROUTES} == names | {"newton"}
+
+
+@pytest.mark.parametrize(("name", "shape", "storage", "kind", "engine", "step"), ROUTES)
+def test_routes_that_need_many_features(name, shape, storage, kind, engine, step, monkeypatch):
+    target, _, method = f"tlambda.solvers.{step}".rpartition(".")
+    owner, calls = resolve_name(target), []
+    real = getattr(owner, method)
+    monkeypatch.setattr(owner, method, lambda *a, **k: calls.append(1) or real(*a, **k))
+    if engine == "coordinate":  # which otherwise starts at thousands of rows and columns
+        monkeypatch.setattr("tlambda.solvers.quadratic.sparse_lasso.SPARSE_FACTOR_LIMIT", 10)
+
+    random, solvers = np.random.default_rng(None if EXAMPLES else 0), set()
+    for draw in range(EXAMPLES // 10 or 3):
+        flaws = {kind, random.choice(FLAWS[:-1]).item()} if draw else {kind}
+        data = Data(*shape, int(random.integers(1000)), flaws, storage, kind != "identity", "none")
+        print(data, share := random.choice([0.1, 0.6]))  # shown on a failure
+        solvers.add(check_agreement(name, data, share).solver)
+    assert engine in solvers and calls

@@ -73,9 +73,11 @@ class LossMap(Ends, ABC):
                     raise SolverError(str(point.certificate))
             except SolverError as error:
                 name = "loss" if form == "residual" else LEVEL_NAMES[form]
+                is_scaled = self.model.design.transform.scale != "none"
+                remedy = "" if is_scaled else "scale='standard', or "
                 raise SolverError(
                     f"no answer at {name}={level:.10g} passed its certificate: {error}. Try "
-                    "scale='standard', or more regularization"
+                    f"{remedy}more regularization"
                 ) from error
             points[level] = start = point
         return [points[level] for level in levels]
