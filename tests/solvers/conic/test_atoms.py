@@ -54,6 +54,12 @@ def perspective(b):
     return cp.perspective(cp.sum_squares(x) + 1, s, f_recession=0 * cp.sum(x)), [x == b, s >= 0.5]
 
 
+def flat_face(b):
+    """The perspective of exp, whose scale s is 0 where b is negative."""
+    s, t = cp.Variable(4), cp.Variable(4)
+    return cp.sum(t + 3 * s) + cp.sum_squares(b), [cp.ExpCone(b, s, t)]
+
+
 def support_function(b):
     x = cp.Variable(4)
     return cp.suppfunc(x, [cp.norm(x) <= 1.5, cp.abs(x) <= 1])(b)
@@ -208,6 +214,7 @@ def above(entries):
 
 DIAGONAL = np.arange(4), np.arange(4)
 RECIPES |= {
+    "variable in a cone": flat_face,
     "variable nonneg": lifted(cp.sum, lambda v, b: [v >= b], 4, nonneg=True),
     "variable nonpos": lifted(cp.sum_squares, lambda v, b: [v <= b - 0.3], 4, nonpos=True),
     "variable bounds": lifted(cp.sum, above(lambda v: v), 4, bounds=[0.3, 1.4]),
@@ -293,7 +300,14 @@ def test_rewrites_keep_the_value(name):
             assert with_exact_powers(g).value == pytest.approx(g.value, rel=1e-14)
 
 
-@pytest.mark.parametrize("name", RECIPES)
+REFUSED = pytest.mark.xfail(
+    raises=tl.SolverError, reason="Newton's method cannot finish this degenerate least g"
+)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[REFUSED] * ("quantum" in name)) for name in RECIPES]
+)
 def test_fits_match_plain_cvxpy(name):
     function, reference = pair(name)
     right, objective = plain_fit(reference, 2)

@@ -212,6 +212,27 @@ class Exponential(_Smooth):
     def axis(self) -> Array:
         return np.array([-1.0, 0.5, 1.25])
 
+    def split(self, s: Array, z: Array, at: Indices) -> Split:
+        """Besides its curve of rays, the cone has the flat face s[0] <= 0 = s[1] <= s[2]."""
+        curved_s, curved_z, directions = super().split(s, z, at)
+        signs = np.array([-1.0, 1, 1])
+        held = signs * (z - s) > 0
+        flat_s, flat_z = s * ~held, z * held
+        distances = [
+            _dot(s - a, s - a) + _dot(z - b, z - b)
+            for a, b in ((flat_s, flat_z), (curved_s, curved_z))
+        ]
+        flat = ~held[:, 0] & held[:, 1] & (distances[0] < 1e-6 * distances[1])
+        if not flat.any():
+            return curved_s, curved_z, directions
+        others: Any = self.take(~flat)
+        directions = _Smooth.split(others, s[~flat], z[~flat], at[~flat])[2]
+        for kind, chosen in ("active", flat[:, None] & held), ("inactive", flat[:, None] & ~held):
+            rows = _diagonal((signs * chosen)[chosen], at[chosen])
+            directions.append(Directions(kind, rows, Nonnegative(int(chosen.sum()))))  # type: ignore[arg-type]
+        curved_s[flat], curved_z[flat] = flat_s[flat], flat_z[flat]
+        return curved_s, curved_z, directions
+
     def complete(self, sizes: Array) -> Array:
         first_known = np.where(sizes[:, 1] > 0, sizes[:, 1], sizes.max(axis=1))
         return np.where(sizes > 0, sizes, first_known[:, None])

@@ -241,7 +241,8 @@ class ConeEngine(Engine):
         )
         gradient = (loss_gradient(program, point, p) / solver.frame.units)[:p]
         rounding = max(ROUNDING, point.error * is_exact) * terms
-        dual = DualPoint(coef, point.w, gradient, float(value), float(rounding), is_exact)
+        w = point.w if coef.any() or program.y.any() else 0 * point.w  # no noise where all is 0
+        dual = DualPoint(coef, w, gradient, float(value), float(rounding), is_exact)
         duals = self._duals(natural.z if z is None else z, has_g)
         return Solution(
             coef,
