@@ -93,6 +93,8 @@ def with_exact_powers(node: Any) -> Any:
         return cp.power(x, p, approx=False)
     if type(node) is PnormApprox and node.p != 2:
         return cp.pnorm(args[0], float(node.p), node.axis, node.keepdims, approx=False)
+    if isinstance(node, indicator):  # whose `copy` fails in cvxpy 1.9
+        return indicator(args, node.err_tol)
     is_same = all(new is old for new, old in zip(args, node.args, strict=True))
     return node if is_same else node.copy(args)
 
