@@ -188,4 +188,4 @@ def _excess(constraint: Any) -> Any:
     if isinstance(constraint, cp.PowCone3D):
         (x, y, z), a = (side.value for side in constraint.args), constraint.alpha.value
         return np.maximum(-np.minimum(x, y), abs(z) - np.abs(x) ** a * np.abs(y) ** (1 - a))
-    return np.asarray(constraint.violation())
+    return np.abs(constraint.residual)
