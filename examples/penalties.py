@@ -1,4 +1,4 @@
-"""Three penalties of one's own. Use them from Python, or at the command line:
+"""Four penalties of one's own. Use them from Python, or at the command line:
 
 tlambda verify examples/diabetes.csv --target y --penalty examples/penalties.py:huber --t 100
 """
@@ -9,27 +9,28 @@ import numpy as np
 import tlambda as tl
 
 
-# --8<-- [start:huber]
 @tl.penalty
 def huber(b):
     """Ridge near zero and the lasso far from it. The expression is all that is needed."""
     return cp.sum(cp.huber(b))
 
 
-# --8<-- [end:huber]
-# --8<-- [start:adaptive]
 def adaptive_lasso(first_estimate):
-    """Σ |bⱼ|/|first estimateⱼ| (Zou 2006), with the optional NumPy functions."""
-    w = 1 / np.abs(first_estimate)
-    return tl.penalty(
-        lambda b: w @ cp.abs(b),
-        value=lambda b: w @ np.abs(b),
-        prox=lambda v, step: np.sign(v) * np.maximum(np.abs(v) - step * w, 0),
-        dual_norm=lambda v: np.max(np.abs(v) / w),
-    )
+    """Σ |bⱼ|/|first estimateⱼ| (Zou 2006). It is recognised as a weighted lasso."""
+    return tl.penalty(lambda b: (1 / np.abs(first_estimate)) @ cp.abs(b))
 
 
-# --8<-- [end:adaptive]
+# --8<-- [start:bridge]
+def bridge_prox(v, step):
+    """x + 1.5·step·√x = |v| is a quadratic equation in √x."""
+    half = 0.75 * step
+    return np.sign(v) * (np.abs(v) / (half + np.sqrt(half**2 + np.abs(v)))) ** 2
+
+
+bridge = tl.penalty(lambda b: cp.sum(cp.abs(b) ** 1.5), prox=bridge_prox)
+
+
+# --8<-- [end:bridge]
 # --8<-- [start:k_support]
 class KSupport(tl.Penalty):
     """The k-support norm (Argyriou, Foygel and Srebro 2012), through auxiliary variables."""
@@ -51,5 +52,5 @@ class KSupport(tl.Penalty):
 k_support = KSupport(3)
 
 if __name__ == "__main__":
-    for penalty in (huber, adaptive_lasso(np.arange(1.0, 7.0)), k_support):
+    for penalty in (huber, adaptive_lasso(np.arange(1.0, 7.0)), bridge, k_support):
         print(penalty, "obeys:", ", ".join(tl.check_penalty(penalty)))

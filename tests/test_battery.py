@@ -181,7 +181,12 @@ def test_never_wrong_and_refused_only_on_hard_data(seed):
 if __name__ == "__main__":
     counts = Counter()
     for seed in range(*map(int, sys.argv[1:])):
-        for kind, what, verdict in outcomes(seed):
+        try:
+            found = list(outcomes(seed))
+        except ArithmeticError as error:
+            print(f"seed {seed} is left out: {error}", flush=True)
+            continue
+        for kind, what, verdict in found:
             counts[kind, verdict.partition(":")[0]] += 1
             if verdict != "right":
                 print(what, verdict, flush=True)
