@@ -19,6 +19,7 @@ import numpy as np
 from scipy import sparse
 
 from tlambda.util.arrays import Array, Indices, Mask
+from tlambda.util.threads import cached_property
 
 
 class Rows(NamedTuple):
@@ -151,7 +152,7 @@ class SecondOrder(Cone):
         return _rotation(np.hstack([0.5 / roots**2, rest]), at)
 
 
-class _Smooth(Cone):
+class Smooth(Cone):
     """A cone in three dimensions whose boundary is a curve of rays."""
 
     @abstractmethod
@@ -169,6 +170,13 @@ class _Smooth(Cone):
     def _to_dual(self) -> Array:
         """Matrices that map the cone onto its dual."""
 
+    def contains(self, v: Array, is_dual: bool = False) -> Mask:
+        return self._contains(np.einsum("...ij,...j->...i", self._from_dual, v) if is_dual else v)
+
+    @cached_property
+    def _from_dual(self) -> Array:
+        return np.asarray(np.linalg.inv(self._to_dual()), float)
+
     @np.errstate(all="ignore")
     def split(self, s: Array, z: Array, at: Indices) -> Split:
         guesses = np.clip(np.nan_to_num(self._guesses(s, z)), -1e15, 1e15)
@@ -182,8 +190,7 @@ class _Smooth(Cone):
         along, across = _dot(s - z, ray), _dot(z - s, normal)
 
         to_dual = np.broadcast_to(self._to_dual(), (self.count, 3, 3))
-        has_s = self._contains(s)
-        has_z = self._contains(np.asarray(np.linalg.solve(to_dual, z[..., None])[..., 0], float))
+        has_s, has_z = self.contains(s), self.contains(z, is_dual=True)
         vertex = (along <= 0) & (across > 0) | has_z & (_dot(s, s) <= np.fmin(distance, _dot(z, z)))
         inside = ~vertex & ((across <= 0) | has_s & (_dot(z, z) <= distance))
         edge = ~(vertex | inside)
@@ -205,7 +212,7 @@ class _Smooth(Cone):
         return s, z, corners + _edge(normals_, rays_, tangents, compliance)
 
 
-class Exponential(_Smooth):
+class Exponential(Smooth):
     """s[1]·exp(s[0]/s[1]) <= s[2]."""
 
     @property
@@ -226,7 +233,7 @@ class Exponential(_Smooth):
         if not flat.any():
             return curved_s, curved_z, directions
         others: Any = self.take(~flat)
-        directions = _Smooth.split(others, s[~flat], z[~flat], at[~flat])[2]
+        directions = Smooth.split(others, s[~flat], z[~flat], at[~flat])[2]
         for kind, chosen in ("active", flat[:, None] & held), ("inactive", flat[:, None] & ~held):
             rows = _diagonal((signs * chosen)[chosen], at[chosen])
             directions.append(Directions(kind, rows, Nonnegative(int(chosen.sum()))))  # type: ignore[arg-type]
@@ -260,7 +267,7 @@ class Exponential(_Smooth):
 
 
 @dataclass(frozen=True, eq=False)
-class Power(_Smooth):
+class Power(Smooth):
     """|s[2]| <= s[0]^α · s[1]^(1 − α)."""
 
     alpha: Array = field(kw_only=True)

@@ -9,7 +9,7 @@ from scipy import sparse
 from tlambda.results.solution import Attempt
 from tlambda.solvers.conic.backend import NoAnswerError
 from tlambda.solvers.conic.cones import Zero
-from tlambda.solvers.conic.interior import interior_points, is_symmetric
+from tlambda.solvers.conic.interior import interior_points
 from tlambda.solvers.conic.newton import finish
 from tlambda.solvers.conic.posed import Posed
 from tlambda.solvers.conic.program import ConeProgram, Equilibrated, Point
@@ -68,7 +68,7 @@ def _starts(
     if warm is not None and (lam is not None or warm.lam > 0):
         near = warm if lam is None else warm._replace(lam=lam)
         yield "warm start", near
-        if is_symmetric(program) and warm.error <= KKT_TOL:
+        if warm.error <= KKT_TOL:
             for point in interior_points(program, near, t, WARM_DEPTH):
                 yield "warm interior point", point
 
@@ -76,9 +76,8 @@ def _starts(
     if lam is None:  # a guess, at which the slopes of L and of g are alike
         slope = float(np.abs(cold.w @ program.A).sum() + program.norms @ program.norms)
         lam = slope / (program.g_terms(1 + 0 * cold.x) - abs(program.constant) or 1.0) or 1.0
-    if is_symmetric(program):
-        for point in interior_points(program, cold._replace(lam=lam), t):
-            yield "interior point", point
+    for point in interior_points(program, cold._replace(lam=lam), t):
+        yield "interior point", point
 
     posed = Posed(program, cold.x, float(np.linalg.norm(program.norms)) or 1.0)
     if t is None:

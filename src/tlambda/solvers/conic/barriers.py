@@ -1,0 +1,160 @@
+"""Each cone's part of an interior-point step.
+
+A scaling is a matrix W with Wᵀ·z = W⁻¹·s = `point`. In its coordinates the linearized
+complementarity condition is ds + dz = goal. Second-order cones have that of Nesterov and Todd
+(1997). Exponential and power cones have a quasi-Newton scaling and a third-order corrector, after
+Dahl and Andersen (2022).
+"""
+
+import numpy as np
+
+from tlambda.solvers.conic.cones import Cone, Power, Rows, Smooth
+from tlambda.util.arrays import EPS, Array, Indices, squared_norms
+
+
+def scaling(cone: Cone, s: Array, z: Array, at: Indices) -> "NesterovTodd | QuasiNewton":
+    return QuasiNewton(cone, s, z, at) if isinstance(cone, Smooth) else NesterovTodd(s, z, at)
+
+
+def distance_outside(cone: Cone, v: Array, is_dual: bool = False) -> Array:
+    """The multiple of the cone's axis that takes v into it; to a factor of 2 for a smooth one."""
+    if not isinstance(cone, Smooth):
+        return np.maximum(_tail(v) - v[:, 0], 0)
+    distance, size = np.zeros(len(v)), np.abs(v).max(axis=1)
+    for share in 2.0 ** np.arange(-12, 4):
+        is_outside = ~cone.contains(v + distance[:, None] * cone.axis, is_dual)
+        distance[is_outside] = share * size[is_outside]
+    return distance
+
+
+class NesterovTodd:
+    """For second-order cones; those of dimension 1 are half-lines."""
+
+    def __init__(self, s: Array, z: Array, at: Indices) -> None:
+        self.at = at
+        s_size, z_size = _hyperbolic_norm(s), _hyperbolic_norm(z)
+        s_unit, z_unit = s / s_size[:, None], z / z_size[:, None]
+        self._w = np.hstack([s_unit[:, :1] + z_unit[:, :1], s_unit[:, 1:] - z_unit[:, 1:]])
+        self._w /= np.sqrt(2 + 2 * _dot(s_unit, z_unit))[:, None]
+        self._eta = np.sqrt(s_size / z_size)[:, None]
+        self.point = self.times(z)
+
+        # W⁻² = Tᵀ·T/η², where T has one full row and is otherwise nearly the identity.
+        head, tail = self._w[:, :1], self._w[:, 1:]
+        lean = 1 / (head + 0.5**0.5)
+        full = np.hstack([(2 * head - lean) / 2**0.5, -(2**0.5) * tail])
+        places = np.stack([np.broadcast_to(at[:, :1], tail.shape), at[:, 1:]], -1)
+        self.rows = [Rows(full, at), Rows(np.stack([-lean * tail, 1 + 0 * tail], -1), places)]
+        squares = self._eta[:, 0] ** 2
+        self.compliance = np.append(squares, np.repeat(squares, tail.shape[1]))
+
+    def times(self, v: Array) -> Array:
+        head, tail = self._w[:, :1], self._w[:, 1:]
+        along = _dot(tail, v[:, 1:])[:, None]
+        rest = v[:, 1:] + tail * (v[:, :1] + along / (1 + head))
+        return self._eta * np.hstack([head * v[:, :1] + along, rest])
+
+    scaled = times
+
+    def corrector(self, ds: Array, dz: Array, target: Array) -> Array:
+        """The scaled ds + dz that reaches s∘z = target, given the predictor's second-order term."""
+        v = self.point
+        wanted = -_jordan(v, v) - _jordan(self._over(ds), self.times(dz))
+        wanted[:, 0] += target
+        head = (v[:, 0] * wanted[:, 0] - _dot(v[:, 1:], wanted[:, 1:])) / _hyperbolic_norm(v) ** 2
+        return np.column_stack([head, (wanted[:, 1:] - head[:, None] * v[:, 1:]) / v[:, :1]])
+
+    def room(self, ds: Array, dz: Array) -> float:
+        """The longest multiple of a step that stays in the cones."""
+        return min(self._room(self._over(ds)), self._room(self.times(dz)))
+
+    def _over(self, ds: Array) -> Array:
+        """W⁻¹·ds."""
+        flip = np.where(np.arange(ds.shape[1]), -1.0, 1.0)
+        return flip * self.times(flip * ds) / self._eta**2  # type: ignore[no-any-return]
+
+    def _room(self, step: Array) -> float:
+        size = _hyperbolic_norm(self.point)[:, None]
+        v, step = self.point / size, step / size
+        head = v[:, 0] * step[:, 0] - _dot(v[:, 1:], step[:, 1:])
+        tail = step[:, 1:] - ((head + step[:, 0]) / (v[:, 0] + 1))[:, None] * v[:, 1:]
+        closing = float((np.sqrt(squared_norms(tail)) - head).max())
+        return np.inf if closing <= 0 else 1 / closing
+
+
+class QuasiNewton:
+    """W⁻ᵀ·W⁻¹ is the barrier's Hessian, with the BFGS update that makes it map s to z."""
+
+    def __init__(self, cone: Smooth, s: Array, z: Array, at: Indices) -> None:
+        self.cone, self.s, self.z, self.at = cone, s, z, at
+        self._descent, rows = _barrier(cone, s)
+        self._root = root = np.linalg.qr(rows, mode="r")
+        self._inverse = inverse = np.linalg.inv(root)
+
+        # In the barrier's own coordinates the Hessian is the identity, and nothing is large.
+        mu = _dot(s, z)[:, None] / 3
+        u, v = np.matvec(root, s), np.vecmat(z, inverse) / mu
+        hessian = np.eye(3) + (v[:, :, None] * v[:, None] - u[:, :, None] * u[:, None]) / 3
+        T = np.sqrt(mu)[..., None] * np.linalg.cholesky(hessian).mT @ root
+        self.rows = [Rows(T, np.broadcast_to(at[:, None], T.shape))]
+        self.compliance, self._W = np.ones(at.size), np.linalg.inv(T)
+        self.point = self.scaled(z)
+
+    def times(self, v: Array) -> Array:
+        return np.matvec(self._W, v)  # type: ignore[no-any-return]
+
+    def scaled(self, dz: Array) -> Array:
+        return np.vecmat(dz, self._W)  # type: ignore[no-any-return]
+
+    def corrector(self, ds: Array, dz: Array, target: Array) -> Array:
+        """The third derivative of the barrier is a central difference of its Hessian."""
+        other = np.matvec(self._inverse, np.vecmat(dz, self._inverse))
+        step = 0.01 / (np.linalg.norm(np.matvec(self._root, ds), axis=1, keepdims=True) + EPS)
+        sides = (_barrier(self.cone, self.s + k * step * ds)[1] for k in (1, -1))
+        ahead, behind = (np.vecmat(np.matvec(rows, other), rows) for rows in sides)
+        third = (ahead - behind) / (2 * step)
+        return self.scaled(target[:, None] / 3 * self._descent - self.z + third / 2)
+
+    def room(self, ds: Array, dz: Array) -> float:
+        """By backtracking, and with a margin: this scaling is poor near the boundary."""
+        for share in 0.8 ** np.arange(-1, 40):
+            is_inside = self.cone.contains(self.s + share * ds)
+            if is_inside.all() and self.cone.contains(self.z + share * dz, is_dual=True).all():
+                return 0.9 * float(share)
+        return 0.0
+
+
+def _barrier(cone: Smooth, s: Array) -> tuple[Array, Array]:
+    """Minus its gradient, and rows whose outer products add up to its Hessian."""
+    (x, y, t), zero, one = s.T, 0 * s[:, 0], 1 + 0 * s[:, 0]
+    if isinstance(cone, Power):  # −log(m − t) − log(m + t) − b·log x − a·log y, for m = xᵃ·yᵇ
+        a, b = cone.alpha, 1 - cone.alpha
+        m = x**a * y**b
+        sides = [np.array([a * m / x, b * m / y, k * one]) / (m + k * t) for k in (-1, 1)]
+        bend = np.array([1 / x, -1 / y, zero]) * m * np.sqrt(2 * a * b / (m - t) / (m + t))
+        slope = sum(sides) + np.array([b / x, a / y, zero])
+        rows = [*sides, bend, [np.sqrt(b) / x, zero, zero], [zero, np.sqrt(a) / y, zero]]
+    else:  # −log(y·log(t/y) − x) − log y − log t
+        inside = y * (log := np.log(t / y)) - x
+        side = np.array([-one, log - 1, y / t]) / inside
+        bend = np.array([zero, one, -y / t]) / np.sqrt(y * inside)
+        slope = side + np.array([zero, 1 / y, 1 / t])
+        rows = [side, bend, [zero, 1 / y, zero], [zero, zero, 1 / t]]
+    return slope.T, np.array(rows).transpose(2, 0, 1)
+
+
+def _dot(a: Array, b: Array) -> Array:
+    return np.einsum("ij,ij->i", a, b)  # type: ignore[no-any-return]
+
+
+def _tail(v: Array) -> Array:
+    return np.sqrt(squared_norms(v[:, 1:]))
+
+
+def _hyperbolic_norm(v: Array) -> Array:
+    tail = _tail(v)
+    return np.sqrt((v[:, 0] - tail) * (v[:, 0] + tail))
+
+
+def _jordan(a: Array, b: Array) -> Array:
+    return np.column_stack([_dot(a, b), a[:, :1] * b[:, 1:] + b[:, :1] * a[:, 1:]])
