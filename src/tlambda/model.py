@@ -26,7 +26,7 @@ class Model:
     penalty: Bound
     subject_to: SideConstraints | None = None
     loss: Squared = field(default_factory=Squared)
-    """That of `design` as it stands. Any other loss comes with its rows, in `sample`."""
+    """Always squared. Under another loss, that loss and the rows it needs are in `sample`."""
     _about_g: dict[str, Any] = field(default_factory=dict, repr=False)
     """A cache that `replace` hands on, so that the same model on another design shares it."""
 
@@ -38,6 +38,7 @@ class Model:
 
     @property
     def sample(self) -> Sample:
+        """The data under a loss other than the squared one."""
         assert self.design.sample is not None
         return self.design.sample
 
@@ -89,7 +90,10 @@ class Model:
 
     @cached_property
     def piecewise(self) -> Piecewise | None:
-        """g within the bounds, where it is separable, has a minimizer and is nothing simpler."""
+        """g within the bounds, if it is separable, piecewise quadratic and has a minimizer.
+
+        None for a blockwise or quadratic g without side constraints, which has its own engine.
+        """
         if (known := self.structure) and (known.is_blockwise or known.is_quadratic):
             return None
         if self.bounds is None or self.penalty.piecewise is None:
@@ -133,7 +137,7 @@ class Model:
 
     @cached_property
     def null_space(self) -> Array | None:
-        """A basis N of where g = 0 = t_min, or None if no closed form says so."""
+        """A basis N of the subspace on which g = 0 = t_min; None if no closed form gives it."""
         is_known = self.penalty.trusted and (self.offers("null_space") or bool(self.lasso))
         return self.penalty.null_space(self.design.p) if is_known else None
 

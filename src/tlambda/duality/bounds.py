@@ -33,7 +33,9 @@ def duality_gaps(
     noise: float = 0.0,
     dual_norms: Array | None = None,
 ) -> Array:
-    """w is first made dual feasible: orthogonal to what g leaves free, and short enough.
+    """The gap above for each row, where `ts` holds g(b).
+
+    w is first made dual feasible: orthogonal to A·N for g's null space N, and short enough.
 
     With `noise`, the entries of Aᵀw give up the error that rounding leaves in them. Otherwise
     that of a column of size 1e8 would swamp a λ set by one of size 1e-8.
@@ -42,12 +44,13 @@ def duality_gaps(
     v = design.matrix.tdot(-w)
     if noise:
         v = soft_threshold(v, noise * design.matrix.norms)
-    aligned, shrink = np.einsum("ij,ij->i", v, coefs), np.ones(len(lams))
+    v_dot_b, shrink = np.einsum("ij,ij->i", v, coefs), np.ones(len(lams))
     if model.lasso or model.offers("dual_norm"):
         # Where a sign is forbidden, the gradient may point that way by any amount.
         feasible = np.clip(v, *model.lasso[1]) if model.lasso and model.box else v
         sizes = for_each(penalty, "dual_norm", feasible)
         if dual_norms is not None and np.isfinite(dual_norms).any():
+            # An engine's own dual norm has more digits, but is believed only within rounding error.
             norms = design.matrix.norms
             error = 4 * residual_rounding(np.sqrt(design.tss), np.abs(coefs) @ norms)
             is_near = np.abs(dual_norms - sizes) <= error * penalty.dual_norm(norms)
@@ -59,8 +62,8 @@ def duality_gaps(
             shrink = 1 / np.maximum(penalty.conjugate_gauge(v), 1.0)
             v *= shrink[:, None]
         conjugates = for_each(penalty, "conjugate", v)
-    of_g = np.where(lams == np.inf, 0.0, lams * (ts + conjugates) - shrink * aligned)
-    return model.loss.fenchel_gap(fitted, design.target, shrink[:, None] * w) + of_g
+    penalty_gap = np.where(lams == np.inf, 0.0, lams * (ts + conjugates) - shrink * v_dot_b)
+    return model.loss.fenchel_gap(fitted, design.target, shrink[:, None] * w) + penalty_gap
 
 
 def tighter_gaps(
@@ -69,59 +72,59 @@ def tighter_gaps(
     """Costlier bounds for squared loss, each with its rounding error."""
     design, known, residual = model.design, model.structure, model.design.target - fitted
     spread = float(np.abs(coef) @ design.matrix.norms)
-    floor = noise**2 + 4 * ROUNDING * float(np.linalg.norm(residual)) * spread
+    gap_rounding = noise**2 + 4 * ROUNDING * float(np.linalg.norm(residual)) * spread
     if lam == 0 or (model.null_space is not None and lam * t <= 1e-6 * design.tss):
         # The least-squares residual is dual feasible, because g >= 0.
-        charge = lam * t if lam else 0.0
-        yield float(squared_norms(residual)) + charge, floor
-        yield design.removable(coef) + charge, floor
+        penalty_term = lam * t if lam else 0.0
+        yield float(squared_norms(residual)) + penalty_term, gap_rounding
+        yield design.removable(coef) + penalty_term, gap_rounding
     if g := model.piecewise:
         free, *_, slopes, curvatures = g.face(coef, among=design.matrix.norms > 0)
-        straight = (curvatures == 0) | (lam == 0)
+        is_linear = (curvatures == 0) | (lam == 0)
         tries = [(residual, noise)]
-        if 0 < straight.sum() <= FACTOR_LIMIT and lam < np.inf:
-            exact = _balanced(model, residual, free[straight], lam * slopes[straight])
+        if 0 < is_linear.sum() <= FACTOR_LIMIT and lam < np.inf:
+            exact = _stationary_residual(model, residual, free[is_linear], lam * slopes[is_linear])
             tries.insert(0, (exact, 2 * ROUNDING * float(np.linalg.norm(exact))))
         for r, error in tries:
             at = coef[None], np.array([lam]), fitted[None], -2 * r[None], np.array([error])
-            yield float(separable.duality_gaps(model, g, *at)[0]), floor + 4 * error * spread
+            yield float(separable.duality_gaps(model, g, *at)[0]), gap_rounding + 4 * error * spread
         return
     if known is None or not has_closed_form(model) or not 0 < lam < np.inf:
         return
     point = coef[None], np.array([lam]), np.array([t]), fitted[None]
     support = np.flatnonzero(coef)
     if known.is_lasso and 0 < support.size <= FACTOR_LIMIT:
-        residual = _balanced(model, residual, support, lam * (known.l1 * np.sign(coef))[support])
+        residual = _stationary_residual(
+            model, residual, support, lam * (known.l1 * np.sign(coef))[support]
+        )
         rounding = 2 * ROUNDING * float(np.linalg.norm(residual))
         yield (
             float(duality_gaps(model, *point, -2 * residual[None], rounding)[0]),
-            floor + 2 * rounding * spread,
+            gap_rounding + 2 * rounding * spread,
         )
     elif known.is_quadratic and design.is_dense and design.p <= FACTOR_LIMIT:
         # The problem is least squares on A stacked over √λ·L, so the gap is known exactly.
         root = np.sqrt(lam) * (np.diag(known.root) if known.root.ndim == 1 else known.root)
         space = RowSpace.of(np.vstack([design.matrix.rows(), root]), design.tolerance)
         stacked = np.concatenate([residual, -root @ coef])
-        yield float(squared_norms(stacked @ space.left)), floor
+        yield float(squared_norms(stacked @ space.left)), gap_rounding
     elif known.is_absolute:
         gap = duality_gaps(model, *point, -2 * residual[None], 2 * noise)[0]
         yield float(gap), noise * (noise + 4 * spread)
     elif model.offers("dual_norm"):
+        # The plain gap again, with what rounding does to the dual norm and to g allowed for.
         jitter = EPS * coef * (-1) ** np.arange(coef.size)
-        rounding = t * known.dual_norm(2 * noise * design.matrix.norms) + 4 * lam * known.value(
-            jitter
-        )
-        yield (
-            float(duality_gaps(model, *point, -2 * residual[None])[0]),
-            rounding + noise * (noise + 4 * spread),
-        )
+        rounding = t * known.dual_norm(2 * noise * design.matrix.norms)
+        rounding += 4 * lam * known.value(jitter)
+        gap = duality_gaps(model, *point, -2 * residual[None])[0]
+        yield float(gap), rounding + noise * (noise + 4 * spread)
 
 
-def _balanced(model: Model, residual: Array, free: Indices, slopes: Array) -> Array:
+def _stationary_residual(model: Model, residual: Array, free: Indices, slopes: Array) -> Array:
     """The nearest residual that meets the KKT conditions 2aⱼᵀr = slopeⱼ of some columns exactly."""
     columns = model.design.matrix.take(free)
     space = RowSpace.of(columns.rows(), model.design.tolerance)
-    for _ in range(2):
+    for _ in range(2):  # the second pass is iterative refinement
         miss = slopes / 2 - columns.tdot(residual)
         residual = residual + space.left @ (space.right @ (miss / space.units) / space.values)
     return residual

@@ -1,4 +1,11 @@
-"""Certificates for the solutions of any form, from their numbers and never a solver's status."""
+"""Certificates for the solutions of any form, from their numbers and never a solver's status.
+
+Every form is certified as the penalized form at its λ. The relative gap is
+
+    (duality gap of L + λ·g  +  complementary slackness) / unit,
+
+where the second term is λ·|t − g(b)| for a budget and |level − L(b)| for a bound on the loss.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -41,9 +48,9 @@ class _Measured(NamedTuple):
     """What its gap is relative to."""
     noise: float
     """The rounding error in the length of its residual."""
-    floor: float
+    gap_rounding: float
     """The rounding error in a gap that is built on that residual."""
-    slack: float
+    complementarity: float
     """What missing the budget or the bound on the loss adds to its gap."""
     infeasibility: float
 
@@ -61,72 +68,95 @@ class Certifier:
 
     @np.errstate(all="ignore")  # a wild answer gets a gap of inf, and fails
     def certify(self, form: Form, levels: Array, solutions: Sequence[Solution]) -> list[Certified]:
-        model, design, norms = self.model, self.design, self.design.matrix.norms
+        """The figures that a batch can share are computed together, with a row per solution."""
+        model, design = self.model, self.design
         coefs = np.array([solution.coef for solution in solutions])
         lams = np.array([s.lam if s.lam_max is None else s.lam_max for s in solutions])
-        binding = (lams > 0) & np.array([s.lam_max is None for s in solutions])
+        between_ends = (lams > 0) & np.array([s.lam_max is None for s in solutions])
         ts, fitted = self._budgets(coefs, solutions), design.matrix.dot(coefs)
         squares = model.loss.value(fitted, design.target)
-        losses, charges = squares + design.offset, np.where(binding, lams * (ts - self.t_min), 0.0)
+        losses = squares + design.offset
+        penalty_terms = np.where(between_ends, lams * (ts - self.t_min), 0.0)
 
-        spread = np.abs(coefs) @ norms
+        spread = np.abs(coefs) @ design.matrix.norms
         noise = 2 * residual_rounding(np.sqrt(design.tss), spread)
-        floors = noise * (noise + 4 * spread) + np.where(binding, 2 * ROUNDING * lams * abs(ts), 0)
+        penalty_rounding = np.where(between_ends, 2 * ROUNDING * lams * abs(ts), 0)
+        gap_rounding = noise * (noise + 4 * spread) + penalty_rounding
+
         # The gap is relative to the loss that has been removed, or to the objective that is left,
         # whichever is less: neither a large residual nor one dominant feature then hides anything.
-        by_one_column = np.max((design.correlations / norms) ** 2, where=norms > 0, initial=0.0)
-        removed = np.fmax(abs(design.target @ design.target - squares), by_one_column)
-        units = np.where(binding, np.fmin(removed, losses + abs(charges)), removed)
+        removed = self._removed_loss(squares)
+        units = np.where(between_ends, np.fmin(removed, losses + abs(penalty_terms)), removed)
         units = np.fmax(units, np.fmax(noise**2 / RIGOROUS_TOL, 1e-300))
 
-        slack = infeasibility = np.zeros(len(coefs))
+        complementarity = infeasibility = np.zeros(len(coefs))
         if form == "constrained":
-            slack = np.where(binding, lams * np.abs(levels - ts), 0.0)
-            infeasibility = self._overspent(coefs, ts, levels)
+            complementarity = np.where(between_ends, lams * np.abs(levels - ts), 0.0)
+            infeasibility = self._budget_violations(coefs, ts, levels)
         elif form == "residual":
-            rounding = 2 * noise * np.sqrt(losses) + 2 * ROUNDING * losses
-            slack = np.where(binding, np.maximum(np.abs(levels - losses) - rounding, 0), 0.0)
-            excess = np.maximum(losses - levels - rounding, 0)
+            loss_rounding = 2 * noise * np.sqrt(losses) + 2 * ROUNDING * losses
+            distance = np.maximum(np.abs(levels - losses) - loss_rounding, 0)
+            complementarity = np.where(between_ends, distance, 0.0)
+            excess = np.maximum(losses - levels - loss_rounding, 0)
             infeasibility = np.nan_to_num(excess / np.maximum(removed, losses))
         if model.subject_to is not None:
             infeasibility = np.maximum(infeasibility, list(map(self._evaluator.violation, coefs)))
         infeasibility = np.where(np.isfinite(ts) | (lams == 0), infeasibility, np.inf)
 
-        gaps = np.full(len(coefs), np.inf)
-        w = model.loss.gradient(fitted, design.target)
-        if model.piecewise and not model.lasso:
-            gaps = separable.duality_gaps(model, model.piecewise, coefs, lams, fitted, w, noise)
-        elif model.lasso or bounds.has_closed_form(model):
-            known = np.array([solution.dual_norm for solution in solutions], dtype=float)
-            gaps = bounds.duality_gaps(model, coefs, lams, ts, fitted, w, dual_norms=known)
-        is_sharp = ~binding | (
-            np.fmax(np.nan_to_num(gaps, posinf=0), floors) <= LAM_ACCURACY * charges
-        )
-        figures = np.array([lams, ts, units, noise, floors, slack, infeasibility]).T.tolist()
+        gaps = self._closed_form_gaps(solutions, coefs, lams, ts, fitted, noise)
+        uncertainty = np.fmax(np.nan_to_num(gaps, posinf=0), gap_rounding)
+        bounds_lam = ~between_ends | (uncertainty <= LAM_ACCURACY * penalty_terms)
+        figures = np.array([lams, ts, units, noise, gap_rounding, complementarity, infeasibility])
         certified = []
-        for i, solution in enumerate(solutions):
-            solution, certificate = self._best(_Measured(solution, fitted[i], *figures[i]), gaps[i])
-            sharp = bool(is_sharp[i]) or solution.dual is not None
-            certified.append(
-                Certified(solution, figures[i][1], float(losses[i]), certificate, sharp)
-            )
+        for i, row in enumerate(figures.T.tolist()):
+            m = _Measured(solutions[i], fitted[i], *row)
+            solution, certificate = self._best(m, gaps[i])
+            is_sharp = bool(bounds_lam[i]) or solution.dual is not None
+            certified.append(Certified(solution, m.t, float(losses[i]), certificate, is_sharp))
         return certified
+
+    def _removed_loss(self, squares: Array) -> Array:
+        """L(0) − L(b); or, since that vanishes with b, what the best single column would remove."""
+        design, norms = self.design, self.design.matrix.norms
+        by_one_column = np.max((design.correlations / norms) ** 2, where=norms > 0, initial=0.0)
+        removed: Array = np.fmax(abs(design.target @ design.target - squares), by_one_column)
+        return removed
+
+    def _closed_form_gaps(
+        self,
+        solutions: Sequence[Solution],
+        coefs: Array,
+        lams: Array,
+        ts: Array,
+        fitted: Array,
+        noise: Array,
+    ) -> Array:
+        """The duality gaps at w = ∇L; inf where g's conjugate is unknown."""
+        model = self.model
+        w = model.loss.gradient(fitted, self.design.target)
+        if model.piecewise and not model.lasso:
+            return separable.duality_gaps(model, model.piecewise, coefs, lams, fitted, w, noise)
+        if model.lasso or bounds.has_closed_form(model):
+            known = np.array([solution.dual_norm for solution in solutions], dtype=float)
+            return bounds.duality_gaps(model, coefs, lams, ts, fitted, w, dual_norms=known)
+        return np.full(len(coefs), np.inf)
 
     def _best(self, m: _Measured, gap: float) -> tuple[Solution, Certificate]:
         """The first bound that passes, cheapest first; or else the one that comes nearest."""
-        model, solution, best = self.model, m.solution, self._held(m, np.inf, 0.0)
+        model, solution, best = self.model, m.solution, self._certificate(m, np.inf, 0.0)
         is_unchecked = not model.trusted and solution.dual is None
         if is_unchecked and solution.exact_zeros and m.lam and solution.lam_max is None:
+            # It came from a user's prox, and the user's closed forms cannot be its proof too.
             if self.design.reduced.matrix.stored > CONE_CHECK_LIMIT:
                 return solution, self._by_users_functions(m, gap)
         else:
-            for certificate in self._bounds(m, gap):
+            for certificate in self._candidates(m, gap):
                 if (best := min(best, certificate, key=lambda c: c.miss)).passed:
                     return solution, best
         has_tried_all = model.penalty.trusted and bounds.has_closed_form(model)
         if solution.dual or ((solution.exact_zeros or self._near) and has_tried_all):
             return solution, best
-        with suppress(SolverError):  # any solution's dual point bounds this one's gap
+        with suppress(SolverError):  # the cone program's dual point at this λ bounds this gap too
             if solution.start is not None:
                 self._exact.start_from(solution)
             exact = self._exact.penalized(m.lam) if m.lam else self._exact.least_squares()
@@ -136,29 +166,31 @@ class Certifier:
                 solution = solution._replace(df=exact.df)
         return solution, best
 
-    def _bounds(self, m: _Measured, gap: float) -> Iterator[Certificate]:
+    def _candidates(self, m: _Measured, gap: float) -> Iterator[Certificate]:
+        """The certificates that need no further solve, cheapest first."""
         model, solution = self.model, m.solution
         if solution.dual is not None:
             yield self._by_dual_point(m, solution.dual)
         if model.trusted:
-            yield self._held(m, gap, m.floor)
+            yield self._certificate(m, gap, m.gap_rounding)
         if self._near and m.lam and not solution.exact_zeros:
             yield self._by_neighbour(m, self._near)
         if solution.lam_max is not None and model.null_space is not None:
             w = model.loss.gradient(m.fitted, self.design.target)
             free_gap = model.loss.fenchel_gap(m.fitted, self.design.target, model.unexplained(w))
-            yield self._held(m, float(free_gap), m.noise**2)
+            yield self._certificate(m, float(free_gap), m.noise**2)
         for tighter, rounding in bounds.tighter_gaps(
             model, solution.coef, m.lam, m.t, m.fitted, m.noise
         ):
-            yield self._held(m, tighter, rounding)
+            yield self._certificate(m, tighter, rounding)
 
     def _by_dual_point(self, m: _Measured, dual: DualPoint) -> Certificate:
+        """The gap of `bounds`, with the dual point's lower bound on λ·g in place of g*."""
         design, coef = self.design.reduced, m.solution.coef
         gap = self.model.loss.fenchel_gap(design.matrix.dot(coef), design.target, dual.w)
         gap += dual.w @ design.matrix.dot(coef - dual.coef) - dual.value
         gap += m.lam * m.t if m.lam and m.solution.lam_max is None else 0.0
-        return self._held(m, float(gap), dual.rounding + m.noise**2, dual.rigorous)
+        return self._certificate(m, float(gap), dual.rounding + m.noise**2, dual.rigorous)
 
     def _by_neighbour(self, m: _Measured, near: Solution) -> Certificate:
         """A dual point scales with λ, and its gap is of second order in the change of λ."""
@@ -166,10 +198,10 @@ class Certifier:
         if dual := near.dual:
             return self._by_dual_point(m, dual._replace(w=ratio * dual.w, value=ratio * dual.value))
         if not (model.penalty.trusted and bounds.has_closed_form(model)):
-            return self._held(m, np.inf, 0.0)
+            return self._certificate(m, np.inf, 0.0)
         w = ratio * model.loss.gradient(design.matrix.dot(near.coef), design.target)
         point = m.solution.coef[None], np.array([m.lam]), np.array([m.t]), m.fitted[None], w[None]
-        return self._held(m, float(bounds.duality_gaps(model, *point)[0]), m.floor)
+        return self._certificate(m, float(bounds.duality_gaps(model, *point)[0]), m.gap_rounding)
 
     def _by_users_functions(self, m: _Measured, gap: float) -> Certificate:
         """A user's prox or dual norm says that v = −∇L/λ is a subgradient. If so, no step from b
@@ -177,34 +209,37 @@ class Certifier:
         design, coef, rigorous = self.design, m.solution.coef, bool(gap < np.inf)
         v = -design.matrix.tdot(self.model.loss.gradient(m.fitted, design.target)) / m.lam
         sizes, random = self._evaluator.sizes(coef), np.random.default_rng(0)
-        if not rigorous:
+        if not rigorous:  # estimate the gap from the length of a proximal gradient step
             step = m.lam / (2 * design.matrix.norms.max() ** 2)
             moved = self.model.penalty.prox(coef + step * v, step) - coef
             gap = m.lam * float(np.linalg.norm((abs(moved) + ROUNDING * abs(coef)) / step * sizes))
         entering = np.abs(v) * (coef == 0)
         steps = [coef * random.uniform(0.5, 1.5) ** (coef > 0), sizes * v / np.abs(v).max(), coef]
         steps += [sizes * np.sign(v) * (entering == entering.max()), sizes * np.sign(coef)]
-        for step_ in np.vstack([1e-3 * np.array(steps), -1e-3 * np.array(steps)]):
-            gain = m.lam * (m.t + v @ step_ - self._evaluator.written_value(coef + step_))
-            moved_fit = design.matrix.dot(step_)
-            if gain > m.floor:  # the best part of that step lowers the objective by this much
+        for trial in np.vstack([1e-3 * np.array(steps), -1e-3 * np.array(steps)]):
+            gain = m.lam * (m.t + v @ trial - self._evaluator.written_value(coef + trial))
+            moved_fit = design.matrix.dot(trial)
+            if (
+                gain > m.gap_rounding
+            ):  # the best part of that step lowers the objective by this much
                 gap = max(gap, gain * min(1.0, gain / (2 * moved_fit @ moved_fit)) / 2)
-        return self._held(m, gap, m.floor, rigorous)
+        return self._certificate(m, gap, m.gap_rounding, rigorous)
 
     @cached_property
     def _exact(self) -> ConeEngine:
         return engine_near(self.model, self._near) if self._near else ConeEngine(self.model)
 
-    def _held(
+    def _certificate(
         self, m: _Measured, gap: float, rounding: float, rigorous: bool = True
     ) -> Certificate:
-        is_own = m.solution.exact_zeros or m.solution.dual is not None
+        """A gap made relative, and held to the tolerance asked for or to its own `rounding`."""
+        is_polished = m.solution.exact_zeros or m.solution.dual is not None
         asked = self.tol or (
             RIGOROUS_TOL
-            if rigorous and (is_own or bounds.has_closed_form(self.model))
+            if rigorous and (is_polished or bounds.has_closed_form(self.model))
             else ESTIMATED_TOL
         )
-        relative = (max(gap, 0.0) + m.slack) / m.unit
+        relative = (max(gap, 0.0) + m.complementarity) / m.unit
         tol = max(asked, min(rounding / m.unit, LOOSEST_TOL))
         return Certificate(relative if relative >= 0 else np.inf, m.infeasibility, rigorous, tol)
 
@@ -215,6 +250,7 @@ class Certifier:
             ts, finer = evaluator.values(coefs), np.array([s.t for s in solutions], dtype=float)
             known = self.model.penalty.structure
             if np.isfinite(finer).any() and known and (term := known.generalized_lasso):
+                # The engine's own g has more digits, but is believed only within rounding error.
                 ts = np.where(np.abs(finer - ts) <= term.rounding(coefs), finer, ts)
         else:
             ts = np.array(
@@ -225,7 +261,7 @@ class Certifier:
             )
         return np.where([s.lam_max is not None for s in solutions], self.t_min, ts)
 
-    def _overspent(self, coefs: Array, ts: Array, budgets: Array) -> Array:
+    def _budget_violations(self, coefs: Array, ts: Array, budgets: Array) -> Array:
         """g − t, relative to t or, where t may be near 0 by cancellation, to how much g varies."""
         over, sizes = np.fmax(ts - budgets, 0.0), np.abs(budgets)
         if not self.model.penalty.absolute:

@@ -28,6 +28,7 @@ class Floor(NamedTuple):
 
     t_min: float
     noise: float = 0.0
+    """The error in `t_min`."""
     attained: bool = True
     at_zero: bool = False
     """Whether b = 0 attains it."""
@@ -39,8 +40,13 @@ class Ends:
     def __init__(self, model: Model) -> None:
         self.model = model
 
+    def has_found(self, name: str) -> bool:
+        """Whether a cached property is already computed, and so is free to ask for."""
+        return name in vars(self)
+
     @cached_property
     def floor(self) -> Floor:
+        """t_min: by a closed form if there is one, or else by minimizing g."""
         if self.model.null_space is not None:
             return Floor(0.0, at_zero=True)
         if g := self.model.piecewise:
@@ -70,12 +76,13 @@ class Ends:
             return None
         points = [multiple * ray for multiple in (1, 2, 1e30, 1e60, 1e90)]
         g = np.array([evaluator.value(b) if evaluator.allows(b) else np.nan for b in points])
-        if g[3] - g[4] >= (g[2] - g[3]) / 2 > 0:
+        here, doubled, far, farther, farthest = g
+        if farther - farthest >= (far - farther) / 2 > 0:  # the fall does not die away
             raise unbounded_error(self.model)
-        if g[2] <= g[1] < g[0] and (
-            g[1] < g[0] - 1e-6 * abs(g[0]) or not self._least.point.error < EPS
+        if far <= doubled < here and (
+            doubled < here - 1e-6 * abs(here) or not self._least.point.error < EPS
         ):
-            return 0.0 if abs(g[4]) < EPS * abs(g[0]) else float(g[4])
+            return 0.0 if abs(farthest) < EPS * abs(here) else float(farthest)
         return None
 
     @cached_property
@@ -100,6 +107,7 @@ class Ends:
         return max(t, self.floor.t_min)
 
     def is_slack(self, t: float) -> bool:
+        """Whether t >= t_max, to within the error of the method that found t_max."""
         if t == np.inf or self.t_max == np.inf:
             return t == np.inf
         is_native = self.unpenalized.solver not in ("newton", "least squares")
@@ -175,6 +183,7 @@ class Ends:
         return np.inf if self.null_fit is None else self.lowest.lam
 
     def _free_fit(self, lam: float) -> Solution:
+        """The least-squares fit within g's null space."""
         df = self.model.free_space.rank if self.model.free_space else 0
         return Solution(self.model.free_fit, lam, df, solver="closed form")
 

@@ -25,7 +25,10 @@ LARGE = 1e3
 
 
 class DualityMap:
-    """One engine's view of the map. An end is found only when a level may have reached it."""
+    """The map between t, λ and the loss, through one engine.
+
+    An end can cost more than a fit, so it is found only when a level may have reached it.
+    """
 
     def __init__(self, engine: Engine, ends: Ends, guess: float | None = None) -> None:
         """`guess` is a λ near which any root-finding begins."""
@@ -48,7 +51,7 @@ class DualityMap:
             return self._penalized_end(level) if form == "penalized" else None
         if ends.is_lowest(level) or (ends.has_closed_form and ends.lam_max == 0):
             return ends.lowest
-        is_known = level == np.inf or "t_max" in vars(ends)
+        is_known = level == np.inf or ends.has_found("t_max")
         return self._unpenalized(level) if is_known and ends.is_slack(level) else None
 
     def _penalized_end(self, lam: float) -> Solution | None:
@@ -56,11 +59,11 @@ class DualityMap:
         _ = ends.floor  # refuses a g that is unbounded below, and contradictory constraints
         if lam == 0:
             return self._unpenalized(np.inf)
-        is_known = ends.has_closed_form or "lowest" in vars(ends)
-        if lam < np.inf and not (
-            (is_known or lam > LARGE * self._natural_lam) and lam >= ends.lam_max
-        ):
-            return None
+        if lam < np.inf:
+            is_known = ends.has_closed_form or ends.has_found("lowest")
+            is_worth_testing = is_known or lam > LARGE * self._natural_lam
+            if not (is_worth_testing and lam >= ends.lam_max):
+                return None
         lowest = ends.lowest._replace(lam=lam)
         if self.model.subject_to is None or self.model.piecewise or lam in (ends.lam_max, np.inf):
             return lowest
@@ -68,6 +71,7 @@ class DualityMap:
         return lowest._replace(duals=self.engine.penalized(lam).duals)
 
     def _unpenalized(self, t: float) -> Solution:
+        """The fit at a slack budget t, which only `UnpolishedMap` needs to know."""
         return self.ends.unpenalized
 
     def _constrained(self, t: float) -> Solution:
@@ -80,10 +84,11 @@ class DualityMap:
 
         try:
             solution = self.engine.constrained(t)
-        except SolverError:
+        except SolverError:  # a slack budget has no λ > 0, which a cone solver may fail to tell
             if not (isinstance(self.engine, ConeEngine | CvxpyRoute) and ends.is_slack(t)):
                 raise
             return self._unpenalized(t)
+        # None means that the engine has no budget solve, or from `ConeEngine` that t seems slack.
         if solution is None and not (isinstance(self.engine, ConeEngine) and ends.is_slack(t)):
             solution = self._with_lowest_lam(self._root(self._g_roots, t, is_slack), t)
         if solution is None or is_slack(solution.lam):
@@ -97,6 +102,7 @@ class DualityMap:
             return ends.lowest
 
         def is_tightest(lam: float = 0.0) -> bool:
+            """Whether the bound is the least loss. One below that is refused."""
             if lam > NEAR_SLACK * self._natural_lam:
                 return False
             coef = ends.unpenalized.coef
@@ -108,7 +114,7 @@ class DualityMap:
                     f"rss={loss:.10g} is below {least:.10g}, the least that any coefficients "
                     f"reach; use rss >= {least:.10g}"
                 )
-            # Nearly dependent columns make least squares vast, and its rounding a wide net.
+            # Capped, since nearly dependent columns make `coef`, and so the margin, vast.
             return bool(loss <= least + min(margin, RIGOROUS_TOL * design.tss))
 
         is_cheap = design.transform.n > design.p or isinstance(self.engine, CvxpyRoute)
@@ -120,7 +126,7 @@ class DualityMap:
         return ends.unpenalized if solution is None or is_tightest(solution.lam) else solution
 
     def _with_lowest_lam(self, root: Solution | None, t: float | None = None) -> Solution | None:
-        """At a kink a root lies anywhere in the interval. The cone program knows its lower end."""
+        """Where a budget has an interval of λ (a kink), move a root to its lower end."""
         if root is None or not (self.model.may_have_kinks or isinstance(self.engine, ConeEngine)):
             return root
         t = self.evaluator.value(root.coef) if t is None else t
@@ -148,10 +154,12 @@ class DualityMap:
         if self.ends.has_closed_form and 0 < self.ends.lam_max < np.inf:
             return self.ends.lam_max
         design, norms = self.model.design, self.model.design.matrix.norms
-        alone = np.divide(design.correlations, norms**2, out=np.zeros_like(norms), where=norms > 0)
-        spent = self.evaluator.value(alone)
-        spent = spent if spent < np.inf else self.evaluator.value(np.abs(alone))
-        lam = design.tss / (abs(spent - self.ends.floor.t_min) or 1.0)
+        univariate = np.divide(
+            design.correlations, norms**2, out=np.zeros_like(norms), where=norms > 0
+        )
+        t = self.evaluator.value(univariate)
+        t = t if t < np.inf else self.evaluator.value(np.abs(univariate))
+        lam = design.tss / (abs(t - self.ends.floor.t_min) or 1.0)
         return lam if 0 < lam < np.inf else 1.0
 
     @cached_property

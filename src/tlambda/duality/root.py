@@ -15,7 +15,8 @@ from tlambda.errors import SolverError
 from tlambda.results.solution import Solution
 from tlambda.util.arrays import EPS
 
-DECADES = 100
+BRACKET_STEPS = 100
+"""The most steps in the search for a bracket. Each moves λ by up to a factor of 10."""
 
 
 class Solver(Protocol):
@@ -40,7 +41,10 @@ class RootFinder:
     def root(
         self, level: float, guess: float, is_close: bool, is_slack: Callable[[float], bool]
     ) -> Solution | None:
-        """The solution at the root, or None if `is_slack(λ)` says so as the search nears λ = 0."""
+        """The solution at the root, or None if `is_slack(λ)` says so as the search nears λ = 0.
+
+        The search widens from `guess`, by small steps at first if that `is_close`.
+        """
         noise = max(self._engine.noise, 4 * EPS) * abs(level)
 
         def excess(lam: float) -> float:
@@ -52,7 +56,7 @@ class RootFinder:
         if is_close or not self._solved:
             excess(guess)
         factor = 1.001 if is_close else 2.0
-        for _ in range(DECADES):
+        for _ in range(BRACKET_STEPS):
             low, high = self._bracket(excess)
             if high < np.inf and excess(high) == 0:
                 return self._solved[high][0]
@@ -70,6 +74,7 @@ class RootFinder:
         return self._solved[found][0] if excess(found) == 0 else self._between(excess)
 
     def _bracket(self, excess: Callable[[float], float]) -> tuple[float, float]:
+        """The nearest solved λ on each side of the root; 0 or inf where there is none."""
         high = min((lam for lam in self._solved if excess(lam) <= 0), default=np.inf)
         return max((lam for lam in self._solved if lam < high), default=0.0), high
 

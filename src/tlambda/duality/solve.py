@@ -22,43 +22,38 @@ from tlambda.util.tolerances import RIGOROUS_TOL
 
 def solve(ends: Ends, form: Form, levels: Array, request: Request) -> list[Certified]:
     """Certified solutions, in the order of `levels`."""
+    # Engines warm-start from the most regularized level to the least.
     order = np.argsort(levels if form == "constrained" else -levels, kind="stable").tolist()
     methods, pending = plan(ends.model, form, request, len(order)), order
     best: dict[int, Certified] = {}
     attempts: dict[int, tuple[Attempt, ...]] = dict.fromkeys(order, ())
     for method in methods:
-        answers, left = _answers(method, ends, form, levels[pending], request), []
+        answers, unsettled = _answers(method, ends, form, levels[pending], request), []
         try:
             for i, answer in zip(pending, answers, strict=True):
-                if isinstance(answer, SolverError):
-                    attempts[i] += (Attempt(method.name, str(answer)),)
-                    left.append(i)
-                    continue
-                solution, certificate = answer.solution, answer.certificate
-                is_vouched = answer.is_sharp or method is methods[-1]
-                outcome = "passed" if is_vouched else "passed, but its gap cannot vouch for λ"
-                last = Attempt(solution.solver, outcome if certificate.passed else str(certificate))
-                attempts[i] += (*solution.attempts, last)
-                if not (certificate.passed and is_vouched):
-                    left.append(i)
-                if (
-                    i not in left[-1:]
+                is_settled, tried = _verdict(answer, method, is_last=method is methods[-1])
+                attempts[i] += tried
+                if not is_settled:
+                    unsettled.append(i)
+                if isinstance(answer, Certified) and (
+                    is_settled
                     or i not in best
-                    or certificate.miss < best[i].certificate.miss
+                    or answer.certificate.miss < best[i].certificate.miss
                 ):
                     best[i] = answer
-        except UnsupportedError:
+        except UnsupportedError:  # a cvxpy solver lacks a cone; a fallback that does is skipped
             if method is methods[0]:
                 raise
             continue
-        if not (pending := left):
+        if not (pending := unsettled):
             break
     for i in pending:
-        if len(order) > 1:  # a path succeeds wherever each of its points does
+        if len(order) > 1:  # a path succeeds wherever each of its points does alone
             best[i], attempts[i] = solve(ends, form, levels[i : i + 1], request)[0], ()
         elif request.polish or i not in best:
             raise _failure(ends, form, float(levels[i]), attempts[i])
     points = [best[i] for i in range(len(order))]
+    # The certificates assume the recognised structure, so that is checked against the expression.
     if misreading(ends.model, points[order[-1]].solution.coef):
         return solve(Ends(ends.model.as_written), form, levels, request)
     return [
@@ -71,10 +66,26 @@ def solve(ends: Ends, form: Form, levels: Array, request: Request) -> list[Certi
     ]
 
 
+def _verdict(
+    answer: Certified | SolverError, method: Method, is_last: bool
+) -> tuple[bool, tuple[Attempt, ...]]:
+    """Whether an answer settles its level, and what to record of it.
+
+    A gap can pass and yet be too large beside λ·g to bound λ. Then any later method is tried.
+    """
+    if isinstance(answer, SolverError):
+        return False, (Attempt(method.name, str(answer)),)
+    solution, certificate = answer.solution, answer.certificate
+    accepts_lam = answer.is_sharp or is_last
+    outcome = "passed" if accepts_lam else "passed, but its gap cannot vouch for λ"
+    last = Attempt(solution.solver, outcome if certificate.passed else str(certificate))
+    return certificate.passed and accepts_lam, (*solution.attempts, last)
+
+
 def _answers(
     method: Method, ends: Ends, form: Form, levels: Array, request: Request
 ) -> Iterator[Certified | SolverError]:
-    """One for each level. If some level fails, the others are solved without it."""
+    """One for each level. After an error the levels are bisected, to isolate the one at fault."""
     try:
         engine, near = method.engine(), request.near
         if near:
@@ -99,7 +110,7 @@ def _answers(
 def _polished(
     rough: UnpolishedMap, fine: DualityMap, form: Form, levels: Sequence[float]
 ) -> list[Solution]:
-    """A solver's answers, each finished by an exact engine: exact zeros, and all digits."""
+    """A solver's answers, each finished by one of our engines: exact zeros, and all digits."""
 
     def finish(level: float) -> Solution:
         if end := fine.end_at(form, level):
@@ -123,7 +134,7 @@ def certify(
     tol: float | None,
     near: Solution | None = None,
 ) -> list[Certified]:
-    """A few at a time, since each solution needs several arrays as long as itself."""
+    """Certify in batches, since each solution needs several arrays as long as itself."""
     certifier, certified = Certifier(engine.model, ends.floor.t_min, tol, near), list[Certified]()
     named = [s if s.solver else s._replace(solver=engine.name) for s in solutions]
     step = max(BLOCK_ENTRIES // max(engine.design.matrix.shape), 16)
@@ -132,8 +143,9 @@ def certify(
         certified += certifier.certify(
             form, levels[some], separable.with_duals(engine.model, named[some])
         )
-    is_exact = engine.is_exact or isinstance(engine, CvxpyRoute)
-    return [point._replace(is_sharp=True) for point in certified] if is_exact else certified
+    # An exact engine's λ needs no gap to bound it, and an unpolished one is returned as it is.
+    keeps_lam = engine.is_exact or isinstance(engine, CvxpyRoute)
+    return [point._replace(is_sharp=True) for point in certified] if keeps_lam else certified
 
 
 def multipliers(ends: Ends, t: float, request: Request) -> tuple[float, float]:
@@ -146,8 +158,8 @@ def multipliers_at(ends: Ends, t: float, solution: Solution) -> tuple[float, flo
     lowest, highest = solution.lam, solution.highest_lam
     if ends.is_lowest(t):
         return lowest, np.inf
-    is_past = lowest == 0 and t > ends.t_max + 1e-10 * abs(t) + ends.floor.noise
-    if is_past or not ends.model.may_have_kinks:
+    is_past_t_max = lowest == 0 and t > ends.t_max + 1e-10 * abs(t) + ends.floor.noise
+    if is_past_t_max or not ends.model.may_have_kinks:
         return lowest, lowest
     if highest is None and (g := ends.model.piecewise):
         highest = max(separable.multipliers(ends.model, g, solution.coef)[1], lowest)

@@ -21,7 +21,7 @@ class Engine(ABC):
     noise: float = 0.0
     """The relative error in g of its answers, where that is above rounding."""
     is_exact: bool = False
-    """Whether it works by factors, and so is right to rounding error on any data."""
+    """Whether it ends on a direct solve, and so is right to rounding error on any data."""
 
     def __init__(self, model: Model, tol: float, points: int) -> None:
         """`points` is how many levels the caller means to ask for."""
@@ -30,7 +30,7 @@ class Engine(ABC):
 
     @property
     def structure(self) -> Structure:
-        """For the engines that are chosen by it."""
+        """The known terms of g, which an engine has if it was chosen for them."""
         assert self.model.structure is not None
         return self.model.structure
 
@@ -53,7 +53,10 @@ class Engine(ABC):
         return [self.penalized(lam) for lam in lams]
 
     def constrained(self, t: float) -> Solution | None:
-        """min RSS subject to g(b) <= t, for t > t_min. A slack t gives `least_squares`."""
+        """min RSS subject to g(b) <= t, for t > t_min.
+
+        A slack t gives `least_squares`, or None.
+        """
         return None
 
     def residual(self, rss: float) -> Solution | None:

@@ -18,7 +18,7 @@ from tlambda.util.arrays import as_number
 from tlambda.util.tolerances import RIGOROUS_TOL
 
 FALLBACK_LIMIT = 3_000_000
-"""Past this many entries of X, a native engine's answer is not handed on to the cone program."""
+"""Past this many entries in both X and XᵀX, a native engine has no cone program behind it."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,8 @@ class Request:
 
 
 class Method(NamedTuple):
+    """One entry of a plan. Its engines are built only if it is reached."""
+
     name: str
     engine: Callable[[], Engine]
     first: Callable[[], CvxpyRoute] | None = None
@@ -56,12 +58,9 @@ class Method(NamedTuple):
 def plan(model: Model, form: Form, request: Request, points: int) -> list[Method]:
     """A native engine, then the cone program; or cvxpy's solvers, finished by one of those."""
     solver, encoding = request.solver, encoding_for(model, form, request.encoding)
-    kind, exact = native_kind(model), [Method(ConeEngine.name, partial(ConeEngine, model))]
-    native = (
-        [Method(kind.name, partial(kind, model, request.tol or RIGOROUS_TOL, points))]
-        if kind
-        else []
-    )
+    cone, native = [Method(ConeEngine.name, partial(ConeEngine, model))], list[Method]()
+    if kind := native_kind(model):
+        native = [Method(kind.name, partial(kind, model, request.tol or RIGOROUS_TOL, points))]
     if solver == "native" and not native:
         cause = "with side constraints" if model.subject_to else "which offers no prox"
         raise InputError(f"no native engine takes {model.penalty}, {cause}; use solver='auto'")
@@ -70,7 +69,7 @@ def plan(model: Model, form: Form, request: Request, points: int) -> list[Method
     if solver == "native" or (is_ours and native and is_large):
         return native
     if is_ours and request.polish:
-        return native + exact
+        return native + cone
 
     names = [solver]
     if solver in ("auto", "cvxpy"):
@@ -86,7 +85,7 @@ def plan(model: Model, form: Form, request: Request, points: int) -> list[Method
     }
     if not request.polish:
         return (native if is_ours else []) + [Method(*item) for item in routes.items()]
-    finishers = (native if model.trusted else []) + exact
+    finishers = (native if model.trusted else []) + cone
     return [
         Method(name, last.engine, first) for name, first in routes.items() for last in finishers
     ]
@@ -115,7 +114,7 @@ def _is_generalized_lasso(model: Model) -> bool:
 _GENERALIZED = "tlambda.solvers.quadratic.generalized_lasso:GeneralizedActiveSet"
 
 
-# Named rather than imported, so that only the engine in use loads Numba.
+# In order of preference. Named rather than imported, so only the engine in use loads Numba.
 ENGINES: tuple[tuple[Callable[[Model], bool], str], ...] = (
     (_is_lasso, "tlambda.solvers.quadratic.sparse_lasso:SparseLasso"),
     (_is_lasso, "tlambda.solvers.quadratic.homotopy:Homotopy"),

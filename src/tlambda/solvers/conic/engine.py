@@ -59,6 +59,7 @@ class ConeEngine(Engine):
 
     @cached_property
     def _main(self) -> Rescaled:
+        """The model's own program. Each end of the map is found from a variant of it."""
         require_room(self.design.matrix)
         return Rescaled(self.model, with_data(compiled(self.model)[0].program, self.design))
 
@@ -71,6 +72,7 @@ class ConeEngine(Engine):
         return self._solution(self._main, point, Sensitivity(self._main.program, point))
 
     def constrained(self, t: float) -> Solution | None:
+        """With the budget's lowest multiplier; None if λ fell to 0, which suggests a slack t."""
         main = self._main
         point = self._solve(main, None, t)
         if point.lam == 0:
@@ -85,10 +87,10 @@ class ConeEngine(Engine):
             gradient = loss_gradient(main.program, point, self.design.p)
             slope = main.program.P @ point.x + main.program.c
             lam, z = extreme_multiplier(main.program, point.x, gradient, slope, point.lam, 1)
-            highest = np.nan
+            highest = np.nan  # left to `highest_multiplier`, if it is asked for
             if lam < point.lam * (1 - LAM_ACCURACY / 10):
                 with np.errstate(all="ignore"):
-                    point = finish(main.program, point._replace(z=z, lam=lam), None, 3)
+                    point = finish(main.program, point._replace(z=z, lam=lam), None, patience=3)
         return self._solution(main, point, sensitivity)._replace(highest_lam=highest)
 
     def highest_multiplier(self, solution: Solution) -> float:
@@ -97,7 +99,7 @@ class ConeEngine(Engine):
             solution = self.penalized(solution.lam)
         if solution.dual is None or not solution.dual.gradient.any():
             return solution.lam
-        frame, x, gradient, slope, size = self._conditions(solution)
+        frame, x, gradient, slope, size = self._kkt_terms(solution)
         return extreme_multiplier(frame.program, x, gradient, slope, solution.lam or size, -1)[0]
 
     def least_squares(self) -> Solution:
@@ -112,9 +114,8 @@ class ConeEngine(Engine):
             require_room(design.matrix)
             free = Rescaled(self.model, with_data(compiled(self.model, False)[0].program, design))
             point = self._solve(free, 0.0)
-            fit = self._solution(
-                free, point, Sensitivity(free.program, point), has_g=False
-            )._replace(t=None, start=None)
+            fit = self._solution(free, point, Sensitivity(free.program, point), has_g=False)
+            fit = fit._replace(t=None, start=None)
         if design.has_full_rank or evaluator.value(fit.coef) == np.inf:
             return fit
         same = Rescaled(self.model, interpolating(self._main.natural, self.model, fit.coef))
@@ -127,7 +128,7 @@ class ConeEngine(Engine):
             coef=self._coef(same, point),
             t=same.program.g(point.x),
             solver=self.name,
-            attempts=self._taken_log(),
+            attempts=self._pop_log(),
         )
 
     def least_penalty(self) -> "Least":
@@ -164,15 +165,11 @@ class ConeEngine(Engine):
         )
         point = self._solve(within, 0.0)
         z = within.frame.to_natural(point).z[natural.h.size - minimizers.rows.shape[0] :]
-        z = np.where(
-            np.abs(least.point.z) > 0, np.copysign(np.inf, least.point.z), z @ minimizers.rows
-        )
-        solution = self._solution(
-            within,
-            point,
-            Sensitivity(within.program, point),
-            frame.natural_z(z),
-        )
+        # The multipliers that hold g at its minimum grow with λ.
+        is_infinite = np.abs(least.point.z) > 0
+        z = np.where(is_infinite, np.copysign(np.inf, least.point.z), z @ minimizers.rows)
+        sensitivity = Sensitivity(within.program, point)
+        solution = self._solution(within, point, sensitivity, frame.natural_z(z))
         return solution._replace(lam=np.inf, t=least.t, start=None)
 
     def with_lam_max(self, null_fit: Solution) -> Solution:
@@ -180,13 +177,13 @@ class ConeEngine(Engine):
         assert null_fit.dual is not None
         if not null_fit.dual.gradient.any():
             return null_fit._replace(lam=0.0)
-        frame, x, gradient, slope, size = self._conditions(null_fit)
+        frame, x, gradient, slope, size = self._kkt_terms(null_fit)
         tau, z = extreme_multiplier(frame.program, x, slope, gradient, 1 / size, -1)
         if tau == 0:
             return null_fit
         return null_fit._replace(lam=1 / tau, duals=self._duals(frame.natural_z(z / tau)))
 
-    def _conditions(self, solution: Solution) -> tuple[Equilibrated, Array, Array, Array, float]:
+    def _kkt_terms(self, solution: Solution) -> tuple[Equilibrated, Array, Array, Array, float]:
         """The program and x at a fit, ∇L and ∇g there, and a λ at which g outweighs all of ∇L."""
         assert solution.dual is not None
         coef, model = solution.coef, self.model
@@ -206,13 +203,14 @@ class ConeEngine(Engine):
             lambda: solve_exactly(solver.program, lam, t, solver.point, solver.centre, self._log)
         )
 
-    def _taken_log(self) -> tuple[Attempt, ...]:
+    def _pop_log(self) -> tuple[Attempt, ...]:
         log, self._log = tuple(dict.fromkeys(self._log)), []
         return log
 
     def _duals(self, z: Array, has_g: bool = True) -> tuple[Any, ...]:
-        model, count = compiled(self.model, has_g)
-        return tuple(model.duals(z)[:count]) if count else ()
+        """The side constraints' multipliers, from z in natural units."""
+        program, count = compiled(self.model, has_g)
+        return tuple(program.duals(z)[:count]) if count else ()
 
     def _coef(self, solver: Rescaled, point: Point) -> Array:
         return with_exact_ties(solver.coef(point))
@@ -225,37 +223,42 @@ class ConeEngine(Engine):
         z: Array | None = None,
         has_g: bool = True,
     ) -> Solution:
-        program, p, is_exact = solver.program, self.design.p, point.error <= NEARLY_EXACT
+        """The point in the model's units. A given `z`, in those, stands in for the point's."""
+        program, is_exact = solver.program, point.error <= NEARLY_EXACT
         natural, coef = solver.frame.to_natural(point), self._coef(solver, point)
         df = None
         if is_exact and program.y.size * program.c.size <= DF_LIMIT:
-            df = sensitivity.df() - (program.p - p)
-        sizes, x = Sizes.at(program, point), np.abs(point.x)
-        value = point.lam * program.g(point.x) - point.z @ (program.h - program.G @ point.x)
-        if not is_exact:
-            value -= np.abs(program.stationarity(point)) @ sizes.x
-        terms = (
-            sizes.stationarity @ x
-            + np.abs(point.z) @ np.abs(program.h)
-            + point.lam * abs(program.constant)
-        )
-        gradient = (loss_gradient(program, point, p) / solver.frame.units)[:p]
-        rounding = max(ROUNDING, point.error * is_exact) * terms
-        w = point.w if coef.any() or program.y.any() else 0 * point.w  # no noise where all is 0
-        dual = DualPoint(coef, w, gradient, float(value), float(rounding), is_exact)
-        duals = self._duals(natural.z if z is None else z, has_g)
+            centring_variables = program.p - self.design.p  # see `with_data`
+            df = sensitivity.df() - centring_variables
         return Solution(
             coef,
             point.lam,
             df,
-            is_exact,
-            duals,
+            exact_zeros=is_exact,
+            dual=_dual_point(solver, point, coef, is_exact),
+            duals=self._duals(natural.z if z is None else z, has_g),
             t=program.g(point.x),
-            dual=dual,
             start=natural,
             solver=self.name,
-            attempts=self._taken_log(),
+            attempts=self._pop_log(),
         )
+
+
+def _dual_point(solver: Rescaled, point: Point, coef: Array, is_exact: bool) -> DualPoint:
+    """By weak duality, λ·g(b) >= λ·g(x) − z·s − w·A(b − coef) if the point is stationary."""
+    program, p, sizes = solver.program, coef.size, Sizes.at(solver.program, point)
+    value = point.lam * program.g(point.x) - point.z @ (program.h - program.G @ point.x)
+    if not is_exact:  # only an estimate: what the residual could gain over a step of typical size
+        value -= np.abs(program.stationarity(point)) @ sizes.x
+    terms = (
+        sizes.stationarity @ np.abs(point.x)
+        + np.abs(point.z) @ np.abs(program.h)
+        + point.lam * abs(program.constant)
+    )
+    rounding = max(ROUNDING, point.error * is_exact) * terms
+    gradient = (loss_gradient(program, point, p) / solver.frame.units)[:p]
+    w = point.w if coef.any() or program.y.any() else 0 * point.w  # no noise where all is 0
+    return DualPoint(coef, w, gradient, float(value), float(rounding), is_exact)
 
 
 class Least(NamedTuple):
@@ -285,7 +288,7 @@ def unbounded_error(model: Model) -> InputError:
 
 
 def with_exact_ties(coef: Array) -> Array:
-    """Sizes that differ only in their last digits are made equal."""
+    """Absolute values that differ only in their last digits are all set to their median."""
     order = np.argsort(np.abs(coef))
     sizes = np.abs(coef[order])
     is_first = np.diff(sizes, prepend=-1.0) > 16 * EPS * sizes

@@ -4,9 +4,10 @@
     [   B     −δ    0  ] [dν]
     [   A      0   −½  ] [dw]
 
-The rows of B are linearized constraints, each with a compliance δ that is 0 if it is exact. ρ,
-and a floor under δ, hold still whatever the solution leaves undetermined. Both are a small
-multiple of the natural size of that entry, so nothing depends on units.
+The rows of B are linearized constraints, each with a compliance δ: an inverse curvature, which is
+0 if the constraint is linear. ρ and a floor under δ are the damping, a primal-dual regularization
+that holds still whatever the solution leaves undetermined. Both are a small multiple of the
+typical size of that entry, so nothing depends on units.
 
 The system is solved by LU with pivoting, in the scaling of Skeel (1979), which leaves each
 equation a residual that is small beside its own terms. AᵀA is never formed. Large dense data
@@ -34,6 +35,8 @@ DENSE_SIZE = 160
 """Up to this many equations, a dense factor is the quickest."""
 
 LONG_ROW = 30
+"""More than this many rows, each with more than this many entries, call for symmetric pivots."""
+
 SYMMETRIC_PIVOTS: dict[str, Any] = {
     "permc_spec": "MMD_AT_PLUS_A",
     "diag_pivot_thresh": 1e-3,
@@ -43,46 +46,42 @@ SYMMETRIC_PIVOTS: dict[str, Any] = {
 SCHUR_ENTRIES = 4000
 """From this many entries of dense data, the Schur complement is worth trying."""
 
+SOLVES_AT_ONCE = 256
+"""How many right-hand sides `leverage` holds in memory."""
+
 
 class Sizes(NamedTuple):
-    """The natural size of each unknown and of the terms in each equation, at some point."""
+    """The typical size, at some point, of each unknown and of the terms in each equation.
+
+    KKT residuals are measured against these, and the linear system is scaled by them. None is 0,
+    even where all the terms of an equation are.
+    """
 
     x: Array
     stationarity: Array
+    """Of the terms in Aᵀw + λ·∇g + Gᵀz."""
     slack: Array
+    """Of the terms in h − G·x."""
     z: Array
     fit: float
+    """Of the terms in y − A·x."""
     w: float
 
     @classmethod
     def at(cls, program: ConeProgram, point: Point) -> "Sizes":
         """For an equilibrated program, where 1 stands in for a variable that is 0."""
-        x, p, abs_G = np.maximum(np.abs(point.x), 1.0), program.p, program.abs_G
+        x, p = np.maximum(np.abs(point.x), 1.0), program.p
         fit = float(np.linalg.norm(program.y) + program.norms @ np.abs(point.x[:p]))
         fit = fit or float(program.norms.max(initial=0.0)) or 1.0
         w = max(float(np.linalg.norm(point.w)), 0.0 if program.interpolates else EPS * fit)
-        own, others = point.lam * np.abs(program.c), point.lam * (program.abs_P @ np.abs(point.x))
-        if program.has_loss:
-            own[:p] += program.norms * w
-        else:  # a slope of g that vanishes is then judged by its curvature
-            own += point.lam * (program.abs_P @ x)
-            others[:p] += program.norms * w
-        terms = own if own.all() else _inherited(program, own)
-        terms = terms + others + program.abs_Gt @ np.abs(point.z)
-        z = _shared(program, np.maximum(np.abs(point.z), _reciprocal(abs_G @ (1 / terms))))
-        slack = abs_G @ x + np.abs(program.h)
-        for cone, at in program.blocks:
-            if cone.dim > 1:  # a group may be as small as its member in the largest units
-                actual = (abs_G @ np.abs(point.x) + np.abs(program.h))[at].max(axis=1)
-                least = slack[at].min(axis=1, where=slack[at] > 0, initial=np.inf)
-                slack[at] = np.minimum(slack[at], np.maximum(least, actual)[:, None])
-        if program.interpolates:
-            w = max(w, 1 / (float((program.norms / terms[:p]).max(initial=0.0)) or 1.0))
-        slack, z = (
-            np.where(_shared(program, slack) > 0, slack, 1.0),
-            np.where(z > 0, z, terms.min()),
-        )
-        return cls(x, terms, slack, z, fit, w)
+        stationarity = _stationarity_sizes(program, point, x, w)
+        # A multiplier is sized as it is, or as it would be to matter in an equation that has it.
+        significant_z = _reciprocal(program.abs_G @ (1 / stationarity))
+        z = _filled_by_cone(program, np.maximum(np.abs(point.z), significant_z))
+        z = np.where(z > 0, z, stationarity.min())
+        if program.interpolates:  # w is then a multiplier like the others
+            w = max(w, 1 / (float((program.norms / stationarity[:p]).max(initial=0.0)) or 1.0))
+        return cls(x, stationarity, _slack_sizes(program, point, x), z, fit, w)
 
     def of_cones(self, z: Array, at: Indices) -> tuple[Array, Array]:
         """One size for each cone's slack, and one for its multiplier."""
@@ -122,6 +121,8 @@ class Constraints(NamedTuple):
 
 
 class KKT:
+    """The system above, factored on first use. `units` size its unknowns, and `terms` its rows."""
+
     def __init__(
         self, program: ConeProgram, lam: float, rows: Constraints, sizes: Sizes, damping: float
     ) -> None:
@@ -162,26 +163,28 @@ class KKT:
         return step  # type: ignore[no-any-return]
 
     def leverage(self, accuracy: float) -> float:
-        """The trace of the derivative of the fitted values in y."""
-        n, start = self.program.y.size, self._cuts[1]
+        """The trace of the hat matrix ∂(A·x)/∂y, which is n + ½·trace(∂w/∂y)."""
         if self._tries_schur:
             with suppress(np.linalg.LinAlgError):
-                # The damping's effect is linear while it is small, so two sizes of it cancel.
-                near = n - self._schur.inverse_trace(n) / 2
-                far = (
-                    near
-                    if accuracy > 1e-2 and abs(near - round(near)) < 1e-2
-                    else n - self._damped_schur(2).inverse_trace(n) / 2
-                )
-                if (near - far) ** 2 <= 10 * accuracy:
-                    return float(2 * near - far)
-        total = 0.0
-        for first in range(0, n, 256):
-            places = start + np.arange(first, min(first + 256, n))
+                if (trace := self._leverage_by_schur(accuracy)) is not None:
+                    return trace
+        n, start, total = self.program.y.size, self._cuts[1], 0.0
+        for first in range(0, n, SOLVES_AT_ONCE):
+            places = start + np.arange(first, min(first + SOLVES_AT_ONCE, n))
             right = np.zeros((self.units.size, places.size), order="F")
             right[places, np.arange(places.size)] = self.units[places] / self.terms[places]
             total += self._lu(right)[places].trace()
         return n + total / 2
+
+    def _leverage_by_schur(self, accuracy: float) -> float | None:
+        """By Richardson extrapolation to no damping, whose effect is linear while it is small."""
+        n = self.program.y.size
+        damped = n - self._schur.inverse_trace(n) / 2
+        if accuracy > 1e-2 and abs(damped - round(damped)) < 1e-2:
+            return float(damped)  # a whole number is expected, and this is one already
+        doubly_damped = n - self._damped_schur(2).inverse_trace(n) / 2
+        is_linear = (damped - doubly_damped) ** 2 <= 10 * accuracy
+        return float(2 * damped - doubly_damped) if is_linear else None
 
     def _times(self, step: Array) -> Array:
         program, (dx, dv, dw) = self.program, self.split(step)
@@ -238,18 +241,44 @@ class KKT:
             raise SolverError("a Newton system was singular") from error
 
 
-def _inherited(program: ConeProgram, own: Array) -> Array:
+def _stationarity_sizes(program: ConeProgram, point: Point, x: Array, w: float) -> Array:
+    """For sizes x and w. `costs` are a variable's own terms in the objective's gradient."""
+    costs, others = point.lam * np.abs(program.c), point.lam * (program.abs_P @ np.abs(point.x))
+    if program.has_loss:
+        costs[: program.p] += program.norms * w
+    else:  # a slope of g that vanishes is then judged by its curvature
+        costs += point.lam * (program.abs_P @ x)
+        others[: program.p] += program.norms * w
+    costs = costs if costs.all() else _inherited_costs(program, costs)
+    sizes: Array = costs + others + program.abs_Gt @ np.abs(point.z)
+    return sizes
+
+
+def _slack_sizes(program: ConeProgram, point: Point, x: Array) -> Array:
+    """|G|·x + |h| for sizes x, but within a cone no larger than that cone's entries call for."""
+    slack = program.abs_G @ x + np.abs(program.h)
+    for cone, at in program.blocks:
+        if cone.dim > 1:  # a group may be as small as its member in the largest units
+            actual = (program.abs_G @ np.abs(point.x) + np.abs(program.h))[at].max(axis=1)
+            least = slack[at].min(axis=1, where=slack[at] > 0, initial=np.inf)
+            slack[at] = np.minimum(slack[at], np.maximum(least, actual)[:, None])
+    slack = _filled_by_cone(program, slack)
+    return np.where(slack > 0, slack, 1.0)
+
+
+def _inherited_costs(program: ConeProgram, own: Array) -> Array:
     """A variable with no cost of its own is measured by the least multiplier that reaches it."""
     sizes, inverse = own, program.inverse_Gt
-    for _ in range(3):
-        reaching = _reciprocal(_shared(program, _reciprocal(program.abs_G @ _reciprocal(sizes))))
-        least = np.diff(inverse.indptr) * _reciprocal(inverse @ reaching)
+    for _ in range(3):  # each pass reaches one constraint further from a variable with a cost
+        z = _filled_by_cone(program, _reciprocal(program.abs_G @ _reciprocal(sizes)))
+        # The harmonic mean of each variable's terms in Gᵀz, which the least of them dominates.
+        least = np.diff(inverse.indptr) * _reciprocal(inverse @ _reciprocal(z))
         sizes = np.where(own > 0, own, np.minimum(least, own.max()))
     return np.where(sizes > 0, sizes, sizes[sizes > 0].min() if sizes.any() else 1.0)
 
 
-def _shared(program: ConeProgram, sizes: Array) -> Array:
-    """A row that has no size of its own takes that of the rest of its cone."""
+def _filled_by_cone(program: ConeProgram, sizes: Array) -> Array:
+    """A row that has no size of its own takes the largest in its cone, in place."""
     for cone, at in program.blocks:
         if cone.dim > 1:
             sizes[at] = np.where(sizes[at] > 0, sizes[at], sizes[at].max(axis=1, keepdims=True))

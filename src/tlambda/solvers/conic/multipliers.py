@@ -20,14 +20,17 @@ from tlambda.util.tolerances import KKT_TOL, LAM_ACCURACY, NEARLY_EXACT
 
 
 class Minimizers:
-    """All minimizers of g: by any one solution's multipliers, the x with P·x fixed and s ⟂ z."""
+    """The set of all minimizers of g, as the constraints of `program`.
+
+    Given one minimizer and its multipliers z, they are the feasible x with its P·x and s ⟂ z.
+    """
 
     def __init__(self, program: ConeProgram, least: Point) -> None:
         sizes, slack = Sizes.at(program, least), program.h - program.G @ least.x
         face = Face(program, slack, least.z, sizes, bias=-NEARLY_EXACT)
         squares = program.P[np.diff(program.P.indptr) > 0]
         self.rows = sparse.vstack([face.binding, face.rows("inactive")], format="csr")
-        """The combinations of the slacks that follow those of `squares` in `program`."""
+        """The last constraints of `program`, as combinations of the original slacks."""
         fixed = Zero(squares.shape[0] + face.binding.shape[0])
         self.program = replace(
             program,
@@ -40,7 +43,7 @@ class Minimizers:
 
 
 def loss_gradient(program: ConeProgram, point: Point, p: int) -> Array:
-    """∇L as the multipliers balance it, so that it is exactly 0 wherever nothing holds b back."""
+    """∇L as −(λ·∇g + Gᵀz), which unlike Aᵀw is exactly 0 where no g or constraint acts on b."""
     z = np.where(np.abs(point.z) > KKT_TOL / 10 * Sizes.at(program, point).z, point.z, 0.0)
     balance = point.lam * (program.P @ point.x + program.c) + program.Gt @ z
     return np.where(np.arange(balance.size) < p, -balance, 0.0)
@@ -58,7 +61,7 @@ def extreme_multiplier(
     """The least (sign 1) or greatest (−1) μ >= 0 with fixed + μ·varying + Gᵀz = 0, and that z.
 
     z is complementary to the slacks at x. μ is expected to be `size`, or larger if constraints
-    take up the largest entries of `varying`. `terms` is the size of those of Gᵀz, where known.
+    take up the largest entries of `varying`. `terms` sizes the terms of Gᵀz, where known.
     """
     smallest, least = np.abs(varying).min(where=varying != 0, initial=np.inf), 0.0
     while True:
@@ -83,14 +86,17 @@ def _extreme_multiplier(
     sign: float,
     terms: Array | float,
 ) -> tuple[float, Array]:
+    """One try, as a cone program in μ and the multipliers of the directions active at x."""
     costs = (linear_sizes(program, x, part).stationarity for part in (fixed, size * varying))
     sizes = linear_sizes(program, x, np.add(*costs) + terms)
     face = Face(program, program.h - program.G @ x, 0 * program.h, sizes, bias=KKT_TOL)
     active, kinds = face.rows("active"), [(Nonnegative(1), 1), *face.cones("active")]
     is_bounded = np.repeat([cone is not None for cone, _ in kinds], [count for _, count in kinds])
     count = is_bounded.size
-    balance = sparse.hstack([varying[:, None], (active @ program.G).T], format="csr")
-    G = sparse.vstack([balance, -sparse.eye_array(count, format="csr")[is_bounded]], format="csr")
+    stationarity = sparse.hstack([varying[:, None], (active @ program.G).T], format="csr")
+    G = sparse.vstack(
+        [stationarity, -sparse.eye_array(count, format="csr")[is_bounded]], format="csr"
+    )
     G.eliminate_zeros()
     h, cones = np.pad(-fixed, (0, is_bounded.sum())), (Zero(x.size), *(k for k, _ in kinds if k))
     natural = ConeProgram(

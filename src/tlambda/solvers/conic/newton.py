@@ -32,7 +32,7 @@ class Face:
     def __init__(
         self, program: ConeProgram, s: Array, z: Array, sizes: Sizes, bias: float = 0.0
     ) -> None:
-        """`bias` settles ties: above 0, a slack under it is active; below, a multiplier is not."""
+        """Where s and z are both within |bias| of 0, bias > 0 says active and bias < 0 inactive."""
         self.program, self.sizes, self.s, self.z = program, sizes, s.copy(), z.copy()
         self.directions: list[Directions] = []
         ratio = np.empty(s.size)
@@ -49,6 +49,7 @@ class Face:
         self._ratio = ratio
 
     def rows(self, *kinds: str) -> Any:
+        """The directions of these kinds, as combinations of the slacks."""
         parts = [part.rows for kind in kinds for part in self.directions if part.kind == kind]
         return stack(parts, self.s.size)
 
@@ -79,38 +80,44 @@ def finish(program: ConeProgram, point: Point, t: float | None, patience: int) -
 
     With a budget `t`, λ is unknown too. A point with λ = 0 says that it did not stay positive.
     """
-    best, last, mark, idle = point._replace(error=np.inf), np.inf, np.inf, 0
+    best, last_error = point._replace(error=np.inf), np.inf
+    error_to_halve, stalled_steps = np.inf, 0
     while True:
         sizes, slack = Sizes.at(program, point), program.h - program.G @ point.x
         face = Face(program, slack, point.z, sizes)
         point = point._replace(z=face.z)
         gradient, misfit = program.stationarity(point), program.misfit(point)
-        spare = np.array([] if t is None else [t - program.g(point.x)])
-        terms = 1.0 if t is None else program.g_terms(point.x) + abs(t) or 1.0
+        unspent = np.array([] if t is None else [t - program.g(point.x)])
+        budget_size = 1.0 if t is None else (program.g_terms(point.x) + abs(t) or 1.0)
         errors = gradient / sizes.stationarity, (slack - face.s) / sizes.slack, misfit / sizes.fit
-        error = float(np.abs(np.concatenate([*errors, spare / terms])).max())
-        if error <= max(best.error, KKT_TOL / 10):
+        error = float(np.abs(np.concatenate([*errors, unspent / budget_size])).max())
+
+        if error <= max(best.error, KKT_TOL / 10):  # at rounding level the later point is better
             best = point._replace(error=error)
-        mark, idle = (error, 0) if error < mark / 2 else (mark, idle + 1)
+        if error < error_to_halve / 2:
+            error_to_halve, stalled_steps = error, 0
+        else:
+            stalled_steps += 1
         # One step past the tolerance removes the damping's trace, so that bounds are met exactly.
-        if idle > patience or not error < np.inf or max(error, last) <= KKT_TOL or error == 0:
+        has_converged = max(error, last_error) <= KKT_TOL or error == 0
+        if has_converged or stalled_steps > patience or not error < np.inf:
             return best
 
-        if error > KKT_TOL or last > KKT_TOL**0.5:  # otherwise the last factor serves
+        if error > KKT_TOL or last_error > KKT_TOL**0.5:  # otherwise the last factor serves
             rows, binding = face.constraints, face.binding
-            rows = rows if t is None else rows.with_budget(program, point, terms, 0.0)
+            rows = rows if t is None else rows.with_budget(program, point, budget_size, 0.0)
             system = KKT(program, point.lam, rows, sizes, max(DAMPING * error, LEAST_DAMPING))
         try:
-            step = system.solve(np.concatenate([-gradient, binding @ slack, spare, misfit]))
+            step = system.solve(np.concatenate([-gradient, binding @ slack, unspent, misfit]))
         except SolverError:
             return best
         step /= max(1.0, np.abs(step[: sizes.x.size] / sizes.x).max() / LONGEST_STEP)
         dx, dv, dw = system.split(step)
-        dv, dlam = dv[: binding.shape[0]], dv[binding.shape[0] :].sum()
+        dv, dlam = dv[: binding.shape[0]], dv[binding.shape[0] :].sum()  # the budget's row, if any
         if t is not None and not point.lam + dlam > 0:
             return best if best.error <= KKT_TOL else best._replace(lam=0.0)
-        x, last = point.x + dx, error
-        x[(np.abs(x) <= KKT_TOL) & (face.pinned() | (not program.has_loss))] = 0.0
+        x, last_error = point.x + dx, error
+        x[(np.abs(x) <= KKT_TOL) & (face.pinned() | (not program.has_loss))] = 0.0  # exact zeros
         point = Point(x, point.z + dv @ binding, point.w + dw, point.lam + float(dlam))
 
 
@@ -131,7 +138,7 @@ class Sensitivity:
 
     @cached_property
     def _response(self) -> tuple[Array, float]:
-        """−d(everything)/dλ, and −λ·dt/dλ."""
+        """−d(x, ν, w)/dλ, and −λ·dt/dλ."""
         slope, system = self.program.P @ self.point.x + self.program.c, self._system
         response = system.solve(np.pad(slope, (0, system.units.size - slope.size)), 1e-9)
         return response, self.point.lam * float(slope @ response[: slope.size])

@@ -3,7 +3,7 @@
     minimize ‖y − A·x[:p]‖² + λ·g(x)  subject to  s = h − G·x in K,  g(x) = ½xᵀPx + cᵀx + constant
 
 x is the coefficients and then the auxiliary variables. Only g and the constraints pass through
-cvxpy's compiler, so the data never enters a sparse matrix. The KKT conditions are
+cvxpy's compiler; A and y are attached afterwards. The KKT conditions are
 
     Aᵀw + λ·∇g(x) + Gᵀz = 0,  w = 2(A·x[:p] − y),  s in K,  z in K's dual,  s·z = 0.
 """
@@ -71,11 +71,13 @@ class ConeProgram:
         return self.y - self.A @ point.x[: self.p] + self.data_compliance * point.w  # type: ignore[no-any-return]
 
     def start(self, x: Array, lam: float) -> Point:
+        """The point at x whose constraints have no multipliers yet."""
         w = 0 * self.y if self.interpolates else 2 * (self.A @ x[: self.p] - self.y)
         return Point(x, 0 * self.h, w, lam)
 
     @property
     def data_compliance(self) -> float:
+        """The δ in A·x[:p] − y = δ·w."""
         return 0.0 if self.interpolates else 0.5
 
     @cached_property
@@ -106,25 +108,28 @@ class ConeProgram:
 
     @cached_property
     def blocks(self) -> list[tuple[Cone, Any]]:
+        """Each set of like cones with `at`, its rows of G, in an array of shape (count, dim)."""
         return list(blocks(self.cones))
 
 
 class Equilibrated:
     """The same program in units in which each variable and each slack is of size about 1.
 
+    The units before it are called natural, and x in those is `units` times x in these.
     The factors are powers of two, so bounds, ties and zeros stay exact.
     """
 
     def __init__(self, natural: ConeProgram, sizes: Array, least: Array | float = 0.0) -> None:
-        """`sizes` are those of the leading variables. The others' follow, and are at `least`."""
+        """`sizes` are the leading variables'. The rest are inferred, and none is below `least`."""
         m = natural.h.size
-        frame = stack([cone.frame(at) for cone, at in natural.blocks], m)
-        G, h = frame @ natural.G, frame @ natural.h
+        basis = stack([cone.frame(at) for cone, at in natural.blocks], m)
+        G, h = basis @ natural.G, basis @ natural.h
         self.units = power_of_two(np.maximum(_inferred_sizes(natural, G, h, sizes), least))
         rows = abs(G) @ self.units + np.abs(h)
+        # Rows may be scaled only by a map that takes their cone onto itself.
         scale = stack([c.automorphism(c.complete(rows[at]), at) for c, at in natural.blocks], m)
         columns, leading = sparse.diags_array(self.units), self.units[: natural.p]
-        self._rows = scale @ frame
+        self._rows = scale @ basis
         self.program = replace(
             natural,
             P=(columns @ natural.P @ columns).tocsr(),

@@ -14,12 +14,13 @@ from tlambda.util.arrays import Array
 from tlambda.util.tolerances import KKT_TOL
 
 SMALLER, LARGER = 30.0, 8.0
-"""A scaling serves answers up to these factors from the size that it expected."""
+"""A scaling serves answers this many times smaller, or larger, than it expected."""
 
 DEEPEST_STEP = 1e-6
 """An answer smaller than this share of its scaling may be only a solver's error."""
 
 ROUNDS = 6
+"""The most solves of one problem, each under the scaling that the last one suggests."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +123,8 @@ def with_data(program: ConeProgram, design: Design) -> ConeProgram:
     if not matrix.right.any():
         return replace(program, A=matrix.entries.tocsr(), y=design.target)
     size = program.c.size
-    spread = sparse.eye_array(size + 1, format="csr")[np.delete(np.arange(size + 1), design.p)]
+    # It follows the coefficients, and takes no part in g or the constraints.
+    embed = sparse.eye_array(size + 1, format="csr")[np.delete(np.arange(size + 1), design.p)]
     A = sparse.hstack([matrix.entries, -matrix.left[:, None]], format="csr")
-    P, G = (spread.T @ program.P @ spread).tocsr(), program.G @ spread
-    return replace(program, P=P, c=program.c @ spread, G=G, A=A, y=design.target)
+    P, G = (embed.T @ program.P @ embed).tocsr(), program.G @ embed
+    return replace(program, P=P, c=program.c @ embed, G=G, A=A, y=design.target)
