@@ -104,14 +104,14 @@ class Certifier:
         infeasibility = np.where(np.isfinite(ts) | (lams == 0), infeasibility, np.inf)
 
         gaps = self._closed_form_gaps(solutions, coefs, lams, ts, fitted, noise)
-        uncertainty = np.fmax(np.nan_to_num(gaps, posinf=0), gap_rounding)
-        bounds_lam = ~between_ends | (uncertainty <= LAM_ACCURACY * penalty_terms)
         figures = np.array([lams, ts, units, noise, gap_rounding, complementarity, infeasibility])
         certified = []
         for i, row in enumerate(figures.T.tolist()):
             m = _Measured(solutions[i], fitted[i], *row)
             solution, certificate = self._best(m, gaps[i])
-            is_sharp = bool(bounds_lam[i]) or solution.dual is not None
+            gap = gaps[i] if gaps[i] < np.inf else certificate.gap * m.unit
+            bounds_lam = max(gap, gap_rounding[i]) <= LAM_ACCURACY * penalty_terms[i]
+            is_sharp = bool(bounds_lam or not between_ends[i]) or solution.dual is not None
             certified.append(Certified(solution, m.t, float(losses[i]), certificate, is_sharp))
         return certified
 

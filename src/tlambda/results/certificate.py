@@ -8,9 +8,9 @@ class Certificate:
     """Computed from the answer itself, never from a solver's status.
 
     Attributes:
-        gap: the duality gap over the RSS that least squares can remove.
+        gap: the duality gap over the loss removed or the objective left, whichever is less.
         infeasibility: the largest relative violation of the budget or a side constraint.
-        rigorous: whether `gap` comes from a dual-feasible point in closed form, or is an estimate.
+        rigorous: whether `gap` comes from a dual-feasible point, or is an estimate.
         tol: what both were held to: the tolerance asked for, or the gap's own rounding floor.
     """
 
