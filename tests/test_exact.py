@@ -146,7 +146,7 @@ def test_a_weak_column(make):
     assert_allclose(problem.penalized(2).coef, [1, 1, 3], atol=1e-8)
 
 
-REFUSED = pytest.mark.xfail(raises=tl.SolverError, reason="the cone program misses lam_max")
+REFUSED = pytest.mark.xfail(raises=tl.SolverError, reason="λ is not found to 1e-6")
 
 
 @pytest.mark.parametrize(

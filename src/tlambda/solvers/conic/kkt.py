@@ -44,7 +44,7 @@ SYMMETRIC_PIVOTS: dict[str, Any] = {
 }
 
 SCHUR_ENTRIES = 4000
-"""From this many entries of dense data, the Schur complement is worth trying."""
+"""From this many equations and entries of dense data, the Schur complement is worth trying."""
 
 SOLVES_AT_ONCE = 256
 """How many right-hand sides `leverage` holds in memory."""
@@ -135,8 +135,8 @@ class KKT:
             [0 * sizes.x, rows.compliance, np.full(n, program.data_compliance)]
         )
         self._diagonal = self.diagonal(damping)
-        is_large = self.units.size > DENSE_SIZE and program.A.size >= SCHUR_ENTRIES
-        self._tries_schur = is_large and not sparse.issparse(program.A)
+        is_large = self.units.size > max(DENSE_SIZE, SCHUR_ENTRIES - program.A.size)
+        self._tries_schur = is_large and n > 0 and not sparse.issparse(program.A)
 
     def diagonal(self, damping: float) -> Array:
         """ρ, then −δ for the rows of B and of A."""

@@ -15,7 +15,7 @@ from tlambda.solvers.conic.exact import solve_exactly
 from tlambda.solvers.conic.kkt import Sizes
 from tlambda.solvers.conic.newton import Face
 from tlambda.solvers.conic.program import ConeProgram, Equilibrated, Point
-from tlambda.util.arrays import Array
+from tlambda.util.arrays import EPS, Array
 from tlambda.util.tolerances import KKT_TOL, LAM_ACCURACY, NEARLY_EXACT
 
 
@@ -63,16 +63,16 @@ def extreme_multiplier(
     z is complementary to the slacks at x. μ is expected to be `size`, or larger if constraints
     take up the largest entries of `varying`. `terms` sizes the terms of Gᵀz, where known.
     """
-    smallest, least = np.abs(varying).min(where=varying != 0, initial=np.inf), 0.0
+    smallest, first = np.abs(varying).min(where=varying != 0, initial=np.inf), size
     while True:
         try:
-            mu, z = _extreme_multiplier(program, x, fixed, varying, size, sign, terms)
+            mu, z, error = _extreme_multiplier(program, x, fixed, varying, size, sign, terms)
             break
         except SolverError:
             if not size * smallest < np.abs(fixed).max():
                 raise
-            least, size = size, size * 1e5
-    if mu < least:  # the larger size was no cure, and its tolerances would hide any error
+            size *= 1e5
+    if size > first and not max(error, EPS) * size <= LAM_ACCURACY * mu:  # it is relative to size
         raise SolverError("the optimality conditions did not give λ")
     return mu, z
 
@@ -85,8 +85,8 @@ def _extreme_multiplier(
     size: float,
     sign: float,
     terms: Array | float,
-) -> tuple[float, Array]:
-    """One try, as a cone program in μ and the multipliers of the directions active at x."""
+) -> tuple[float, Array, float]:
+    """One try, as a cone program in μ and the multipliers active at x; and its KKT error."""
     costs = (linear_sizes(program, x, part).stationarity for part in (fixed, size * varying))
     sizes = linear_sizes(program, x, np.add(*costs) + terms)
     face = Face(program, program.h - program.G @ x, 0 * program.h, sizes, bias=KKT_TOL)
@@ -106,7 +106,7 @@ def _extreme_multiplier(
     found = frame.to_natural(solve_exactly(frame.program, 1.0))
     if not found.error <= LAM_ACCURACY / 1e3:
         raise SolverError(f"the optimality conditions gave λ only to {found.error:.0e}")
-    return float(found.x[0]) * (found.x[0] > NEARLY_EXACT * size), found.x[1:] @ active
+    return float(found.x[0]) * (found.x[0] > NEARLY_EXACT * size), found.x[1:] @ active, found.error
 
 
 def linear_sizes(program: ConeProgram, x: Array, costs: Array) -> Sizes:
