@@ -359,13 +359,17 @@ class Structure:
     def _kernel(self) -> Array | None:
         free = np.flatnonzero(~_penalized(self.p, self.terms))
         mapped = [term for term in self.terms if not term.is_plain]
+        if mapped:  # a row of one entry, as in overlapping groups, holds its coefficient at 0
+            rows = _penalized_rows(mapped)
+            single = rows[np.diff(rows.indptr) == 1]
+            free = np.setdiff1d(free, single.indices[single.data != 0])
         if not (mapped and free.size):
             within = np.eye(free.size)
         elif free.size == self.p and all(t.order and t.penalized.all() for t in mapped):
             degree = min(term.order for term in mapped) - 1
             return np.asarray(np.polynomial.legendre.legvander(np.linspace(-1, 1, self.p), degree))
         elif free.size <= DENSE_LIMIT:
-            rows = _penalized_rows(mapped)[:, free]
+            rows = rows[:, free]
             within = _null_space(rows[np.diff(rows.indptr) > 0])
         else:
             return None
