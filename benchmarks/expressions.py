@@ -15,6 +15,7 @@ from functools import cache, partial
 import cvxpy as cp
 import numpy as np
 from cases import Data
+from publish import figure
 from threadpoolctl import threadpool_limits
 
 import tlambda as tl
@@ -165,7 +166,7 @@ def main():
             (seconds, memory), beside = measure(ours, shape, options.limit), ["", ""]
             if peer:
                 other = measure(theirs, shape, options.limit)[0]
-                ratio = f"{count * min(other, options.limit) / seconds:.3g}×"
+                ratio = figure(count * min(other, options.limit) / seconds, down=True) + "×"
                 beside = [f"{peer}, {shown(count * other)}", "> " * (other == np.inf) + ratio]
             cells = job, size, shown(seconds), f"{memory:.1f}" if memory > 0 else "", *beside
             print("|", " | ".join(cells), "|", flush=True)

@@ -79,9 +79,10 @@ class ConeEngine(Engine):
             return None
         sensitivity = Sensitivity(main.program, point)
         if not sensitivity.determines_lam():
-            raise SolverError(
-                f"rounding errors in this data move λ by more than {LAM_ACCURACY:g} of itself"
-            )
+            cause = "rounding errors in this data"
+            if point.error > NEARLY_EXACT:
+                cause = f"KKT residuals of {point.error:.0e}, which it could not lower,"
+            raise SolverError(f"{cause} move λ by more than {LAM_ACCURACY:g} of itself")
         highest = point.lam
         if sensitivity.may_be_kink:
             gradient = loss_gradient(main.program, point, self.design.p)
