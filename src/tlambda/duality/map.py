@@ -136,7 +136,11 @@ class DualityMap:
             return separable.with_lowest_lam(self.model, g, root)
         self._exact.start_from(root)
         if (found := self._exact.constrained(t)) is None:
-            return None if self.ends.is_slack(t) else root
+            if self.ends.is_slack(t):
+                return None
+            if self._exact is self.engine and not root.exact_zeros:
+                raise SolverError("the penalized fits that bracket λ could not be finished")
+            return root
         if self._exact is self.engine or not np.isclose(root.lam, found.lam, RIGOROUS_TOL, 0):
             return found
         return root._replace(dual=found.dual, df=found.df, highest_lam=found.highest_lam)

@@ -16,7 +16,7 @@ import numpy as np
 
 from tlambda.errors import SolverError
 from tlambda.solvers.conic.barriers import distance_outside, scaling
-from tlambda.solvers.conic.cones import Nonnegative, Rows, Semidefinite, Zero, stack
+from tlambda.solvers.conic.cones import Nonnegative, Rows, Zero, stack
 from tlambda.solvers.conic.kkt import KKT, Constraints, Sizes
 from tlambda.solvers.conic.program import ConeProgram, Point
 from tlambda.util.arrays import EPS, Array
@@ -33,7 +33,7 @@ def interior_points(
 
     `start` is first moved this `depth` into the cones. With a budget, its λ is only a guess.
     """
-    if any(isinstance(cone, Semidefinite) for cone, _ in program.blocks):
+    if program.is_semidefinite:
         return
     iterate, stalls, goal = _Iterate(program, start, t, depth), 0, FIRST_GOAL
     with suppress(SolverError, np.linalg.LinAlgError):  # Newton's method judges the last point

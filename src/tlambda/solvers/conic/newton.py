@@ -150,6 +150,8 @@ class Sensitivity:
 
     def determines_lam(self) -> bool:
         """Whether errors as large as the KKT residuals leave a budget's λ accurate."""
+        if self.point.error > LAM_ACCURACY / 100 and not self.program.is_semidefinite:
+            return False  # its face is then in doubt, and so are the derivatives on it
         response, rate = self._response
         parts = self._system.split(response * self._system.terms)
         error = max(self.point.error, EPS) * float(np.linalg.norm(np.concatenate(parts)))

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from tlambda.solvers.conic.cones import Cone, blocks, power_of_two, stack
+from tlambda.solvers.conic.cones import Cone, Semidefinite, blocks, power_of_two, stack
 from tlambda.util.arrays import Array
 from tlambda.util.threads import cached_property
 
@@ -52,6 +52,10 @@ class ConeProgram:
     @property
     def has_loss(self) -> bool:
         return self.y.size > 0 and not self.interpolates
+
+    @property
+    def is_semidefinite(self) -> bool:
+        return any(isinstance(cone, Semidefinite) for cone, _ in self.blocks)
 
     def g(self, x: Array) -> float:
         return float(x @ (self.P @ x / 2 + self.c) + self.constant)
