@@ -86,4 +86,5 @@ class RootFinder:
         coef = inner.coef + share * (outer.coef - inner.coef)
         t = None if inner.t is None or outer.t is None else inner.t + share * (outer.t - inner.t)
         lam, shift = high + share * (low - high), inner.shift + share * (outer.shift - inner.shift)
-        return outer._replace(coef=coef, lam=lam, t=t, dual=None, shift=shift)
+        exact = outer.exact_zeros and inner.exact_zeros
+        return outer._replace(coef=coef, lam=lam, t=t, dual=None, shift=shift, exact_zeros=exact)
