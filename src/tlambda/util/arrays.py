@@ -103,6 +103,11 @@ def reciprocal(weights: Any) -> Array:
     return inverse
 
 
+def row_dots(a: Array, b: Array) -> Array:
+    """Inner products along the last axis."""
+    return np.einsum("...j,...j->...", a, b)  # type: ignore[no-any-return]
+
+
 def squared_norms(rows: Array) -> Array:
     """‖row‖² along the last axis, without a temporary."""
     squares: Array = np.einsum("...i,...i->...", rows, rows)

@@ -9,7 +9,7 @@ Dahl and Andersen (2022).
 import numpy as np
 
 from tlambda.solvers.conic.cones import Cone, Power, Rows, Smooth
-from tlambda.util.arrays import EPS, Array, Indices, squared_norms
+from tlambda.util.arrays import EPS, Array, Indices, row_dots, squared_norms
 
 
 def scaling(cone: Cone, s: Array, z: Array, at: Indices) -> "NesterovTodd | QuasiNewton":
@@ -35,7 +35,7 @@ class NesterovTodd:
         s_size, z_size = _hyperbolic_norm(s), _hyperbolic_norm(z)
         s_unit, z_unit = s / s_size[:, None], z / z_size[:, None]
         self._w = np.hstack([s_unit[:, :1] + z_unit[:, :1], s_unit[:, 1:] - z_unit[:, 1:]])
-        self._w /= np.sqrt(2 + 2 * _dot(s_unit, z_unit))[:, None]
+        self._w /= np.sqrt(2 + 2 * row_dots(s_unit, z_unit))[:, None]
         self._eta = np.sqrt(s_size / z_size)[:, None]
         self.point = self.times(z)
 
@@ -50,7 +50,7 @@ class NesterovTodd:
 
     def times(self, v: Array) -> Array:
         head, tail = self._w[:, :1], self._w[:, 1:]
-        along = _dot(tail, v[:, 1:])[:, None]
+        along = row_dots(tail, v[:, 1:])[:, None]
         rest = v[:, 1:] + tail * (v[:, :1] + along / (1 + head))
         return self._eta * np.hstack([head * v[:, :1] + along, rest])
 
@@ -61,7 +61,9 @@ class NesterovTodd:
         v = self.point
         wanted = -_jordan(v, v) - _jordan(self._over(ds), self.times(dz))
         wanted[:, 0] += target
-        head = (v[:, 0] * wanted[:, 0] - _dot(v[:, 1:], wanted[:, 1:])) / _hyperbolic_norm(v) ** 2
+        head = (v[:, 0] * wanted[:, 0] - row_dots(v[:, 1:], wanted[:, 1:])) / _hyperbolic_norm(
+            v
+        ) ** 2
         return np.column_stack([head, (wanted[:, 1:] - head[:, None] * v[:, 1:]) / v[:, :1]])
 
     def room(self, ds: Array, dz: Array) -> float:
@@ -76,7 +78,7 @@ class NesterovTodd:
     def _room(self, step: Array) -> float:
         size = _hyperbolic_norm(self.point)[:, None]
         v, step = self.point / size, step / size
-        head = v[:, 0] * step[:, 0] - _dot(v[:, 1:], step[:, 1:])
+        head = v[:, 0] * step[:, 0] - row_dots(v[:, 1:], step[:, 1:])
         tail = step[:, 1:] - ((head + step[:, 0]) / (v[:, 0] + 1))[:, None] * v[:, 1:]
         closing = float((np.sqrt(squared_norms(tail)) - head).max())
         return np.inf if closing <= 0 else 1 / closing
@@ -92,7 +94,7 @@ class QuasiNewton:
         self._inverse = inverse = np.linalg.inv(root)
 
         # In the barrier's own coordinates the Hessian is the identity, and nothing is large.
-        mu = _dot(s, z)[:, None] / 3
+        mu = row_dots(s, z)[:, None] / 3
         u, v = np.matvec(root, s), np.vecmat(z, inverse) / mu
         hessian = np.eye(3) + (v[:, :, None] * v[:, None] - u[:, :, None] * u[:, None]) / 3
         T = np.sqrt(mu)[..., None] * np.linalg.cholesky(hessian).mT @ root
@@ -143,10 +145,6 @@ def _barrier(cone: Smooth, s: Array) -> tuple[Array, Array]:
     return slope.T, np.array(rows).transpose(2, 0, 1)
 
 
-def _dot(a: Array, b: Array) -> Array:
-    return np.einsum("ij,ij->i", a, b)  # type: ignore[no-any-return]
-
-
 def _tail(v: Array) -> Array:
     return np.sqrt(squared_norms(v[:, 1:]))
 
@@ -157,4 +155,4 @@ def _hyperbolic_norm(v: Array) -> Array:
 
 
 def _jordan(a: Array, b: Array) -> Array:
-    return np.column_stack([_dot(a, b), a[:, :1] * b[:, 1:] + b[:, :1] * a[:, 1:]])
+    return np.column_stack([row_dots(a, b), a[:, :1] * b[:, 1:] + b[:, :1] * a[:, 1:]])

@@ -18,7 +18,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from tlambda.util.arrays import Array, Indices, Mask
+from tlambda.util.arrays import Array, Indices, Mask, row_dots
 from tlambda.util.threads import cached_property
 
 
@@ -182,22 +182,24 @@ class Smooth(Cone):
         guesses = np.clip(np.nan_to_num(self._guesses(s, z)), -1e15, 1e15)
         rays, normals = (_unit(v) for v in self._curve(guesses, z - s)[:2])
         near_s, near_z = (
-            np.maximum(_dot(v, u), 0)[..., None] * u for v, u in ((s, rays), (z, normals))
+            np.maximum(row_dots(v, u), 0)[..., None] * u for v, u in ((s, rays), (z, normals))
         )
-        distances = _dot(s - near_s, s - near_s) + _dot(z - near_z, z - near_z)
+        distances = row_dots(s - near_s, s - near_s) + row_dots(z - near_z, z - near_z)
         best = distances.argmin(axis=0), np.arange(self.count)
         ray, normal, distance = rays[best], normals[best], distances[best]
-        along, across = _dot(s - z, ray), _dot(z - s, normal)
+        along, across = row_dots(s - z, ray), row_dots(z - s, normal)
 
         to_dual = np.broadcast_to(self._to_dual(), (self.count, 3, 3))
         has_s, has_z = self.contains(s), self.contains(z, is_dual=True)
-        vertex = (along <= 0) & (across > 0) | has_z & (_dot(s, s) <= np.fmin(distance, _dot(z, z)))
-        inside = ~vertex & ((across <= 0) | has_s & (_dot(z, z) <= distance))
+        vertex = (along <= 0) & (across > 0) | has_z & (
+            row_dots(s, s) <= np.fmin(distance, row_dots(z, z))
+        )
+        inside = ~vertex & ((across <= 0) | has_s & (row_dots(z, z) <= distance))
         edge = ~(vertex | inside)
 
         raw_ray, raw_normal, turn_s, turn_z = self._curve(guesses[best], z - s)
         tangent = np.cross(ray, normal)
-        bend = -_dot(tangent, turn_s) / _dot(tangent, turn_z)
+        bend = -row_dots(tangent, turn_s) / row_dots(tangent, turn_z)
         bend *= np.linalg.norm(raw_normal, axis=1) / np.linalg.norm(raw_ray, axis=1)
         compliance = np.clip(np.nan_to_num(np.abs(bend * along / across)), 0, 1e30)[edge]
 
@@ -226,7 +228,7 @@ class Exponential(Smooth):
         held = signs * (z - s) > 0
         flat_s, flat_z = s * ~held, z * held
         distances = [
-            _dot(s - a, s - a) + _dot(z - b, z - b)
+            row_dots(s - a, s - a) + row_dots(z - b, z - b)
             for a, b in ((flat_s, flat_z), (curved_s, curved_z))
         ]
         flat = ~held[:, 0] & held[:, 1] & (distances[0] < 1e-6 * distances[1])
@@ -391,10 +393,6 @@ def _complete_mean(sizes: Array, alpha: Array | float) -> Array:
     x = np.where(x > 0, x, np.where(y > 0, t * (t / y) ** (1 / alpha - 1), t))
     y = np.where(y > 0, y, np.where(x > 0, t * (t / x) ** (alpha / (1 - alpha)), t))
     return np.column_stack([x, y, np.where(t > 0, t, x**alpha * y ** (1 - alpha))])
-
-
-def _dot(a: Array, b: Array) -> Array:
-    return (a * b).sum(axis=-1)  # type: ignore[no-any-return]
 
 
 def _unit(vectors: Array) -> Array:
