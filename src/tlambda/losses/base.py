@@ -46,6 +46,10 @@ class Loss(ABC):
         """y as checked numbers, and its classes if it holds labels."""
         return as_vector(y, "y"), None
 
+    def responses(self, y: Any, classes: Any) -> tuple[str, ...] | None:
+        """The names of the columns of η, if it has several. y is as the user gave it."""
+        return None
+
     def require_fit(self, y: Array, intercept: bool) -> None:  # noqa: B027
         """Refuse rows of positive weight on which no λ gives a fit."""
 
