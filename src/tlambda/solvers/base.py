@@ -59,6 +59,10 @@ class Engine(ABC):
         """
         return None
 
+    def constrained_path(self, ts: Sequence[float]) -> Sequence[Solution | None]:
+        """`constrained` at each of a rising sequence, or None for a budget to be solved alone."""
+        return [None] * len(ts)
+
     def residual(self, rss: float) -> Solution | None:
         """min g(b) subject to RSS <= rss, for a bound that binds."""
         return None

@@ -20,6 +20,7 @@ AT_KNOT = 1e-12
 SMALL_PIVOT = 1e-3
 """A column this close to the active span is too close for the Gram matrix to resolve."""
 NEEDS_REFLECTIONS = -1
+NEWTON_STEPS = 12
 
 
 @kernel
@@ -187,36 +188,78 @@ def negligible_column(t: Tableau, k: int, lam: float) -> int:
     return -1
 
 
+@kernel
+def settle(
+    t: Tableau,
+    k: int,
+    lam: float,
+    target_norm: float,
+    tolerance: float,
+    steps: int,
+    may_enter: bool,
+) -> tuple[int, int]:
+    """Refit, and add violators, until none is left. Returns k, and the steps left or else −1."""
+    best, unit, is_settled = -1.0, ROUNDING, False
+    while not is_settled:
+        k = refit(t, k, lam)
+        gain = measure_rounding(t, k, lam, target_norm, unit)
+        if gain <= best:
+            unit *= 1.25  # no progress: rounding error decides the moves, so allow for more
+        elif may_enter and steps <= 0:
+            return k, -1
+        best, is_settled = max(best, gain), True
+        for added in range(min(4 + k // 8, 64) if may_enter else 0):
+            at = worst_violator(t, k, lam, added == 0)
+            if at < 0:
+                break
+            is_settled, steps = False, steps - 1
+            if is_dependent(t, k, at, tolerance):
+                k = exchange_column(t, k, at)
+                break
+            k = append_column(t, k, at)
+            if k == NEEDS_REFLECTIONS:
+                return k, 0
+    return k, max(steps, 0)
+
+
+@kernel
+def lam_for_budget(t: Tableau, k: int, budget: float) -> float:
+    """Where the present signs meet a budget: on them, g = 2·u·(q − λu)."""
+    product = square = 0.0
+    for i in range(k):
+        product += t.rows[i, U] * t.rows[i, Q]
+        square += t.rows[i, U] ** 2
+    return (product - budget / 2) / square if square else 0.0
+
+
 @vectorized
 def solve(
-    t: Tableau, k: int, lams: Array, coefs: Array, target_norm: float, tolerance: float, steps: int
+    t: Tableau,
+    k: int,
+    lams: Array,
+    budgets: Array,
+    coefs: Array,
+    target_norm: float,
+    tolerance: float,
+    steps: int,
 ) -> tuple[int, int]:
     """Solve at each λ into a row of `coefs`; return k and how many were done within `steps`.
 
     `target_norm` is ‖z‖, and `tolerance` decides rank. With `steps` = 0 no column may enter.
+    Given `budgets`, each λ is a guess, which Newton's method replaces, down to half of the last.
     """
-    may_enter = steps > 0
+    may_enter, lowest = steps > 0, lams[-1] / 2
     for point in range(lams.size):
-        lam, best, unit, is_settled = lams[point], -1.0, ROUNDING, False
-        while not is_settled:
-            k = refit(t, k, lam)
-            gain = measure_rounding(t, k, lam, target_norm, unit)
-            if gain <= best:
-                unit *= 1.25  # no progress: rounding error decides the moves, so allow for more
-            elif may_enter and steps <= 0:
+        lam = lams[point]
+        for newton_step in range(NEWTON_STEPS if budgets.size else 1):
+            if budgets.size:
+                lam = max(lam_for_budget(t, k, budgets[point]), lowest)
+                if newton_step and lam == lams[point]:
+                    break
+            lams[point] = lam
+            k, steps = settle(t, k, lam, target_norm, tolerance, steps, may_enter)
+            if k == NEEDS_REFLECTIONS or steps < 0:
                 return k, point
-            best, is_settled = max(best, gain), True
-            for added in range(min(4 + k // 8, 64) if may_enter else 0):
-                at = worst_violator(t, k, lam, added == 0)
-                if at < 0:
-                    break
-                is_settled, steps = False, steps - 1
-                if is_dependent(t, k, at, tolerance):
-                    k = exchange_column(t, k, at)
-                    break
-                k = append_column(t, k, at)
-                if k == NEEDS_REFLECTIONS:
-                    return k, point
         at = negligible_column(t, k, lam)
         while at >= 0:
             k = refit(t, delete_column(t, k, at), lam)

@@ -66,8 +66,22 @@ class Homotopy(Engine):
     def least_squares(self) -> Solution:
         return self.penalized(0.0)
 
-    def constrained(self, t: float) -> Solution | None:
+    def constrained(self, t: float) -> Solution:
         return self._root(lambda piece: piece.lam + (piece.t - t) / piece.rate, t)
+
+    def constrained_path(self, ts: Sequence[float]) -> list[Solution]:
+        """Many budgets at once. One that the batch misses, as near an end, is solved alone."""
+        found = [self.constrained(t) for t in ts[:1]]
+        while (done := len(found)) < len(ts) and (lam := found[-1].lam) > 0:
+            if lam < 0.999 * self._lam_max and self._tracer.segment.rate > 0:
+                budgets = np.array(ts[done:])
+                for coef, its_lam in self._tracer.spend(budgets, lam, ts[done - 1]):
+                    if abs(self._weights @ np.abs(coef) / ts[len(found)] - 1) > AT_KNOT:
+                        break
+                    found.append(self._solution(coef, its_lam))
+            if len(found) == done:
+                found.append(self.constrained(ts[done]))
+        return found + found[-1:] * (len(ts) - done)
 
     def residual(self, rss: float) -> Solution | None:
         def crossing(piece: Segment) -> float:

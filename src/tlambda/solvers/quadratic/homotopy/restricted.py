@@ -25,6 +25,8 @@ WORTH_KEEPING = 1000
 WORK_PER_CALL = 500_000_000
 """Compiled code returns after about this many operations, so that Ctrl-C is heard."""
 
+NO_BUDGETS = np.zeros(0)
+
 solve_triangular = partial(linalg.solve_triangular, check_finite=False)
 
 
@@ -102,16 +104,17 @@ class Restricted:
         rows = compressed_rows(self.matrix.take(order), self.design.target)
         return np.ascontiguousarray(np.column_stack([rows, np.zeros(len(rows))]))
 
-    def solve(self, lams: Array, may_enter: bool = True) -> Array:
-        """The coefficients of these columns at each λ, a row each."""
+    def solve(self, lams: Array, budgets: Array = NO_BUDGETS, may_enter: bool = True) -> Array:
+        """The coefficients of these columns at each λ, a row each. `budgets` overwrite `lams`."""
         tableau, design = self.tableau, self.design
         coefs = np.zeros((lams.size, self.columns.size))
         target_norm = float(np.linalg.norm(design.target))
         steps = max(WORK_PER_CALL // tableau.rows.size, 8) if may_enter else 0
         done = taken = 0
         while done < lams.size:
+            rest = lams[done:], budgets[done:], coefs[done:]
             self.size, solved = active_set.solve(
-                tableau, self.size, lams[done:], coefs[done:], target_norm, design.tolerance, steps
+                tableau, self.size, *rest, target_norm, design.tolerance, steps
             )
             if self.size == active_set.NEEDS_REFLECTIONS:
                 raise IllConditionedError

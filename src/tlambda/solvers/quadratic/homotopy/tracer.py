@@ -10,7 +10,11 @@ from tlambda.data.design import Design
 from tlambda.data.matrix import Matrix
 from tlambda.data.triangular import compressed_rows
 from tlambda.solvers.quadratic.homotopy.active_set import AT_KNOT
-from tlambda.solvers.quadratic.homotopy.restricted import IllConditionedError, Restricted
+from tlambda.solvers.quadratic.homotopy.restricted import (
+    NO_BUDGETS,
+    IllConditionedError,
+    Restricted,
+)
 from tlambda.util.arrays import Array, Indices, reciprocal
 from tlambda.util.threads import one_pool
 from tlambda.util.tolerances import ROUNDING, residual_rounding
@@ -147,6 +151,17 @@ class Tracer:
                 coefs += self._advance(pending[pending >= lowest])
         return coefs
 
+    def spend(self, budgets: Array, lam: float, t: float) -> list[tuple[Array, float]]:
+        """Solutions and their λ, near the first few of some budgets above the t at `lam`.
+
+        t is nearer to linear in log λ than in λ, which tells how many can share a working set.
+        """
+        lams = lam * np.exp((t - budgets) / (lam * self.segment.rate))
+        lowest = max(lam * (1e-4 if self._takes_all else BATCH_SPAN), self.next_stop)
+        lams = lams[lams >= min(lowest, max(lams[0], lam / 4))]
+        coefs = self._advance(lams, budgets) if lams.size else []
+        return list(zip(coefs, lams.tolist(), strict=False))
+
     def move(self, lam: float) -> Segment:
         """Go straight to λ."""
         while not self._advance(np.array([lam])):
@@ -164,7 +179,7 @@ class Tracer:
             return []
 
     @one_pool
-    def _advance(self, lams: Array) -> list[Array]:
+    def _advance(self, lams: Array, budgets: Array = NO_BUDGETS) -> list[Array]:
         """The solutions at as many of the levels as one working set gets right."""
         self._missed = self._missed[:0]
         while True:
@@ -173,7 +188,7 @@ class Tracer:
                     columns = self._candidates(lams[-1])
                     if self._working is None or columns is not self._working.columns:
                         self._working = self._build(columns)
-                coefs = self._working.solve(lams)
+                coefs = self._working.solve(lams, budgets)
             except IllConditionedError:
                 self._switch_to_reflections()
                 continue

@@ -72,7 +72,11 @@ class Spectral(Engine):
         if self._mixes_units:
             slack = self.least_squares()
             return slack if t >= self.penalty.value(slack.coef) * (1 - 64 * EPS) else None
-        return self._root(lambda spectrum: spectrum.lam_for_budget(t, self._guess))
+        return self.constrained_path([t])[0]
+
+    def constrained_path(self, ts: Sequence[float]) -> Sequence[Solution | None]:
+        found = self._roots(lambda s: s.lams_for_budgets(ts, self._guess)) if ts else []
+        return found or super().constrained_path(ts)
 
     def residual(self, rss: float) -> Solution | None:
         most = float(self.form.target @ self.form.target) + self.design.offset
@@ -83,7 +87,7 @@ class Spectral(Engine):
                 least = float(self.design.rss(spectrum.coefs(np.zeros(1))[0]))
             return spectrum.lam_for_surplus(rss - least, self._guess)
 
-        return self._root(lam_of)
+        return next(iter(self._roots(lambda spectrum: [lam_of(spectrum)])), None)
 
     def spectrum(self, lam: float) -> Spectrum | None:
         """One that is accurate from λ up; None where that would make large sparse data dense."""
@@ -101,11 +105,13 @@ class Spectral(Engine):
         n, p = self.form.shape
         return by_svd(self.form) if fits or n * p <= SPARSE_FACTOR_LIMIT**2 else None
 
-    def _root(self, lam_of: Callable[[Spectrum], float]) -> Solution | None:
+    def _roots(self, lams_of: Callable[[Spectrum], list[float]]) -> list[Solution]:
+        """No solution at all where no spectrum is accurate enough."""
         spectrum = None if self._mixes_units else self.spectrum(np.inf)
-        if spectrum and lam_of(spectrum) < spectrum.least_lam:
-            spectrum = self._exact
-        return _solutions(spectrum, [lam_of(spectrum)])[0] if spectrum else None
+        lams = lams_of(spectrum) if spectrum else []
+        if spectrum and min(lams) < spectrum.least_lam and (spectrum := self._exact):
+            lams = lams_of(spectrum)
+        return _solutions(spectrum, lams) if spectrum else []
 
 
 def _solutions(spectrum: Spectrum, lams: Sequence[float]) -> list[Solution]:

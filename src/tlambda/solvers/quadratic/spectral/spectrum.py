@@ -1,5 +1,6 @@
 """Ā = U·diag(d)·Vᵀ, which gives every λ at once: u = V·diag(d/(d² + λ))·Uᵀz̄."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -62,16 +63,18 @@ class Spectrum:
             return self.form.coef(self.form.tdot(duals @ self.left))
         return self.form.coef((duals * self.values) @ self.v_rows)
 
-    def lam_for_budget(self, t: float, guess: float = 0.0) -> float:
-        """The root of ‖u(λ)‖² = t, or 0 if t is slack."""
-        return _secular_root(self.values * self.scores, self.values**2, np.sqrt(t), guess)
+    def lams_for_budgets(self, ts: Sequence[float], guess: float = 0.0) -> list[float]:
+        """The roots of ‖u(λ)‖² = t, or 0 where t is slack."""
+        return _secular_roots(self.values * self.scores, self.values**2, np.sqrt(ts), guess)
 
     def lam_for_surplus(self, surplus: float, guess: float = 0.0) -> float:
         """The λ at which RSS is this far above its least value: the same equation, in 1/λ."""
         if surplus <= 0:
             return 0.0
         poles = self.values**-2.0
-        root = _secular_root(self.scores * poles, poles, np.sqrt(surplus), guess and 1 / guess)
+        (root,) = _secular_roots(
+            self.scores * poles, poles, np.sqrt([surplus]), guess and 1 / guess
+        )
         return 1 / root if root else np.inf
 
 
@@ -131,19 +134,19 @@ def _graded_svd(array: Array) -> tuple[Array, Array, Array]:
     return left, values, right.T
 
 
-def _secular_root(weights: Array, poles: Array, radius: float, start: float) -> float:
-    """The x >= 0 with ‖weights/(poles + x)‖ = radius, by Newton's method on the reciprocal.
+def _secular_roots(weights: Array, poles: Array, radii: Array, start: float) -> list[float]:
+    """Each x >= 0 with ‖weights/(poles + x)‖ = radius, by Newton's method on the reciprocal.
 
     That is concave and nearly linear, so after at most one step the iterates rise to the root.
     """
-    x = start
-    for iteration in range(200):
-        terms = weights / (poles + x)
-        length = linalg.norm(terms)
-        if length == 0:
-            return 0.0
-        step = (length / radius - 1) / ((terms / length) ** 2 @ (1 / (poles + x)))
-        if iteration > 1 and step <= 2 * EPS * x:
+    x = np.full(radii.size, start if weights.any() else 0.0)
+    for iteration in range(200 if weights.any() else 0):
+        inverses = 1 / np.add.outer(x, poles)
+        largest = np.abs(terms := weights * inverses).max(axis=1)
+        squares = (terms / largest[:, None]) ** 2  # which can neither overflow nor all vanish
+        sums = squares.sum(axis=1)
+        steps = (largest * np.sqrt(sums) / radii - 1) * sums / np.vecdot(squares, inverses)
+        if not (moves := (steps > 2 * EPS * x) | (iteration < 2)).any():
             break
-        x = max(x + step, 0.0)
-    return float(x)
+        x = np.maximum(x + moves * steps, 0.0)
+    return list(x.tolist())
