@@ -4,7 +4,8 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from reference import regression
+import reference
+from reference import arrays, needs_reference, published, regression
 
 import tlambda as tl
 
@@ -87,3 +88,47 @@ def test_a_failure_damages_no_file(tmp_path):
     with pytest.raises(tl.InputError, match=r"\.csv, \.md, \.tex"):
         tl.export(pd.DataFrame({"a": [1]}), tmp_path / "table.xlsx")
     assert [(file, file.read_text()) for file in tmp_path.iterdir()] == [(kept, "before")]
+
+
+def test_named_fits_stand_side_by_side():
+    """On X = I ridge halves y at λ = 1, and the lasso takes 1/2 from it."""
+    X = pd.DataFrame(np.eye(2), columns=["=a", "b_1"])
+    fits = {
+        "+ridge": tl.Problem(X, [3, 1], tl.Ridge(), intercept=False).penalized(1),
+        "l1 & 50%": tl.Problem(X[["b_1"]], [3, 1], tl.Lasso(), intercept=False).penalized(1),
+    }
+    table = pd.read_csv(io.StringIO(tl.to_csv(fits)), index_col="term")
+    assert list(table) == ["'+ridge", "l1 & 50%"]
+    assert list(table.index) == ["intercept", "'=a", "b_1", "t", "lam", "df", "rss"]
+    expected = [[0, 0], [1.5, np.nan], [0.5, 0.5], [2.5, 0.5], [1, 1], [1, 1], [2.5, 9.25]]
+    np.testing.assert_allclose(table, expected)
+    assert r"term & +ridge & l1 \& 50\% \\" in tl.to_latex(fits)
+    with pytest.raises(tl.InputError, match=r"table\['a'\] must be a Fit"):
+        tl.to_markdown({"a": [1, 2]})
+
+
+@needs_reference
+def test_the_prostate_comparison_of_the_elements_of_statistical_learning():
+    cases = {name: published(f"esl-table-3.3-{name}") for name in ("ls", "ridge", "lasso")}
+    everyone = reference.table("prostate.csv")[cases["ls"]["features"]]
+    (X, y), (X_test, y_test) = (arrays(cases["ls"], key) for key in ("data", "test_data"))
+    X, y = np.vstack([X, X_test]), np.append(y, y_test)
+    X, train, test = (
+        (X - everyone.mean().values) / everyone.std().values,
+        *np.split(np.r_[:97], [67]),
+    )
+
+    def problems(rows):
+        ridge = tl.Problem(X[rows], y[rows], tl.Ridge())
+        lasso = tl.Problem(X[rows], y[rows], tl.Lasso(), scale="standard")
+        return {"ls": ridge, "ridge": ridge, "lasso": lasso}
+
+    lams = {name: case.get("lam", 0) for name, case in cases.items()}
+    fits = {name: problem.penalized(lams[name]) for name, problem in problems(train).items()}
+    table = pd.read_csv(io.StringIO(tl.to_csv(fits)))
+    grid = {name: [lam * 97 / 67] for name, lam in lams.items()}
+    study = tl.cross_validate(problems(np.r_[:97]), folds=[(train, test)], grid=grid).to_frame()
+    for name, case in cases.items():
+        within = 2.1e-3 if name == "ridge" else 5e-4  # no recipe gives every digit of its ridge
+        assert table[name][1:9].tolist() == pytest.approx(case["printed"]["coef"], abs=within)
+        assert study["mean"][name] == pytest.approx(case["printed"]["test_mse"], abs=within)

@@ -4,7 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from reference import diabetes, error, regression
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn import model_selection as ms
 from sklearn.linear_model import LassoCV
 
@@ -266,3 +266,48 @@ def test_large_data_gets_the_same_path_from_the_folds_factors(intercept, monkeyp
     assert error(path.intercepts, expected.intercepts) < 1e-11
     assert error(path.rss, expected.rss) < 1e-11
     assert path[0].support.size == 0
+
+
+def test_named_problems_share_even_unrepeatable_folds():
+    X, y = regression(40, 6, noise=2)
+    pairs, grid = list(SHUFFLED.split(X)), [1, 10]
+    penalties = {"lasso": tl.Lasso(), "ridge": tl.Ridge(), "none": tl.Ridge()}
+    problems = {name: tl.Problem(X, y, penalty) for name, penalty in penalties.items()}
+    grids = {"lasso": grid, "ridge": grid, "none": [0]}
+    study = tl.cross_validate(problems, folds=iter(pairs), grid=grids)
+    errors = [refits(X, y, penalties[name], pairs, "lam", grids[name]) for name in penalties]
+    best = np.array([e[:, e.mean(axis=0).argmin()] for e in errors])
+    paired, frame = best - best[best.mean(axis=1).argmin()], study.to_frame()
+    assert list(frame.index) == list(study) == list(penalties)
+    assert error(frame["difference"], paired.mean(axis=1)) < 1e-8
+    assert error(frame["difference_se"], stats.sem(paired, axis=1)) < 1e-8
+    assert frame["lam"].tolist() == [study[name].best.lam for name in study]
+    assert "warning" not in repr(tl.cross_validate({"none": problems["none"]}, grid=[0]))
+
+
+def test_problems_that_cannot_be_paired_are_refused():
+    X, y = regression(12, 2)
+    one, huber = tl.Problem(X, y, tl.Ridge()), tl.Problem(X, y, tl.Ridge(), loss="huber")
+    for other, message in (
+        (tl.Problem(X[::-1], y[::-1], tl.Ridge()), "differ in y"),
+        (streamed(X[1:], y[1:], tl.Ridge()), "differ in y"),
+        (huber, "different losses.*scoring="),
+        (tl.Ridge(), "problem 'b' must be a Problem"),
+    ):
+        with pytest.raises(tl.InputError, match=message):
+            tl.cross_validate({"a": one, "b": other}, folds=2)
+    with pytest.raises(tl.InputError, match="key 'c'"):
+        tl.cross_validate({"a": one}, grid={"c": [1]})
+    study = tl.cross_validate({"a": one, "b": huber}, folds=2, grid=[1], scoring="r2")
+    assert study["b"].measure == "minus r2"
+
+
+@pytest.mark.parametrize("penalty", [tl.Lasso(), tl.Lasso([0] + [1] * 149), tl.Ridge()])
+@pytest.mark.parametrize("n", [40, 400])
+def test_a_path_of_budgets_has_the_fits_of_their_multipliers(n, penalty):
+    problem = tl.Problem(*regression(n, 150, rho=0.9), penalty)
+    ts = problem.t_max * np.r_[1e-9, np.linspace(0, 1.1, 60)]
+    path = problem.path(ts=ts)
+    assert path.ts == pytest.approx(np.minimum(ts, problem.t_max), rel=1e-9)
+    assert error(path.coefs, problem.path(lams=path.lams).coefs) < 1e-8
+    assert all(len(fit.attempts) == 1 for fit in path)

@@ -4,13 +4,15 @@ import csv
 import io
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from itertools import chain
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
-from tlambda.errors import InputError
+from tlambda.errors import InputError, require_instance
 from tlambda.results.display import cell
+from tlambda.results.fit import Fit
 from tlambda.util.output import write_atomically
 
 Row = list[Any]
@@ -34,7 +36,8 @@ _LATEX = str.maketrans(
 def to_csv(table: Any) -> str:
     """Numbers in full. Text that a spreadsheet would run as a formula gets a leading apostrophe.
 
-    `table` is a data frame, or a result with `to_frame`, such as a fit or a path.
+    `table` is a data frame; a result with `to_frame`, such as a fit or a path; or a dictionary of
+    named fits, which are set side by side.
     """
     text = io.StringIO()
     csv.writer(text).writerows(map(_csv_cell, row) for row in _rows(table))
@@ -79,19 +82,37 @@ def _rows(table: Any) -> list[Row]:
     import narwhals
     import pandas as pd
 
-    frame = (
-        table if isinstance(table, pd.DataFrame) else getattr(table, "to_frame", lambda: table)()
-    )
+    frame = table
+    if not isinstance(table, pd.DataFrame) and hasattr(table, "to_frame"):
+        frame = table.to_frame()
+    elif isinstance(table, Mapping) and table:
+        return _side_by_side(table)
     if narwhals.dependencies.is_polars_dataframe(frame):
         frame = pd.DataFrame(frame.rows(), columns=frame.columns)
     if not isinstance(frame, pd.DataFrame):
         raise InputError(
-            f"table is a {type(table).__name__}; pass a data frame, or a result with to_frame()"
+            f"table is a {type(table).__name__}; pass a data frame, a result with to_frame(), "
+            "or a dictionary of one or more fits"
         )
     if frame.index.name is not None or not pd.api.types.is_integer_dtype(frame.index):
         frame = frame.reset_index(allow_duplicates=True)
     header = [" ".join(map(str, c)).strip() if isinstance(c, tuple) else c for c in frame.columns]
     return [header, *frame.astype(object).where(frame.notna(), None).to_numpy().tolist()]
+
+
+def _side_by_side(fits: Mapping[Any, Fit]) -> list[Row]:
+    """A column for each fit: its intercept and coefficients in the data's units, then its level."""
+    for name, fit in fits.items():
+        require_instance(fit, Fit, f"table[{name!r}]")
+    coefs = [dict(zip(f.feature_names, f.coef.tolist(), strict=True)) for f in fits.values()]
+    features = dict.fromkeys(chain(*coefs))
+    loss = "rss" if all(fit.setting.is_squared for fit in fits.values()) else "loss"
+
+    def row(name: str) -> Row:
+        return [name, *(getattr(fit, name) for fit in fits.values())]
+
+    body = [[name, *(coef.get(name) for coef in coefs)] for name in features]
+    return [["term", *fits], row("intercept"), *body, *map(row, ("t", "lam", "df", loss))]
 
 
 def _is_number(value: Any) -> bool:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
+import numpy as np
+
 MAX_ROWS = 20
 
 
@@ -21,6 +23,8 @@ def cell(value: Any) -> str:
     """A value as one line of text, with control characters made visible."""
     if value is None:
         return "–"
+    if isinstance(value, np.ndarray) and value.ndim == 1:
+        return f"({', '.join(map(cell, value.tolist()))})"
     text = f"{value + 0.0:.7g}" if isinstance(value, float) else str(value)
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 

@@ -1,8 +1,10 @@
 """Choose λ, t or t/t_max by the error on held-out rows."""
 
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, get_args, overload
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from tlambda.results.path import Path
 from tlambda.studies import grids
 from tlambda.studies.folds import Fold, RowFold, make_folds, row_count
 from tlambda.studies.grids import Over
-from tlambda.studies.splits import make_splits
+from tlambda.studies.splits import Splits, make_splits
 from tlambda.util.arrays import Array, read_only
 from tlambda.util.progress import run_all
 
@@ -52,11 +54,7 @@ class CrossValidation(Displayed):
     @property
     def se(self) -> Array:
         """The standard error of `mean`; NaN where there is one fold."""
-        folds = len(self.errors)
-        if folds == 1:
-            return np.full(self.grid.size, np.nan)
-        se: Array = self.errors.std(axis=0, ddof=1) / np.sqrt(folds)
-        return se
+        return _standard_error(self.errors)
 
     @property
     def best_index(self) -> int:
@@ -103,8 +101,61 @@ class CrossValidation(Displayed):
         )
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidations(Displayed, Mapping[str, CrossValidation]):
+    """A `CrossValidation` for each name, all on the same folds."""
+
+    results: dict[str, CrossValidation]
+
+    def __getitem__(self, name: str) -> CrossValidation:
+        return self.results[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.results)
+
+    def __len__(self) -> int:
+        return len(self.results)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row per problem, at its `best`: lam, t, df, nonzero, mean and se.
+
+        Then `difference`, its mean error less the least of all, and `difference_se`. That is taken
+        fold by fold, so what makes a fold hard for every problem cancels.
+        """
+        import pandas as pd
+
+        summary = self.summary()
+        return pd.DataFrame(summary.rows, columns=summary.header).set_index("problem")
+
+    def summary(self) -> Summary:
+        errors = {name: cv.errors[:, cv.best_index] for name, cv in self.items()}
+        winner = min(errors, key=lambda name: errors[name].mean())
+
+        def row(name: str, fit: Fit) -> list[Any]:
+            own, paired = errors[name], errors[name] - errors[winner]
+            nonzero = None if fit.support is None else fit.support.size
+            spreads = own.mean(), _standard_error(own), paired.mean(), _standard_error(paired)
+            return [name, fit.lam, fit.t, fit.df, nonzero, *map(float, spreads)]
+
+        facts = [("error", self[winner].measure), ("folds", errors[winner].size), ("best", winner)]
+        facts += [("warning", f"for {n}, {grids.EDGE_NOTE[1]}") for n in self if self[n].at_edge]
+        header = "problem lam t df nonzero mean se difference difference_se"
+        rows = [row(name, cv.best) for name, cv in self.items()]
+        return Summary(f"Cross-validated over {self[winner].over}", facts, header.split(), rows)
+
+
+@overload
+def cross_validate(problem: Problem, *args: Any, **options: Any) -> CrossValidation: ...
+
+
+@overload
 def cross_validate(
-    problem: Problem,
+    problem: Mapping[str, Problem], *args: Any, **options: Any
+) -> CrossValidations: ...
+
+
+def cross_validate(
+    problem: Problem | Mapping[str, Problem],
     over: Over = "lam",
     folds: Any = 10,
     seed: int = 0,
@@ -116,26 +167,52 @@ def cross_validate(
     solver: str = "auto",
     tol: float | None = None,
     scoring: Any = None,
-) -> CrossValidation:
+) -> CrossValidation | CrossValidations:
     """The held-out mean loss along a grid. Each fold learns its own centring and scaling.
 
     Args:
+        problem: one, or a dictionary of named problems to compare on the same folds.
         over: what the folds share. "lam" is λ per unit of weight, so a fold with nine tenths of
             the weight solves 0.9·λ; "t" is the budget; "fraction" is t/t_max, by each fold's t_max.
         folds: a number of shuffled folds, a scikit-learn splitter, or pairs (train, test) of rows.
         seed: shuffles a number of folds as `KFold(shuffle=True, random_state=seed)` does;
-            under logistic loss, as `StratifiedKFold` does.
+            for classes, as `StratifiedKFold` does.
         grid: the values to try, in any order; by default 100, and more until they hold the minimum.
+            A dictionary gives some of the named problems their own.
         n_jobs: how many folds joblib solves at once.
         progress: whether to show a bar on standard error.
         groups: one label per row, for a splitter such as `GroupKFold`.
         scoring: a scikit-learn scorer or its name, such as "roc_auc", in place of the loss.
     """
-    require_instance(problem, Problem, "problem")
     if over not in get_args(Over):
         raise InputError(f"over={over!r} is unknown; use 'lam', 't' or 'fraction'")
-    design = problem.design
-    options: dict[str, Any] = {"solver": solver, "tol": tol}
+    named = dict(problem) if isinstance(problem, Mapping) else {"": problem}
+    _require_comparable(named, scoring)
+    given = grid if isinstance(grid, Mapping) else dict.fromkeys(named, grid)
+    if unknown := [name for name in given if name not in named]:
+        raise InputError(f"grid has the key {unknown[0]!r}, which names no problem; remove it")
+    # Classes decide the folds if any problem has them.
+    first = max(named.values(), key=lambda each: each._setting.classes is not None)
+    has_classes, design = first._setting.classes is not None, first.design
+    splits = make_splits(folds, seed, groups, row_count(design), design.y, has_classes)
+    run = partial(run_all, total=splits.count, n_jobs=n_jobs, progress=progress)
+    options, results = {"solver": solver, "tol": tol}, {}
+    for name, each in named.items():
+        with _blaming(f"in problem {name!r}") if len(named) > 1 else nullcontext():
+            results[name] = _on_splits(each, over, given.get(name), splits, scoring, run, options)
+    return CrossValidations(results) if isinstance(problem, Mapping) else results[""]
+
+
+def _on_splits(
+    problem: Problem,
+    over: Over,
+    grid: Any,
+    splits: Splits,
+    scoring: Any,
+    run: Callable[..., list[Array]],
+    options: dict[str, Any],
+) -> CrossValidation:
+    design, weight = problem.design, problem.design.transform.total_weight
     grid = None if grid is None else grids.checked_grid(over, grid)
     scorer, measure = None, "mean loss" if design.sample else "mean squared error"
     if scoring is not None:
@@ -143,25 +220,21 @@ def cross_validate(
 
         scorer = checked_scorer(scoring)
         measure = f"minus {scoring if isinstance(scoring, str) else 'the score'}"
-    has_classes = problem._setting.classes is not None
-    splits = make_splits(folds, seed, groups, row_count(design), design.y, has_classes)
     whole, each_fold = make_folds(design, splits, scorer)
     if whole is not design:
         problem = Problem.from_design(whole, problem.penalty, problem.subject_to)
-    weight = design.transform.total_weight
 
     def held_out(levels: Array, _: Path) -> Array:
         setup = problem.penalty, problem.subject_to, over, levels, weight, options
         jobs = (partial(_fold_errors, fold, *setup) for fold in each_fold())
-        if errors := run_all(jobs, splits.count, "Cross-validating", n_jobs, progress):
+        if errors := run(jobs, title="Cross-validating"):
             return np.array(errors)
         raise InputError("no fold has a test row of positive weight; use other folds")
 
-    if grid is None and (design.sample or scorer is not None):
-        grid, path, errors = grids.extend_at_edge(problem, over, held_out, **options)
-    elif grid is None:
+    if grid is None:
+        resolution = None if design.sample or scorer is not None else np.inf
         grid, path, errors = grids.search(
-            problem, over, held_out, lambda e: weight * e.mean(axis=0)[None], solver=solver, tol=tol
+            problem, over, held_out, lambda e: weight * e.mean(axis=0)[None], resolution, **options
         )
     else:
         path = grids.solve_grid(problem, over, grid, **options)
@@ -185,8 +258,51 @@ def _fold_errors(
         levels = levels / whole_weight**growth * fold.train.transform.total_weight**growth
     elif over == "t":  # under side constraints, a fold's own scaling moves t_min
         levels = np.maximum(levels, problem.t_min)
-    try:
+    with _blaming("in a fold of the cross-validation"):
         path = grids.solve_grid(problem, over, levels, **options)
-    except TlambdaError as error:
-        raise type(error)(f"in a fold of the cross-validation, {error}") from error
     return fold.errors(path)
+
+
+def _require_comparable(named: dict[str, Problem], scoring: Any) -> None:
+    """Paired differences need one measure of error, on the same rows."""
+    if not named:
+        raise InputError("problem is an empty dictionary; give at least one name and its Problem")
+    for name, problem in named.items():
+        require_instance(problem, Problem, f"problem {name!r}" if name else "problem")
+    (first_name, first), *others = named.items()
+    for name, other in others:
+        pair = f"problems {first_name!r} and {name!r}"
+        if not _have_same_rows(first, other):
+            raise InputError(f"{pair} differ in y or its weights; pose them on the same rows")
+        if scoring is None and other._setting.loss != first._setting.loss:
+            raise InputError(
+                f"{pair} have different losses, {first.loss} and {other.loss}; judge both by one "
+                "scorer, such as scoring='neg_mean_squared_error'"
+            )
+
+
+def _have_same_rows(one: Problem, other: Problem) -> bool:
+    def rows(problem: Problem) -> tuple[Any, Any]:
+        design, classes = problem.design, problem._setting.classes
+        assert design.y is not None
+        y = design.y if classes is None else classes[design.y.astype(int)]
+        return y, np.ones(len(y)) if design.weights is None else design.weights
+
+    if one.design.y is None or other.design.y is None:  # streamed rows are not kept
+        return row_count(one.design) == row_count(other.design)
+    return all(map(np.array_equal, rows(one), rows(other)))
+
+
+def _standard_error(errors: Array) -> Array:
+    """Of the mean over the folds; NaN where there is one."""
+    if len(errors) == 1:
+        return np.full(errors.shape[1:], np.nan)
+    return np.asarray(errors.std(axis=0, ddof=1) / np.sqrt(len(errors)))
+
+
+@contextmanager
+def _blaming(where: str) -> Iterator[None]:
+    try:
+        yield
+    except TlambdaError as error:
+        raise type(error)(f"{where}, {error}") from error

@@ -1,12 +1,14 @@
 """Grids of λ, of t, or of the fraction of the way from t_min to t_max, and the default's search.
 
-A default grid grows until no part of the path that it leaves out could hold a clearly lower error.
+Whatever a default grid holds, it names the same fits: those of a geometric grid of λ.
+That grows until no part of the path that it leaves out could hold a clearly lower error.
 An estimate of prediction error seldom lies below the training loss, and seldom falls by more than
 that loss does, so the losses along the path say where to look.
 """
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, Literal
 
@@ -17,7 +19,7 @@ from tlambda.errors import InfeasibleError, InputError, SolverError
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
-from tlambda.util.arrays import Array, as_vector
+from tlambda.util.arrays import Array, Indices, as_vector
 
 Over = Literal["lam", "t", "fraction"]
 
@@ -38,8 +40,6 @@ NEGLIGIBLE = 2e-3
 """A stretch of the path that changes the loss by less cannot hide a better minimum."""
 OVERFITTED = 0.25
 """Nor can the stretch on which the loss itself is less than this, and falls steadily towards 0."""
-COARSE = 0.1
-"""A cell of an even grid that changes the loss by more is divided."""
 
 
 def checked_grid(over: Over, grid: Any) -> Array:
@@ -57,6 +57,12 @@ def solve_grid(problem: Problem, over: Over, grid: Array, **options: Any) -> Pat
     return problem.path(ts=grid if over == "t" else _budgets(problem, grid), **options)
 
 
+def levels_of(problem: Problem, over: Over, path: Path) -> Array:
+    if over == "fraction":
+        return np.clip((path.ts - problem.t_min) / (_span(problem) or 1.0), 0, 1)
+    return path.lams if over == "lam" else path.ts
+
+
 def strength(over: Over, grid: Array) -> Array:
     """Larger where the fit is more regularized."""
     return grid if over == "lam" else -grid
@@ -72,6 +78,8 @@ def is_at_edge(problem: Problem, path: Path, errors: Array, strengths: Array) ->
     best = least(errors, strengths)
     fit, level = path[best], strengths[best]
     is_last, is_first = level == strengths.min(), level == strengths.max()
+    if is_last and is_first:  # one level is no choice
+        return False
     return bool((is_last and fit.lam > 0) or (is_first and not _is_at_t_min(problem, fit)))
 
 
@@ -80,7 +88,7 @@ def search(
     over: Over,
     score: Callable[[Array, Path], Array],
     errors: Callable[[Array], Array],
-    resolution: float = np.inf,
+    resolution: float | None = np.inf,
     **options: Any,
 ) -> tuple[Array, Path, Array]:
     """The default grid, from the most regularized fit to the least, with its path and scores.
@@ -88,76 +96,56 @@ def search(
     Args:
         score: from some levels and their fits, a column of numbers for each.
         errors: from all the columns, a row for each curve to minimize, in the units of the loss.
-        resolution: a change in the loss that is never negligible.
+        resolution: a change in the loss that is never negligible; None if the loss says nothing
+            about the errors.
     """
-    if over == "lam" and problem.lam_max < np.inf:
-        path = problem.path(points=POINTS, **options)
-        grid = path.lams
-    else:
-        grid = _geometric_grid(problem) if over == "lam" else even_fractions(problem, POINTS)
-        grid = np.unique(_budgets(problem, grid)) if over == "t" else grid
-        path = solve_grid(problem, over, grid, **options)
-    fits, scores = list(path), score(grid, path)
-    extension: Callable[[Array, list[Fit], Array], Array] = _more_budgets
-    if over == "lam":
-        extension = partial(_more_lams, problem, cache(partial(_least_loss, problem)), resolution)
+    path, least_loss = _first_path(problem, **options), cache(partial(_least_loss, problem))
+    scores = score(levels_of(problem, over, path), path)
     with suppress(SolverError):  # the grid then ends there, and `is_at_edge` tells if that matters
-        for _ in range(MAX_ROUNDS):
-            wanted = [extension(grid, fits, curve) for curve in errors(scores)]
-            if not (more := np.setdiff1d(np.concatenate(wanted), grid)).size:
+        for _ in range(EDGE_ROUNDS if resolution is None else MAX_ROUNDS):
+            wanted = [_more_lams(problem, least_loss, resolution, path, e) for e in errors(scores)]
+            if not (more := np.setdiff1d(np.concatenate(wanted), path.lams)).size:
                 break
-            new = solve_grid(problem, over, more, **options)
-            scores, grid = np.hstack([scores, score(more, new)]), np.append(grid, more)
-            order, fits = np.argsort(-strength(over, grid)), [*fits, *new]
-            grid, scores, fits = grid[order], scores[:, order], [fits[i] for i in order]
-    if len(path) < grid.size:
-        path = solve_grid(problem, over, grid, **options)
-    return grid, path, scores
+            new = problem.path(lams=more, **options)
+            scores = np.hstack([scores, score(levels_of(problem, over, new), new)])
+            path, order = merged(path, new)
+            scores = scores[:, order]
+    return levels_of(problem, over, path), path, scores
 
 
-def extend_at_edge(
-    problem: Problem, over: Over, score: Callable[[Array, Path], Array], **options: Any
-) -> tuple[Array, Path, Array]:
-    """As `search`, for errors that the training loss says nothing about.
+def merged(path: Path, more: Path) -> tuple[Path, Indices]:
+    """The points of both by falling λ, and the order that put them so."""
+    arrays: dict[str, Any] = {
+        name: np.concatenate([value, getattr(more, name)])
+        for name, value in vars(path).items()
+        if isinstance(value, np.ndarray)
+    }
+    both = replace(path, **arrays, provenance=path.provenance + more.provenance)
+    order = np.lexsort((both.ts, -both.lams))
+    return both[order], order
 
-    A grid of λ gains a decade while the least mean error is at an end of it.
-    """
-    if over == "fraction" or (over == "t" and problem.t_max < np.inf):
-        grid = even_fractions(problem, POINTS)
-        grid = np.unique(_budgets(problem, grid)) if over == "t" else grid
-        path = solve_grid(problem, over, grid, **options)
-    elif problem.lam_max == np.inf and problem.t_max < np.inf:
-        path = problem.path(lams=(grid := _geometric_grid(problem)), **options)
-    else:
-        path = problem.path(points=POINTS, **options)
-        grid = path.lams if over == "lam" else path.ts
-    scores = score(grid, path)
-    with suppress(SolverError):  # the grid then ends there, and `is_at_edge` says so
-        for _ in range(EDGE_ROUNDS if over == "lam" else 0):
-            if not is_at_edge(problem, path, errors := scores.mean(axis=0), grid):
-                break
-            more = grid[-1] / DECADE if least(errors, grid) else grid[0] * DECADE
-            order = np.argsort(-(longer := np.append(grid, more)))
-            whole = problem.path(lams=longer[order], **options)
-            new = score(more, whole[np.argsort(order)[grid.size :]])
-            grid, path, scores = longer[order], whole, np.hstack([scores, new])[:, order]
-    return grid, path, scores
+
+def _first_path(problem: Problem, **options: Any) -> Path:
+    if problem.lam_max < np.inf or (problem.design.sample and problem.t_max == np.inf):
+        return problem.path(points=POINTS, **options)
+    return problem.path(lams=_geometric_grid(problem), **options)
 
 
 def _more_lams(
     problem: Problem,
     least_loss: Callable[[], float],
-    resolution: float,
-    lams: Array,
-    fits: list[Fit],
+    resolution: float | None,
+    path: Path,
     errors: Array,
 ) -> Array:
     """The next decade of λ, upward or downward; 0 where the path ends at its minimum; or none."""
-    best, error, loss = int(errors.argmin()), errors.min(), fits[-1].loss
-    if best == 0 and not _is_at_t_min(problem, fits[0]):
+    best, error, lams, loss = int(errors.argmin()), errors.min(), path.lams, path.losses[-1]
+    if best == 0 and not _is_at_t_min(problem, path[0]):
         return np.asarray(lams[0] * DECADE)
     is_inside, design = best < lams.size - 1, problem.design
-    is_falling = fits[np.count_nonzero(lams[1:] >= 2 * lams[-1])].loss >= 1.5 * loss
+    if resolution is None:
+        return np.zeros(0) if is_inside else np.asarray(lams[-1] / DECADE)
+    is_falling = path.losses[np.count_nonzero(lams[1:] >= 2 * lams[-1])] >= 1.5 * loss
     if lams[-1] == 0 or (is_inside and is_falling and loss <= OVERFITTED * error):
         return np.zeros(0)
     # With exact data the error falls with the loss, down to rounding.
@@ -168,20 +156,10 @@ def _more_lams(
     return np.zeros(0 if is_inside else 1)
 
 
-def _more_budgets(grid: Array, fits: list[Fit], errors: Array) -> Array:
-    """Nine more points in each cell that could hide a lower error."""
-    losses, best, error = np.array([fit.loss for fit in fits]), errors.argmin(), errors.min()
-    cells = np.arange(grid.size - 1)
-    could_be_lower = (losses[1:] < error) | (cells == best) | (cells + 1 == best)
-    # On columns of unlike sizes the first cell holds most of the path, however little it gains.
-    allowed = np.maximum(np.where(cells, COARSE, NEGLIGIBLE) * error, 1e-20 * losses[0])
-    divided = cells[could_be_lower & (-np.diff(losses) > allowed)]
-    return np.linspace(grid[divided], grid[divided + 1], 11)[1:-1].ravel()
-
-
 def _is_at_t_min(problem: Problem, fit: Fit) -> bool:
     """λ·(t − t_min) is about the loss that the fit has removed."""
-    return fit.t <= problem.t_min or 0 < fit.lam * (fit.t - problem.t_min) <= ENDED * abs(fit.loss)
+    spent = fit.t - problem.t_min
+    return bool(spent <= 0 or 0 < fit.lam * spent <= ENDED * abs(fit.loss))
 
 
 def _least_loss(problem: Problem) -> float:
@@ -202,10 +180,13 @@ def _loss_at_t_min(problem: Problem) -> float | None:
 
 
 def _budgets(problem: Problem, fractions: Any) -> Any:
-    t_min, t_max = problem.t_min, problem.t_max
-    if t_max == np.inf:
-        raise InputError("t_max is infinite, so it has no fractions; use over='lam', or give t")
-    return t_min + fractions * (t_max - t_min)
+    return problem.t_min + fractions * _span(problem)
+
+
+def _span(problem: Problem) -> float:
+    if problem.t_max == np.inf:
+        raise InputError("t_max is infinite, so it has no fractions; use 'lam' or 't'")
+    return float(problem.t_max - problem.t_min)
 
 
 def even_fractions(problem: Problem, points: int) -> Array:
