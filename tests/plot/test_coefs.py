@@ -71,7 +71,7 @@ def test_of_thousands_of_features_the_largest_are_named():
     ax = plot.path(path, ax=plot.offscreen())
     assert len(ax.lines) + len(ax.collections[0].get_segments()) == 2000
     assert largest <= {text.get_text() for text in ax.texts} and not collide(ax, ax.texts)
-    ax = plot.coefficients(path[-1], plot.offscreen())
+    ax = plot.coefficients(path[-1], plot.offscreen(), kind="bars")
     names = ax.get_yticklabels()
     assert largest <= {text.get_text() for text in names} and not collide(ax, names)
     columns = [int(text.get_text()[1:]) for text in names]
@@ -86,3 +86,31 @@ def test_names_are_drawn_as_written(tmp_path):
     for ax in (plot.path(path, ax=plot.offscreen()), plot.coefficients(path[0], plot.offscreen())):
         plot.save(ax, tmp_path / "names.svg")
         assert set(NAMES) <= set(ElementTree.parse(tmp_path / "names.svg").getroot().itertext())
+
+
+def test_many_ordered_coefficients_are_a_profile():
+    X, y = regression(30, 60)
+    waves = np.arange(900, 1020, 2)
+    spectrum = tl.Problem(pd.DataFrame(X, columns=waves), y, tl.Lasso()).penalized(20)
+    ax = plot.coefficients(spectrum, plot.offscreen())
+    assert ax.lines[-1].get_xydata().T.tolist() == [waves.tolist(), spectrum.coef.tolist()]
+    for penalty, is_profile in (tl.Ridge(), True), (tl.FusedLasso(), True), (tl.Lasso(), False):
+        ax = plot.coefficients(tl.Problem(X, y, penalty).penalized(20), plot.offscreen())
+        assert bool(ax.patches) != is_profile
+
+
+def test_named_fits_and_labelled_paths_share_axes(tmp_path):
+    from xml.etree import ElementTree
+
+    problem = tl.Problem(*regression(30, 3), tl.Ridge())
+    fits = {name: problem.penalized(10.0**i) for i, name in enumerate(NAMES)}
+    ax = plot.coefficients(fits, plot.offscreen())
+    assert [bars.datavalues.tolist() for bars in ax.containers] == [
+        fit.coef.tolist() for fit in fits.values()
+    ]
+    plot.save(ax, tmp_path / "a.svg")
+    texts = ElementTree.parse(tmp_path / "a.svg").getroot().itertext()
+    assert set(NAMES) <= set(map(str.strip, texts))
+    ax = plot.path(problem, ax=plot.offscreen(), label="one")
+    one, other = plot.path(problem, ax=ax, label="other", ls=":").lines
+    assert one.get_color() != other.get_color() and other.get_linestyle() == ":"

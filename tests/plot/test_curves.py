@@ -1,5 +1,6 @@
 """With X = I, the lasso soft-thresholds y and ridge divides it by 1 + λ."""
 
+import cvxpy as cp
 import numpy as np
 import pytest
 
@@ -47,3 +48,32 @@ def test_a_slack_budget_has_a_level_tangent(penalty):
 def test_an_infinite_multiplier_has_an_upright_tangent():
     ax = plot.tradeoff(problem(tl.Ridge()), t=0, ax=plot.offscreen())
     assert labelled(ax, "tangent of slope −λ = −∞")[:, 0].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("g", "ends"),
+    [
+        (lambda b: cp.maximum(cp.abs(b), 2 * cp.abs(b) - 1), [4, 2]),
+        (lambda b: cp.maximum(b**2, 2 * b**2 - 1), [2, 1]),
+    ],
+)
+def test_a_kink_is_drawn_whole(g, ends):
+    """At b = 1, −RSS′ = 4 is λ times either slope of g."""
+    kinked = tl.Problem([[1]], [3], tl.penalty(lambda b: cp.sum(g(b))), intercept=False)
+    ts, lams = plot.lambda_curve(kinked, ax=plot.offscreen()).lines[0].get_data()
+    assert lams[np.isclose(ts, 1)][[0, -1]] == pytest.approx(ends)
+
+
+@pytest.mark.parametrize("draw", [plot.lambda_curve, plot.tradeoff])
+def test_each_curve_takes_the_next_colour_and_matplotlib_s_keywords(draw):
+    ax = draw(problem(tl.Lasso()), t=1, ax=plot.offscreen(), label="first")
+    draw(problem(tl.Lasso()), t=1, ax=ax, label="second", lw=3)
+    draw(problem(tl.Lasso()), t=1, ax=ax, label="third", c="pink")
+    first, second, third = (line for line in ax.lines if line.get_label().isalpha())
+    assert [line.get_color() for line in (first, second, third)] == [
+        *plot.style.COLOURS[:2],
+        "pink",
+    ]
+    assert second.get_linewidth() == 3
+    with pytest.raises(tl.InputError, match="thickness"):
+        draw(problem(tl.Lasso()), t=1, ax=ax, thickness=3)

@@ -24,7 +24,7 @@ def test_the_cv_curve_marks_both_choices(over, grid):
     assert ax.lines[0].get_xydata().tolist() == sorted(p for p in points if p[0] < np.inf)
     marks = [line.get_xydata()[0].tolist() for line in ax.lines[-2:]]
     assert marks == [points[cv.best_index], points[cv.one_se_index]]
-    assert ax.get_xlim()[0] <= 0
+    assert min(ax.get_xlim()) <= 0 and ax.xaxis_inverted() == (over == "lam")
 
 
 def test_the_comparison_shows_times_and_what_did_not_run():
@@ -36,3 +36,13 @@ def test_the_comparison_shows_times_and_what_did_not_run():
     assert ax.child_axes[0].get_yticklabels()[0].get_text() == "unsupported"
     with pytest.raises(tl.InputError, match="no column 'form'"):
         plot.comparison(pd.DataFrame())
+
+
+def test_named_problems_are_overlaid():
+    problems = {"lasso": tl.Problem(X, Y, tl.Lasso()), "ridge": tl.Problem(X, Y, tl.Ridge())}
+    study = tl.cross_validate(problems, folds=3, grid=[0, 3, 30])
+    ax = plot.cross_validation(study, plot.offscreen(), against="df")
+    lines, names = ax.get_legend_handles_labels()
+    assert names == list(problems) and lines[0].get_color() != lines[1].get_color()
+    for line, cv in zip(lines, study.values(), strict=True):
+        assert line.get_xydata().T.tolist() == [cv.path.dfs.tolist(), cv.mean.tolist()]

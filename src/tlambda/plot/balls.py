@@ -51,7 +51,7 @@ def geometry(
         colour, width = (style.RED, 1.4) if touches else (style.GREY, 0.6)
         ax.plot(*(centre + ellipse).T, color=colour, linewidth=width, label="contour of RSS")
     ax.plot(*centre, "+", color="black", markersize=8, zorder=5, label="least squares")
-    ax.plot(*best, label=f"fit, λ = {style.number(fit.lam)}", **style.POINT)
+    ax.plot(*best, label=f"fit, λ = {style.number(fit.lam)}", color=style.RED, **style.POINT)
 
     middle, half = (seen.max(0) + seen.min(0)) / 2, 0.7 * (np.ptp(seen, axis=0).max() or span)
     ax.set(xlim=(middle[0] - half, middle[0] + half), ylim=(middle[1] - half, middle[1] + half))

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tlambda.errors import InputError
+from tlambda.plot.style import COLOURS
 from tlambda.util.output import write_atomically
 
 SIZE = (6.0, 4.0)
@@ -21,7 +22,13 @@ _RENDERING = threading.Lock()
 
 def offscreen() -> Axes:
     """Axes that pyplot does not know of: no window, no backend, and nothing to close."""
-    return Figure(SIZE, layout="constrained").subplots()
+    return _new_axes(Figure(SIZE, layout="constrained"))
+
+
+def _new_axes(figure: Figure) -> Axes:
+    ax = figure.subplots()
+    ax.set_prop_cycle(color=COLOURS)
+    return ax
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -29,7 +36,7 @@ def axes(ax: Axes | None) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
-        ax = pyplot.figure(figsize=SIZE, layout="constrained").subplots()
+        ax = _new_axes(pyplot.figure(figsize=SIZE, layout="constrained"))
     if not isinstance(ax, Axes):
         raise InputError(f"ax is a {type(ax).__name__}; pass one Matplotlib Axes, or None")
     ax.spines[["top", "right"]].set_visible(False)

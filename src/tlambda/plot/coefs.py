@@ -1,19 +1,22 @@
 """Coefficients: along a path, and of one fit."""
 
-from typing import Literal
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from scipy.optimize import isotonic_regression
 
-from tlambda.errors import InputError
+from tlambda.errors import InputError, require_instance, users_code
 from tlambda.plot import style
 from tlambda.plot.canvas import axes
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
-from tlambda.studies.trace import between_knots, knots_of, trace
+from tlambda.studies.trace import between_knots, knots_of, levels_along, trace
 from tlambda.util.arrays import Array, Indices
 
 MAX_LINES = 14
@@ -28,57 +31,107 @@ def path(
     ax: Axes | None = None,
     *,
     mark: Fit | None = None,
+    **look: Any,
 ) -> Axes:
     """Scaled coefficients against t, λ or df, the largest by name, with least squares to the right.
 
     A lasso path from `problem.knots()` has its knots marked, as has a lasso `Problem`, which stands
-    for its whole path. `mark` is a fit to point out with a dashed line.
+    for its whole path. `mark` is a fit to point out with a dashed line. With a `label`, all the
+    lines take the Axes' next colour, so that paths can be overlaid.
     """
-    if against not in ("t", "lam", "df"):
-        raise InputError(f"against={against!r} is unknown; use 't', 'lam' or 'df'")
     path = trace(path) if isinstance(path, Problem) else path
-    x = {"t": path.ts, "lam": path.lams, "df": path.dfs}[against]
-    shown = np.lexsort((path.ts, -path.lams))
+    x, shown = levels_along(path, against), np.lexsort((path.ts, -path.lams))
     shown = shown[np.isfinite(x[shown])]
-    if shown.size == 0 or np.isnan(x).any():
-        other = "lam" if against == "t" else "t"
-        raise InputError(
-            f"{against} is unknown or infinite on this path of {path.setting.penalty}; "
-            f"use against={other!r}"
-        )
     knots, used = x[knots_of(path)], _used(path.scaled_coefs, MAX_LINES)
     x, coefs = x[shown], path.scaled_coefs[np.ix_(shown, used)]
 
     ax = axes(ax)
-    if against == "lam":
-        style.lam_axis(ax, x)
-        x, coefs = between_knots(x, coefs) if knots.size else (x, coefs)
-    else:
-        ax.set_xlabel("budget t" if against == "t" else "degrees of freedom")
-    _draw_knots(ax, knots)
+    style.level_axis(ax, against, x)
+    if against == "lam" and knots.size:
+        x, coefs = between_knots(x, coefs)
     ax.margins(x=0)
-    _draw_lines(ax, x, coefs, [path.feature_names[j] for j in used])
-    ax.xaxis.set_inverted(against == "lam")
+    if "label" in look:
+        _draw_as_one(ax, x, coefs, look)
+    else:
+        _draw_knots(ax, knots)
+        _draw_lines(ax, x, coefs, [path.feature_names[j] for j in used], look)
     if (level := getattr(mark, against, None)) not in (None, np.inf):
         ax.axvline(level, color="black", linestyle="--", linewidth=0.9)
     ax.set_ylabel(style.coefficient_label(path.setting))
     return ax
 
 
-def coefficients(fit: Fit, ax: Axes | None = None) -> Axes:
-    """A bar for each scaled coefficient or, where there are many, for the largest."""
-    used = _used(fit.scaled_coef[None], MAX_BARS)
-    shown, p = np.sort(used[_largest(fit.scaled_coef[None, used], MAX_BARS)]), fit.coef.size
-    values = fit.scaled_coef[shown]
-    ax = axes(ax)
-    ax.barh(range(shown.size), values, color=[style.RED if v < 0 else style.BLUE for v in values])
+def coefficients(
+    fit: Fit | Mapping[str, Fit],
+    ax: Axes | None = None,
+    *,
+    kind: Literal["auto", "bars", "profile"] = "auto",
+    **look: Any,
+) -> Axes:
+    """The scaled coefficients of a fit, or of named fits side by side.
+
+    "bars" shows the largest by name. "profile" shows them all, as a line, and is the default for
+    many features in an order, such as a spectrum's.
+    """
+    if kind not in ("auto", "bars", "profile"):
+        raise InputError(f"kind={kind!r} is unknown; use 'auto', 'bars' or 'profile'")
+    fits = dict(fit) if isinstance(fit, Mapping) else {"": fit}
+    for each in fits.values():
+        require_instance(each, Fit, "fit")
+    if len({each.feature_names for each in fits.values()}) != 1:
+        raise InputError("fit must hold one or more fits, all with the same features")
+    first, coefs = next(iter(fits.values())), np.array([f.scaled_coef for f in fits.values()])
+    looks = [({"label": style.as_label(name)} if name != "" else {}) | look for name in fits]
+    names, what, ax = first.feature_names, style.coefficient_label(first.setting), axes(ax)
+    if kind == "profile" or (kind == "auto" and any(map(_is_ordered, fits.values()))):
+        numbers = _as_numbers(names)
+        ax.axhline(0, color=style.FAINT, linewidth=0.6, zorder=0)
+        for values, its_look in zip(coefs, looks, strict=True):
+            x = np.arange(float(len(names))) if numbers is None else numbers
+            style.curve(ax, x, values, its_look, linewidth=1.2)
+        span = f"feature, from {style.short(names[0])} to {style.short(names[-1])}"
+        ax.set_xlabel(span if numbers is None else "feature", **style.literal("medium"))
+        ax.set_ylabel(what)
+    else:
+        ax.set_xlabel(what + _draw_bars(ax, coefs, names, looks))
+    style.legend(ax)
+    return ax
+
+
+def _is_ordered(fit: Fit) -> bool:
+    """Whether there are too many features for bars, and their names or the penalty order them."""
+    names = fit.feature_names
+    if len(names) <= MAX_BARS:
+        return False
+    if _as_numbers(names) is not None or re.search("FusedLasso|TrendFilter", fit.setting.penalty):
+        return True
+    # Names like x0, x1, … may be mere labels, so a few nonzeros are still worth naming.
+    numbered = _as_numbers([re.sub(r"^\D+|\D+$", "", name) for name in names]) is not None
+    return numbered and bool(np.count_nonzero(fit.coef) > MAX_BARS)
+
+
+def _as_numbers(names: Sequence[str]) -> Array | None:
+    """The names as numbers, such as wavelengths, if that is what they are, and in order."""
+    with suppress(ValueError):
+        numbers = np.array(names, dtype=float)
+        return numbers if abs(np.sign(np.diff(numbers)).sum()) == numbers.size - 1 else None
+    return None
+
+
+def _draw_bars(ax: Axes, coefs: Array, names: Sequence[str], looks: list[dict[str, Any]]) -> str:
+    """A bar for each row of `coefs` at each feature. Returns a note on which are shown."""
+    used = _used(coefs, MAX_BARS)
+    shown, height = used[_largest(coefs[:, used], MAX_BARS)], 0.8 / len(coefs)
+    for i, (values, look) in enumerate(zip(coefs[:, shown], looks, strict=True)):
+        by_sign: dict[str, Any] = {"color": [style.RED if v < 0 else style.BLUE for v in values]}
+        places = np.arange(shown.size) - 0.4 + (i + 0.5) * height
+        with users_code(f"cannot draw bars with {look}", "pass keywords of Matplotlib's barh"):
+            ax.barh(places, values, **{"height": height, **(look or by_sign)})
     ax.axvline(0, color="black", linewidth=0.8)
-    style.name_rows(ax, [style.short(fit.feature_names[j]) for j in shown])
+    style.name_rows(ax, [style.short(names[j]) for j in shown])
     ax.spines["left"].set_visible(False)
     which = "nonzero" if shown.size == used.size else "largest"
-    note = f" (the {shown.size} {which} of {p})" if shown.size < p else ""
-    ax.set_xlabel(style.coefficient_label(fit.setting) + note)
-    return ax
+    return f" (the {shown.size} {which} of {len(names)})" if shown.size < len(names) else ""
 
 
 def _used(coefs: Array, room: int) -> Indices:
@@ -97,7 +150,14 @@ def _draw_knots(ax: Axes, knots: Array) -> None:
         ax.vlines(knots, 0, height, transform=across, colors=style.FAINT, lw=0.6, gid="knots")
 
 
-def _draw_lines(ax: Axes, x: Array, coefs: Array, names: list[str]) -> None:
+def _draw_as_one(ax: Axes, x: Array, coefs: Array, look: dict[str, Any]) -> None:
+    """One line, which NaN breaks between the features."""
+    xs, ys = np.append(x, np.nan), np.vstack([coefs, np.full(coefs.shape[1], np.nan)])
+    style.curve(ax, np.tile(xs, coefs.shape[1]), ys.T.ravel(), look, linewidth=1.0)
+    style.legend(ax)
+
+
+def _draw_lines(ax: Axes, x: Array, coefs: Array, names: list[str], look: dict[str, Any]) -> None:
     named = _largest(coefs, min(MAX_LINES, style.rows_that_fit(ax)))
     others = np.delete(coefs, named, axis=1).T
     if others.size:
@@ -105,14 +165,17 @@ def _draw_lines(ax: Axes, x: Array, coefs: Array, names: list[str]) -> None:
         many = len(segments) > MAX_VECTOR_LINES
         ax.add_collection(LineCollection(segments, colors="#BBBBBB", lw=0.6, rasterized=many))
     marker = "o" if x.min() == x.max() else ""
+    colours = []
     for i, j in enumerate(named):
-        label = style.short(names[j])
-        ax.plot(x, coefs[:, j], marker=marker, label=label, lw=1.4, **style.line_style(i))
+        own = {"marker": marker, "label": style.as_label(names[j]), "linewidth": 1.4}
+        colours.append(
+            style.curve(ax, x, coefs[:, j], look, **own | style.line_style(i)).get_color()
+        )
     if named.size:
-        _name_lines(ax, x[-1], coefs[-1, named], [style.short(names[j]) for j in named])
+        _name_lines(ax, x[-1], coefs[-1, named], [style.short(names[j]) for j in named], colours)
 
 
-def _name_lines(ax: Axes, x: float, ends: Array, names: list[str]) -> None:
+def _name_lines(ax: Axes, x: float, ends: Array, names: list[str], colours: list[Any]) -> None:
     """Names in the right margin, each as near its line's end as the others allow."""
     low, high = ax.get_ylim()
     order, spacing = np.argsort(ends), 1 / style.rows_that_fit(ax)
@@ -121,7 +184,7 @@ def _name_lines(ax: Axes, x: float, ends: Array, names: list[str]) -> None:
     free = isotonic_regression((ends[order] - low) / (high - low) - below).x
     heights, literal = np.clip(free, 0, 1 - below[-1]) + below, style.literal()
     for i, height in zip(order, heights, strict=True):
-        colour = style.line_style(i)["color"]
+        colour = colours[i]
         leader = {"arrowstyle": "-", "color": colour, "lw": 0.6, "relpos": (0, 0.5), "shrinkB": 1}
         ax.annotate(
             names[i],

@@ -1,5 +1,7 @@
 """The map between t and λ, as a curve and as the slope of the loss."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -19,6 +21,7 @@ def lambda_curve(
     ax: Axes | None = None,
     *,
     path: Path | None = None,
+    **look: Any,
 ) -> Axes:
     """λ*(t), with the fit at `t` or `lam` marked. `path` saves solving for the curve again.
 
@@ -31,18 +34,19 @@ def lambda_curve(
     if problem.lam_max == np.inf and (lams[finite] > 0).any() and (point is None or point[1].lam):
         ax.set_yscale("log")
         finite &= lams > 0
-    ax.plot(ts[finite], lams[finite], color=style.BLUE, marker="o" if finite.sum() == 1 else "")
+    marker = "o" if finite.sum() == 1 else ""
+    colour = style.curve(ax, ts[finite], lams[finite], look, marker=marker).get_color()
     if 0 < (knots := knots_of(path)).size <= MAX_KNOT_MARKERS:
-        ax.plot(path.ts[knots], path.lams[knots], ".", color=style.BLUE, label="knots")
+        label = "_knots" if "label" in look else "knots"
+        ax.plot(path.ts[knots], path.lams[knots], ".", color=colour, label=label)
     if point is not None:
         t, lam = point[0], point[1].lam
         label = f"t = {style.number(t)}, λ = {style.number(lam)}"
         if lam < np.inf:
-            ax.plot(t, lam, label=label, **style.POINT)
+            ax.plot(t, lam, label=label, color=colour, **style.POINT)
         else:
-            ax.axvline(t, color=style.RED, label=label)
-    if ax.get_legend_handles_labels()[0]:
-        style.legend(ax, loc="upper right")
+            ax.axvline(t, color=colour, linestyle="--", label=label)
+    style.legend(ax, loc="upper right")
     ax.set(xlabel="budget t", ylabel="multiplier λ*(t)")
     return ax
 
@@ -54,22 +58,24 @@ def tradeoff(
     ax: Axes | None = None,
     *,
     path: Path | None = None,
+    **look: Any,
 ) -> Axes:
     """The least loss against t, with its tangent of slope −λ at `t` or `lam`, or else halfway."""
     t, fit = point = marked(problem, t, lam)
     ts, rss = loss_curve(path or trace(problem), point)
     ax, name = axes(ax), "RSS" if fit.setting.is_squared else "loss"
-    ax.plot(ts, rss, color=style.BLUE, label=f"least {name} within the budget")
+    colour = style.curve(ax, ts, rss, look, label=f"least {name} within the budget").get_color()
+    dashed: dict[str, Any] = {"color": colour, "linestyle": "--", "linewidth": 0.9}
     label = f"tangent of slope −λ = {style.number(-fit.lam)}"
     if fit.lam == np.inf:
-        ax.axvline(t, color=style.RED, linestyle="--", label=label)
+        ax.axvline(t, label=label, **dashed)
     else:
         ends = ts[[0, -1]]
         if fit.lam:  # within the curve's range of t, and only a little past its range of RSS
             heights = np.array([rss.max(), rss.min() - 0.08 * np.ptp(rss)])
             ends = np.clip(t + (fit.loss - heights) / fit.lam, *ends)
-        ax.plot(ends, fit.loss - fit.lam * (ends - t), "--", color=style.RED, label=label)
-    ax.plot(t, fit.loss, label=f"t = {style.number(t)}", **style.POINT)
+        ax.plot(ends, fit.loss - fit.lam * (ends - t), label=label, **dashed)
+    ax.plot(t, fit.loss, label=f"t = {style.number(t)}", color=colour, **style.POINT)
     style.legend(ax, loc="upper right")
     ax.set(xlabel="budget t", ylabel=name)
     return ax

@@ -1,18 +1,20 @@
 """What the studies found: shrinkage factors, cross-validated error, and a comparison."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from tlambda.duality.levels import checked_levels
-from tlambda.errors import InputError
+from tlambda.errors import InputError, require_instance
 from tlambda.plot import style
 from tlambda.plot.canvas import axes
 from tlambda.problem import Problem
 from tlambda.studies.cross_validate import CrossValidation
 from tlambda.studies.ridge_svd import ridge_svd
+from tlambda.studies.trace import levels_along
 from tlambda.util.arrays import as_floats
 
 if TYPE_CHECKING:
@@ -21,19 +23,20 @@ if TYPE_CHECKING:
 MAX_MARKERS = 50
 
 
-def shrinkage(problem: Problem, lam: Any, ax: Axes | None = None) -> Axes:
+def shrinkage(problem: Problem, lam: Any, ax: Axes | None = None, **look: Any) -> Axes:
     """Ridge's factor dⱼ²/(dⱼ² + λ) for each principal component, at one λ or at several."""
     lams = checked_levels("penalized", np.atleast_1d(as_floats(lam, "lam")))
     svd, ax = ridge_svd(problem), axes(ax)
     for i, level in enumerate(lams.tolist()):
         factors = svd.shrinkage(level)
-        ax.plot(
-            np.arange(1, factors.size + 1),
+        style.curve(
+            ax,
+            np.arange(1.0, factors.size + 1),
             factors,
+            look,
             marker="osD^v"[i % 5] if factors.size <= MAX_MARKERS else "",
             markersize=4.5,
             label=f"λ = {style.number(level)}, df = {svd.df(level):.2f}",
-            **style.line_style(i),
         )
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set(xlabel="principal component, by falling singular value d", ylim=(-0.03, 1.03))
@@ -42,30 +45,52 @@ def shrinkage(problem: Problem, lam: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def cross_validation(cv: CrossValidation, ax: Axes | None = None) -> Axes:
-    """The mean error ± one standard error, with the minimum and the one-standard-error choice."""
-    shown = np.argsort(cv.grid)
-    shown = shown[np.isfinite(cv.grid[shown])]
-    x, mean, se = cv.grid[shown], cv.mean[shown], cv.se[shown]
-    ax, symbol = axes(ax), {"lam": "λ", "t": "t", "fraction": "fraction"}[cv.over]
-    if cv.over == "lam":
-        style.lam_axis(ax, x)
-    else:
-        ax.set_xlabel("budget t" if cv.over == "t" else "fraction of the largest useful budget")
-    ax.plot(x, mean, color=style.BLUE, marker="." if x.size <= MAX_MARKERS else "")
-    ax.fill_between(x, mean - se, mean + se, color=style.BLUE, alpha=0.18, linewidth=0)
-    ax.axhline(cv.mean[cv.best_index] + cv.se[cv.best_index], color=style.GREY, lw=0.7, ls=":")
-    for name, i, marker, colour in (
-        ("least error", cv.best_index, "o", style.RED),
-        ("within one standard error", cv.one_se_index, "s", "black"),
-    ):
-        look: dict[str, Any] = style.POINT | {"marker": marker, "color": colour, "mfc": "none"}
-        label = f"{name}: {symbol} = {style.number(cv.grid[i])}"
-        ax.plot(cv.grid[i], cv.mean[i], label=label, markeredgewidth=1.5, **look)
-    ax.margins(x=0)
-    ax.set_ylabel(f"cross-validated {cv.measure}")
+def cross_validation(
+    cv: CrossValidation | Mapping[str, CrossValidation],
+    ax: Axes | None = None,
+    *,
+    against: Literal["lam", "t", "fraction", "df"] | None = None,
+    **look: Any,
+) -> Axes:
+    """The mean error ± one standard error, with the minimum and the one-standard-error choice.
+
+    Named problems are overlaid. `against` is by default what the grid holds.
+    """
+    named = dict(cv) if isinstance(cv, Mapping) else {"": cv}
+    for each in named.values():
+        require_instance(each, CrossValidation, "cv")
+    first = next(iter(named.values()))
+    kind, ax = against or first.over, axes(ax)
+    for name, each in named.items():
+        label = {"label": style.as_label(name)} if isinstance(cv, Mapping) else {}
+        _error_curve(ax, each, kind, label | look)
+    ax.set_ylabel(f"cross-validated {first.measure}")
     style.legend(ax, loc="upper center")
     return ax
+
+
+def _error_curve(ax: Axes, cv: CrossValidation, kind: str, look: dict[str, Any]) -> None:
+    levels = cv.grid if kind == cv.over else levels_along(cv.path, kind)
+    # df may fall back, so the order is that of the path.
+    shown = np.argsort(cv.grid)
+    shown = shown[np.isfinite(levels[shown])]
+    x, mean, se = levels[shown], cv.mean[shown], cv.se[shown]
+    style.level_axis(ax, kind, x)
+    colour = style.curve(ax, x, mean, look, marker="." if x.size <= MAX_MARKERS else "").get_color()
+    ax.fill_between(x, mean - se, mean + se, color=colour, alpha=0.15, linewidth=0)
+    if x.size == 1:  # such as least squares: a level to compare the curves with
+        ax.axhline(mean[0], color=colour, linewidth=0.9, linestyle="--")
+    # Among labelled curves the legend is theirs, and the two choices go by their markers.
+    if not (hidden := "_" * ("label" in look)):
+        ax.axhline(cv.mean[cv.best_index] + cv.se[cv.best_index], color=colour, lw=0.7, ls=":")
+    for name, i, marker, face in (
+        ("least error", cv.best_index, "o", colour),
+        ("within one standard error", cv.one_se_index, "s", "none"),
+    ):
+        label = f"{hidden}{name}: {kind.replace('lam', 'λ')} = {style.number(levels[i])}"
+        point: dict[str, Any] = style.POINT | {"marker": marker, "color": colour, "mfc": face}
+        ax.plot(levels[i], cv.mean[i], label=label, **point)
+    ax.margins(x=0.02)
 
 
 def comparison(frame: "pd.DataFrame", ax: Axes | None = None) -> Axes:

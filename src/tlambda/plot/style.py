@@ -5,8 +5,11 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.cbook import normalize_kwargs
 from matplotlib.font_manager import get_font_names
+from matplotlib.lines import Line2D
 
+from tlambda.errors import users_code
 from tlambda.results.display import cell
 from tlambda.results.fit import Setting
 from tlambda.util.arrays import Array
@@ -15,8 +18,14 @@ from tlambda.util.arrays import Array
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 BLUE, RED = COLOURS[:2]
 GREY, FAINT = "#666666", "#CCCCCC"
-POINT: dict[str, Any] = {"marker": "o", "ls": "none", "color": RED, "zorder": 4, "clip_on": False}
+POINT: dict[str, Any] = {"marker": "o", "ls": "none", "zorder": 4, "clip_on": False}
 
+LEVELS = {
+    "t": "budget t",
+    "lam": "multiplier λ",
+    "fraction": "shrinkage factor s",
+    "df": "degrees of freedom",
+}
 LONGEST_NAME = 28
 _OTHER_SCRIPTS = (
     *("Noto Sans CJK JP", "Noto Sans CJK SC", "WenQuanYi Zen Hei", "Noto Sans Devanagari"),
@@ -68,15 +77,37 @@ def name_rows(ax: Axes, names: list[str]) -> None:
     ax.tick_params(axis="y", length=0)
 
 
-def lam_axis(ax: Axes, lams: Array) -> None:
-    """λ across, logarithmic, with a short linear stretch to reach 0 where that is among them."""
-    positive = lams[(lams > 0) & np.isfinite(lams)]
-    if positive.size and (lams == 0).any():
-        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive.min())), linscale=0.5)
+def level_axis(ax: Axes, kind: str, values: Array, which: str = "x", of: str = "") -> None:
+    """Regularization eases to the right, or upward, in every picture; so λ runs downward.
+
+    Its axis is logarithmic, with a short linear stretch to reach 0 where that is among the values.
+    """
+    axis, set_scale = (ax.xaxis, ax.set_xscale) if which == "x" else (ax.yaxis, ax.set_yscale)
+    axis.set_label_text(LEVELS[kind] + (of and f" of {short(of)}"), **literal("medium"))
+    if kind != "lam":
+        return
+    values = np.append(values, axis.get_data_interval())  # with what is already drawn
+    positive = values[(values > 0) & np.isfinite(values)]
+    if positive.size and (values == 0).any():
+        set_scale("symlog", linthresh=10 ** np.floor(np.log10(positive.min())), linscale=0.5)
     elif positive.size:
-        ax.set_xscale("log")
-    ax.set_xlabel("multiplier λ")
+        set_scale("log")
+    axis.set_inverted(True)
+
+
+def curve(ax: Axes, x: Array, y: Array, look: dict[str, Any], **defaults: Any) -> Line2D:
+    """A line in the Axes' next colour. The user's keywords, in any spelling, beat the defaults."""
+    with users_code(f"cannot draw a line with {look}", "pass keywords of Matplotlib's plot"):
+        return ax.plot(x, y, **defaults | normalize_kwargs(look, Line2D))[0]
+
+
+def as_label(name: Any) -> str:
+    """A name for a legend, which would read $…$ as mathematics, and skip a leading _."""
+    text = short(name).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
 
 
 def legend(ax: Axes, **options: Any) -> None:
-    ax.legend(**{"fontsize": "small", "edgecolor": FAINT, "fancybox": False} | options)
+    if ax.get_legend_handles_labels()[0]:
+        font = {"family": literal()["fontfamily"], "size": "small"}
+        ax.legend(**{"prop": font, "edgecolor": FAINT, "fancybox": False} | options)

@@ -11,10 +11,15 @@ from tlambda.errors import InputError, SolverError
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
-from tlambda.studies.grids import even_fractions, solve_grid
+from tlambda.studies.grids import even_fractions, merged, solve_grid
 from tlambda.util.arrays import Array, Indices
+from tlambda.util.tolerances import ROUNDING
 
+AXES = ("t", "lam", "df")
 POINTS = 80
+HALVINGS = 8
+VISIBLE = 2e-4
+"""A curve drawn within this share of the picture's size looks exact."""
 KNOTS_LIMIT = 300
 """Past this many rows and columns, knots are too many to see, and cost more than a grid."""
 
@@ -43,15 +48,66 @@ def trace(problem: Problem) -> Path:
     if size <= KNOTS_LIMIT:
         with suppress(InputError, SolverError):
             return problem.knots()
+    return _with_corners(problem, _on_a_grid(problem))
+
+
+def _on_a_grid(problem: Problem) -> Path:
     if problem.lam_max == np.inf and problem.t_max < np.inf:
         # The fit moves fastest near t_min, so crowd the budgets there.
-        fractions = even_fractions(problem, POINTS) ** 2
-        return solve_grid(problem, "fraction", fractions)
-    if (
-        0 < problem.lam_max < np.inf and design.has_full_rank and problem.t_max < np.inf
-    ):  # or small λ would cost the most
+        return solve_grid(problem, "fraction", even_fractions(problem, POINTS) ** 2)
+    # Without full rank, the smallest λ would cost the most.
+    if 0 < problem.lam_max < np.inf and problem.design.has_full_rank and problem.t_max < np.inf:
         return problem.path(lams=problem.lam_max * np.append(np.geomspace(1, 1e-6, POINTS), 0))
     return problem.path(points=POINTS)
+
+
+def _with_corners(problem: Problem, path: Path) -> Path:
+    """Halve the steps in λ that cut a corner of λ*(t), then find the ends of its kinks exactly."""
+    with suppress(SolverError):  # what is certified so far can still be drawn
+        for _ in range(HALVINGS):
+            misses = _misses(path, on_log_axis=problem.lam_max == np.inf)
+            worst = np.argsort(-misses)[: min(np.count_nonzero(misses > VISIBLE), POINTS // 4)]
+            if not worst.size:
+                break
+            path = merged(path, problem.path(lams=(path.lams[worst] + path.lams[worst + 1]) / 2))[0]
+        is_upright = np.diff(path.ts) <= ROUNDING * np.ptp(path.ts)
+        kinks = np.flatnonzero(is_upright & ~np.append(False, is_upright[:-1]))
+        if problem._model.may_have_kinks and 0 < kinks.size <= POINTS // 4:
+            ends = np.ravel([problem.multipliers(t) for t in path.ts[kinks]])
+            path = merged(path, problem.path(lams=ends[ends < np.inf]))[0]
+    return path
+
+
+@np.errstate(all="ignore")  # a step to λ = inf or 0, or of no length, counts as straight
+def _misses(path: Path, on_log_axis: bool) -> Array:
+    """How far λ*(t) strays from each chord, as a share of the picture.
+
+    dL/dt = −λ, so the fall in the loss gives the area between the two.
+    """
+    ts, lams = path.ts, path.lams
+    heights = np.log(lams) if on_log_axis else lams
+    across, down = (
+        np.abs(np.diff(v)) / np.ptp(v[np.isfinite(v)] if np.isfinite(v).any() else 1.0)
+        for v in (ts, heights)
+    )
+    area = (lams[1:] + lams[:-1]) / 2 * np.diff(ts) + np.diff(path.losses)
+    share = np.minimum(np.abs(area / np.diff(ts) / np.diff(lams)), 0.5)
+    misses = share * across * down / np.hypot(across, down)
+    # Areas on either side of a chord can cancel, so no step stays long.
+    return np.where(np.isfinite(misses), np.maximum(misses, 20 * VISIBLE * down), 0.0)
+
+
+def levels_along(path: Path, against: str) -> Array:
+    """What a picture's axis shows at each point. Some may be infinite, but none is unknown."""
+    if against not in AXES:
+        raise InputError(f"against={against!r} is unknown; use {', '.join(map(repr, AXES))}")
+    levels: Array = getattr(path, f"{against}s")
+    if np.isnan(levels).any() or not np.isfinite(levels).any():
+        raise InputError(
+            f"{against} is unknown or infinite on this path of {path.setting.penalty}; "
+            f"use against={'lam' if against == 't' else 't'!r}"
+        )
+    return levels
 
 
 def knots_of(path: Path) -> Indices:
@@ -73,7 +129,7 @@ def knots_of(path: Path) -> Indices:
 
 
 def curve(path: Path, point: tuple[float, Fit] | None) -> Array:
-    """Rows of t, λ and the loss, by rising t. A slack `point` carries them on past t_max."""
+    """Rows of t, λ and the loss, by falling λ. A slack `point` carries them on past t_max."""
     table = np.array([path.ts, path.lams, path.losses])
     if point is not None:
         t, fit = point
@@ -81,7 +137,7 @@ def curve(path: Path, point: tuple[float, Fit] | None) -> Array:
         extra = [s for s in {t, fit.t} if not np.isclose(path.ts, s, rtol=1e-9, atol=0).any()]
         table = np.column_stack([table, *([s, fit.lam, fit.loss] for s in extra)])
     table = table[:, np.isfinite(table[0])]
-    return table[:, np.lexsort((-table[1], table[0]))]
+    return table[:, np.lexsort((table[0], -table[1]))]
 
 
 def loss_curve(path: Path, point: tuple[float, Fit]) -> tuple[Array, Array]:
