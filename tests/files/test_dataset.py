@@ -1,3 +1,4 @@
+import csv
 import datetime
 
 import numpy as np
@@ -65,8 +66,10 @@ SPELLINGS = {
 }
 
 
+@pytest.mark.parametrize("block", [2000, table.BLOCK_CELLS], ids=["large", "small"])
 @pytest.mark.parametrize("spelling", SPELLINGS)
-def test_a_spelling_gives_the_clean_data(write, spelling):
+def test_a_spelling_gives_the_clean_data(write, spelling, block, monkeypatch):
+    monkeypatch.setattr(table, "BLOCK_CELLS", block)
     design, _ = read(write(SPELLINGS[spelling]))
     assert design.transform.features.names == NAMES
     assert_holds(design, *diabetes())
@@ -293,10 +296,26 @@ def test_a_large_file_streams_to_the_same_answers(tmp_path, small_blocks, suffix
     np.testing.assert_allclose(streamed.mean, whole.mean, rtol=1e-9)
 
 
-@pytest.mark.parametrize(("cell", "cause"), [("oops", "row 3001"), ("1.234", "--decimal")])
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [
+        *((cell, "row 3001") for cell in ("oops", "1_2", "+-1", "1;2", "1e999", "")),
+        ("1.234", "--decimal"),
+        ('"1"2', "line 3002 .* stray quotation mark"),
+    ],
+)
 def test_a_late_cell_is_checked_like_an_early_one(write, small_blocks, cell, cause):
     with pytest.raises(tl.InputError, match=cause):
         read(write(joined("x;y", *(f"{i};1" for i in range(3000)), f"{cell};1")))
+
+
+def test_quoted_cells_in_a_large_file(write, small_blocks):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 2)), columns=["x", "y"])
+    frame.insert(1, "kind", ["a_1", "b.2"] * 1500)
+    frame.loc[[666, 2500], "kind"] = ["two\nlines", 'c, "d"']  # the first crosses a block's end
+    design, _ = read(write(frame.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)))
+    coded = pd.get_dummies(frame, prefix_sep="=", dtype=float)
+    assert_holds(design, coded[list(design.transform.features.names)], frame["y"])
 
 
 def test_totals_are_found_in_a_streamed_file(write, small_blocks):

@@ -44,7 +44,7 @@ class Spelling:
 
     def learn_decimal(self, cells: Any, plain_points: bool) -> None:
         """Settle on the mark that these cells prove. 1,234 proves none, and is refused alone."""
-        if self.settled:
+        if self.settled or cells.dtype != object:
             return
         text, doubtful = "\n".join(cells.ravel().tolist()), dict[str, str]()
         for mark in (mark for mark in ".," if mark in text):
@@ -76,6 +76,22 @@ class Spelling:
         if codes := self.marks.missing_numbers:
             values = np.where(np.isin(values, codes), np.nan, values)
         return values
+
+    def parse_lines(self, lines: list[str], delimiter: str, database: Any) -> Array | None:
+        """Every cell by DuckDB: infinity unless it is a plain number. None while the mark is open.
+
+        A line is split as a list, since readers of tables spend their time per column.
+        """
+        if delimiter in "_x+-" or not (self.settled or all("." not in line for line in lines)):
+            return None
+        if self.decimal == ",":
+            delimiter, *lines = (text.translate(_FROM_COMMAS) for text in (delimiter, *lines))
+        # DuckDB would take 1_2 and +-1 for numbers.
+        lines = [line.replace("_", "x").replace("+-", "x") for line in lines]
+        database.register("lines", pd.DataFrame({"line": lines}, dtype=object))
+        cell = "coalesce(TRY_CAST(unnest(string_split(line, ?)) AS DOUBLE), 'inf')"
+        values = database.execute(f"SELECT {cell} AS cell FROM lines", [delimiter]).fetchnumpy()
+        return np.asarray(values["cell"]).reshape(len(lines), -1)
 
     def are_text(self, cells: Any) -> Mask:
         """For each column, whether most of what is not missing was not meant as a number."""

@@ -85,6 +85,8 @@ def read_dataset(
     offset = None if roles.offset is None else table.names[outcomes[-2]]
     features = Features.of_columns(columns, replace(reader.spelling.marks, offset=offset))
 
+    is_numeric = features.count == len(names) and not categories  # then encoding is a mere copy
+
     def chunks() -> Iterator[tuple[Any, ...]]:
         for frame in _slices(frames(), features.count):
             *others, y = (frame[table.names[j]].to_numpy() for j in outcomes)
@@ -92,7 +94,8 @@ def read_dataset(
             if weights is not None and weights.min() < 0:
                 where = table.where(frame.index[weights.argmin()])
                 raise InputError(f"--weights {roles.weights!r} is negative at {where}")
-            yield features.encode(frame), y, weights, *others
+            X = frame.iloc[:, : len(names)].to_numpy() if is_numeric else features.encode(frame)
+            yield X, y, weights, *others
 
     is_plain = type(loss) is Squared and offset is None
     if is_plain and _is_large(table.rows, features.count + len(outcomes)):
@@ -147,7 +150,7 @@ class _Reader:
         """The columns that hold text, by their types or else by the first block."""
         if self.table.text is not None:
             return set(self.table.text)
-        for _, cells, _ in self.table.blocks(inputs + outcomes, []):
+        for _, cells, _ in self.table.blocks(inputs + outcomes, [], self.spelling):
             self.spelling.learn_decimal(cells, self.table.plain_points)
             return set(np.compress(self.spelling.are_text(cells), inputs + outcomes).tolist())
         return set()
@@ -163,7 +166,7 @@ class _Reader:
         names, kept, last = [*numeric, *text], 0, None
         header, places = pd.Index(names), [*numeric.values(), *text.values()]
         count = 1 + self.table.rows * len(names) // BLOCK_CELLS
-        blocks = self.table.blocks(list(numeric.values()), list(text.values()))
+        blocks = self.table.blocks(list(numeric.values()), list(text.values()), self.spelling)
         for rows, cells, words in tracked(blocks, count, "Reading", self.progress and count > 3):
             self.spelling.learn_decimal(cells, self.table.plain_points)
             values, labels = self.spelling.numbers(cells), self.spelling.texts(words)

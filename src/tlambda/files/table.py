@@ -6,12 +6,12 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ import pandas as pd
 from tlambda.data.frames import listed
 from tlambda.data.misreads import NUMERAL
 from tlambda.errors import InputError
-from tlambda.files.cells import GROUPED_BY_POINTS
+from tlambda.files.cells import GROUPED_BY_POINTS, Spelling
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
@@ -45,7 +45,8 @@ class Table:
     Attributes:
         names: one for each column; one without a name is 'column' and its number.
         rows: about how many rows there are.
-        blocks: reads from the top, given the positions of the numeric and the text columns.
+        blocks: reads from the top, given the positions of the numeric and the text columns, and
+            how numbers are written as far as that is known.
         where: a row's number in words.
         ignored: columns that are no features unless asked for: empty, or the rows' labels.
         unnamed: other columns without a name.
@@ -57,7 +58,7 @@ class Table:
 
     names: Sequence[str]
     rows: int
-    blocks: Callable[[Sequence[int], Sequence[int]], Iterator[Block]]
+    blocks: Callable[[Sequence[int], Sequence[int], Spelling], Iterator[Block]]
     where: Callable[[int], str] = "row {}".format
     ignored: Sequence[int] = ()
     unnamed: Sequence[int] = ()
@@ -115,19 +116,23 @@ def open_table(
 
 
 class _Grid:
-    """Rows of text, which `read` gives afresh, and the header among the first of them.
+    """The first rows of some text, and the header among them.
 
     A title or a note is narrower than the table. Of the wide rows, the header is the one with the
     most `wanted` names. Only the first may hold numbers, so that no row of data is taken for it.
     """
 
-    def __init__(self, read: Callable[[], Iterable[Row]], wanted: Collection[str]) -> None:
-        self.read, self.head = read, list[list[str]]()
-        with suppress(InputError):  # a delimiter may be wrong; if not, the error comes again
-            for _, cells in islice(self.filled_rows(), HEAD_ROWS):
-                self.head.append([cell.strip() for cell in cells])
-                if sum(map(len, self.head)) > BLOCK_CELLS / 2:
+    def __init__(self, rows: Iterable[Row], wanted: Collection[str]) -> None:
+        self.numbers, self.head = list[int](), list[list[str]]()
+        self.fault = InputError("the file is empty")
+        try:
+            for number, cells in islice(_filled(rows), HEAD_ROWS):
+                self.numbers.append(number)
+                self.head.append(list(map(str.strip, cells)))
+                if sum(map(len, self.head)) > BLOCK_CELLS / 4 and len(self.head) > 2:
                     break
+        except InputError as error:  # a delimiter may be wrong; if not, the error comes again
+            self.fault = error
         widths = [sum(map(bool, cells)) for cells in self.head]
         wide = [i for i, width in enumerate(widths) if 2 * width > max(widths)]
         keys = set(map(_loosely, wanted))
@@ -141,15 +146,11 @@ class _Grid:
         # A name may also occur in a title or a cell, but then no table follows it.
         self.is_table = min(map(len, self.head[self.at + 1 :]), default=0) >= self.width
 
-    def filled_rows(self) -> Iterator[Row]:
-        return (row for row in self.read() if any(map(str.strip, row[1])))
-
-    def table(self, unit: str, rows: int) -> Table:
-        """`unit` is what the rows' numbers count: 'line' or 'row'."""
-        top, cells = next(islice(self.filled_rows(), self.at, None), (0, list[str]()))
-        if not cells:
-            raise InputError("the file is empty")
-        body = self.head[self.at + 1 :]
+    def table(self, unit: str, rows: int, blocks: Callable[..., Iterator[Block]]) -> Table:
+        """`unit` is what the rows' numbers count. `blocks` first takes the `_Layout`."""
+        if not self.head:
+            raise self.fault
+        cells, *body = self.head[self.at :]
         if all(len(row) == len(cells) + 1 for row in body) and any(row[-1] for row in body):
             cells = ["", *cells]  # R's write.table gives the row names no cell in the header
         header = [" ".join(name.split()) for name in cells]
@@ -157,30 +158,44 @@ class _Grid:
             header.pop()
         names = [name or f"column{j + 1}" for j, name in enumerate(header)]
         empty, labels, unnamed = _sort_unnamed(header, body)
+        layout = _Layout(unit, top := self.numbers[self.at], len(names))
         notes = [f"the header is {unit} {top}; what is above it was skipped"] if self.at else []
         notes += [f"column {j + 1} labels the rows, so it is not a feature" for j in labels]
+        read = partial(blocks, layout)
+        return Table(names, rows, read, layout.where, empty + labels, unnamed, notes)
 
-        def where(row: int) -> str:
-            return f"row {row - top} (line {row})" if unit == "line" else f"row {row}"
 
-        def trimmed(row: int, cells: list[str]) -> list[str]:
-            if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
-                raise InputError(
-                    f"{where(row)} has {len(cells)} cells, but the header names {len(names)} "
-                    "columns; mend or delete the row, or name every column"
-                )
-            return cells[: len(names)]
+class _Layout(NamedTuple):
+    """A header at line or row `top`, which names `width` columns."""
 
-        def blocks(numeric: Sequence[int], text: Sequence[int]) -> Iterator[Block]:
-            rest = islice(self.filled_rows(), self.at + 1, None)
-            while batch := list(islice(rest, 1 + BLOCK_CELLS // len(names))):
-                cells = np.array(
-                    [c if len(c) == len(names) else trimmed(i, c) for i, c in batch], dtype=object
-                )
-                index = pd.Index([number for number, _ in batch], name=unit)
-                yield index, cells.take(numeric, axis=1), cells.take(text, axis=1)
+    unit: str
+    top: int
+    width: int
 
-        return Table(names, rows, blocks, where, empty + labels, unnamed, notes)
+    def where(self, row: int) -> str:
+        return f"row {row - self.top} (line {row})" if self.unit == "line" else f"row {row}"
+
+    def blocks(
+        self, rows: Iterable[Row], numeric: Sequence[int], text: Sequence[int]
+    ) -> Iterator[Block]:
+        """The cells, as text, of those rows that are below the header."""
+        body = (row for row in _filled(rows) if row[0] > self.top)
+        while batch := list(islice(body, 1 + BLOCK_CELLS // self.width)):
+            whole = [c if len(c) == self.width else self._trimmed(i, c) for i, c in batch]
+            cells, index = np.array(whole, object), pd.Index([i for i, _ in batch], name=self.unit)
+            yield index, cells.take(numeric, axis=1), cells.take(text, axis=1)
+
+    def _trimmed(self, row: int, cells: list[str]) -> list[str]:
+        if len(cells) < self.width or any(map(str.strip, cells[self.width :])):
+            raise InputError(
+                f"{self.where(row)} has {len(cells)} cells, but the header names {self.width} "
+                "columns; mend or delete the row, or name every column"
+            )
+        return cells[: self.width]
+
+
+def _filled(rows: Iterable[Row]) -> Iterator[Row]:
+    return (row for row in rows if any(map(str.strip, row[1])))
 
 
 def _sort_unnamed(
@@ -215,7 +230,10 @@ def _best(grids: dict[str, _Grid], what: str) -> str:
 def _delimited(path: Path, wanted: Collection[str], delimiter: str | None) -> Table:
     if delimiter and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise InputError(f"--delimiter {delimiter!r} must be one character, such as ';', or 'tab'")
-    grids = {mark: _Grid(partial(_lines, path, mark), wanted) for mark in delimiter or DELIMITERS}
+    grids = {}
+    for mark in delimiter or DELIMITERS:
+        with _opened(path) as lines:
+            grids[mark] = _Grid(_split(enumerate(lines, 1), mark), wanted)
     most = max(grid.found for grid in grids.values())
     split = {mark: grid for mark, grid in grids.items() if grid.found == most and grid.width > 1}
     # A single column needs no delimiter, and a comma in it may be a decimal one.
@@ -225,22 +243,71 @@ def _delimited(path: Path, wanted: Collection[str], delimiter: str | None) -> Ta
     rows = path.stat().st_size * (1 + start.count(b"\n")) // (1 + len(start))
     hint = f" (if the cells are not separated by {mark!r}, pass --delimiter)"
     plain_points = mark == "," or not (split or delimiter)
-    return replace(grids[mark].table("line", rows), plain_points=plain_points, hint=hint)
+    table = grids[mark].table("line", rows, partial(_delimited_blocks, path, mark))
+    return replace(table, plain_points=plain_points, hint=hint)
 
 
-def _lines(path: Path, delimiter: str) -> Iterator[Row]:
+def _delimited_blocks(
+    path: Path,
+    delimiter: str,
+    layout: _Layout,
+    numeric: Sequence[int],
+    text: Sequence[int],
+    spelling: Spelling,
+) -> Iterator[Block]:
+    """In a large file, lines that are each a row with plain numbers are read all at once."""
+    is_large = path.stat().st_size > BLOCK_CELLS
+    with _opened(path) as file, _database() if is_large and numeric else nullcontext() as database:
+        numbered = enumerate(file, 1)
+        next(_split(islice(numbered, layout.top - 1, None), delimiter))  # the header
+        while batch := list(islice(numbered, 1 + BLOCK_CELLS // layout.width)):
+            numbers, lines = zip(*batch, strict=True)
+            if database and (plain := _unquoted(lines, delimiter, layout.width)):
+                values = spelling.parse_lines(plain, delimiter, database)
+                if values is not None and np.isfinite(values := values.take(numeric, 1)).all():
+                    cells = (line.split(delimiter, max(text, default=-1) + 1) for line in plain)
+                    words = np.array([[row[j] for j in text] for row in cells], object)
+                    yield pd.Index(numbers, name="line"), values, words
+                    continue
+            # A quoted cell may run on past the batch.
+            rows = _split(chain(batch, numbered), delimiter, len(batch))
+            yield from layout.blocks(rows, numeric, text)
+
+
+def _unquoted(lines: Sequence[str], delimiter: str, width: int) -> list[str] | None:
+    """The lines without quotation marks, if each then splits into `width` cells."""
+    inner = rf"[^{re.escape(delimiter)}\r\n]"
+    quoted = re.compile(rf'"(?<!{inner}")([^{re.escape(delimiter)}"]*)"(?!{inner})')
+    plain = [quoted.sub(r"\1", line) if '"' in line else line for line in lines]
+    is_regular = all('"' not in line and line.count(delimiter) == width - 1 for line in plain)
+    return plain if is_regular else None
+
+
+def _split(lines: Iterable[tuple[int, str]], delimiter: str, most: float = np.inf) -> Iterator[Row]:
+    """The rows that begin in the first `most` of some numbered lines."""
+    taken: list[int] = []
+
+    def texts() -> Iterator[str]:
+        for number, line in lines:
+            taken.append(number)
+            yield line
+
+    reader = csv.reader(texts(), delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        while reader.line_num < most and (cells := next(reader, None)) is not None:
+            yield taken[0], cells
+            taken.clear()
+    except csv.Error as error:
+        raise InputError(
+            f"line {taken[0]} cannot be split at {delimiter!r} ({error}); pass --delimiter if "
+            "something else separates its cells, or mend a stray quotation mark"
+        ) from None
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Iterable[str]]:
     with _reading(path), path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
-        line = 1
-        try:
-            for cells in reader:
-                yield line, cells
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise InputError(
-                f"line {line} of {path} cannot be split at {delimiter!r} ({error}); pass "
-                "--delimiter if something else separates its cells, or mend a stray quotation mark"
-            ) from None
+        yield file
 
 
 def _workbook(path: Path, wanted: Collection[str], sheet: str | None, decimal: str) -> Table:
@@ -265,29 +332,27 @@ def _workbook(path: Path, wanted: Collection[str], sheet: str | None, decimal: s
     def rows(name: str) -> Iterator[Row]:
         return ((number, list(map(text, row))) for number, row in enumerate(sheets[name], 1))
 
-    grids = {name: g for name in sheets if (g := _Grid(partial(rows, name), wanted)).head[1:]}
+    grids = {name: g for name in sheets if (g := _Grid(rows(name), wanted)).head[1:]}
     if not grids:
         raise InputError(f"{path} has no rows of data")
     name = _best(grids, "sheet")
     texts = (cell for row in sheets[name] for cell in row if isinstance(cell, str))
     plain_points = not any(map(GROUPED_BY_POINTS.fullmatch, texts))
-    return replace(grids[name].table("row", len(sheets[name])), plain_points=plain_points)
+
+    def blocks(
+        layout: _Layout, numeric: Sequence[int], text: Sequence[int], _: Any
+    ) -> Iterator[Block]:
+        return layout.blocks(rows(name), numeric, text)
+
+    return replace(grids[name].table("row", len(sheets[name]), blocks), plain_points=plain_points)
 
 
 def _parquet(path: Path, decimal: str) -> Table:
     import duckdb
 
-    config: dict[str, Any] = {
-        "autoinstall_known_extensions": False,
-        "autoload_known_extensions": False,
-        "temp_directory": "",
-        # Each further thread would hold a row group, and a heap, of its own.
-        "threads": 1,
-        **({} if duckdb.__version__.startswith("1.") else {"async_threads": 0}),
-    }
     source = "read_parquet(?, hive_partitioning=false)"
     file = [glob.escape(str(path.resolve()))]  # so that it is neither a pattern nor an address
-    with _reading(path, duckdb.Error), duckdb.connect(config=config) as database:
+    with _reading(path, duckdb.Error), _database() as database:
         types = [row[1] for row in database.execute(f"DESCRIBE FROM {source}", file).fetchall()]
         rows = database.execute(f"SELECT count(*) FROM {source}", file).fetchall()[0][0]
         # SQL ignores case, so DESCRIBE renames PRICE beside price. The schema has the true names.
@@ -304,12 +369,11 @@ def _parquet(path: Path, decimal: str) -> Table:
         cell = f"#{j + 1}::VARCHAR" if j in strings else f"replace({number}, '.', '{decimal}')"
         return f"coalesce({cell}, '')"
 
-    def blocks(numeric: Sequence[int], text: Sequence[int]) -> Iterator[Block]:
+    def blocks(numeric: Sequence[int], text: Sequence[int], _: Any) -> Iterator[Block]:
         as_number = (lambda j: f"#{j + 1}::DOUBLE") if strings.isdisjoint(numeric) else as_text
         casts = [*map(as_number, numeric), *map(as_text, text)]
         vectors = 1 + BLOCK_CELLS // (duckdb.__standard_vector_size__ * len(casts))
-        with _reading(path, duckdb.Error), duckdb.connect(config=config) as database:
-            database.execute("SET enable_progress_bar=false; SET enable_external_file_cache=false")
+        with _reading(path, duckdb.Error), _database() as database:
             database.execute(f"SELECT {', '.join(casts)} FROM {source}", file)
             row = 1
             while len(frame := database.fetch_df_chunk(vectors)):
@@ -319,6 +383,21 @@ def _parquet(path: Path, decimal: str) -> Table:
 
     labels = [j for j, name in enumerate(names) if name.startswith("__index_level_")]
     return Table(names, rows, blocks, ignored=labels, text=strings)
+
+
+def _database() -> Any:
+    import duckdb
+
+    config: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "temp_directory": "",
+        # Each further thread would hold a row group, and a heap, of its own.
+        "threads": 1,
+        **({} if duckdb.__version__.startswith("1.") else {"async_threads": 0}),
+    }
+    quiet = "SET enable_progress_bar=false; SET enable_external_file_cache=false"
+    return duckdb.connect(config=config).execute(quiet)
 
 
 @contextmanager

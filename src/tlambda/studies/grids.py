@@ -59,7 +59,7 @@ def solve_grid(problem: Problem, over: Over, grid: Array, **options: Any) -> Pat
 
 def levels_of(problem: Problem, over: Over, path: Path) -> Array:
     if over == "fraction":
-        return np.clip((path.ts - problem.t_min) / (_span(problem) or 1.0), 0, 1)
+        return np.asarray(np.clip((path.ts - problem.t_min) / (_span(problem) or 1.0), 0, 1))
     return path.lams if over == "lam" else path.ts
 
 
