@@ -222,3 +222,17 @@ def test_import_loads_no_heavy_library():
         subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
         == "set()\n"
     )
+
+
+def test_a_fraction_is_of_the_way_from_t_min_to_t_max():
+    # g runs from 1, at the bound, to 3 at least squares.
+    options = {"intercept": False, "subject_to": lambda b: [b >= 1]}
+    problem = tl.Problem([[1.0]], [3.0], tl.Lasso(), **options)
+    fits = [problem.constrained(fraction=s) for s in (0, 0.25, 1)]
+    assert [(fit.t, fit.lam) for fit in fits] == [(1, 4), (1.5, 3), (3, 0)]
+    path = problem.path(ts=[1.5, 2])
+    assert path.fractions.tolist() == [0.25, 0.5]
+    with pytest.raises(tl.InputError, match="from 0 to 1"):
+        problem.constrained(fraction=40)
+    with pytest.raises(tl.InputError, match="outlived its problem"):
+        _ = pickle.loads(pickle.dumps(path)).fractions

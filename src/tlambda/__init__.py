@@ -16,12 +16,15 @@ from tlambda.penalties import (
     GroupLasso,
     Lasso,
     Norm,
+    Nuclear,
     Penalty,
     Ridge,
+    RowGroups,
     Slope,
     SparseGroupLasso,
     Tikhonov,
     TrendFilter,
+    learned,
     penalty,
 )
 from tlambda.problem import Problem
@@ -37,7 +40,8 @@ from tlambda.studies.cross_validate import CrossValidation, cross_validate
 from tlambda.studies.leave_one_out import LeaveOneOut, leave_one_out
 from tlambda.studies.refit import refit
 from tlambda.studies.ridge_svd import RidgeSVD, ridge_svd
-from tlambda.studies.verify import Verification, verify
+from tlambda.studies.verification import Verification
+from tlambda.studies.verify import verify
 
 __all__ = [
     "Berhu",
@@ -54,11 +58,13 @@ __all__ = [
     "Lasso",
     "LeaveOneOut",
     "Norm",
+    "Nuclear",
     "Path",
     "Penalty",
     "Problem",
     "Ridge",
     "RidgeSVD",
+    "RowGroups",
     "Slope",
     "SolverError",
     "SparseGroupLasso",
@@ -74,6 +80,7 @@ __all__ = [
     "export",
     "html_report",
     "information_criteria",
+    "learned",
     "leave_one_out",
     "load",
     "loss",

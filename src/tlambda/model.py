@@ -25,6 +25,7 @@ class Model:
     design: Design
     penalty: Bound
     subject_to: SideConstraints | None = None
+    """A function of the flat coefficients, in the data's units."""
     loss: Squared = field(default_factory=Squared)
     """Always squared. Under another loss, that loss and the rows it needs are in `sample`."""
     _about_g: dict[str, Any] = field(default_factory=dict, repr=False)
@@ -56,7 +57,7 @@ class Model:
         """The same model known only by its expressions. Built-in penalties stay known."""
         if self.subject_to is None and not self.penalty.is_users:
             return self
-        written = Bound(self.penalty.given, self.penalty.features, recognise=False)
+        written = Bound(self.penalty.given, self.penalty.features, False, self.penalty.K)
         return replace(self, penalty=written, _about_g={})
 
     @property
@@ -77,7 +78,7 @@ class Model:
         """The lower and upper bounds on b; None where the side constraints say anything else."""
         if self.subject_to is None:
             return np.outer([-np.inf, np.inf], np.ones(self.design.p))
-        return self.box.bounds * self.design.transform.x_scale if self.box else None
+        return self.box.bounds * self.design.transform.units if self.box else None
 
     @cached_property
     def lasso(self) -> tuple[Array, Array] | None:

@@ -1,28 +1,38 @@
 """The facade: data and a penalty, to be solved in any form."""
 
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from tlambda.data.design import Design
+from tlambda.data.matrix import BLOCK_ENTRIES
 from tlambda.data.stream import Chunks
 from tlambda.data.transform import Scale
 from tlambda.duality import solve
-from tlambda.duality.general import LossMap, ends_of
-from tlambda.duality.levels import checked_level, checked_levels, default_grid, one_of
+from tlambda.duality.ends import Ends
+from tlambda.duality.general import LossMap
+from tlambda.duality.levels import budget_at, checked_level, checked_levels, default_grid, one_of
+from tlambda.duality.maps import ends_of, solve_any, t_max_of
+from tlambda.duality.several import Several
 from tlambda.errors import InputError, require_instance
 from tlambda.forms.formulas import encoding_for, plain_model
-from tlambda.losses import Logistic, Loss, Squared, as_loss
+from tlambda.losses import Loss, Squared, as_loss
 from tlambda.model import SideConstraints
 from tlambda.penalties.base import Penalty
+from tlambda.penalties.learned import built
 from tlambda.results.assemble import assemble, describe
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
-from tlambda.results.solution import Form
+from tlambda.results.solution import Certified, Form
 from tlambda.solvers.plan import Request
 from tlambda.util.arrays import Array, as_number
 from tlambda.validation import checked_model
+
+Penalties = Penalty | Sequence[Penalty]
 
 
 class Problem(Displayed):
@@ -32,8 +42,9 @@ class Problem(Displayed):
 
     Args:
         X: an array, a SciPy sparse matrix, a pandas or Polars frame, or a Dask array or frame.
-        y: one number per row; under logistic loss, one of two labels.
-        penalty: g, such as `tl.Lasso()` or `tl.penalty(function)`.
+        y: one number per row, or K for K responses; under a loss for classes, a label.
+        penalty: g, such as `tl.Lasso()` or `tl.penalty(function)`. With a list of penalties, each
+            has its own budget, and every t and λ is a sequence of as many numbers.
         intercept: whether to fit b₀, which is never penalized.
         scale: "none", "standard" or "minmax". g, t and λ refer to the scaled coefficients.
         weights: wᵢ >= 0, not normalized: weight 2 is a repeated row.
@@ -46,7 +57,7 @@ class Problem(Displayed):
         self,
         X: Any,
         y: Any,
-        penalty: Penalty,
+        penalty: Penalties,
         intercept: bool = True,
         scale: Scale = "none",
         weights: Any = None,
@@ -61,18 +72,20 @@ class Problem(Displayed):
         self._pose(design, penalty, subject_to)
 
     @classmethod
-    def from_frame(cls, frame: Any, target: str, penalty: Penalty, **options: Any) -> Self:
-        """Regress one column of a frame on the others. `weights` and `offset` may name columns."""
+    def from_frame(
+        cls, frame: Any, target: str | Sequence[str], penalty: Penalties, **options: Any
+    ) -> Self:
+        """Regress the `target` columns on the others. `weights` and `offset` may name columns."""
         from tlambda.data.frames import split_frame
 
         vectors = options.pop("weights", None), options.pop("offset", None)
-        labels = isinstance(as_loss(options.get("loss", "squared")), Logistic)
+        labels = as_loss(options.get("loss", "squared")).name in ("logistic", "multinomial")
         X, y, weights, offset = split_frame(frame, target, *vectors, labels=labels)
         return cls(X, y, penalty, weights=weights, offset=offset, **options)
 
     @classmethod
     def from_design(
-        cls, design: Design, penalty: Penalty, subject_to: SideConstraints | None = None
+        cls, design: Design, penalty: Penalties, subject_to: SideConstraints | None = None
     ) -> Self:
         """Another problem on prepared data, such as `problem.design`, with its loss and factors."""
         require_instance(design, Design, "design")
@@ -84,7 +97,7 @@ class Problem(Displayed):
     def from_chunks(
         cls,
         chunks: Chunks,
-        penalty: Penalty,
+        penalty: Penalties,
         intercept: bool = True,
         scale: Scale = "none",
         subject_to: SideConstraints | None = None,
@@ -103,20 +116,30 @@ class Problem(Displayed):
         design = Design.from_chunks(chunks, intercept, scale)
         return cls.from_design(design, penalty, subject_to)
 
-    def _pose(self, design: Design, penalty: Penalty, subject_to: SideConstraints | None) -> None:
-        self.design, self.penalty, self.subject_to = design, penalty, subject_to
-        self._model = checked_model(design, penalty, subject_to)
-        self.loss = design.loss
+    def _pose(self, design: Design, penalty: Penalties, subject_to: SideConstraints | None) -> None:
+        self.design, self.loss, self.subject_to = design, design.loss, subject_to
+        self.penalty: Any = list(penalty) if isinstance(penalty, list | tuple) else penalty
+        self._built = built(self.penalty, design.observations)
+        self._several = None
+        if isinstance(self.penalty, list):
+            if not self.penalty:
+                raise InputError("the list of penalties is empty; pass at least one")
+            self._several = Several([checked_model(design, g, subject_to) for g in self._built])
+            self._model = self._several.model
+        else:
+            self._model = checked_model(design, self._built, subject_to)
         self._ends = ends_of(self._model)
-        self._setting = describe(self._model, penalty)
+        self._setting = describe(self._model, self.penalty, self._built)
 
     def constrained(
         self,
-        t: float,
+        t: Any = None,
         solver: str = "auto",
         encoding: str | None = None,
         polish: bool = True,
         tol: float | None = None,
+        *,
+        fraction: Any = None,
     ) -> Fit:
         """min L(b) subject to g(b) <= t.
 
@@ -126,11 +149,14 @@ class Problem(Displayed):
             encoding: how the budget is written for cvxpy; see the penalty's `encodings`.
             polish: False returns a cvxpy solver's own answer, with its gap, even if that is large.
             tol: the gap to reach; by default 1e-8 if it is rigorous and 1e-6 if estimated.
+            fraction: in place of t, how far the budget is from `t_min` (0) to `t_max` (1).
         """
+        one_of(t, fraction, ("t", "fraction"))
+        t = budget_at(fraction, self.t_min, self.t_max) if t is None else t
         return self._fit("constrained", t, Request(solver, encoding, polish, tol))
 
     def penalized(
-        self, lam: float, solver: str = "auto", polish: bool = True, tol: float | None = None
+        self, lam: Any, solver: str = "auto", polish: bool = True, tol: float | None = None
     ) -> Fit:
         """min L(b) + λ·g(b). At λ = 0 it is, of the fits of least loss, that of least g."""
         return self._fit("penalized", lam, Request(solver, None, polish, tol))
@@ -148,6 +174,7 @@ class Problem(Displayed):
 
         Under squared loss the bound may also be called `rss`.
         """
+        self._require_one("residual()", "give budgets or multipliers")
         one_of(loss, rss, ("loss", "rss"))
         if loss is None:
             self.design.require_squared("a bound on rss", "use residual(loss=...)")
@@ -155,16 +182,16 @@ class Problem(Displayed):
         return self._fit("residual", level, Request(solver, None, polish, tol))
 
     def lambda_star(
-        self, t: float, solver: str = "auto", polish: bool = True, tol: float | None = None
-    ) -> float:
+        self, t: Any, solver: str = "auto", polish: bool = True, tol: float | None = None
+    ) -> Any:
         """The least λ >= 0 with g(b(λ)) <= t, by root-finding on the penalized form."""
         return self._fit("constrained", t, Request(solver, None, polish, tol, by_root=True)).lam
 
     def budget(
-        self, lam: float, solver: str = "auto", polish: bool = True, tol: float | None = None
-    ) -> float:
+        self, lam: Any, solver: str = "auto", polish: bool = True, tol: float | None = None
+    ) -> Any:
         """t(λ) = g(b(λ)), the inverse of `lambda_star`. Of several, it is the lowest."""
-        if self.design.sample and polish:
+        if self.design.sample and polish and not self._several:
             return self.budgets(lam, solver, tol)[0]
         return self.penalized(lam, solver, polish, tol).t
 
@@ -172,6 +199,7 @@ class Problem(Displayed):
         self, lam: float, solver: str = "auto", tol: float | None = None
     ) -> tuple[float, float]:
         """The lowest and the highest budget of which λ is a multiplier."""
+        self._require_one("budgets()", "use budget()")
         level = float(checked_level("penalized", lam)[0])
         if isinstance(self._ends, LossMap):
             return self._ends.budgets(level, Request(solver, tol=tol))
@@ -182,6 +210,7 @@ class Problem(Displayed):
         self, t: float, solver: str = "auto", tol: float | None = None
     ) -> tuple[float, float]:
         """The lowest and the highest λ whose penalized solution solves the budget t."""
+        self._require_one("multipliers()", "lambda_star() gives a valid set")
         request = Request(solver, tol=tol, by_root=str(solver).lower() == "osqp")
         t = float(checked_level("constrained", t)[0])
         if isinstance(self._ends, LossMap):
@@ -189,21 +218,24 @@ class Problem(Displayed):
         return solve.multipliers(self._ends, t, request)
 
     @property
-    def t_min(self) -> float:
-        """The least value of g."""
-        return float(self._ends.floor.t_min)
+    def t_min(self) -> Any:
+        """The least value of g. Like the other ends, for a list it is that of each g alone."""
+        return self._end(lambda ends: ends.floor.t_min)
 
     @property
-    def t_max(self) -> float:
+    def t_max(self) -> Any:
         """The least g among the fits of least loss; inf if the loss has no minimum."""
-        if self.design.sample:
-            return self._ends.t_max
-        return max(self.budget(0.0), self.t_min)
+        return self._end(t_max_of)
 
     @property
-    def lam_max(self) -> float:
+    def lam_max(self) -> Any:
         """The least λ that reaches `t_min`; inf where none does."""
-        return float(self._ends.lam_max)
+        return self._end(lambda ends: ends.lam_max)
+
+    def _end(self, end: Callable[[Ends], float]) -> Any:
+        if self._several:
+            return np.array([end(ends) for ends in self._several.alone])
+        return float(end(self._ends))
 
     def path(
         self,
@@ -220,13 +252,15 @@ class Problem(Displayed):
         """Fits at the given `lams` or `ts`, in that order, or on a default grid of `points`.
 
         The grid is geometric from `lam_max` down to `ratio` times it (1e-4, or 1e-2 where
-        n <= p). Where `lam_max` is inf it is even in t, from `t_min` to `t_max`.
+        n <= p). Where `lam_max` is inf it is even in t, from `t_min` to `t_max`. For a list
+        of penalties, give a row of levels for each point.
         """
         request = Request(solver, encoding, polish, tol)
         if lams is None and ts is None:
+            self._require_one("the default grid", "give lams or ts, with one row a point")
             return self._solve(*default_grid(self._ends, points, ratio), request)
         form, levels = one_of(ts, lams, ("ts", "lams"))
-        return self._solve(form, checked_levels(form, levels), request)
+        return self._solve(form, checked_levels(form, levels, len(self._setting.several)), request)
 
     def knots(self) -> Path:
         """A piecewise linear path at every λ where it bends, from `lam_max` to 0.
@@ -234,33 +268,47 @@ class Problem(Displayed):
         For the lasso a feature enters or leaves there. For the fused lasso on a chain or tree,
         trend filtering and any ‖Db‖₁ whose D has independent rows, an entry of Db does.
         """
+        self._require_one("knots()", "use path()")
         self.design.require_squared("knots()", "use path()")
-        return assemble(self._model, self._setting, "penalized", solve.knots(self._ends))
+        return self._assembled("penalized", solve.knots(self._ends))
 
     def to_cvxpy(
-        self, t: float | None = None, lam: float | None = None, encoding: str | None = None
+        self, t: Any = None, lam: Any = None, encoding: str | None = None
     ) -> tuple[Any, Any]:
         """The plainly written cvxpy problem and its variable, the scaled coefficients."""
         form, level = one_of(t, lam)
-        level = float(checked_level(form, level)[0])
-        if form == "constrained":
+        level, model = checked_level(form, level, len(self._setting.several))[0], self._model
+        if self._several:
+            model, level = self._several.posed(form, level)
+        elif form == "constrained":
             self._ends.is_lowest(level)
-        return plain_model(self._model, form, level, encoding_for(self._model, form, encoding))
+        return plain_model(model, form, float(level), encoding_for(model, form, encoding))
 
     def _solve(self, form: Form, levels: Array, request: Request) -> Path:
         """Any form at checked levels: what the other methods, and the studies, call."""
-        levels = np.asarray(levels, dtype=float)
-        if isinstance(self._ends, LossMap):
-            points = self._ends.solve(form, levels.tolist(), request)
-        else:
-            points = solve.solve(self._ends, form, levels, request)
-        return assemble(self._model, self._setting, form, points)
+        how = self._several.solve if self._several else partial(solve_any, self._ends)
+        points = how(form, np.asarray(levels, dtype=float), request)
+        return self._assembled(form, points)
 
-    def _fit(self, form: Form, level: float, request: Request) -> Fit:
-        return self._solve(form, checked_level(form, level), request)[0]
+    def _assembled(self, form: Form, points: Sequence[Certified]) -> Path:
+        is_small = self.design.base.stored <= BLOCK_ENTRIES / 2
+        source = (lambda: self) if is_small else weakref.ref(self)
+        return assemble(self._model, self._setting, form, points, source)
+
+    def _fit(self, form: Form, level: Any, request: Request) -> Fit:
+        return self._solve(form, checked_level(form, level, len(self._setting.several)), request)[0]
+
+    def _require_one(self, what: str, remedy: str) -> None:
+        if self._several:
+            raise InputError(f"{what} is for one penalty, and this problem has a list; {remedy}")
 
     def summary(self) -> Summary:
         transform = self.design.transform
-        facts = [("rows", transform.n), ("features", self.design.p), ("scale", transform.scale)]
+        facts = [
+            ("rows", transform.n),
+            ("features", transform.shape[0]),
+            ("scale", transform.scale),
+        ]
+        facts += [("responses", transform.K)] if transform.responses else []
         facts += [("intercept", transform.intercept), ("subject_to", self.subject_to is not None)]
         return Summary(f"Problem with penalty {self._setting.title}", facts)

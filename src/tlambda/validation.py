@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -15,6 +16,7 @@ from tlambda.losses import LOSSES
 from tlambda.model import Model
 from tlambda.penalties.base import Penalty
 from tlambda.penalties.bound import Bound
+from tlambda.penalties.matrices import as_matrix
 from tlambda.solvers.conic import backend
 from tlambda.solvers.conic.evaluate import Evaluator
 from tlambda.util.arrays import EPS, Array
@@ -42,7 +44,10 @@ def checked_model(design: Design, penalty: Penalty, subject_to: Any) -> Model:
     require_penalty(penalty)
     if subject_to is not None and not callable(subject_to):
         raise InputError("subject_to must be a function, such as lambda b: [b >= 0]")
-    model = Model(design, Bound(penalty, design.transform.features), subject_to)
+    K = design.transform.K
+    if subject_to is not None and K > 1:
+        subject_to = partial(_on_matrix, subject_to, K)
+    model = Model(design, Bound(penalty, design.transform.features, K=K), subject_to)
     if subject_to is not None or not model.penalty.trusted:
         require_convex(model)
     if design.sample and type(design.loss) not in LOSSES.values():
@@ -52,11 +57,17 @@ def checked_model(design: Design, penalty: Penalty, subject_to: Any) -> Model:
     return model
 
 
+def _on_matrix(subject_to: Any, K: int, b: Any) -> Any:
+    return subject_to(as_matrix(b, K))
+
+
 @exclusive
 def require_convex(model: Model) -> None:
     """g must be one convex scalar, and every constraint convex."""
     whose = f"penalty {model.penalty}" + (" or subject_to" if model.subject_to else "")
-    symptom = f"{whose} failed on a cvxpy variable of length {model.design.p}"
+    shape = model.design.transform.shape
+    size = f"shape {shape}" if shape[1:] else f"length {model.design.p}"
+    symptom = f"{whose} failed on a cvxpy variable of {size}"
     with users_code(symptom, "write it with cvxpy's functions"):
         terms = Terms.of(model)
     g, name = terms.g, f"penalty {model.penalty}"
@@ -106,7 +117,7 @@ def _spot_check(penalty: Bound) -> None:
     """A quick look at a user's own functions, so that a slip is named before any fit."""
     random = np.random.default_rng(0)
     for size in (0.3, 3.0):
-        laws = Laws(penalty, size * random.normal(size=penalty.features.count), thorough=False)
+        laws = Laws(penalty, size * random.normal(size=penalty.p), thorough=False)
         for method in ("value", "prox", "dual_norm"):
             what = f"the {method} of penalty {penalty}"
             with users_code(f"{what} failed on a NumPy vector", "see help(tl.penalty)"):

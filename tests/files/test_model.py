@@ -23,7 +23,13 @@ def test_a_file_of_each_version_predicts_and_loses_nothing(file, tmp_path):
     old, new = json.loads(file.read_text()), json.loads(path.read_text())
     for before, after in zip(old.pop("columns"), new["columns"], strict=True):
         assert before.items() <= after.items()
-    assert (old | {"version": 3}).items() <= new.items()
+    assert (old | {"version": 4}).items() <= new.items()
+
+
+def test_version_4_holds_a_matrix_and_several_budgets():
+    fit = tl.load(VERSION_2.with_name("model_v4.json"))
+    assert fit.predict([[1, 0], [0, 1]]) == pytest.approx(np.array([[0.75, 1], [0, 0]]))
+    assert (fit.t.tolist(), fit.lam.tolist()) == (pytest.approx([1.25, 1.5625]), [5, 1])
 
 
 def test_version_3_holds_a_loss_and_its_classes():
@@ -80,7 +86,7 @@ def test_a_fit_returns_exactly(tmp_path, penalty, t):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 4}, "version 4.*upgrade"),
+        ({"version": 5}, "version 5.*upgrade"),
         ({"format": "other"}, "not a saved model"),
         ({"intercept": None}, "damaged: intercept"),
         ({"intercept": "inf"}, "damaged: intercept"),

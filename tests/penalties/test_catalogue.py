@@ -44,6 +44,8 @@ FORMULAS = [
     (tl.Norm(1.5), lambda b: (np.abs(b) ** 1.5).sum() ** (1 / 1.5)),
     (tl.Norm(2), np.linalg.norm),
     (tl.Norm(np.inf), lambda b: max(abs(b))),
+    (tl.RowGroups(W), lambda b: W @ np.abs(b)),
+    (tl.Nuclear(), np.linalg.norm),
     (tl.Berhu(0.5), lambda b: np.where(abs(b) <= 0.5, abs(b), b**2 + 0.25).sum()),
     (0.3 * tl.Lasso() + tl.FusedLasso(), lambda b: 0.3 * l1(b) + l1(np.diff(b))),
     (np.float64(2) * tl.Ridge(), lambda b: 2 * b @ b),

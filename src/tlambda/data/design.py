@@ -5,13 +5,16 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, lsmr
 
 from tlambda.data.centring import centre, constant_columns, divisors, is_constant
 from tlambda.data.factor import Factor
 from tlambda.data.features import Features, is_frame, learn_features
+from tlambda.data.kronecker import KroneckerMatrix
 from tlambda.data.matrix import DenseMatrix, Matrix
 from tlambda.data.misreads import LastRow
+from tlambda.data.offsets import checked_offset
 from tlambda.data.row_space import RowSpace, rank_tolerance
 from tlambda.data.sample import Sample
 from tlambda.data.stream import Chunks, Source, chunk_source, one_per_row
@@ -24,6 +27,9 @@ from tlambda.util.arrays import EPS, Array, as_vector, squared_norms
 
 SPARSE_FACTOR_LIMIT = 2000
 """Sparse data with more columns than this is never reduced to a dense factor."""
+
+REPEATED_SVD_LIMIT = 20_000_000
+"""The most entries in the SVD of X ⊗ I."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,31 +99,35 @@ class Design:
         n, p = X.shape
         _require_some(n, p)
         loss = as_loss(loss)
-        y, classes = loss.encode(y)
+        given, (y, classes) = y, loss.encode(y)
         one_per_row(y if y.ndim == 1 else y[:, 0], "y", n)
-        has_offset = offset is not None
-        offset = (
-            one_per_row(as_vector(offset, "offset"), "offset", n) if has_offset else np.zeros(n)
-        )
+        responses, has_offset = loss.responses(given, classes) or (), offset is not None
+        offset = checked_offset(offset, n, len(responses))
         if weights is not None:
             weights = one_per_row(as_vector(weights, "weights", nonnegative=True), "weights", n)
         counted = n if weights is None else int(np.count_nonzero(weights))
         _require_counted(counted)
         matrix, x_mean, x_scale = centre(X, weights, intercept, scale)
-        target, y_mean, _ = centre(
-            loss.rough_predictor(y, offset)[:, None], weights, intercept, "none", "y"
-        )
+        rough = loss.rough_predictor(y, offset).reshape(n, -1)
+        target, y_mean, _ = centre(rough, weights, intercept, "none", "y")
         total = float(n if weights is None else weights.sum())
-        scaling = (features, bool(intercept), scale, x_mean, x_scale, float(y_mean[0]))
+        scaling = (
+            features,
+            bool(intercept),
+            scale,
+            x_mean,
+            x_scale,
+            y_mean if responses else y_mean.item(),
+        )
         constant = () if intercept else constant_columns(X, weights)
         fractional = weights is not None and bool((weights % 1).any())
-        transform, sample = (
-            Transform(*scaling, counted, total, constant, fractional, has_offset),
-            None,
-        )
+        transform = Transform(*scaling, counted, total, constant, fractional, has_offset, responses)
+        sample = None
         if type(loss) is not Squared:
             sample = Sample.of(loss, matrix, y, weights, offset, transform.y_mean, classes)
             loss.require_fit(sample.y, transform.intercept)
+        if responses:
+            matrix = KroneckerMatrix.of(matrix, len(responses))
         return cls(matrix, target.rows().ravel(), transform, weights=weights, y=y, sample=sample)
 
     @classmethod
@@ -161,11 +171,37 @@ class Design:
 
     @property
     def p(self) -> int:
+        """The number of coefficients: features times responses."""
         return self.matrix.shape[1]
+
+    @property
+    def n(self) -> int:
+        """The number of residuals that count: rows times responses."""
+        return self.transform.n * self.transform.K
+
+    @property
+    def freedom(self) -> int:
+        """`n` less the intercepts, which bounds the rank of the matrix."""
+        return self.n - self.transform.intercept * self.transform.K
+
+    @property
+    def base(self) -> Matrix:
+        """The matrix with one column a feature, whatever the number of responses."""
+        return self.matrix.base if isinstance(self.matrix, KroneckerMatrix) else self.matrix
 
     @property
     def loss(self) -> Loss:
         return self.sample.loss if self.sample else Squared()
+
+    def observations(self) -> tuple[Any, Any, Array | None]:
+        """The scaled X, centred unless it is sparse; y; and the weights; on the rows that count."""
+        if self.y is None:
+            raise InputError("a learned penalty needs the rows in memory, not chunks or Dask data")
+        X, weights = self.base.parts().entries, self.weights
+        if weights is None:
+            return X.copy(), self.y.copy(), None
+        kept = np.flatnonzero(weights)
+        return sparse.diags_array(weights[kept] ** -0.5) @ X[kept], self.y[kept], weights[kept]
 
     def require_squared(self, what: str, remedy: str = "") -> None:
         if self.sample is not None:
@@ -181,7 +217,7 @@ class Design:
     @property
     def tolerance(self) -> float:
         """The rank tolerance for this much data."""
-        return rank_tolerance(self.transform.n, self.p)
+        return rank_tolerance(self.transform.n, self.base.shape[1])
 
     @cached_property
     def tss(self) -> float:
@@ -202,21 +238,30 @@ class Design:
     @property
     def reduced(self) -> "Design":
         """The same RSS from p rows, where the data has more; otherwise this design itself."""
-        n, p = self.matrix.shape
-        return self._square if n > p and (self.is_dense or p <= SPARSE_FACTOR_LIMIT) else self
+        (n, p), is_dense = self.base.shape, isinstance(self.base, DenseMatrix)
+        return self._square if n > p and (is_dense or p <= SPARSE_FACTOR_LIMIT) else self
 
     @cached_property
     def _square(self) -> "Design":
-        factor, target, constant = triangular_factor(self.matrix, self.target, self.correlations)
-        matrix = DenseMatrix(factor, self.matrix.norms)
-        return Design(matrix, target, self.transform, self.offset + constant)
+        matrix, base = self.matrix, self.base
+        if isinstance(matrix, KroneckerMatrix):
+            columns = self.target.reshape(-1, matrix.K)
+            factor, target, constant = triangular_factor(base, columns, base.tdot(columns.T).T)
+            matrix = replace(matrix, base=DenseMatrix(factor, base.norms))
+        else:
+            factor, target, constant = triangular_factor(base, self.target, self.correlations)
+            matrix = DenseMatrix(factor, base.norms)
+        return Design(matrix, target.ravel(), self.transform, self.offset + constant)
 
     @cached_property
     def row_space(self) -> RowSpace | None:
         """The SVD of `reduced`, or None where only a large sparse matrix is at hand."""
         if self.reduced is not self:
             return self.reduced.row_space
-        n, p = self.matrix.shape
+        (n, p), matrix = self.matrix.shape, self.matrix
+        if isinstance(matrix, KroneckerMatrix) and matrix.is_whole and n * p <= REPEATED_SVD_LIMIT:
+            one = replace(self, matrix=matrix.base, target=self.target[:: matrix.K]).row_space
+            return one and one.repeated(matrix.K)
         if not self.is_dense and n * p > max(4 * self.matrix.stored, 250_000):
             return None
         return RowSpace.of(self.matrix.rows(), self.tolerance, self.matrix.norms)
@@ -224,7 +269,7 @@ class Design:
     @property
     def has_full_rank(self) -> bool:
         """Whether least squares is known to have one solution."""
-        if self.transform.n - self.transform.intercept < self.p:
+        if self.freedom < self.p:
             return False
         if self.matrix.diagonal() is not None:
             return True

@@ -177,19 +177,31 @@ def positions(frame: Any, names: Sequence[str]) -> list[int]:
 
 
 def split_frame(frame: Any, target: Any, *vectors: Any, labels: bool = False) -> tuple[Any, ...]:
-    """X, y and each vector. y, and any vector given by name, are columns; y may hold `labels`."""
+    """X, y and each vector. y, and any vector given by name, are columns; y may hold `labels`.
+
+    A list of targets gives y as a frame.
+    """
     frame = as_pandas(frame)
-    if not is_scalar(target):
-        raise InputError(f"target must be a column's name, not a {type(target).__name__}")
-    names = [str(target), *(vector for vector in vectors if isinstance(vector, str))]
+    targets = list(target) if isinstance(target, list | tuple) else [target]
+    if not (targets and all(map(is_scalar, targets))):
+        raise InputError(
+            f"target must be a column's name, or a list of them, not a {type(target).__name__}"
+        )
+    names = [*map(str, targets), *(vector for vector in vectors if isinstance(vector, str))]
+    require_distinct(names[: len(targets)], "targets")
     keys = list(frame.columns[positions(frame, names)])
-    in_memory = isinstance(frame, pd.DataFrame)
-    named = (
-        numbers(frame[[key]])[:, 0] if in_memory and (i or not labels) else frame[key]
-        for i, key in enumerate(keys)
+
+    def column(key: Any, as_it_is: bool = False) -> Any:
+        in_memory = isinstance(frame, pd.DataFrame)
+        return numbers(frame[[key]])[:, 0] if in_memory and not as_it_is else frame[key]
+
+    ys, named = (
+        {key: column(key, labels) for key in keys[: len(targets)]},
+        iter(keys[len(targets) :]),
     )
-    chosen = [next(named) if isinstance(v, str) else v for v in (str(target), *vectors)]
-    return frame.drop(columns=keys), *chosen
+    y = frame[list(ys)] if len(ys) > 1 else ys[keys[0]]
+    chosen = [column(next(named)) if isinstance(v, str) else v for v in vectors]
+    return frame.drop(columns=keys), y, *chosen
 
 
 def require_aligned(frame: Any, **vectors: Any) -> None:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,14 @@ from tlambda.util.arrays import Array, Indices, Mask
 
 BLOCK_ENTRIES = 2_000_000
 """Work that needs a copy takes this many numbers at a time, so that A is never copied whole."""
+
+
+class Parts(NamedTuple):
+    """A = entries − left·right. Sparse entries leave their centring to the thin second term."""
+
+    entries: Any
+    left: Array
+    right: Array
 
 
 class Matrix(ABC):
@@ -55,6 +63,11 @@ class Matrix(ABC):
     @abstractmethod
     def row_gram(self, scales: Array) -> Array:
         """A·diag(scales)²·Aᵀ as a new array."""
+
+    def parts(self) -> Parts:
+        """A as a solver can hold it."""
+        n, p = self.shape
+        return Parts(self.rows(), np.zeros((n, 0)), np.zeros((0, p)))
 
     def diagonal(self) -> Array | None:
         """d, where A is a sparse diag(d) with no zero in d."""
@@ -196,6 +209,10 @@ class SparseMatrix(Matrix):
         shift = np.outer(entries @ right - (right @ right) / 2 * self.left, self.left)
         product -= shift + shift.T
         return product
+
+    def parts(self) -> Parts:
+        rank = int(self.right.any())
+        return Parts(self.entries, self.left[:, None][:, :rank], self.right[None][:rank])
 
     def diagonal(self) -> Array | None:
         n, p = self.shape

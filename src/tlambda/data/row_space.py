@@ -32,6 +32,11 @@ class RowSpace:
         right[:, sizes == 0] = 0.0
         return cls(left[:, :rank], values[:rank], right[:rank], units)
 
+    def repeated(self, K: int) -> "RowSpace":
+        """That of A ⊗ I."""
+        left, right = (np.asarray(np.kron(side, np.eye(K))) for side in (self.left, self.right))
+        return RowSpace(left, np.repeat(self.values, K), right, np.repeat(self.units, K))
+
     @property
     def rank(self) -> int:
         return self.values.size

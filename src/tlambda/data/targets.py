@@ -11,7 +11,7 @@ from tlambda.data.design import Design
 from tlambda.data.features import Features
 from tlambda.data.matrix import DenseMatrix
 from tlambda.data.row_space import RowSpace
-from tlambda.data.transform import Scale, check_options
+from tlambda.data.transform import Scale
 from tlambda.errors import InputError
 from tlambda.util.arrays import Array, squared_norms
 
@@ -35,7 +35,6 @@ def designs_for_targets(
     All targets but the last ride along as columns of X, so that a single factorization
     [X Y] = Q·[R C; 0 E] gives every RSS as ‖cₖ − R·b‖² + ‖eₖ‖².
     """
-    check_options(intercept, scale)
     n, p = X.shape
     if n != len(targets):
         raise InputError(f"X has {n} rows but y has length {len(targets)}; they must match")

@@ -1,7 +1,7 @@
 """The way back from the scaled problem to the data's own units."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -22,7 +22,8 @@ class Transform:
     x_mean: Array
     """Zeros without an intercept, as is `y_mean`."""
     x_scale: Array
-    y_mean: float
+    y_mean: Any
+    """A number, or one for each of `responses`."""
     n: int
     """The number of rows of positive weight."""
     total_weight: float
@@ -31,11 +32,30 @@ class Transform:
     fractional_weights: bool = False
     """Whether the weights are known to be more than counts of repeated rows."""
     has_offset: bool = False
+    responses: tuple[str, ...] = ()
+    """The names of the responses or classes, where the coefficients are a matrix."""
+
+    @property
+    def K(self) -> int:
+        """The number of columns of coefficients."""
+        return len(self.responses) or 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the coefficients: (p,) or (p, K). Solvers see them flat, row by row."""
+        return (self.x_scale.size, self.K) if self.responses else (self.x_scale.size,)
+
+    @property
+    def units(self) -> Array:
+        """`x_scale` for each of the flat coefficients."""
+        return np.repeat(self.x_scale, self.K)
 
     def unscale(self, scaled_coefs: Array) -> tuple[Array, Array]:
-        """Coefficients and intercepts in the data's units."""
-        coefs = scaled_coefs if self.scale == "none" else scaled_coefs / self.x_scale
-        return coefs, np.asarray(self.y_mean - coefs @ self.x_mean)
+        """Coefficients and intercepts in the data's units and shapes, from flat ones."""
+        coefs = scaled_coefs if self.scale == "none" else scaled_coefs / self.units
+        coefs = coefs.reshape(*coefs.shape[:-1], *self.shape)
+        means = self.x_mean @ coefs if self.responses else coefs @ self.x_mean
+        return coefs, np.asarray(self.y_mean - means)
 
 
 def check_options(intercept: object, scale: object) -> None:

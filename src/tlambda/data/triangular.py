@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 from tlambda.data.matrix import BLOCK_ENTRIES, Matrix
 from tlambda.util.arrays import Array
@@ -11,17 +11,21 @@ from tlambda.util.threads import one_pool
 
 
 def triangular_factor(matrix: Matrix, target: Array, pulls: Array) -> tuple[Array, Array, float]:
-    """R, c and the constant, given `pulls` = Aᵀz: by Cholesky where that is safe, else by QR."""
-    factor = safe_cholesky(matrix.gram(), matrix.norms)
+    """R, c and the constant, given `pulls` = Aᵀz: by Cholesky where that is safe, else by QR.
+
+    z may have several columns, and c then has too.
+    """
+    p, factor = matrix.shape[1], safe_cholesky(matrix.gram(), matrix.norms)
     if factor is None:
         rows = compressed_rows(matrix, target)
-        return rows[:-1, :-1].copy(), rows[:-1, -1].copy(), float(rows[-1, -1] ** 2)
+        rotated = rows[:p, p:].reshape(pulls.shape)
+        return rows[:p, :p].copy(), rotated.copy(), float(np.sum(rows[p:, p:] ** 2))
     solvable = factor + np.diag(matrix.norms == 0)
-    rotated = blas.dtrsv(solvable, pulls, trans=1)
-    constant = target @ target - rotated @ rotated
-    if constant < 1e-3 * (target @ target):  # the subtraction cancelled
-        residual = target - matrix.dot(blas.dtrsv(solvable, rotated))
-        constant = residual @ residual
+    rotated = lapack.dtrtrs(solvable, pulls, trans=1)[0]
+    constant = (total := np.vdot(target, target)) - np.vdot(rotated, rotated)
+    if constant < 1e-3 * total:  # the subtraction cancelled
+        residual = target - matrix.dot(lapack.dtrtrs(solvable, rotated)[0].T).T
+        constant = np.vdot(residual, residual)
     return factor, rotated, float(constant)
 
 
@@ -52,11 +56,11 @@ def fold_rows(factor: Array, rows: Array) -> Array:
 
 
 def compressed_rows(matrix: Matrix, target: Array) -> Array:
-    """The upper-triangular Householder factor of [A | z], with at most p + 1 rows."""
+    """The upper-triangular Householder factor of [A | z], which is at most square."""
     n, p = matrix.shape
     if n <= p:
         return np.asarray(np.linalg.qr(np.column_stack([matrix.rows(), target]), mode="r"))
-    factor = np.zeros((p + 1, p + 1))
+    factor = np.zeros(2 * (p + target[0].size,))
     step = max(p, BLOCK_ENTRIES // max(p, 1))
     for start in range(0, n, step):
         rows = slice(start, start + step)

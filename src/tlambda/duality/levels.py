@@ -21,20 +21,37 @@ def one_of(t: Any, lam: Any, names: tuple[str, str] = ("t", "lam")) -> tuple[For
     return ("constrained", t) if lam is None else ("penalized", lam)
 
 
-def checked_level(form: Form, level: Any) -> Array:
-    return checked_levels(form, [as_number(level, LEVEL_NAMES[form])])
+def checked_level(form: Form, level: Any, several: int = 0) -> Array:
+    """One level as a list of one. For `several` penalties it has a number for each."""
+    name = LEVEL_NAMES[form]
+    if several and (shape := as_floats(level, name).shape) != (several,):
+        raise InputError(
+            f"{name} must hold {several} numbers, one a penalty, but has shape {shape}"
+        )
+    return checked_levels(form, [level if several else as_number(level, name)], several)
 
 
-def checked_levels(form: Form, levels: Any) -> Array:
+def checked_levels(form: Form, levels: Any, several: int = 0) -> Array:
     name = LEVEL_NAMES[form]
     array = as_floats(levels, f"{name}s")
-    if array.ndim != 1 or array.size == 0:
-        raise InputError(f"{name}s must be a non-empty list of numbers, not of shape {array.shape}")
+    if not (array.ndim and array.size and array.shape[1:] == ((several,) if several else ())):
+        items = f"rows of {several} numbers, one a penalty" if several else "numbers"
+        raise InputError(f"{name}s must be a non-empty list of {items}, not of shape {array.shape}")
     if np.isnan(array).any():
         raise InputError(f"{name}s contains NaN; pass numbers")
     if form == "penalized" and array.min() < 0:
         raise InputError(f"lam={array.min():g} is negative, which rewards g; use lam >= 0")
     return array
+
+
+def budget_at(fraction: Any, t_min: Any, t_max: Any) -> Any:
+    """The budget that lies a fraction of the way from t_min to t_max."""
+    shares = as_floats(fraction, "fraction")
+    if shares.shape not in ((), np.shape(t_min)) or not ((shares >= 0) & (shares <= 1)).all():
+        raise InputError(f"fraction={fraction!r} must be a number from 0 to 1")
+    if np.any(t_max == np.inf):
+        raise InputError("t_max is inf, so no budget is a fraction of it; give t")
+    return np.where(shares == 1, t_max, t_min + shares * (t_max - t_min))[()]
 
 
 def default_grid(ends: Ends, points: int = 100, ratio: float | None = None) -> tuple[Form, Array]:
@@ -43,7 +60,7 @@ def default_grid(ends: Ends, points: int = 100, ratio: float | None = None) -> t
         raise InputError(f"points={points!r} must be a whole number from 1 to {MAX_POINTS:,}")
     design = ends.model.design
     if ratio is None:
-        ratio = 1e-4 if design.transform.n > design.p else 1e-2
+        ratio = 1e-4 if design.n > design.p else 1e-2
     if not 0 < as_number(ratio, "ratio") < 1:
         raise InputError(f"ratio={ratio:g} must be between 0 and 1")
     if ends.lam_max == 0:

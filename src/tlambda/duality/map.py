@@ -37,11 +37,14 @@ class DualityMap:
 
     def solve(self, form: Form, levels: Sequence[float]) -> list[Solution]:
         """Solutions at levels that run from the most regularized to the least."""
-        if form != "penalized":
-            return list(map(self._constrained if form == "constrained" else self._residual, levels))
-        ends = [self._penalized_end(lam) for lam in levels]
-        inner = [lam for lam, end in zip(levels, ends, strict=True) if end is None]
-        solved = iter(self.engine.penalized_path(inner) if inner else [])
+        if form == "residual":
+            return list(map(self._residual, levels))
+        ends = [self.end_at(form, level) for level in levels]
+        inner = [level for level, end in zip(levels, ends, strict=True) if end is None]
+        if form == "penalized":
+            solved = iter(self.engine.penalized_path(inner) if inner else [])
+        else:
+            solved = map(self._constrained, inner, self.engine.constrained_path(inner))
         return [end or next(solved) for end in ends]
 
     def end_at(self, form: Form, level: float) -> Solution | None:
@@ -74,16 +77,17 @@ class DualityMap:
         """The fit at a slack budget t, which only `UnpolishedMap` needs to know."""
         return self.ends.unpenalized
 
-    def _constrained(self, t: float) -> Solution:
+    def _constrained(self, t: float, solution: Solution | None) -> Solution:
+        """`solution` is the engine's, if it found one along the path."""
         ends = self.ends
-        if end := self.end_at("constrained", t):
+        if solution is None and (end := self.end_at("constrained", t)):  # t_max may now be known
             return end
 
         def is_slack(lam: float) -> bool:
             return lam <= NEAR_SLACK * self._natural_lam and ends.is_slack(t)
 
         try:
-            solution = self.engine.constrained(t)
+            solution = solution or self.engine.constrained(t)
         except SolverError:  # a slack budget has no λ > 0, which a cone solver may fail to tell
             if not (isinstance(self.engine, ConeEngine | CvxpyRoute) and ends.is_slack(t)):
                 raise
@@ -117,7 +121,7 @@ class DualityMap:
             # Capped, since nearly dependent columns make `coef`, and so the margin, vast.
             return bool(loss <= least + min(margin, RIGOROUS_TOL * design.tss))
 
-        is_cheap = design.transform.n > design.p or isinstance(self.engine, CvxpyRoute)
+        is_cheap = design.n > design.p or isinstance(self.engine, CvxpyRoute)
         if (loss <= 0 or is_cheap) and is_tightest():
             return ends.unpenalized
         solution = self.engine.residual(loss)

@@ -15,7 +15,7 @@ from tlambda.errors import InputError
 from tlambda.losses import Loss, as_loss
 from tlambda.model import SideConstraints
 from tlambda.penalties import Penalty
-from tlambda.problem import Problem
+from tlambda.problem import Penalties, Problem
 from tlambda.results.fit import Fit
 from tlambda.studies.trace import fit_at
 
@@ -23,7 +23,7 @@ from tlambda.studies.trace import fit_at
 class PenalizedEstimator(BaseEstimator):  # type: ignore[misc]
     """An estimator whose `penalty` shows its parameters as `penalty__name`."""
 
-    penalty: Penalty | None
+    penalty: Penalties | None
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         own: dict[str, Any] = super().get_params(deep)
@@ -79,9 +79,9 @@ class FixedLevelEstimator(PenalizedEstimator):
 
     def __init__(
         self,
-        penalty: Penalty | None = None,
-        t: float | None = None,
-        lam: float | None = None,
+        penalty: Penalties | None = None,
+        t: Any = None,
+        lam: Any = None,
         *,
         intercept: bool = True,
         scale: Scale = "none",

@@ -7,11 +7,16 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
+from tlambda.data.design import Design
 from tlambda.data.features import learn_features
 from tlambda.data.targets import designs_for_targets
+from tlambda.data.transform import Scale, check_options
 from tlambda.errors import InputError
 from tlambda.estimators.base import FixedLevelEstimator
-from tlambda.penalties import Ridge
+from tlambda.model import SideConstraints
+from tlambda.penalties import Nuclear, Ridge, RowGroups
+from tlambda.penalties.learned import is_learned
+from tlambda.problem import Penalties
 from tlambda.util.arrays import Array, as_vector
 
 
@@ -19,36 +24,63 @@ class IndicatorClassifier(ClassifierMixin, FixedLevelEstimator):  # type: ignore
     """Regress the 0/1 indicator of each class on X, and predict the largest fitted value.
 
     With no penalty, t or λ it is least squares. Otherwise give a penalty (ridge if None) and
-    exactly one of `t` and `lam`, which applies to each class's regression. The other arguments
-    are those of `Problem` and its solves.
+    exactly one of `t` and `lam`, which applies to each class's regression. With `shared=True` the
+    classes are fitted together, under one penalty on the p × K matrix, such as `RowGroups()`. The
+    other arguments are those of `Problem` and its solves.
 
     Attributes:
-        fits_: a certified `Fit` for each of `classes_`.
+        fits_: a certified `Fit` for each of `classes_`; if `shared`, one for them all.
         coef_: (classes, features); `intercept_` has one entry per class.
     """
 
     _default_penalty, _default_lam = Ridge(), 0.0
+
+    def __init__(
+        self,
+        penalty: Penalties | None = None,
+        t: Any = None,
+        lam: Any = None,
+        *,
+        intercept: bool = True,
+        scale: Scale = "none",
+        subject_to: SideConstraints | None = None,
+        solver: str = "auto",
+        tol: float | None = None,
+        shared: bool = False,
+    ) -> None:
+        options = {"intercept": intercept, "scale": scale, "subject_to": subject_to}
+        super().__init__(penalty, t, lam, solver=solver, tol=tol, **options)  # type: ignore[arg-type]
+        self.shared = shared
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Weights are not normalized: weight 2 is a repeated row."""
         X, y = self._checked(X, y)
         classes, columns = indicators(y)
         X, features = learn_features(X, y, sample_weight)
-        designs = designs_for_targets(
-            X, columns, features, self.intercept, self.scale, sample_weight
-        )
+        options = features, self.intercept, self.scale, sample_weight
+        check_options(self.intercept, self.scale)
+        if self.shared:
+            designs = [Design.from_numbers(X, columns, *options)]
+        elif isinstance(self.penalty, RowGroups | Nuclear):
+            raise InputError(f"{self.penalty} ties the classes together; pass shared=True")
+        elif is_learned(self.penalty):  # it needs the rows
+            designs = [Design.from_numbers(X, column, *options) for column in columns.T]
+        else:
+            designs = designs_for_targets(X, columns, *options)
         if sample_weight is not None:
             _require_two(classes[as_vector(sample_weight, "weights") @ columns > 0])
         self.fits_ = [self._solve(design) for design in designs]
         self.classes_ = classes
-        self.coef_ = np.array([fit.coef for fit in self.fits_])
-        self.intercept_ = np.array([fit.intercept for fit in self.fits_])
+        self.coef_ = np.vstack([fit.coef.T for fit in self.fits_])
+        self.intercept_ = np.hstack([fit.intercept for fit in self.fits_])
         return self
 
     def predict_indicators(self, X: Any) -> Array:
         """(rows, classes): the fitted indicators. They are not probabilities."""
         X = self._new_rows(X)
-        return self.fits_[0].setting.predict(X, self.coef_, self.intercept_)
+        setting = self.fits_[0].setting
+        coefs = self.coef_.T if setting.transform.responses else self.coef_
+        return setting.predict(X, coefs, self.intercept_)
 
     def decision_function(self, X: Any) -> Array:
         """The fitted indicators; for two classes, the second minus the first."""

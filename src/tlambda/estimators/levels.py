@@ -3,14 +3,16 @@
 from abc import abstractmethod
 from typing import Any, Self
 
+from sklearn.utils import get_tags
+
 from tlambda.data.design import Design
 from tlambda.data.transform import Scale
 from tlambda.errors import InputError
 from tlambda.estimators.base import FixedLevelEstimator, PenalizedEstimator
 from tlambda.losses import Loss
 from tlambda.model import SideConstraints
-from tlambda.penalties import Lasso, Penalty
-from tlambda.problem import Problem
+from tlambda.penalties import Lasso
+from tlambda.problem import Penalties, Problem
 from tlambda.results.fit import Fit
 from tlambda.studies.cross_validate import cross_validate
 from tlambda.studies.grids import Over
@@ -26,7 +28,7 @@ class LossEstimator(PenalizedEstimator):
         """The target to fit, and the loss."""
 
     def _design(self, X: Any, y: Any, weights: Any, offset: Any, **checks: Any) -> Design:
-        X, y = self._checked(X, y, **checks)
+        X, y = self._checked(X, y, **checks, multi_output=get_tags(self).target_tags.multi_output)
         y, loss = self._posed(y, weights)
         return Design.from_data(
             X,
@@ -40,7 +42,7 @@ class LossEstimator(PenalizedEstimator):
 
     def _keep(self, fit: Fit) -> Self:
         self.fit_, self.t_, self.lam_ = fit, fit.t, fit.lam
-        self.coef_: Any = fit.coef
+        self.coef_: Any = fit.coef.T  # scikit-learn has a row for each response or class
         self.intercept_: Any = fit.intercept
         return self
 
@@ -50,9 +52,9 @@ class GivenLevel(LossEstimator, FixedLevelEstimator):
 
     def __init__(
         self,
-        penalty: Penalty | None = None,
-        t: float | None = None,
-        lam: float | None = None,
+        penalty: Penalties | None = None,
+        t: Any = None,
+        lam: Any = None,
         *,
         loss: Loss | str | None = None,
         intercept: bool = True,
@@ -81,7 +83,7 @@ class GivenLevel(LossEstimator, FixedLevelEstimator):
 class ChosenLevel(LossEstimator):
     def __init__(
         self,
-        penalty: Penalty | None = None,
+        penalty: Penalties | None = None,
         *,
         loss: Loss | str | None = None,
         over: Over = "lam",

@@ -17,10 +17,10 @@ from tlambda.errors import InputError
 from tlambda.losses import LOSSES
 from tlambda.results.certificate import Certificate
 from tlambda.results.fit import Fit, Setting
-from tlambda.util.arrays import Array, as_vector, read_only
+from tlambda.util.arrays import Array, as_vector, read_only, require_finite
 from tlambda.util.output import write_atomically
 
-FORMAT, VERSION = "tlambda-model", 3
+FORMAT, VERSION = "tlambda-model", 4
 T = TypeVar("T")
 
 
@@ -38,6 +38,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
     record = fit_record(fit) | {
         "exact_zeros": fit.exact_zeros,
         "duals": fit.duals,
+        "penalties": setting.several,
         "penalty_name": setting.penalty_name,
         "penalty_parameters": parameters,
         "has_side_constraints": setting.has_side_constraints,
@@ -71,6 +72,7 @@ def fit_record(fit: Fit) -> dict[str, Any]:
         "loss": fit.loss,
         "loss_function": fit.setting.loss,
         "classes": fit.classes,
+        "responses": transform.responses,
         "df": fit.df,
         "intercept": fit.intercept,
         "coef": dict(zip(fit.feature_names, fit.coef, strict=True)),
@@ -122,42 +124,45 @@ def load(path: str | os.PathLike[str]) -> Fit:
     )
 
 
-def _upgraded(record: dict[str, Any]) -> dict[str, Any]:
-    """Before version 3 the loss was always squared."""
-    record = _from_version_1(record) if record["version"] == 1 else record
-    if record["version"] == VERSION:
-        return record
-    loss = {"loss": record["rss"], "loss_function": "Squared()", "loss_name": "squared"}
-    rest: dict[str, Any] = {
+_ADDED: dict[int, dict[str, Any]] = {
+    2: {"missing": None, "decimal": None, "constant": [], "fractional_weights": False},
+    3: {
+        "loss_function": "Squared()",
+        "loss_name": "squared",
         "loss_parameters": {},
         "classes": None,
         "has_offset": False,
         "offset_column": None,
-    }
-    return record | loss | rest
+    },
+    4: {"responses": [], "penalties": []},
+}
+"""The fields that each version added, with the values that older models imply."""
 
 
-def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
-    columns = record["columns"] and [column | {"unused": []} for column in record["columns"]]
-    added: dict[str, Any] = {
-        "missing": None,
-        "decimal": None,
-        "constant": [],
-        "fractional_weights": False,
-    }
-    return record | added | {"columns": columns}
+def _upgraded(record: dict[str, Any]) -> dict[str, Any]:
+    version = record["version"]
+    if version < 2 and record["columns"]:
+        record["columns"] = [column | {"unused": []} for column in record["columns"]]
+    if version < 3:
+        record["loss"] = record["rss"]
+    for newer in range(version + 1, VERSION + 1):
+        record |= _ADDED[newer]
+    return record
 
 
 def _fit(record: dict[str, Any]) -> Fit:
     setting, proof = _setting(record), _typed(record, "certificate", dict)
     gap, infeasibility, tol = (_number(proof, key) for key in ("gap", "infeasibility", "tol"))
-    names = setting.transform.features.names
+    names, each = setting.transform.features.names, setting.transform.shape[1:]
+    levels = (len(setting.several),) if setting.several else ()
+    intercept = _numbers(record, "intercept", each)
+    require_finite(np.ravel(intercept), "intercept")
     return Fit(
-        coef=_per_feature(record, "coef", names),
-        intercept=float(as_vector([_number(record, "intercept")], "intercept")[0]),
-        scaled_coef=_per_feature(record, "scaled_coef", names),
-        t=_number(record, "t"),
-        lam=_number(record, "lam"),
+        coef=_per_feature(record, "coef", names, each),
+        intercept=intercept,
+        scaled_coef=_per_feature(record, "scaled_coef", names, each),
+        t=_numbers(record, "t", levels),
+        lam=_numbers(record, "lam", levels),
         loss=_number(record, "loss"),
         df=None if record["df"] is None else _number(record, "df"),
         certificate=Certificate(gap, infeasibility, _typed(proof, "rigorous", bool), tol),
@@ -180,8 +185,8 @@ def _setting(record: dict[str, Any]) -> Setting:
         )
     if (loss := _typed(record, "loss_name", str)) not in (*LOSSES, "custom"):
         raise ValueError(f"loss_name is {loss!r}")
-    classes = record["classes"]
-    if (np.shape(classes) == (2,)) != (loss == "logistic"):
+    classes, responses = record["classes"], _texts(record, "responses") or ()
+    if np.shape(classes) != {"logistic": (2,), "multinomial": (len(responses),)}.get(loss, ()):
         raise ValueError(f"classes is {classes!r}")
     check_options(record["has_intercept"], record["scale"])
     transform = Transform(
@@ -190,12 +195,13 @@ def _setting(record: dict[str, Any]) -> Setting:
         scale=record["scale"],
         x_mean=_per_feature(record, "x_mean", features.names),
         x_scale=_per_feature(record, "x_scale", features.names),
-        y_mean=_number(record, "y_mean"),
+        y_mean=_numbers(record, "y_mean", (len(responses),) if responses else ()),
         n=_typed(record, "rows", int),
         total_weight=_number(record, "total_weight"),
         constant=tuple(range(features.count)[j] for j in _typed(record, "constant", list)),
         fractional_weights=_typed(record, "fractional_weights", bool),
         has_offset=_typed(record, "has_offset", bool),
+        responses=responses,
     )
     return Setting(
         transform=transform,
@@ -207,7 +213,8 @@ def _setting(record: dict[str, Any]) -> Setting:
         loss=_typed(record, "loss_function", str),
         loss_name=loss,
         loss_parameters=_typed(record, "loss_parameters", dict),
-        classes=np.array(classes) if loss == "logistic" else None,
+        classes=np.array(classes) if np.ndim(classes) else None,
+        several=_texts(record, "penalties") or (),
     )
 
 
@@ -237,13 +244,24 @@ def _texts(record: dict[str, Any], key: str) -> tuple[str, ...] | None:
     return None if record[key] is None else tuple(map(str, _typed(record, key, list)))
 
 
-def _per_feature(record: dict[str, Any], key: str, names: tuple[str, ...]) -> Array:
-    """From a list in the features' order, or from a mapping by name."""
+def _per_feature(
+    record: dict[str, Any], key: str, names: tuple[str, ...], each: tuple[int, ...] = ()
+) -> Array:
+    """From a list in the features' order, or from a mapping by name to values of shape `each`."""
     values = record[key]
     if len(values) != len(names):
         raise ValueError(f"{key} has {len(values)} entries for {len(names)} features")
-    ordered = [_number(values, name) for name in names] if isinstance(values, dict) else values
-    return read_only(as_vector(ordered, key))
+    ordered = [_numbers(values, n, each) for n in names] if isinstance(values, dict) else values
+    return read_only(as_vector(np.ravel(ordered), key).reshape(len(names), *each))
+
+
+def _numbers(record: dict[str, Any], key: str, shape: tuple[int, ...]) -> Any:
+    """One number for the shape (), and otherwise a list of that length."""
+    if not shape:
+        return _number(record, key)
+    if (len(values := _typed(record, key, list)),) != shape:
+        raise ValueError(f"{key} has {len(values)} entries, not {shape[0]}")
+    return read_only(np.array([_number({key: value}, key) for value in values]))
 
 
 def _number(record: dict[str, Any], key: str) -> float:

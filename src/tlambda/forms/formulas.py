@@ -7,7 +7,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from tlambda.data.matrix import Matrix, SparseMatrix
+from tlambda.data.matrix import Matrix
 from tlambda.errors import InputError, users_code
 from tlambda.model import Model
 from tlambda.penalties.base import expression_parts, written_encoding
@@ -35,8 +35,8 @@ class Terms:
         side = []
         if model.subject_to is not None:
             transform = model.design.transform
-            written = model.subject_to(b if transform.scale == "none" else b / transform.x_scale)
-            side = _listed(written)
+            written = model.subject_to(b if transform.scale == "none" else b / transform.units)
+            side = listed(written)
         return cls(b, g, auxiliary, side)
 
 
@@ -62,7 +62,7 @@ class Budget:
                 "an encoding must return (constraints, to_lam), such as "
                 "([cp.norm1(b) <= t], lambda duals: duals[0])"
             )
-        constraints = _listed(encoded[0])
+        constraints = listed(encoded[0])
         require_constraints(constraints, "an encoding")
         return cls(constraints, *encoded[1:])
 
@@ -88,7 +88,7 @@ def require_constraints(constraints: list[Any], whose: str) -> None:
             raise InputError(f"constraint {i} of {whose} is not convex by cvxpy's DCP rules")
 
 
-def _listed(constraints: Any) -> list[Any]:
+def listed(constraints: Any) -> list[Any]:
     return list(constraints) if isinstance(constraints, Iterable) else [constraints]
 
 
@@ -109,13 +109,11 @@ def residual(g: Any, bound: Any, constraints: list[Any]) -> Any:
 
 def product(matrix: Matrix, b: Any) -> tuple[Any, list[Any]]:
     """A·b, and a constraint that keeps the centring of a sparse A from filling it in."""
-    if not isinstance(matrix, SparseMatrix):
-        return matrix.rows() @ b, []
-    if not matrix.right.any():
-        return matrix.entries @ b, []
-    shift, length = cp.Variable(name="shift"), np.linalg.norm(matrix.left)
-    fitted = matrix.entries @ b - shift * (matrix.left / length)
-    return fitted, [shift == (length * matrix.right) @ b]
+    entries, left, right = matrix.parts()
+    if not len(right):
+        return entries @ b, []
+    shift, length = cp.Variable(len(right), name="shift"), np.linalg.norm(left[:, 0])
+    return entries @ b - (left / length) @ shift, [shift == (length * right) @ b]
 
 
 def require_room(matrix: Matrix) -> None:

@@ -8,8 +8,11 @@ from tlambda.penalties.fused_lasso import FusedLasso
 from tlambda.penalties.generalized_lasso import GeneralizedLasso
 from tlambda.penalties.group_lasso import GroupLasso
 from tlambda.penalties.lasso import Lasso
+from tlambda.penalties.learned import learned
 from tlambda.penalties.norm import Norm
+from tlambda.penalties.nuclear import Nuclear
 from tlambda.penalties.ridge import Ridge
+from tlambda.penalties.row_groups import RowGroups
 from tlambda.penalties.slope import Slope
 from tlambda.penalties.sparse_group_lasso import SparseGroupLasso
 from tlambda.penalties.tikhonov import Tikhonov
@@ -23,7 +26,9 @@ CATALOGUE: dict[str, type[Penalty]] = {
     "group_lasso": GroupLasso,
     "lasso": Lasso,
     "norm": Norm,
+    "nuclear": Nuclear,
     "ridge": Ridge,
+    "row_groups": RowGroups,
     "slope": Slope,
     "sparse_group_lasso": SparseGroupLasso,
     "tikhonov": Tikhonov,
@@ -40,11 +45,14 @@ __all__ = [
     "GroupLasso",
     "Lasso",
     "Norm",
+    "Nuclear",
     "Penalty",
     "Ridge",
+    "RowGroups",
     "Slope",
     "SparseGroupLasso",
     "Tikhonov",
     "TrendFilter",
+    "learned",
     "penalty",
 ]

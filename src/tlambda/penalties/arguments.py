@@ -11,13 +11,27 @@ from tlambda.penalties.terms import Term
 from tlambda.util.arrays import Array, as_floats, as_number, as_vector, read_only, require_finite
 
 
-def optional_weights(weights: Any) -> Array | None:
+def optional_weights(weights: Any, may_be_matrix: bool = False) -> Array | None:
     """Numbers from 0 to inf."""
     if weights is None:
         return None
     given = as_floats(weights, "weights")
-    checked = as_vector(np.where(given == np.inf, 0.0, given), "weights", nonnegative=True)
-    return read_only(np.where(given.ravel() == np.inf, np.inf, checked))
+    is_matrix = may_be_matrix and given.ndim == 2 and given.shape[1] > 1
+    sizes = np.where(given == np.inf, 0.0, given)
+    as_vector(sizes.ravel() if is_matrix else sizes, "weights", nonnegative=True)
+    return read_only(given.copy() if is_matrix else given.flatten())
+
+
+def entry_weights(weights: Array | None, K: int) -> Array | None:
+    """One for each entry of a matrix of K columns, from one a feature or one an entry."""
+    if weights is None or weights.ndim == 1:
+        return None if weights is None else np.repeat(weights, K)
+    if weights.shape[1] != K:
+        raise InputError(
+            f"weights has {weights.shape[1]} columns, but the coefficients have {K}; give one "
+            "weight per feature, or per coefficient"
+        )
+    return weights.ravel()
 
 
 def require_length(values: Any, length: int, name: str, per: str = "feature") -> None:

@@ -109,6 +109,10 @@ class Penalty(ABC):
         """The same as `expression`, in a form that gives a smaller cone program."""
         raise NotImplementedError
 
+    def _for_columns(self, K: int) -> "Penalty":
+        """The same function of a matrix of K columns, as one of its entries, row by row."""
+        raise NotImplementedError
+
     def _known(self, p: int, read: Reader | None) -> Known:
         """The structure and the closed forms of the expression in force."""
         own = {name: getattr(self, name) for name in METHODS if self._supplies(name)}

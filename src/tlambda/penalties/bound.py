@@ -10,12 +10,14 @@ from tlambda.data.features import Features
 from tlambda.penalties.base import (
     Encoding,
     Penalty,
+    Reader,
     direct_encoding,
     expression_parts,
     joined,
     valid_encodings,
 )
-from tlambda.penalties.known import METHODS
+from tlambda.penalties.known import METHODS, Known
+from tlambda.penalties.matrices import flattened
 from tlambda.penalties.piecewise import Piecewise
 from tlambda.penalties.reading import read, read_exclusions
 from tlambda.penalties.separable import read_separable
@@ -25,15 +27,20 @@ from tlambda.util.threads import cached_property
 
 
 class Bound(Penalty):
-    """The user's expression and name, with every closed form that holds for that expression."""
+    """The user's expression and name, with every closed form that holds for that expression.
+
+    With K columns of coefficients it is a function of all p entries, as one vector.
+    """
 
     face: Any
     conjugate_gauge: Any
 
-    def __init__(self, penalty: Penalty, features: Features, recognise: bool = True) -> None:
-        self.given, self.features, p = penalty, features, features.count
-        self.recognises = recognise
-        self.written = penalty.bind(features)
+    def __init__(
+        self, penalty: Penalty, features: Features, recognise: bool = True, K: int = 1
+    ) -> None:
+        self.given, self.features, self.recognises, self.K = penalty, features, recognise, K
+        self.p = p = features.count * K
+        self.written = flattened(penalty.bind(features), K)
         self.known = self.written._known(p, read if recognise else None)
         if not recognise:
             self.known = replace(self.known, own={})
@@ -57,10 +64,14 @@ class Bound(Penalty):
     def expression(self, b: Any) -> Any:
         return joined(*expression_parts(self.written, b))
 
+    def _known(self, p: int, read: Reader | None) -> Known:
+        """As a term of a sum it is not read again."""
+        return self.known if read else self.written._known(p, None)
+
     @cached_property
     def is_users(self) -> bool:
         """Whether some part of it declares no structure, so that any it has was recognised."""
-        return self.written._known(self.features.count, None).structure is None
+        return self.written._known(self.p, None).structure is None
 
     @cached_property
     def encodings(self) -> Mapping[str, Encoding]:
@@ -70,13 +81,13 @@ class Bound(Penalty):
     def piecewise(self) -> Piecewise | None:
         """g as one function for each coefficient, where it is piecewise quadratic."""
         if self.structure and self.structure.is_lasso:
-            sizes = abs(Piecewise.affine(self.structure.l1, np.zeros(self.features.count)))
+            sizes = abs(Piecewise.affine(self.structure.l1, np.zeros(self.p)))
             return sizes.within(self.structure.lower, self.structure.upper)
         terms = self.structure.terms if self.structure else []
         may_be = all(isinstance(term, Power | Excess) and not term.order for term in terms)
         if not (self.recognises and may_be):
             return None
-        return read_separable(self.written, self.features.count)
+        return read_separable(self.written, self.p)
 
     def __repr__(self) -> str:
         return repr(self.given)

@@ -22,6 +22,9 @@ class ElasticNet(Catalogued):
         a = self.l1_ratio
         return (a * Lasso() + (1 - a) / 2 * Ridge()).expression(b)
 
+    def _for_columns(self, K: int) -> "ElasticNet":
+        return self
+
     def _structure(self, p: int) -> Structure:
         a = self.l1_ratio
         return Structure(p, [Absolute(np.full(p, a)), Squares(np.full(p, (1 - a) / 2))])

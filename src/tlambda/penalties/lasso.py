@@ -9,13 +9,14 @@ import numpy as np
 from tlambda.data.features import Features
 from tlambda.errors import InputError
 from tlambda.penalties.arguments import (
+    entry_weights,
     excluding,
     finite,
     held_at_zero,
     optional_weights,
     require_length,
 )
-from tlambda.penalties.base import Catalogued, Encoding, expression_parts, joined
+from tlambda.penalties.base import Catalogued, Encoding, Penalty, changed, expression_parts, joined
 from tlambda.penalties.structure import Structure
 from tlambda.penalties.terms import Absolute
 from tlambda.util.arrays import Array
@@ -25,16 +26,22 @@ LAZY_SIGNS_LIMIT = 200
 
 
 class Lasso(Catalogued):
-    """g(b) = Σ wⱼ|bⱼ|. Weights default to 1; 0 leaves a feature unpenalized, inf excludes it."""
+    """g(b) = Σ wⱼ|bⱼ|. Weights default to 1; 0 leaves a feature unpenalized, inf excludes it.
+
+    On a matrix it sums over every entry, with a weight for each feature or for each entry.
+    """
 
     direct_encoding = "norm"
 
     def __init__(self, weights: Any = None) -> None:
-        self.weights = optional_weights(weights)
+        self.weights = optional_weights(weights, may_be_matrix=True)
 
     def bind(self, features: Features) -> "Lasso":
         require_length(self.weights, features.count, "weights")
         return self
+
+    def _for_columns(self, K: int) -> Penalty:
+        return changed(self, weights=entry_weights(self.weights, K))
 
     def expression(self, b: Any) -> Any:
         weighted = b if self.weights is None else cp.multiply(finite(self.weights), b)

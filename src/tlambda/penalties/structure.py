@@ -12,6 +12,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components
 
+from tlambda.penalties.singular import SingularValues
 from tlambda.penalties.terms import (
     Absolute,
     Excess,
@@ -95,7 +96,7 @@ class Structure:
     @cached_property
     def is_absolute(self) -> bool:
         """Whether g depends on the coefficients only through their absolute values."""
-        return all(term.is_plain for term in self.terms)
+        return all(t.is_plain and not isinstance(t, SingularValues) for t in self.terms)
 
     @cached_property
     def is_centred(self) -> bool:
@@ -241,6 +242,8 @@ class Structure:
     def _has_prox(self) -> bool:
         if self._chain is not None:
             return np.ndim(self._thresholds) == np.ndim(self._curvature) == 0
+        if isinstance(self._other, SingularValues) and self._other.is_plain:
+            return not (self.l1.any() or self._excludes) and np.ndim(self._curvature) == 0
         if not self.is_absolute or len(self._rest) > 1 or isinstance(self._other, PNorm):
             return False
         return not isinstance(self._other, Sorted) or np.ndim(self._curvature) == 0
@@ -282,7 +285,7 @@ class Structure:
             v = soft_threshold(v, step * self._thresholds)
         if isinstance(other, Groups):
             return other.shrink(v, a, step * other.weights)  # type: ignore[no-any-return]
-        if isinstance(other, Sorted):
+        if isinstance(other, Sorted | SingularValues):
             v = _by_row(other.prox, v, step)
         if isinstance(other, Excess):
             return other.shrink(v, a, step)
@@ -345,7 +348,7 @@ class Structure:
         v, norm = self._allowed(v), self._norm
         if not norm.terms:
             return np.inf if v.any() else 0.0
-        if norm.is_absolute:
+        if norm._chain is None:
             unmet = any(v[_penalized(self.p, self.terms) & ~_penalized(self.p, norm.terms)])
         else:
             unmet = not self._thresholds and abs(v.sum()) > ROUNDING * np.abs(v).sum()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tlambda.data.centring import require_finite_entries
-from tlambda.data.stream import one_per_row
+from tlambda.data.offsets import checked_offset
 from tlambda.data.stream_dask import is_dask, predict_lazily
 from tlambda.data.transform import Transform
 from tlambda.errors import InputError
@@ -15,7 +15,7 @@ from tlambda.losses import LOSSES, Loss
 from tlambda.results.certificate import Certificate
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.solution import Attempt, Form, SolverStats
-from tlambda.util.arrays import Array, Indices, as_vector
+from tlambda.util.arrays import Array, Indices
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,6 +40,8 @@ class Setting:
     """Such as 'huber'; 'custom' for a user's own."""
     loss_parameters: dict[str, Any] = field(default_factory=dict)
     classes: Any = None
+    several: tuple[str, ...] = ()
+    """For a list of penalties, how each prints."""
 
     @property
     def is_squared(self) -> bool:
@@ -54,20 +56,33 @@ class Setting:
     def title(self) -> str:
         return self.penalty if self.is_squared else f"{self.penalty} under loss {self.loss}"
 
+    def by_response(self, *names: str) -> list[str]:
+        """Labels for tables: each name, or with matrix coefficients each as 'name: response'."""
+        responses = self.transform.responses
+        return [f"{name}: {r}" for name in names for r in responses] if responses else list(names)
+
+    def named(self, name: str, level: Any) -> list[tuple[str, Any]]:
+        """A t or λ with its label; for a list of penalties t1, t2 and so on, by its last axis."""
+        if not self.several:
+            return [(name, level)]
+        return [(f"{name}{k + 1}", each) for k, each in enumerate(np.moveaxis(level, -1, 0))]
+
     def predict(
         self, X: Any, coefs: Array, intercepts: Any, offset: Any = None, link: bool = True
     ) -> Array:
-        """Without `link`, the linear predictor."""
+        """Without `link`, the linear predictor. Its shape is (rows, *intercepts.shape)."""
         if is_dask(X):
             if offset is not None:
                 raise InputError("Dask data takes no offset; add it to linear_predictor(X)")
             by_block = partial(self.predict, coefs=coefs, intercepts=intercepts, link=link)
-            return predict_lazily(by_block, X, coefs.shape[:-1])  # type: ignore[no-any-return]
-        matrix = self.transform.features.encode(X)
+            return predict_lazily(by_block, X, np.shape(intercepts))  # type: ignore[no-any-return]
+        matrix, K = self.transform.features.encode(X), len(self.transform.responses)
         require_finite_entries(matrix)
-        eta = np.asarray(matrix @ coefs.T + intercepts)
+        columns = np.moveaxis(coefs, -2 if K else -1, 0).reshape(matrix.shape[1], -1)
+        eta = np.asarray(matrix @ columns).reshape(-1, *np.shape(intercepts)) + intercepts
         if offset is not None:
-            eta = (eta.T + one_per_row(as_vector(offset, "offset"), "offset", len(eta))).T
+            known = checked_offset(offset, len(eta), K)
+            eta += known if eta.ndim == known.ndim else known[:, None]
         return LOSSES.get(self.loss_name, Loss).predict(eta) if link else eta
 
 
@@ -76,10 +91,10 @@ class Fit(Displayed):
     """A solution of one form, with its place (t, λ, L) in all three.
 
     Attributes:
-        coef: the coefficients, in the data's own units.
-        intercept: b₀, which is never penalized.
+        coef: the coefficients, in the data's own units: p, or p × K for K responses or classes.
+        intercept: b₀, which is never penalized; one for each column of `coef`.
         scaled_coef: the coefficients that g, t and λ refer to.
-        t: g at the solution.
+        t: g at the solution. For a list of penalties, `t` and `lam` are arrays.
         lam: the multiplier λ; exactly 0 where a budget is slack.
         loss: L at the solution.
         df: degrees of freedom without the intercept, or None where they cannot be known.
@@ -90,10 +105,10 @@ class Fit(Displayed):
     """
 
     coef: Array
-    intercept: float
+    intercept: Any
     scaled_coef: Array
-    t: float
-    lam: float
+    t: Any
+    lam: Any
     loss: float
     df: float | None
     certificate: Certificate
@@ -116,44 +131,51 @@ class Fit(Displayed):
 
     @property
     def classes(self) -> Any:
-        """Under logistic loss, the two labels, sorted; otherwise None."""
+        """Under logistic or multinomial loss, the labels, sorted; otherwise None."""
         return self.setting.classes
 
     @property
     def support(self) -> Indices | None:
-        """The positions of the nonzero coefficients, or None where zeros are only approximate."""
-        return np.flatnonzero(self.coef) if self.exact_zeros else None
+        """The features with a nonzero coefficient, or None where zeros are only approximate."""
+        used = self.coef.reshape(len(self.coef), -1).any(axis=1)
+        return np.flatnonzero(used) if self.exact_zeros else None
 
     @property
     def binding(self) -> bool:
         """Whether the penalty holds the fit back from the least loss: λ > 0."""
-        return self.lam > 0
+        return bool(np.any(self.lam > 0))
 
     def linear_predictor(self, X: Any, offset: Any = None) -> Array:
         """η = b₀ + X·coef + offset, for X in the data's own units."""
         return self.setting.predict(X, self.coef, self.intercept, offset, link=False)
 
     def predict(self, X: Any, offset: Any = None) -> Array:
-        """η; but the probability of `classes[1]` under logistic loss, and exp η under Poisson."""
+        """η, or else the loss's mean: the probability of `classes[1]` or of each class; exp η."""
         return self.setting.predict(X, self.coef, self.intercept, offset)
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row per feature, with `coef` and `scaled_coef`."""
+        """One row per feature, or per feature and response, with `coef` and `scaled_coef`."""
         import pandas as pd
 
         index = pd.Index(self.feature_names, name="feature")
-        return pd.DataFrame({"coef": self.coef, "scaled_coef": self.scaled_coef}, index=index)
+        if responses := self.setting.transform.responses:
+            index = pd.MultiIndex.from_product([index, responses], names=["feature", "response"])
+        columns = {"coef": self.coef.ravel(), "scaled_coef": self.scaled_coef.ravel()}
+        return pd.DataFrame(columns, index=index)
 
     def summary(self) -> Summary:
-        facts = [
-            ("t", self.t),
-            ("lam", self.lam),
-            (self.setting.loss_label, self.loss),
-            ("df", self.df),
-        ]
+        setting, responses = self.setting, self.setting.transform.responses
+        facts = [*setting.named("t", self.t), *setting.named("lam", self.lam)]
+        facts += [(setting.loss_label, self.loss), ("df", self.df)]
+        if responses:
+            header, rows = responses, zip(self.feature_names, *self.coef.T, strict=True)
+        else:
+            header = "coef", "scaled_coef"
+            rows = zip(self.feature_names, self.coef, self.scaled_coef, strict=True)
+        facts += zip(setting.by_response("intercept"), np.ravel(self.intercept), strict=True)
         return Summary(
-            f"{self.setting.title}, {self.form} form, by {self.solver}",
-            [*facts, ("intercept", self.intercept), ("certificate", self.certificate)],
-            ["feature", "coef", "scaled_coef"],
-            list(zip(self.feature_names, self.coef, self.scaled_coef, strict=True)),
+            f"{setting.title}, {self.form} form, by {self.solver}",
+            [*facts, ("certificate", self.certificate)],
+            ["feature", *header],
+            list(rows),
         )

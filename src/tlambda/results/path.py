@@ -1,17 +1,17 @@
 """Certified solutions at many levels."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
-from tlambda.errors import PositionError
+from tlambda.errors import InputError, PositionError
 from tlambda.results.certificate import Certificate
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit, Setting
 from tlambda.results.solution import Attempt, Form, SolverStats
-from tlambda.util.arrays import Array, Indices, read_only
+from tlambda.util.arrays import Array, Indices, read_only, reciprocal
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,9 +33,9 @@ class Path(Displayed):
     """Fits along t or λ, in the order asked for. `path[i]` is a `Fit`, `path[i:j]` a `Path`.
 
     Attributes:
-        lams: λ at each point.
+        lams: λ at each point; for a list of penalties, a row for each point, as `ts` has.
         ts: g as achieved at each point.
-        coefs: (points, p), in the data's own units.
+        coefs: (points, p) or (points, p, K), in the data's own units.
         losses: L at each point.
         dfs: degrees of freedom, NaN where they cannot be known.
     """
@@ -50,6 +50,24 @@ class Path(Displayed):
     provenance: tuple[Provenance, ...]
     form: Form
     setting: Setting
+    _problem: Callable[[], Any] | None = None
+    """For `fractions`. On large data it is weak, so that a list of paths holds no copies of X."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_problem": None}
+
+    @property
+    def fractions(self) -> Array:
+        """How far each t is from `t_min` to `t_max`."""
+        if (problem := self._problem and self._problem()) is None:
+            raise InputError(
+                "fractions need t_max, and this path has outlived its problem; keep the problem in "
+                "a variable, or pass the problem in place of the path"
+            )
+        low, high = problem.t_min, problem.t_max
+        if np.any(high == np.inf):
+            raise InputError("t_max is inf, so no budget is a fraction of it; use t")
+        return np.asarray(np.clip((self.ts - low) * reciprocal(high - low), 0, 1))
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -65,7 +83,7 @@ class Path(Displayed):
         return self.setting.classes
 
     def __len__(self) -> int:
-        return self.lams.size
+        return len(self.lams)
 
     def __iter__(self) -> Iterator[Fit]:
         return map(self._fit, range(len(self)))
@@ -97,10 +115,10 @@ class Path(Displayed):
     def _fit(self, i: int) -> Fit:
         return Fit(
             coef=self.coefs[i],
-            intercept=float(self.intercepts[i]),
+            intercept=_item(self.intercepts[i]),
             scaled_coef=self.scaled_coefs[i],
-            t=float(self.ts[i]),
-            lam=float(self.lams[i]),
+            t=_item(self.ts[i]),
+            lam=_item(self.lams[i]),
             loss=float(self.losses[i]),
             df=None if np.isnan(self.dfs[i]) else float(self.dfs[i]),
             form=self.form,
@@ -109,30 +127,39 @@ class Path(Displayed):
         )
 
     def linear_predictor(self, X: Any, offset: Any = None) -> Array:
-        """(rows, points): a column of η for each point."""
+        """(rows, points), or (rows, points, K): `[:, i]` is η at point i."""
         return self.setting.predict(X, self.coefs, self.intercepts, offset, link=False)
 
     def predict(self, X: Any, offset: Any = None) -> Array:
-        """(rows, points): a column of predictions for each point."""
+        """(rows, points), or (rows, points, K): `[:, i]` is the prediction at point i."""
         return self.setting.predict(X, self.coefs, self.intercepts, offset)
 
     def to_frame(self) -> "pd.DataFrame":
         """One row per point: lam, t, rss or loss, df, intercept, then each coefficient."""
         import pandas as pd
 
-        columns = ["lam", "t", self.setting.loss_label, "df", "intercept", *self.feature_names]
-        table = [self.lams, self.ts, self.losses, self.dfs, self.intercepts, self.coefs]
-        return pd.DataFrame(np.column_stack(table), columns=columns)
+        setting = self.setting
+        levels = dict(setting.named("lam", self.lams) + setting.named("t", self.ts))
+        names = setting.by_response("intercept", *self.feature_names)
+        table = [self.losses, self.dfs, self.intercepts, self.coefs.reshape(len(self), -1)]
+        columns = [*levels, setting.loss_label, "df", *names]
+        return pd.DataFrame(np.column_stack([*levels.values(), *table]), columns=columns)
 
     def summary(self) -> Summary:
         def row(i: int, fit: Fit) -> list[Any]:
             nonzero = None if fit.support is None else fit.support.size
-            return [i, fit.lam, fit.t, fit.loss, fit.df, nonzero]
+            return [i, *np.append(fit.lam, fit.t), fit.loss, fit.df, nonzero]
 
+        levels = dict(self.setting.named("lam", self.lams) + self.setting.named("t", self.ts))
         worst = max(self.provenance, key=lambda point: point.certificate.gap).certificate
         return Summary(
             f"{self.setting.title}, path of {len(self)} points",
             [("worst certificate", worst)],
-            ["point", "lam", "t", self.setting.loss_label, "df", "nonzero"],
+            ["point", *levels, self.setting.loss_label, "df", "nonzero"],
             [row(i, fit) for i, fit in enumerate(self)],
         )
+
+
+def _item(value: Any) -> Any:
+    """A plain float, unless it is an array."""
+    return value if value.ndim else float(value)

@@ -81,8 +81,8 @@ class Solution(NamedTuple):
     """What produced it, if not the engine that was asked."""
     attempts: tuple[Attempt, ...] = ()
     """What that tried first."""
-    shift: float = 0.0
-    """What a loss other than the squared one adds to the design's own intercept."""
+    shift: Any = 0.0
+    """What a loss other than the squared one adds to the design's own intercept, or intercepts."""
 
 
 class Certified(NamedTuple):
@@ -92,3 +92,6 @@ class Certified(NamedTuple):
     certificate: Certificate
     is_sharp: bool
     """Whether the gap is small beside λ·g too, so that it vouches for λ."""
+    ts: Any = None
+    lams: Any = None
+    """For a list of penalties, each one's g and λ. `t` and `solution.lam` are then of a sum."""

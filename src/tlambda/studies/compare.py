@@ -70,11 +70,12 @@ def compare(
     import pandas as pd
 
     require_instance(problem, Problem, "problem")
+    problem._require_one("compare", "use verify")
     if accuracy is not None and not 0 < as_number(accuracy, "accuracy") < 1:
         raise InputError(f"accuracy={accuracy} must be between 0 and 1, such as 1e-6")
     # Every engine then starts from the same triangular factor, which is also small to send.
     design = problem.design if problem.design.sample else problem.design.reduced
-    recognised = Problem.from_design(design, problem.penalty, problem.subject_to)
+    recognised = Problem.from_design(design, problem._built, problem.subject_to)
     problem = runs.as_written(recognised)
     plan = _plan(problem, solvers, encodings)
     best, levels, multipliers = _reference(problem, t, lam)
@@ -85,7 +86,7 @@ def compare(
         for f, e, s in todo
     )
     results = iter(run_all(jobs, len(todo), "Comparing", n_jobs, progress))
-    suspects = problem.penalty.encodings if any(users_terms(problem.penalty)) else {}
+    suspects = problem._model.penalty.encodings if any(users_terms(problem.penalty)) else {}
     fault = cache(lambda name: encoding_fault(problem, name, levels["constrained"]))
     rows = []
     for form, encoding, solver, skip in plan:
@@ -105,7 +106,7 @@ def _plan(
     problem: Problem, solvers: str | Iterable[str] | None, encodings: str | Iterable[str] | None
 ) -> list[tuple[Form, str | None, str, str | None]]:
     """Each row's form, encoding and solver, and why it is skipped, if it is."""
-    penalty, p = problem.penalty, problem.design.p
+    penalty, p = problem._model.penalty, problem.design.p
     solver_names = [name.lower() for name in _names(solvers, "solvers", ["native", *TESTED])]
     written = _names(encodings, "encodings", encoding_names(penalty))
     for name in set(solver_names) - {"native", *TESTED}:
@@ -193,7 +194,7 @@ def _measured(
         reason = "at this end of the path the answer is known, and no solver is called"
         return {"status": "skipped", "reason": reason}
     costs = vars(fit.stats) if stop else {"compile_seconds": 0, "solve_seconds": result.seconds}
-    coef, dot = fit.scaled_coef, problem.design.matrix.dot
+    coef, exact, dot = fit.scaled_coef.ravel(), best.scaled_coef.ravel(), problem.design.matrix.dot
     return costs | {
         "status": result.status,
         "reason": "" if result.passed else str(fit.certificate),
@@ -203,8 +204,8 @@ def _measured(
         "budget_violation": fit.certificate.infeasibility,
         "lam": fit.lam,
         "lam_error": np.nan if fit.form == "penalized" else lam_error(fit.lam, multipliers),
-        "distance": _relative(dot(coef), dot(best.scaled_coef), problem.design.target),
-        "coef_distance": _relative(coef, best.scaled_coef, 1.0),
+        "distance": _relative(dot(coef), dot(exact), problem.design.target),
+        "coef_distance": _relative(coef, exact, 1.0),
     }
 
 

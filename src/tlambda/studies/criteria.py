@@ -82,10 +82,11 @@ def information_criteria(
     """
     require_instance(problem, Problem, "problem")
     problem.design.require_squared("information_criteria", "use cross_validate")
+    problem._require_one("information_criteria", "use cross_validate")
     variance = _estimated_variance(problem) if noise_variance is None else noise_variance
     if not 0 < as_number(variance, "noise_variance") < np.inf:
         raise InputError(f"noise_variance={variance} must be positive and finite")
-    n = problem.design.transform.total_weight
+    n = problem.design.transform.total_weight * problem.design.transform.K
     if n <= 1:
         raise InputError(f"the weights count rows, but sum to {n:g}; scale them to sum to n")
 
@@ -116,7 +117,7 @@ def _df(problem: Problem, fit: Fit) -> float:
         if fit.lam == 0:
             df = model.design.row_space.rank if model.design.row_space else None
         elif engine := native_engine(model.reduced, RIGOROUS_TOL, points=1):
-            engine.start_from(Solution(fit.scaled_coef, fit.lam))
+            engine.start_from(Solution(fit.scaled_coef.ravel(), fit.lam))
             df = engine.penalized(fit.lam).df
     if df is None:
         whose = fit.setting.penalty + " with side constraints" * has_constraints
@@ -132,8 +133,8 @@ def _estimated_variance(problem: Problem) -> float:
     design, transform = problem.design, problem.design.transform
     remedy = "pass noise_variance, or use tl.cross_validate"
     space = design.row_space
-    used = (design.p if space is None else space.rank) + transform.intercept
-    if min(transform.n, transform.total_weight) <= used:
+    used = (design.p if space is None else space.rank) + transform.intercept * transform.K
+    if min(transform.n, transform.total_weight) * transform.K <= used:
         raise InputError(
             f"least squares spends {used} degrees of freedom on {transform.n} rows of total weight "
             f"{transform.total_weight:g}, which leaves none to estimate the noise; {remedy}"
@@ -141,4 +142,4 @@ def _estimated_variance(problem: Problem) -> float:
     rss = float(design.rss(design.ordinary_solution))
     if rss <= design.tolerance**2 * design.tss:
         raise InputError(f"least squares fits y exactly, so the noise has no estimate; {remedy}")
-    return rss / (transform.total_weight - used)
+    return rss / (transform.total_weight * transform.K - used)

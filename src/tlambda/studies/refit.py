@@ -34,20 +34,22 @@ def refit(problem: Problem, fit: Fit) -> Fit:
             f"this fit of {fit.setting.penalty} by {fit.solver} has no exact zeros, so its support "
             "is unknown; use solver='auto' and a penalty with a prox"
         )
-    scaled = np.zeros(problem.design.p)
+    scaled = np.zeros(fit.coef.shape)
     if fit.support.size:
-        narrow = Problem.from_design(_columns(problem.design, fit.support), Ridge()).penalized(0.0)
+        design, zeros = _columns(problem.design, fit.support), fit.coef[fit.support] == 0
+        narrow = Problem.from_design(design, Ridge(np.where(zeros, np.inf, 1))).penalized(0.0)
         scaled[fit.support] = narrow.scaled_coef
     else:  # an infinite ridge penalty is the certified way to ask for b = 0
         narrow = Problem.from_design(problem.design, Ridge()).penalized(np.inf)
-    coef, intercept = problem.design.transform.unscale(scaled)
+    coef, intercept = problem.design.transform.unscale(scaled.ravel())
+    t = problem._end(lambda ends: Evaluator(ends.model).value(scaled.ravel()))
     return replace(
         narrow,
         coef=read_only(coef),
-        intercept=float(intercept),
+        intercept=intercept if intercept.ndim else float(intercept),
         scaled_coef=read_only(scaled),
-        t=Evaluator(problem._model).value(scaled),
-        lam=0.0,
+        t=t,
+        lam=np.zeros(t.size) if problem._several else 0.0,
         solver="refit on the support",
         exact_zeros=True,
         setting=problem._setting,
@@ -75,4 +77,5 @@ def _columns(design: Design, columns: Indices) -> Design:
         x_mean=design.transform.x_mean[columns],
         x_scale=design.transform.x_scale[columns],
     )
-    return Design(design.matrix.take(columns), design.target, transform, design.offset)
+    entries = np.add.outer(transform.K * columns, np.arange(transform.K)).ravel()
+    return Design(design.matrix.take(entries), design.target, transform, design.offset)

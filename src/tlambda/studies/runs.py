@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from tlambda.duality.certify import engine_near
-from tlambda.duality.general import ends_of
+from tlambda.duality.maps import ends_of
+from tlambda.duality.several import Several
 from tlambda.duality.solve import multipliers_at, solve
 from tlambda.errors import InputError, SolverError, TlambdaError, UsersCodeError
 from tlambda.penalties.base import Penalty
@@ -51,9 +52,12 @@ class Run:
 
 def as_written(problem: Problem) -> Problem:
     """The same problem, with nothing recognised in its expressions, and with its own ends."""
+    written = copy(problem)
+    if problem._several:
+        written._several = Several([ends.model.as_written for ends in problem._several.alone])
+        return written
     if (model := problem._model.as_written) is problem._model:
         return problem
-    written = copy(problem)
     written._model, written._ends = model, ends_of(model)
     return written
 
@@ -61,7 +65,7 @@ def as_written(problem: Problem) -> Problem:
 def run(
     problem: Problem,
     form: Form,
-    level: float,
+    level: Any,
     solver: str,
     encoding: str | None = None,
     tol: float | None = ESTIMATED_TOL,
@@ -93,7 +97,7 @@ class Runner:
 
     def budget(self, lam: float) -> float | None:
         if self.problem.design.sample:  # under another loss, runs have no guide
-            return self.problem.budget(lam)
+            return float(self.problem.budget(lam))
         self.near = self.exact("penalized", lam)
         return self.near.t
 
@@ -143,7 +147,7 @@ def loss_scale(problem: Problem, fit: Fit) -> float:
 def fit_scale(problem: Problem, fit: Fit) -> float:
     """The squared length that fitted values are measured against."""
     design = problem.design.reduced
-    fitted = design.matrix.dot(fit.scaled_coef)
+    fitted = design.matrix.dot(fit.scaled_coef.ravel())
     return (
         float(np.max([design.target @ design.target, fitted @ fitted, 1e-24 * design.tss])) or 1.0
     )
@@ -151,7 +155,7 @@ def fit_scale(problem: Problem, fit: Fit) -> float:
 
 def distance(problem: Problem, fit: Fit, reference: Fit) -> float:
     """‖A(b − b*)‖ over the root of `fit_scale`. For RSS its square is at most the relative gap."""
-    moved = problem.design.reduced.matrix.dot(fit.scaled_coef - reference.scaled_coef)
+    moved = problem.design.reduced.matrix.dot((fit.scaled_coef - reference.scaled_coef).ravel())
     return float(np.sqrt(moved @ moved / fit_scale(problem, reference)))
 
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +11,11 @@ from tlambda.duality.levels import checked_level
 from tlambda.errors import InputError, SolverError, require_instance
 from tlambda.penalties.base import encoding_names
 from tlambda.problem import Problem
-from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
 from tlambda.studies import runs
-from tlambda.studies.runs import Run, Runner, distance, fit_scale, lam_error, loss_scale, run
+from tlambda.studies.runs import Run, Runner, distance, lam_error, loss_scale, run
+from tlambda.studies.verification import Finding, Verification, has_moved
+from tlambda.studies.verify_several import verify_several
 from tlambda.util.arrays import as_number
 from tlambda.util.tolerances import (
     AGREEMENT_TOL,
@@ -25,12 +25,6 @@ from tlambda.util.tolerances import (
     SOLVER_NOISE,
 )
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-Verdict = Literal["equivalent", "different", "inconclusive"]
-Finding = tuple[Verdict, str]
-
 SIGN_ROWS_LIMIT = 12
 """Past this many features the lasso's sign encodings are too slow to run routinely."""
 
@@ -38,87 +32,10 @@ STEP = 1e-4
 """The step of the finite differences in t, as a share of t − t_min."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Verification(Displayed):
-    """Whether the constrained form at `t` and the penalized form at `lam` are the same fit.
-
-    Attributes:
-        verdict: "equivalent", "different", or "inconclusive" if too few answers were certified.
-        reason: the verdict in a sentence.
-        lam_dual: λ as the dual of the budget constraint.
-        lam_root: λ as the root of g(b(λ)) = t.
-        lam_slope: λ as minus the slope of the loss in t.
-        multipliers: the interval of λ that belongs to `t`.
-        unique: False where the same fit was reached with other coefficients.
-        witnesses: each solve's `form`, `encoding`, `solver`, and its `fit` or `failure`.
-        distances: each one's fitted values from the first's, relative to their size.
-    """
-
-    penalty: str
-    t: float
-    lam: float | None
-    verdict: Verdict
-    reason: str
-    lam_dual: float | None
-    lam_root: float | None
-    lam_slope: float | None
-    multipliers: tuple[float, float] | None
-    unique: bool
-    witnesses: tuple[Run, ...]
-    distances: tuple[float | None, ...]
-    loss_label: str = "rss"
-
-    @property
-    def ok(self) -> bool:
-        return self.verdict == "equivalent"
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    def _rows(self) -> list[dict[str, Any]]:
-        return [
-            {name: getattr(w, name) for name in ("form", "encoding", "solver")}
-            | {name: getattr(w.fit, name, None) for name in ("t", "lam")}
-            | {self.loss_label: w.fit and w.fit.loss}
-            | {"gap": w.fit and w.fit.certificate.gap, "distance": apart}
-            | {"passed": w.passed, "failure": w.failure}
-            for w, apart in zip(self.witnesses, self.distances, strict=True)
-        ]
-
-    def to_frame(self) -> "pd.DataFrame":
-        """One row per solve."""
-        import pandas as pd
-
-        return pd.DataFrame(self._rows())
-
-    def to_dict(self) -> dict[str, Any]:
-        names = "ok verdict reason penalty t lam lam_dual lam_root lam_slope multipliers unique"
-        return {name: getattr(self, name) for name in names.split()} | {"witnesses": self._rows()}
-
-    def summary(self) -> Summary:
-        def row(witness: Run, apart: float | None) -> list[Any]:
-            if (fit := witness.fit) is None:
-                return [witness.label, witness.solver, None, None, "failed", None]
-            gap = f"{fit.certificate.gap:.0e}" + ("" if witness.passed else " !")
-            return [witness.label, witness.solver, fit.t, fit.loss, gap, f"{apart:.0e}"]
-
-        facts: list[tuple[str, Any]] = [("t", self.t), ("lam", self.lam)]
-        facts += [("lam, the budget's dual", self.lam_dual), ("lam, root of g = t", self.lam_root)]
-        facts += [("lam, -dRSS/dt" if self.loss_label == "rss" else "lam, -dL/dt", self.lam_slope)]
-        if self.multipliers and self.multipliers[0] != self.multipliers[1]:
-            facts += [("multipliers", "{:.7g} to {:.7g}".format(*self.multipliers))]
-        return Summary(
-            f"{self.penalty}: {self.verdict}",
-            [*facts, ("verdict", self.reason)],
-            ["form", "solver", "g", self.loss_label, "gap", "fit differs"],
-            list(map(row, self.witnesses, self.distances)),
-        )
-
-
 def verify(
     problem: Problem,
-    t: float | None = None,
-    lam: float | None = None,
+    t: Any = None,
+    lam: Any = None,
     solver: str = "auto",
     rtol: float = 1e-6,
 ) -> Verification:
@@ -138,7 +55,10 @@ def verify(
         raise InputError(f"rtol={rtol:g} must be at least 0 and below 1")
     if (solver := str(solver).lower()) == "native":
         raise InputError("verify tests the cvxpy models; use solver='auto' or a cvxpy solver")
-    runner, is_claim = Runner(problem, "cvxpy" if solver == "auto" else solver), t is not None
+    solver = "cvxpy" if solver == "auto" else solver
+    if problem._several:
+        return verify_several(problem, t, lam, solver, rtol)
+    runner, is_claim = Runner(problem, solver), t is not None
     lam = None if lam is None else float(checked_level("penalized", lam)[0])
     t = float(checked_level("constrained", runner.budget(lam or 0.0) if t is None else t)[0])
 
@@ -160,7 +80,7 @@ def verify(
 
     lead = first or next((w.fit for w in witnesses if w.fit), None)
     unique = not any(
-        lead and w.fit and w.passed and _moved(problem, w.fit, lead) for w in witnesses
+        lead and w.fit and w.passed and has_moved(problem, w.fit, lead) for w in witnesses
     )
     secants = _secants(runner, first, interval) if first and interval else None
     failed = "; ".join(f"{w.label} by {w.solver}" for w in witnesses if not w.passed)
@@ -203,7 +123,7 @@ def verify(
 
 def _encodings(problem: Problem) -> list[str]:
     """The plain one first, and none that is slow."""
-    penalty, is_small = problem.penalty, problem.design.p <= SIGN_ROWS_LIMIT
+    penalty, is_small = problem._model.penalty, problem.design.p <= SIGN_ROWS_LIMIT
     return [n for n in encoding_names(penalty) if is_small or not runs.is_sign_rows(penalty, n)]
 
 
@@ -218,15 +138,15 @@ def _budget_runs(runner: Runner, t: float) -> Iterator[Run]:
 
 
 def _misread(problem: Problem, fit: Fit | None) -> Finding | None:
-    fault = misreading(problem._model, fit.scaled_coef) if fit else None
+    fault = misreading(problem._model, fit.scaled_coef.ravel()) if fit else None
     return ("different", fault) if fault else None
 
 
 def _encoding_fault(problem: Problem, t: float, budgets: list[Run]) -> Finding | None:
     """A user's encoding is never set aside. A sum has none, so its terms are tried alone."""
-    is_used = bool(problem.penalty.encodings)
+    is_used = bool(problem._model.penalty.encodings)
     uncertified = [r.encoding for r in budgets if not r.passed]
-    for term in runs.users_terms(problem.penalty):
+    for term in runs.users_terms(problem._built):
         posed = problem if is_used else Problem.from_design(problem.design, term)
         for name in filter(term.encodings.__contains__, _encodings(posed)):
             if fault := runs.encoding_fault(posed, name, t if is_used else None):
@@ -258,13 +178,6 @@ def _mismatch(
     return "inconclusive", f"{reason}, but t to within rtol={rtol:g} does not determine λ"
 
 
-def _moved(problem: Problem, fit: Fit, lead: Fit) -> bool:
-    """Whether the coefficients differ by far more than the fitted values do."""
-    step = np.abs(problem.design.matrix.norms * (fit.scaled_coef - lead.scaled_coef)).max()
-    allowed = 1e3 * max(AGREEMENT_TOL, distance(problem, fit, lead))
-    return step > allowed * fit_scale(problem, lead) ** 0.5 and not problem.design.has_full_rank
-
-
 def _has_many_fits(problem: Problem, lead: Fit, witnesses: tuple[Run, ...]) -> bool:
     """Whether certified answers lie far apart, as they may where the loss is flat or has kinks."""
     return not problem.loss.is_strictly_convex and any(
@@ -287,7 +200,7 @@ def _disagreement(problem: Problem, lead: Fit, witnesses: tuple[Run, ...]) -> Fi
         differs = {
             "fitted values": distance(problem, fit, lead) > allowed,
             "the loss": abs(fit.loss - lead.loss) > in_loss + 1e-12 * abs(lead.loss),
-            "g": abs(fit.t - lead.t) > in_g and _moved(problem, fit, lead),
+            "g": abs(fit.t - lead.t) > in_g and has_moved(problem, fit, lead),
         }
         if problem.design.sample:  # a gap then bounds the objective, and not the fitted values
             excess = lead.loss - fit.loss + (fit.lam * (lead.t - fit.t) if lead.t != fit.t else 0)

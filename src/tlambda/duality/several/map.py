@@ -1,0 +1,253 @@
+"""Both forms for a list of penalties, each reduced to a form with one.
+
+Penalized, the one penalty is Σ λₖ·gₖ. Constrained, the λ are found by ascent on such solves where
+the sum has a native engine. Otherwise all budgets but one become side constraints of the cone
+program, whose multipliers are then the other λ.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from operator import add
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from tlambda.data.features import Features
+from tlambda.duality.ends import Ends
+from tlambda.duality.maps import ends_of, solve_any
+from tlambda.duality.several.ascent import ascend
+from tlambda.errors import InfeasibleError, InputError, SolverError
+from tlambda.forms.formulas import listed
+from tlambda.losses import Squared
+from tlambda.losses.base import SmoothLoss
+from tlambda.model import Model
+from tlambda.penalties.base import Multiple, expression_parts
+from tlambda.penalties.bound import Bound
+from tlambda.results.solution import Attempt, Certified, Form
+from tlambda.solvers.conic.evaluate import Evaluator
+from tlambda.solvers.plan import Request, native_kind
+from tlambda.util.arrays import Array, Mask
+from tlambda.util.threads import cached_property
+from tlambda.util.tolerances import BUDGET_ACCURACY
+
+
+class Several:
+    def __init__(self, models: Sequence[Model]) -> None:
+        """One model for each penalty, alike in all else."""
+        self.penalties = [model.penalty for model in models]
+        self.model = replace(models[0], penalty=self._sum(np.ones(len(models))), _about_g={})
+        """With their plain sum. Its design has lost the features that any of them excludes."""
+        self.alone: list[Ends] = [ends_of(replace(m, design=self.model.design)) for m in models]
+        """The ends of each without the others."""
+
+    def solve(self, form: Form, rows: Array, request: Request) -> list[Certified]:
+        """A certified solution for each row of levels, with its `ts` and `lams`."""
+        if request.encoding is not None:
+            raise InputError("an encoding writes one budget; drop it, or pass a single penalty")
+        points: list[Certified] = []
+        for row in rows:
+            near = points[-1] if points else None
+            try:
+                how = self._penalized if form == "penalized" else self._constrained
+                points.append(how(row, request, near))
+            except SolverError as error:
+                name = "lam" if form == "penalized" else "t"
+                raise SolverError(f"at {name}={_shown(row)}, {error}") from error
+        return points
+
+    def posed(self, form: Form, row: Array) -> tuple[Model, float]:
+        """A model with one penalty, and the level at which it has the same solution."""
+        if form == "constrained":
+            return self._held(self._first(row), row), float(row[self._first(row)].sum())
+        if not row.any():  # as with one penalty: of the fits of least loss, that of least g
+            return self.model, 0.0
+        if (row == np.inf).all():
+            return self.model, np.inf
+        # A λ of 0 leaves its penalty's domain in force, and one of inf allows only the least g.
+        limits = np.where(row == np.inf, self._least, np.nan)
+        limits[(row == 0) & self._has_domain] = np.inf
+        if not (weights := np.where(row < np.inf, row, 0.0)).any():
+            return self._held(row == np.inf, limits), np.inf
+        return self._held(weights, limits), 1.0
+
+    def _penalized(self, lams: Array, request: Request, near: Certified | None) -> Certified:
+        model, level = self.posed("penalized", lams)
+        return self._labelled(self._solve(model, "penalized", level, request, near), lams)
+
+    def _constrained(self, ts: Array, request: Request, near: Certified | None) -> Certified:
+        is_lowest, tried = self._are_lowest(ts), tuple[Attempt, ...]()
+        is_ours = request.solver in ("auto", "native")
+        try:
+            if (ts == np.inf).all():
+                return self._penalized(np.zeros(ts.size), request, near)
+            if is_ours and self._is_native and not is_lowest.any():
+                try:
+                    return self._by_ascent(ts, request, near)
+                except SolverError as error:
+                    if request.solver == "native":
+                        raise
+                    tried = (Attempt("dual ascent", str(error)),)
+            point = self._as_side_constraints(ts, request)
+        except InfeasibleError as error:
+            raise InfeasibleError(
+                f"the budgets t={_shown(ts)} cannot hold together, though each can alone: no "
+                "coefficients meet them all; raise one of them"
+            ) from error
+        attempts = tried + point.solution.attempts
+        return point._replace(solution=point.solution._replace(attempts=attempts))
+
+    def _by_ascent(self, ts: Array, request: Request, near: Certified | None) -> Certified:
+        spans, counted = ts - self._least, ts < np.inf
+        point = self._surrogate(ts, request, near)
+
+        def excess(lams: Array) -> Array:
+            nonlocal point
+            whole = np.zeros(ts.size)
+            whole[counted] = lams / spans[counted]
+            if not np.allclose(whole, point.lams, 1e-15, 0):
+                point = self._penalized(whole, request, point)
+            return np.asarray((point.ts[counted] - ts[counted]) / spans[counted])
+
+        # The last call leaves the solution in `point`.
+        start = point.lams[counted] * spans[counted]
+        misses = excess(lams := ascend(excess, start))
+        # λ·(t − t_min) is less than what the gap is relative to, so this errs on the safe side.
+        slackness = float(lams @ np.abs(misses) / (lams.sum() or 1.0))
+        proof = point.certificate
+        over = max(proof.infeasibility, float(misses.max()))
+        proof = replace(proof, gap=proof.gap + slackness, infeasibility=over)
+        if not proof.passed:
+            raise SolverError(str(proof))
+        return point._replace(certificate=proof)
+
+    def _surrogate(self, ts: Array, request: Request, near: Certified | None) -> Certified:
+        """The fit under one weighted sum of the budgets. Its multipliers are of the right size."""
+        weights = 1 / (ts - self._least)
+        for _ in range(12):
+            model, total = self.posed("penalized", weights)[0], weights @ np.where(weights, ts, 0)
+            point = self._solve(model, "constrained", float(total), request, near)
+            point = self._labelled(point, np.where(weights, point.solution.lam, 0) * weights)
+            is_over = point.ts > ts + BUDGET_ACCURACY * np.abs(ts)
+            if point.lams.any() or not is_over.any():
+                break
+            weights = weights * np.where(is_over, 10, 1)  # the sum is slack, but not each part
+        if not np.isfinite(point.lams).all():
+            raise SolverError("the budgets leave a single fit, which has no multipliers")
+        return point
+
+    def _as_side_constraints(self, ts: Array, request: Request) -> Certified:
+        first, (model, level) = self._first(ts), self.posed("constrained", ts)
+        point = self._solve(model, "constrained", level, request, None)
+        others, lams = ~first & (ts < np.inf), np.where(first, point.solution.lam, 0.0)
+        lams[others] = [max(np.sum(dual), 0.0) for dual in point.solution.duals[: others.sum()]]
+        point = self._labelled(point, lams)
+        # df is that of the penalized form, in which the other g are free to move too.
+        if point.solution.df is not None and lams[others].any():
+            df = self._penalized(lams, Request(), point).solution.df
+            point = point._replace(solution=point.solution._replace(df=df))
+        return point
+
+    def _first(self, ts: Array) -> Mask:
+        """The budgets whose sum stays the budget: any at t_min, which is no strict constraint."""
+        is_lowest = self._are_lowest(ts)
+        return is_lowest if is_lowest.any() else np.arange(ts.size) == np.argmax(ts < np.inf)
+
+    def _are_lowest(self, ts: Array) -> Mask:
+        def is_lowest(ends: Ends, t: float) -> bool:
+            try:
+                return ends.is_lowest(t)
+            except InfeasibleError as error:
+                raise InfeasibleError(f"for penalty {ends.model.penalty}, {error}") from error
+
+        return np.array(list(map(is_lowest, self.alone, ts)))
+
+    def _solve(
+        self, model: Model, form: Form, level: float, request: Request, near: Certified | None
+    ) -> Certified:
+        if near and request.solver in ("auto", "native"):
+            start = near.solution._replace(lam=1.0, t=None, dual=None, start=None, lam_max=None)
+            request = replace(request, near=start)
+        (point,) = solve_any(ends_of(model), form, np.array([level]), request)
+        if point.solution.df is None and point.solution.exact_zeros and model.offers("df"):
+            df = float(model.penalty.df(point.solution.coef))
+            point = point._replace(solution=point.solution._replace(df=df))
+        return point
+
+    def _labelled(self, point: Certified, lams: Array) -> Certified:
+        """With each penalty's own t and λ, and the duals of the user's constraints alone."""
+        fit = point.solution
+        ts = np.array([Evaluator(ends.model).checked_value(fit.coef) for ends in self.alone])
+        duals = fit.duals[len(fit.duals) - self._side_count :]
+        ts = np.maximum(ts, self._least)
+        return point._replace(solution=fit._replace(duals=duals), ts=ts, lams=lams)
+
+    def _sum(self, weights: Iterable[float]) -> Bound:
+        terms = [Multiple(w, g) for w, g in zip(weights, self.penalties, strict=True) if w]
+        first = self.penalties[0]
+        return Bound(reduce(add, terms), Features(first.p), first.recognises)
+
+    def _held(self, weights: Any, limits: Array) -> Model:
+        """Σ wₖ·gₖ, subject to gₖ <= limitₖ for those of weight 0 whose limit is not NaN."""
+        model = replace(self.model, penalty=self._sum(1.0 * weights), _about_g={})
+        has_rule = np.isfinite(limits) | (self._has_domain & (limits == np.inf))
+        if not (held := np.flatnonzero(has_rule & (weights == 0))).size:
+            return model
+        rules = partial(self._constraints, [self.penalties[k] for k in held], limits[held])
+        return replace(model, design=self._unitless, subject_to=rules, _about_g={})
+
+    def _constraints(self, penalties: list[Bound], limits: Array, b: Any) -> list[Any]:
+        """The finite budgets come first, and the user's constraints last."""
+        budgets, rules = [], []
+        for penalty, t in zip(penalties, limits, strict=True):
+            g, auxiliary = expression_parts(penalty, b)
+            if t == 0 and (known := penalty.structure) and known.is_centred:
+                # g <= 0 may have no multiplier, but the equations that it amounts to have.
+                rules += [term.matrix[term.penalized] @ b == 0 for term in known.terms]
+            elif t < np.inf:
+                budgets.append(g <= t)
+            else:
+                rules += [rule for rule in g.domain if rule.is_dcp()]
+            rules += auxiliary
+        users, transform = self.model.subject_to, self.model.design.transform
+        if users is not None:
+            rules += listed(users(b if transform.scale == "none" else b / transform.units))
+        return budgets + rules
+
+    @cached_property
+    def _unitless(self) -> Any:
+        """The design on which side constraints see the scaled coefficients, as each g must."""
+        design, transform = self.model.design, self.model.design.transform
+        if transform.scale == "none":
+            return design
+        mean, ones = transform.x_mean / transform.x_scale, np.ones(transform.x_scale.size)
+        return replace(
+            design, transform=replace(transform, scale="none", x_mean=mean, x_scale=ones)
+        )
+
+    @cached_property
+    def _least(self) -> Array:
+        return np.array([ends.floor.t_min for ends in self.alone])
+
+    @cached_property
+    def _has_domain(self) -> Mask:
+        def is_limited(penalty: Bound) -> bool:
+            g, auxiliary = expression_parts(penalty, cp.Variable(penalty.p))
+            return bool(auxiliary or g.domain)
+
+        return np.array([g.structure is None and is_limited(g) for g in self.penalties])
+
+    @cached_property
+    def _side_count(self) -> int:
+        users = self.model.subject_to
+        return len(listed(users(cp.Variable(self.model.design.p)))) if users else 0
+
+    @cached_property
+    def _is_native(self) -> bool:
+        is_smooth = isinstance(self.model.design.loss, Squared | SmoothLoss)
+        return is_smooth and native_kind(self.model) is not None
+
+
+def _shown(levels: Array) -> str:
+    return f"({', '.join(f'{level:.10g}' for level in levels)})"
