@@ -146,13 +146,8 @@ def test_a_weak_column(make):
     assert_allclose(problem.penalized(2).coef, [1, 1, 3], atol=1e-8)
 
 
-REFUSED = pytest.mark.xfail(raises=tl.SolverError, reason="λ is not found to 1e-6")
-
-
-@pytest.mark.parametrize(
-    ("make", "order"),
-    [(tl.penalty, 2), (tl.penalty, 3), (opaque, 2), pytest.param(opaque, 3, marks=REFUSED)],
-)
+@both_routes
+@pytest.mark.parametrize("order", [2, 3])
 def test_trend_filtering_there_and_back(make, order):
     x = np.linspace(-1, 1, 300)
     y = np.sin(4 * x) + abs(x) + 0.2 * np.random.default_rng(0).normal(size=300)
@@ -315,3 +310,22 @@ def test_a_failure_names_its_level_and_gives_advice_that_applies(scale, monkeypa
     with pytest.raises(tl.SolverError, match="lam=777 ") as caught:
         tl.Problem(RAW, Y, tl.Lasso(), scale=scale).path(lams=[9000, 3000, 777, 10])
     assert ("scale='standard'" in str(caught.value)) == (scale == "none")
+
+
+@pytest.mark.parametrize(
+    "g",
+    [
+        lambda b: cp.norm1(b[1:] - 0.5 * b[:-1]) + cp.norm1(b[2:] + 0.3 * b[:-2]),
+        lambda b: cp.tv(cp.reshape(b, (20, 20), order="C")),
+    ],
+    ids=["two filters", "isotropic total variation"],
+)
+def test_a_solution_with_entries_of_every_size(g):
+    X, y = regression(40, 400)
+    problem, lam = tl.Problem(X, y, tl.penalty(g)), tl.Problem(X, y, tl.Lasso()).lam_max / 10
+    fit, b = problem.penalized(lam), cp.Variable(400)
+    loss = cp.sum_squares(y - y.mean() - (X - X.mean(axis=0)) @ b)
+    objective = cp.Problem(cp.Minimize(loss + lam * g(b))).solve(cp.CLARABEL)
+    assert fit.rss + lam * fit.t == pytest.approx(objective, rel=1e-7)
+    assert fit.certificate.rigorous and fit.df is not None
+    assert problem.constrained(fit.t).lam == pytest.approx(lam, rel=1e-9)

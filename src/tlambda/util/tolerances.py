@@ -25,6 +25,9 @@ NEARLY_EXACT = 1e3 * KKT_TOL
 LAM_ACCURACY, BUDGET_ACCURACY = 1e-6, 1e-12
 """A budget's λ is this near to its true value at some budget this near to the one given."""
 
+SLACK = 1e-6
+"""With λ at 0, a budget that leaves this share of g's terms unspent is taken not to bind."""
+
 AGREEMENT_TOL = 1e-6
 """Two answers this close, in fitted values, g or λ, are the same to `verify` and `compare`."""
 

@@ -300,14 +300,7 @@ def test_rewrites_keep_the_value(name):
             assert with_exact_powers(g).value == pytest.approx(g.value, rel=1e-14)
 
 
-REFUSED = pytest.mark.xfail(
-    raises=tl.SolverError, reason="Newton's method cannot finish this degenerate least g"
-)
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[REFUSED] * ("quantum" in name)) for name in RECIPES]
-)
+@pytest.mark.parametrize("name", RECIPES)
 def test_fits_match_plain_cvxpy(name):
     function, reference = pair(name)
     right, objective = plain_fit(reference, 2)

@@ -8,7 +8,7 @@ Dahl and Andersen (2022).
 
 import numpy as np
 
-from tlambda.solvers.conic.cones import Cone, Power, Rows, Smooth
+from tlambda.solvers.conic.cones import Cone, Power, Rows, Smooth, with_heads
 from tlambda.util.arrays import EPS, Array, Indices, row_dots, squared_norms
 
 
@@ -43,18 +43,23 @@ class NesterovTodd:
         head, tail = self._w[:, :1], self._w[:, 1:]
         lean = 1 / (head + 0.5**0.5)
         full = np.hstack([(2 * head - lean) / 2**0.5, -(2**0.5) * tail])
-        places = np.stack([np.broadcast_to(at[:, :1], tail.shape), at[:, 1:]], -1)
-        self.rows = [Rows(full, at), Rows(np.stack([-lean * tail, 1 + 0 * tail], -1), places)]
+        self.rows = [Rows(full, at), with_heads(-lean * tail, at)]
         squares = self._eta[:, 0] ** 2
         self.compliance = np.append(squares, np.repeat(squares, tail.shape[1]))
+        self._lean = lean
+
+    def yielding(self, dv: Array) -> Array:
+        """W²·dz, from the multipliers dv of `rows`. From dz itself it would have no digits left."""
+        tail, moves = self._w[:, 1:], self.compliance * dv
+        rest = moves[len(tail) :].reshape(tail.shape)
+        head = (moves[: len(tail)] + 2**0.5 * row_dots(tail, rest))[:, None]
+        return np.hstack([head, rest + self._lean * tail * head])
 
     def times(self, v: Array) -> Array:
         head, tail = self._w[:, :1], self._w[:, 1:]
         along = row_dots(tail, v[:, 1:])[:, None]
         rest = v[:, 1:] + tail * (v[:, :1] + along / (1 + head))
         return self._eta * np.hstack([head * v[:, :1] + along, rest])
-
-    scaled = times
 
     def corrector(self, ds: Array, dz: Array, target: Array) -> Array:
         """The scaled ds + dz that reaches s∘z = target, given the predictor's second-order term."""
@@ -104,6 +109,9 @@ class QuasiNewton:
 
     def times(self, v: Array) -> Array:
         return np.matvec(self._W, v)  # type: ignore[no-any-return]
+
+    def yielding(self, dv: Array) -> Array:
+        return self.times(dv.reshape(-1, 3))
 
     def scaled(self, dz: Array) -> Array:
         return np.vecmat(dz, self._W)  # type: ignore[no-any-return]

@@ -12,13 +12,13 @@ Each class holds `count` cones of one dimension, and works on arrays with a row 
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from tlambda.util.arrays import Array, Indices, Mask, row_dots
+from tlambda.util.arrays import Array, Indices, Mask, row_dots, squared_norms
 from tlambda.util.threads import cached_property
 
 
@@ -51,6 +51,23 @@ def stack(parts: Sequence[Rows], width: int) -> Any:
     return sparse.csr_array((values, columns, starts), shape=(starts.size - 1, width))
 
 
+def dense_stack(parts: Sequence[Rows], width: int) -> Array:
+    """The same as an array."""
+    blocks = [np.zeros((0, width))]
+    for values, columns in parts:
+        blocks.append(block := np.zeros((columns.size // columns.shape[-1], width)))
+        shape = len(block), columns.shape[-1]
+        block[np.arange(len(block))[:, None], columns.reshape(shape)] = values.reshape(shape)
+    return np.concatenate(blocks)
+
+
+def with_heads(multiples: Array, at: Indices) -> Rows:
+    """Each coordinate of a cone but the first, plus a multiple of the first."""
+    values, columns = np.ones((*multiples.shape, 2)), np.empty((*multiples.shape, 2), np.intp)
+    values[..., 0], columns[..., 0], columns[..., 1] = multiples, at[:, :1], at[:, 1:]
+    return Rows(values, columns)
+
+
 def power_of_two(sizes: Array) -> Array:
     """Scaling by these is exact."""
     return np.ldexp(1.0, np.frexp(np.where(sizes > 0, sizes, 1.0))[1] - 1)  # type: ignore[no-any-return]
@@ -65,13 +82,13 @@ class Cone(ABC):
     def split(self, s: Array, z: Array, at: Indices) -> Split:
         """The complementary pair nearest to s and z, which are of size 1 and in the rows `at`."""
 
-    @property
+    @cached_property
     def axis(self) -> Array:
         """A direction inside both the cone and its dual."""
         return np.eye(1, self.dim)[0]  # type: ignore[no-any-return]
 
     def take(self, chosen: Mask) -> "Cone":
-        return replace(self, count=int(chosen.sum()))
+        return type(self)(np.count_nonzero(chosen), self.dim)
 
     def frame(self, at: Indices) -> Rows:
         """The coordinates in which `complete` and `automorphism` take sizes."""
@@ -86,7 +103,8 @@ class Cone(ABC):
         return _diagonal(np.ones(at.shape) / power_of_two(sizes.max(axis=1, keepdims=True)), at)
 
     def _whole(self, kind: Any, chosen: Mask, at: Indices) -> Directions:
-        return Directions(kind, _diagonal(np.ones(at[chosen].shape), at[chosen]), self.take(chosen))
+        at = at[chosen]
+        return Directions(kind, _diagonal(np.ones(at.shape), at), self.take(chosen))
 
 
 class Zero(Cone):
@@ -112,24 +130,20 @@ class SecondOrder(Cone):
     rotated: bool = False
     """Whether it bounds a square: ‖s[2:]‖² <= a·b, where a, b = s[0] ± s[1] differ in size."""
 
-    def take(self, chosen: Mask) -> Cone:
-        return SecondOrder(int(chosen.sum()), self.dim)
-
     def split(self, s: Array, z: Array, at: Indices) -> Split:
         """By Moreau's decomposition of z − s."""
         w = z - s
-        length = np.linalg.norm(w[:, 1:], axis=1)
+        length = np.sqrt(squared_norms(w[:, 1:]))
         high, low = w[:, 0] + length, w[:, 0] - length
         vertex = low > 0
         inside = ~vertex & (high <= 0)
         edge = ~(vertex | inside)
         s, z = -w * inside[:, None], w * vertex[:, None]
-        unit, ones = w[edge, 1:] / length[edge, None], np.ones((edge.sum(), 1))
-        normal, ray, places = np.hstack([ones, unit]), np.hstack([ones, -unit]), at[edge]
-        s[edge], z[edge] = -low[edge, None] / 2 * ray, high[edge, None] / 2 * normal
-        heads = np.broadcast_to(places[:, :1], unit.shape)
-        tangents = Rows(np.stack([unit, 1 + 0 * unit], -1), np.stack([heads, places[:, 1:]], -1))
-        compliance = np.repeat(-low[edge] / high[edge], self.dim - 1)
+        normal, places, high, low = w[edge] / length[edge, None], at[edge], high[edge], low[edge]
+        ray = -normal
+        normal[:, 0] = ray[:, 0] = 1.0
+        s[edge], z[edge] = -low[:, None] / 2 * ray, high[:, None] / 2 * normal
+        tangents, compliance = with_heads(normal[:, 1:], places), (-low / high).repeat(self.dim - 1)
         corners = [self._whole("active", vertex, at), self._whole("inactive", inside, at)]
         return s, z, corners + _edge(Rows(normal, places), Rows(ray, places), tangents, compliance)
 
@@ -217,7 +231,7 @@ class Smooth(Cone):
 class Exponential(Smooth):
     """s[1]·exp(s[0]/s[1]) <= s[2]."""
 
-    @property
+    @cached_property
     def axis(self) -> Array:
         return np.array([-1.0, 0.5, 1.25])
 
@@ -274,7 +288,7 @@ class Power(Smooth):
 
     alpha: Array = field(kw_only=True)
 
-    @property
+    @cached_property
     def axis(self) -> Array:
         return np.array([1.0, 1.0, 0.0])
 
@@ -320,7 +334,7 @@ class Semidefinite(Cone):
     def order(self) -> int:
         return int(np.sqrt(2 * self.dim))
 
-    @property
+    @cached_property
     def axis(self) -> Array:
         return np.equal(*np.triu_indices(self.order)).astype(float)
 

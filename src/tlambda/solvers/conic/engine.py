@@ -56,6 +56,7 @@ class ConeEngine(Engine):
     def __init__(self, model: Model, tol: float = 0.0, points: int = 1) -> None:
         super().__init__(model, tol, points)
         self._log: list[Attempt] = []
+        self._is_near = False
 
     @cached_property
     def _main(self) -> Rescaled:
@@ -66,16 +67,18 @@ class ConeEngine(Engine):
     def start_from(self, solution: Solution) -> None:
         if np.isfinite(solution.coef).all():
             self._main.rescale(Scaling.around(self.model, solution.coef), solution.start)
+            self._is_near = True
 
     def penalized(self, lam: float) -> Solution:
         point = self._solve(self._main, lam)
         return self._solution(self._main, point, Sensitivity(self._main.program, point))
 
     def constrained(self, t: float) -> Solution | None:
-        """With the budget's lowest multiplier; None if λ fell to 0, which suggests a slack t."""
+        """With the budget's lowest multiplier; None if t seems slack, or needs `start_from`."""
         main = self._main
         point = self._solve(main, None, t)
-        if point.lam == 0:
+        was_near, self._is_near = self._is_near, False
+        if point.lam == 0 or (point.error > NEARLY_EXACT and not was_near):
             return None
         sensitivity = Sensitivity(main.program, point)
         if not sensitivity.determines_lam():
@@ -85,8 +88,8 @@ class ConeEngine(Engine):
             raise SolverError(f"{cause} move λ by more than {LAM_ACCURACY:g} of itself")
         highest = point.lam
         if sensitivity.may_be_kink:
-            gradient = loss_gradient(main.program, point, self.design.p)
-            slope = main.program.P @ point.x + main.program.c
+            gradient = loss_gradient(main.program, point, sensitivity.sizes, self.design.p)
+            slope = main.program.slope(point.x)
             lam, z = extreme_multiplier(main.program, point.x, gradient, slope, point.lam, 1)
             highest = np.nan  # left to `highest_multiplier`, if it is asked for
             if lam < point.lam * (1 - LAM_ACCURACY / 10):
@@ -194,15 +197,17 @@ class ConeEngine(Engine):
             else Scaling.of_data(model).sizes(self.design)
         )
         frame, (x, *_) = solve_at(compiled(model)[0].program, coef, sizes)
-        slope = frame.program.P @ x + frame.program.c
+        slope = frame.program.slope(x)
         gradient = np.pad(solution.dual.gradient, (0, x.size - coef.size)) * frame.units
         size = np.max(np.abs(gradient) / linear_sizes(frame.program, x, slope).stationarity)
         return frame, x, gradient, slope, float(size)
 
     def _solve(self, solver: Rescaled, lam: float | None, t: float | None = None) -> Point:
-        return solver.solve(
-            lambda: solve_exactly(solver.program, lam, t, solver.point, solver.centre, self._log)
-        )
+        def method() -> Point:
+            warm = solver.warm_start(lam, t)
+            return solve_exactly(solver.program, lam, t, warm, solver.centre, self._log)
+
+        return solver.solve(method)
 
     def _pop_log(self) -> tuple[Attempt, ...]:
         log, self._log = tuple(dict.fromkeys(self._log)), []
@@ -236,7 +241,7 @@ class ConeEngine(Engine):
             point.lam,
             df,
             exact_zeros=is_exact,
-            dual=_dual_point(solver, point, coef, is_exact),
+            dual=_dual_point(solver, point, sensitivity.sizes, coef),
             duals=self._duals(natural.z if z is None else z, has_g),
             t=program.g(point.x),
             start=natural,
@@ -245,10 +250,10 @@ class ConeEngine(Engine):
         )
 
 
-def _dual_point(solver: Rescaled, point: Point, coef: Array, is_exact: bool) -> DualPoint:
+def _dual_point(solver: Rescaled, point: Point, sizes: Sizes, coef: Array) -> DualPoint:
     """By weak duality, λ·g(b) >= λ·g(x) − z·s − w·A(b − coef) if the point is stationary."""
-    program, p, sizes = solver.program, coef.size, Sizes.at(solver.program, point)
-    value = point.lam * program.g(point.x) - point.z @ (program.h - program.G @ point.x)
+    program, p, is_exact = solver.program, coef.size, point.error <= NEARLY_EXACT
+    value = point.lam * program.g(point.x) - point.z @ program.slack(point.x)
     if not is_exact:  # only an estimate: what the residual could gain over a step of typical size
         value -= np.abs(program.stationarity(point)) @ sizes.x
     terms = (
@@ -257,7 +262,7 @@ def _dual_point(solver: Rescaled, point: Point, coef: Array, is_exact: bool) -> 
         + point.lam * abs(program.constant)
     )
     rounding = max(ROUNDING, point.error * is_exact) * terms
-    gradient = (loss_gradient(program, point, p) / solver.frame.units)[:p]
+    gradient = (loss_gradient(program, point, sizes, p) / solver.frame.units)[:p]
     w = point.w if coef.any() or program.y.any() else 0 * point.w  # no noise where all is 0
     return DualPoint(coef, w, gradient, float(value), float(rounding), is_exact)
 

@@ -14,10 +14,11 @@ from tlambda.solvers.conic.newton import finish
 from tlambda.solvers.conic.posed import Posed
 from tlambda.solvers.conic.program import ConeProgram, Equilibrated, Point
 from tlambda.util.arrays import Array
-from tlambda.util.tolerances import KKT_TOL, NEARLY_EXACT
+from tlambda.util.tolerances import ESTIMATED_TOL, KKT_TOL, NEARLY_EXACT, SLACK
 
-WARM_PATIENCE, PATIENCE = 4, 16
-"""How many Newton steps may fail to halve the error, from a warm start and from any other."""
+HASTY, WARM_PATIENCE, PATIENCE = 1, 4, 16
+"""How many Newton steps may fail to halve the error: while the interior-point method can still
+come nearer, from a warm start, and from any other."""
 
 WARM_DEPTH = 0.003
 """How far into the cones a warm start is moved, to restart the interior-point method."""
@@ -38,8 +39,8 @@ def solve_exactly(
     """
     found, log = list[Point](), [] if log is None else log
     try:
-        for name, start in _starts(program, lam, t, warm, centre):
-            point = finish(program, start, t, WARM_PATIENCE if name == "warm start" else PATIENCE)
+        for name, start, patience in _starts(program, lam, t, warm, centre):
+            point = finish(program, start, t, patience)
             is_exact = point.error <= KKT_TOL
             log.append(Attempt(name, "gave the start" if is_exact else "gave no start that serves"))
             if is_exact:
@@ -47,11 +48,11 @@ def solve_exactly(
             if t is None or point.lam > 0:
                 found.append(point)
             elif name != "warm start":
-                if program.g(start.x) < t - 1e-6 * (abs(t) + program.g_terms(start.x)):
+                if program.g(start.x) < t - SLACK * (abs(t) + program.g_terms(start.x)):
                     return point
                 found.append(point._replace(error=max(point.error, NEARLY_EXACT)))
     except NoAnswerError as error:
-        if not any(program.has_loss or point.error < 1e-6 for point in found):
+        if not any(program.has_loss or point.error < ESTIMATED_TOL for point in found):
             raise
         log.append(Attempt("clarabel", str(error)))
     return min(found, key=lambda point: point.error)
@@ -63,28 +64,28 @@ def _starts(
     t: float | None,
     warm: Point | None,
     centre: Array | None,
-) -> Iterator[tuple[str, Point]]:
-    """Points near the solution, the cheapest first."""
+) -> Iterator[tuple[str, Point, int]]:
+    """Points near the solution, the cheapest first, with the patience that each deserves."""
     if warm is not None and (lam is not None or warm.lam > 0):
         near = warm if lam is None else warm._replace(lam=lam)
-        yield "warm start", near
+        yield "warm start", near, WARM_PATIENCE
         if warm.error <= KKT_TOL:
-            for point in interior_points(program, near, t, WARM_DEPTH):
-                yield "warm interior point", point
+            for point, is_last in interior_points(program, near, t, WARM_DEPTH):
+                yield "warm interior point", point, PATIENCE if is_last else HASTY
 
     cold = program.start(0 * program.c if centre is None else centre, 0.0)
     if lam is None:  # a guess, at which the slopes of L and of g are alike
         slope = float(np.abs(cold.w @ program.A).sum() + program.norms @ program.norms)
         lam = slope / (program.g_terms(1 + 0 * cold.x) - abs(program.constant) or 1.0) or 1.0
-    for point in interior_points(program, cold._replace(lam=lam), t):
-        yield "interior point", point
+    for point, is_last in interior_points(program, cold._replace(lam=lam), t):
+        yield "interior point", point, PATIENCE if is_last else HASTY
 
     posed = Posed(program, cold.x, float(np.linalg.norm(program.norms)) or 1.0)
     if t is None:
-        yield "clarabel", posed.solve("penalized", lam)[0]
+        yield "clarabel", posed.solve("penalized", lam)[0], PATIENCE
     else:
         point = posed.solve("constrained", t)[0]
-        yield "clarabel", point._replace(lam=point.lam or 1e-12 * lam)
+        yield "clarabel", point._replace(lam=point.lam or 1e-12 * lam), PATIENCE
 
 
 def solve_at(program: ConeProgram, coef: Array, sizes: Array) -> tuple[Equilibrated, Point]:

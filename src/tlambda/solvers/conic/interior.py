@@ -4,8 +4,10 @@ Problem: a `ConeProgram` without semidefinite cones, at a given λ or with g(x) 
 Method: Mehrotra's (1992) predictor-corrector interior-point method, with the scalings of
 `barriers.py`. Each cone's share of the central path is its own natural size, so a constraint that
 costs little is resolved as early as one that costs much.
+Where rounding error would hide a cone's s·z, its share stops falling. The others go on, so entries
+of every size are resolved, even where the solution is too degenerate for Newton's method.
 Stopping rule: Newton's method can finish a point, which it first tries once each s·z is 1e-8 of
-its own size; or progress has stalled.
+its own size; or s·z is the square of rounding error; or progress has stalled.
 """
 
 from collections.abc import Iterator
@@ -16,20 +18,23 @@ import numpy as np
 
 from tlambda.errors import SolverError
 from tlambda.solvers.conic.barriers import distance_outside, scaling
-from tlambda.solvers.conic.cones import Nonnegative, Rows, Zero, stack
-from tlambda.solvers.conic.kkt import KKT, Constraints, Sizes
+from tlambda.solvers.conic.cones import Nonnegative, Rows, Zero
+from tlambda.solvers.conic.kkt import KKT, LEAST_DAMPING, Constraints, Sizes
 from tlambda.solvers.conic.program import ConeProgram, Point
 from tlambda.util.arrays import EPS, Array
+from tlambda.util.tolerances import SLACK
 
-ITERATIONS = 80
-FIRST_GOAL, LAST_GOAL = 1e-8, 1e-17
-DAMPING, SHORT_STEP = 1e-10, 0.05
+ITERATIONS, SHORT_STEP = 100, 0.05
+FIRST_GOAL, LAST_GOAL = 1e-8, 1e-30
+
+FLOOR = 1e-14
+"""The least s·z that is aimed for, as a share of the size of its terms."""
 
 
 def interior_points(
     program: ConeProgram, start: Point, t: float | None, depth: float = 1.0
-) -> Iterator[Point]:
-    """Points ever nearer the solution, for as long as they are wanted and progress is made.
+) -> Iterator[tuple[Point, bool]]:
+    """Points ever nearer the solution, while they are wanted; and whether each is the last.
 
     `start` is first moved this `depth` into the cones. With a budget, its λ is only a guess.
     """
@@ -41,9 +46,9 @@ def interior_points(
             if not (error := iterate.linearize()) > LAST_GOAL or stalls > 8:
                 break
             if error <= goal:
-                yield iterate.point
-                goal = error / 1e3
-            step = iterate.predictor_corrector()
+                yield iterate.point, False
+                goal = error / 1e4
+            step = iterate.predictor_corrector(max(error**0.5 / 1e3, 4 * EPS))
             if not ((share := min(0.99 * step.room, 1.0)) > 0 and np.isfinite(step.dz).all()):
                 break
             if share > SHORT_STEP:
@@ -51,7 +56,7 @@ def interior_points(
             else:
                 iterate.recentre(step)
                 stalls += 1
-    yield iterate.point
+    yield iterate.point, True
 
 
 class _Step(NamedTuple):
@@ -74,8 +79,8 @@ class _Iterate:
         self.cones += [] if t is None else [(Nonnegative(1), np.array([[self.m]]))]
 
         # The multipliers must add up to the costs, however little else they have to balance.
-        squares = np.maximum(program.abs_Gt.power(2).sum(axis=1), EPS)
-        costs = start.lam * np.abs(program.c + program.P @ start.x)
+        squares = np.maximum((program.abs_Gt**2).sum(axis=1), EPS)
+        costs = start.lam * np.abs(program.slope(start.x))
         self.point = start._replace(z=np.maximum(abs(start.z), program.abs_G @ (costs / squares)))
         self._measure()
         self.s = s = self._slacks()
@@ -97,17 +102,18 @@ class _Iterate:
         residual = np.abs(np.concatenate([*residuals, self._misfit / sizes.fit])).max()
         whole = sizes._replace(slack=self._primal, z=self._dual)
         own = [np.multiply(*whole.of_cones(self.z, at)) for _, at in self.cones]
-        worst = (self._products(self.s, self.z) / np.concatenate(own)).max()
-        is_slack = self.t is not None and self.s[-1] > 1e-6 * self._primal[-1]
-        if self._centrality(self.s, self.z) < (1e-14 if is_slack else 1e-30):
+        worst = ((self._products(self.s, self.z) - 4 * self._floors()) / np.concatenate(own)).max()
+        is_slack = self.t is not None and self.s[-1] > SLACK * self._primal[-1]
+        if self._centrality(self.s, self.z) < (1e-14 if is_slack else LAST_GOAL):
             return 0.0
         return float(max(worst, residual**1.5))
 
-    def predictor_corrector(self) -> _Step:
+    def predictor_corrector(self, accuracy: float) -> _Step:
+        """`accuracy` is that of its linear systems."""
         program, s, z, m = self.program, self.s, self.z, self.m
         scalings = [scaling(cone, s[at], z[at], at) for cone, at in self.cones]
         equalities = Rows(np.ones(self._fixed.shape), self._fixed)
-        rows = stack([equalities, *(part for w in scalings for part in w.rows)], s.size)
+        rows = program.stack([equalities, *(part for w in scalings for part in w.rows)], s.size)
         compliance = np.concatenate([0.0 * self._fixed[:, 0], *(w.compliance for w in scalings)])
         own = rows if self.t is None else rows[:m, :m]
         constraints = Constraints.of(program, own, compliance[:m], self._sizes)
@@ -115,7 +121,9 @@ class _Iterate:
             constraints = constraints.with_budget(
                 program, self.point, self._primal[m], compliance[m]
             )
-        system = KKT(program, self.point.lam, constraints, self._sizes, DAMPING)
+        system = KKT(program, self.point.lam, constraints, self._sizes, LEAST_DAMPING)
+
+        starts = np.cumsum([self._fixed.size, *(w.at.size for w in scalings[:-1])])
 
         def step_to(goals: list[Array]) -> _Step:
             """The step in which the scaled ds + dz is `goals`."""
@@ -123,18 +131,18 @@ class _Iterate:
             for w, goal in zip(scalings, goals, strict=True):
                 middle[w.at] -= w.times(goal)
             right = np.concatenate([-self._gradient, rows @ middle, self._misfit])
-            dx, dv, dw = system.split(system.solve(right, 1e-2))
+            dx, dv, dw = system.split(system.solve(right, accuracy))
             dz = dv @ rows
-            for w, goal in zip(scalings, goals, strict=True):
-                ds[w.at] = w.times(goal - w.scaled(dz[w.at]))
+            for w, goal, own in zip(scalings, goals, np.split(dv, starts)[1:], strict=True):
+                ds[w.at] = w.times(goal) - w.yielding(own)
                 room = min(room, w.room(ds[w.at], dz[w.at]))
             return _Step(dx, dw, ds, dz, room)
 
         dx, _, ds, dz, room = step_to([-w.point for w in scalings])
         now, share = self._centrality(s, z), min(room, 1.0)
-        targets = (
-            self._weights * now * (self._centrality(s + share * ds, z + share * dz) / now) ** 3
-        )
+        target = now * np.clip(self._centrality(s + share * ds, z + share * dz) / now, 1e-2, 1) ** 3
+        self._weights = np.maximum(self._weights, self._floors() / target)
+        targets = self._weights * target
         if self.t is not None:  # the budget's own curvature
             self._shortfall[m] -= share**2 * dx @ (program.P @ dx) / 2
         parts = np.split(targets, np.cumsum([len(at) for _, at in self.cones])[:-1])
@@ -170,10 +178,13 @@ class _Iterate:
 
     def _slacks(self) -> Array:
         program, x = self.program, self.point.x
-        return np.append(program.h - program.G @ x, [] if self.t is None else self.t - program.g(x))
+        return np.append(program.slack(x), [] if self.t is None else self.t - program.g(x))
 
     def _products(self, s: Array, z: Array) -> Array:
         return np.concatenate([[], *((s[at] * z[at]).sum(axis=1) for _, at in self.cones)])
+
+    def _floors(self) -> Array:
+        return FLOOR * self._products(np.abs(self.s), np.abs(self.z))
 
     def _centrality(self, s: Array, z: Array) -> float:
         return float((self._products(s, z) / self._weights).mean())

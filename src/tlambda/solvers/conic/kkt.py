@@ -24,15 +24,13 @@ from scipy.linalg import lapack
 from scipy.sparse.linalg import splu
 
 from tlambda.errors import SolverError
-from tlambda.solvers.conic.program import ConeProgram, Point
+from tlambda.solvers.conic.program import DENSE_SIZE, ConeProgram, Point
 from tlambda.util.arrays import EPS, Array, Indices
 from tlambda.util.threads import cached_property
+from tlambda.util.tolerances import ROUNDING
 
 LEAST_DAMPING = 1e-13
 """Rounding errors move an undetermined variable by EPS/this of its size in a step."""
-
-DENSE_SIZE = 160
-"""Up to this many equations, a dense factor is the quickest."""
 
 LONG_ROW = 30
 """More than this many rows, each with more than this many entries, call for symmetric pivots."""
@@ -102,21 +100,18 @@ class Constraints(NamedTuple):
         """For combinations `rows` of the slacks."""
         weights = abs(rows)
         return cls(
-            rows @ program.G, compliance, weights @ sizes.slack, 1 / (weights @ (1 / sizes.z))
+            rows @ program.quick.G, compliance, weights @ sizes.slack, 1 / (weights @ (1 / sizes.z))
         )
 
     def with_budget(
         self, program: ConeProgram, point: Point, terms: float, compliance: float
     ) -> "Constraints":
         """One more row, for g(x) = t, whose multiplier is λ."""
-        B, slope = self.B, program.P @ point.x + program.c
-        used = np.flatnonzero(slope)
-        parts = (
-            np.append(B.data, slope[used]),
-            np.append(B.indices, used),
-            np.append(B.indptr, B.nnz + used.size),
-        )
-        B = sparse.csr_array(parts, shape=(B.shape[0] + 1, B.shape[1]))
+        slope = program.slope(point.x)[None]
+        if program.is_small:
+            B = np.vstack([self.B, slope])
+        else:
+            B = sparse.vstack([self.B, sparse.csr_array(slope)], format="csr")
         return Constraints(B, *map(np.append, self[1:], (compliance, terms, point.lam)))
 
 
@@ -145,6 +140,10 @@ class KKT:
         if not self.program.interpolates:
             diagonal[self._cuts[1] :] = -self.program.data_compliance
         return diagonal  # type: ignore[no-any-return]
+
+    def damping_share(self, step: Array) -> float:
+        """How much of stepᵀ·K·step the least damping accounts for."""
+        return LEAST_DAMPING * float(step**2 @ (self.terms / self.units))
 
     def split(self, vector: Array) -> tuple[Array, Array, Array]:
         first, second = self._cuts
@@ -195,15 +194,14 @@ class KKT:
         )
 
     def _refined(self, right: Array, accuracy: float) -> Array | None:
-        """Iterative refinement, for as long as it converges quickly."""
-        step, residual = 0 * right, right
-        goal = accuracy * (size := np.abs(right / self.terms).max())
-        while size > goal:
+        """Iterative refinement, for as long as every three steps halve the residual."""
+        step, residual, sizes = 0 * right, right, [np.abs(right / self.terms).max()]
+        while not sizes[-1] <= accuracy * sizes[0]:
+            if len(sizes) > 3 and not sizes[-1] < sizes[-4] / 2:
+                return step if sizes[-1] <= ROUNDING else None
             step = step + self._schur.solve(residual)
             residual = right - self._times(step)
-            last, size = size, np.abs(residual / self.terms).max()
-            if not size < last / 2:
-                return None
+            sizes.append(np.abs(residual / self.terms).max())
         return step
 
     @cached_property
@@ -213,15 +211,14 @@ class KKT:
     def _damped_schur(self, multiple: float) -> Any:
         from tlambda.solvers.conic.schur import DAMPING, SchurComplement  # loads Numba
 
-        diagonal = np.maximum(abs(self._diagonal), abs(self.diagonal(multiple * DAMPING)))
-        program = self.program
-        return SchurComplement(self.lam * program.P, self.B, program.A, *self.split(diagonal))
+        program, diagonals = self.program, (self._diagonal, self.diagonal(multiple * DAMPING))
+        return SchurComplement(self.lam * program.P, self.B, program.A, *map(abs, diagonals))
 
     @cached_property
     def _lu(self) -> Callable[[Array], Array]:
         program, (first, second), size = self.program, self._cuts, self.units.size
         every = np.arange(size)
-        p_rows, p_columns, p_values = _triplets(program.P)
+        p_rows, p_columns, p_values = _triplets(program.quick.P)
         parts = [(every, every, self._diagonal), (p_rows, p_columns, self.lam * p_values)]
         for start, (i, j, values) in ((first, _triplets(self.B)), (second, _triplets(program.A))):
             parts += [(start + i, j, values), (j, start + i, values)]
@@ -268,11 +265,11 @@ def _slack_sizes(program: ConeProgram, point: Point, x: Array) -> Array:
 
 def _inherited_costs(program: ConeProgram, own: Array) -> Array:
     """A variable with no cost of its own is measured by the least multiplier that reaches it."""
-    sizes, inverse = own, program.inverse_Gt
+    sizes = own
     for _ in range(3):  # each pass reaches one constraint further from a variable with a cost
         z = _filled_by_cone(program, _reciprocal(program.abs_G @ _reciprocal(sizes)))
         # The harmonic mean of each variable's terms in Gᵀz, which the least of them dominates.
-        least = np.diff(inverse.indptr) * _reciprocal(inverse @ _reciprocal(z))
+        least = _reciprocal(program.inverse_Gt @ _reciprocal(z))
         sizes = np.where(own > 0, own, np.minimum(least, own.max()))
     return np.where(sizes > 0, sizes, sizes[sizes > 0].min() if sizes.any() else 1.0)
 
@@ -280,8 +277,8 @@ def _inherited_costs(program: ConeProgram, own: Array) -> Array:
 def _filled_by_cone(program: ConeProgram, sizes: Array) -> Array:
     """A row that has no size of its own takes the largest in its cone, in place."""
     for cone, at in program.blocks:
-        if cone.dim > 1:
-            sizes[at] = np.where(sizes[at] > 0, sizes[at], sizes[at].max(axis=1, keepdims=True))
+        if cone.dim > 1 and not (own := sizes[at]).all():
+            sizes[at] = np.where(own > 0, own, own.max(axis=1, keepdims=True))
     return sizes
 
 
@@ -296,4 +293,4 @@ def _triplets(matrix: Any) -> tuple[Any, Any, Array]:
 
 
 def _reciprocal(values: Array) -> Array:
-    return np.divide(1.0, values, out=np.zeros(values.shape), where=values > 0)
+    return 1 / np.where(values > 0, values, np.inf)

@@ -26,10 +26,10 @@ class Minimizers:
     """
 
     def __init__(self, program: ConeProgram, least: Point) -> None:
-        sizes, slack = Sizes.at(program, least), program.h - program.G @ least.x
+        sizes, slack = Sizes.at(program, least), program.slack(least.x)
         face = Face(program, slack, least.z, sizes, bias=-NEARLY_EXACT)
         squares = program.P[np.diff(program.P.indptr) > 0]
-        self.rows = sparse.vstack([face.binding, face.rows("inactive")], format="csr")
+        self.rows = face.rows("active", "curved", "inactive")
         """The last constraints of `program`, as combinations of the original slacks."""
         fixed = Zero(squares.shape[0] + face.binding.shape[0])
         self.program = replace(
@@ -42,10 +42,10 @@ class Minimizers:
         )
 
 
-def loss_gradient(program: ConeProgram, point: Point, p: int) -> Array:
+def loss_gradient(program: ConeProgram, point: Point, sizes: Sizes, p: int) -> Array:
     """∇L as −(λ·∇g + Gᵀz), which unlike Aᵀw is exactly 0 where no g or constraint acts on b."""
-    z = np.where(np.abs(point.z) > KKT_TOL / 10 * Sizes.at(program, point).z, point.z, 0.0)
-    balance = point.lam * (program.P @ point.x + program.c) + program.Gt @ z
+    z = np.where(np.abs(point.z) > KKT_TOL / 10 * sizes.z, point.z, 0.0)
+    balance = point.lam * program.slope(point.x) + program.Gt @ z
     return np.where(np.arange(balance.size) < p, -balance, 0.0)
 
 
@@ -89,7 +89,7 @@ def _extreme_multiplier(
     """One try, as a cone program in μ and the multipliers active at x; and its KKT error."""
     costs = (linear_sizes(program, x, part).stationarity for part in (fixed, size * varying))
     sizes = linear_sizes(program, x, np.add(*costs) + terms)
-    face = Face(program, program.h - program.G @ x, 0 * program.h, sizes, bias=KKT_TOL)
+    face = Face(program, program.slack(x), 0 * program.h, sizes, bias=KKT_TOL)
     active, kinds = face.rows("active"), [(Nonnegative(1), 1), *face.cones("active")]
     is_bounded = np.repeat([cone is not None for cone, _ in kinds], [count for _, count in kinds])
     count = is_bounded.size

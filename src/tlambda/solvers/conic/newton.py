@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tlambda.errors import SolverError
-from tlambda.solvers.conic.cones import Cone, Directions, stack
+from tlambda.solvers.conic.cones import Cone, Directions, Rows, stack
 from tlambda.solvers.conic.kkt import KKT, LEAST_DAMPING, Constraints, Sizes
 from tlambda.solvers.conic.program import ConeProgram, Point
 from tlambda.util.arrays import EPS, Array
@@ -38,20 +38,20 @@ class Face:
         ratio = np.empty(s.size)
         for cone, at in program.blocks:
             primal, dual = (size[:, None] for size in sizes.of_cones(z, at))
-            ratio[at], shift = primal / dual, bias * cone.axis
-            own_s, own_z, found = cone.split(
-                s[at] / primal - np.where(bias < 0, shift, 0),
-                z[at] / dual + np.where(bias > 0, shift, 0),
-                at,
-            )
+            ratio[at], own_s, own_z = primal / dual, s[at] / primal, z[at] / dual
+            if bias:
+                (own_z if bias > 0 else own_s)[:] += abs(bias) * cone.axis
+            own_s, own_z, found = cone.split(own_s, own_z, at)
             self.s[at], self.z[at] = own_s * primal, own_z * dual
             self.directions += [part for part in found if part.rows.values.size]
         self._ratio = ratio
 
     def rows(self, *kinds: str) -> Any:
         """The directions of these kinds, as combinations of the slacks."""
-        parts = [part.rows for kind in kinds for part in self.directions if part.kind == kind]
-        return stack(parts, self.s.size)
+        return stack(self._parts(kinds), self.s.size)
+
+    def _parts(self, kinds: tuple[str, ...]) -> list[Rows]:
+        return [part.rows for kind in kinds for part in self.directions if part.kind == kind]
 
     def cones(self, kind: str) -> list[tuple[Cone | None, int]]:
         """For each set of these directions, its cone and its number of rows."""
@@ -60,15 +60,18 @@ class Face:
 
     @cached_property
     def binding(self) -> Any:
-        return self.rows("active", "curved")
+        return self.program.stack(self._parts(("active", "curved")), self.s.size)
 
     @cached_property
     def constraints(self) -> Constraints:
-        rows, compliance = self.binding, np.zeros(self.binding.shape[0])
-        if curved := [part.compliance for part in self.directions if part.compliance is not None]:
-            compliance[-sum(map(len, curved)) :] = np.concatenate(curved)
-            compliance *= self._ratio[rows.indices[rows.indptr[:-1]]]
-        return Constraints.of(self.program, rows, compliance, self.sizes)
+        curved = [
+            compliance * self._ratio[rows.columns[..., 0].ravel()]
+            for _, rows, _, compliance in self.directions
+            if compliance is not None
+        ]
+        exact = np.zeros(self.binding.shape[0] - sum(map(len, curved)))
+        compliance = np.concatenate([exact, *curved])
+        return Constraints.of(self.program, self.binding, compliance, self.sizes)
 
     def pinned(self) -> Any:
         """Which variables take part in a slack that is exactly 0."""
@@ -80,10 +83,11 @@ def finish(program: ConeProgram, point: Point, t: float | None, patience: int) -
 
     With a budget `t`, λ is unknown too. A point with λ = 0 says that it did not stay positive.
     """
+    point = point._replace(x=np.where(np.abs(point.x) > KKT_TOL / 2, point.x, 0.0))
     best, last_error = point._replace(error=np.inf), np.inf
     error_to_halve, stalled_steps = np.inf, 0
     while True:
-        sizes, slack = Sizes.at(program, point), program.h - program.G @ point.x
+        sizes, slack = Sizes.at(program, point), program.slack(point.x)
         face = Face(program, slack, point.z, sizes)
         point = point._replace(z=face.z)
         gradient, misfit = program.stationarity(point), program.misfit(point)
@@ -99,8 +103,11 @@ def finish(program: ConeProgram, point: Point, t: float | None, patience: int) -
         else:
             stalled_steps += 1
         # One step past the tolerance removes the damping's trace, so that bounds are met exactly.
-        has_converged = max(error, last_error) <= KKT_TOL or error == 0
-        if has_converged or stalled_steps > patience or not error < np.inf:
+        # Where multipliers are not unique it moves them by magnified rounding, so the old may serve.
+        if last_error <= KKT_TOL and error != best.error:
+            other = finish(program, point._replace(z=best.z), t, patience=-1)
+            return other if other.error <= KKT_TOL else best
+        if last_error <= KKT_TOL or error == 0 or stalled_steps > patience or not error < np.inf:
             return best
 
         if error > KKT_TOL or last_error > KKT_TOL**0.5:  # otherwise the last factor serves
@@ -126,8 +133,8 @@ class Sensitivity:
 
     def __init__(self, program: ConeProgram, point: Point) -> None:
         self.program, self.point = program, point
-        sizes, slack = Sizes.at(program, point), program.h - program.G @ point.x
-        face = Face(program, slack, point.z, sizes, bias=KKT_TOL)
+        sizes, slack = Sizes.at(program, point), program.slack(point.x)
+        self.sizes, face = sizes, Face(program, slack, point.z, sizes, bias=KKT_TOL)
         self._is_flat = not (program.P.nnz and point.lam) and not face.cones("curved")
         self._system = KKT(program, point.lam, face.constraints, sizes, LEAST_DAMPING)
 
@@ -139,20 +146,23 @@ class Sensitivity:
     @cached_property
     def _response(self) -> tuple[Array, float]:
         """−d(x, ν, w)/dλ, and −λ·dt/dλ."""
-        slope, system = self.program.P @ self.point.x + self.program.c, self._system
-        response = system.solve(np.pad(slope, (0, system.units.size - slope.size)), 1e-9)
+        slope, system = self.program.slope(self.point.x), self._system
+        response = system.solve(np.pad(slope, (0, system.units.size - slope.size)), KKT_TOL)
         return response, self.point.lam * float(slope @ response[: slope.size])
 
     @property
     def may_be_kink(self) -> bool:
-        """Whether t stands still as λ moves, so that other multipliers may serve too."""
-        return self._response[1] <= 1e-8 * self.program.g_terms(np.maximum(abs(self.point.x), 1))
+        """Whether t stands still as λ moves, but for the damping: other multipliers may serve."""
+        (response, rate), point = self._response, self.point
+        by_damping = point.lam * self._system.damping_share(response)
+        return rate <= 1e3 * by_damping + LAM_ACCURACY / 100 * self.program.g_terms(point.x)
 
     def determines_lam(self) -> bool:
         """Whether errors as large as the KKT residuals leave a budget's λ accurate."""
-        if self.point.error > LAM_ACCURACY / 100 and not self.program.is_semidefinite:
+        program, point = self.program, self.point
+        if point.error > LAM_ACCURACY / 100 and not program.is_semidefinite:
             return False  # its face is then in doubt, and so are the derivatives on it
         response, rate = self._response
-        parts = self._system.split(response * self._system.terms)
-        error = max(self.point.error, EPS) * float(np.linalg.norm(np.concatenate(parts)))
-        return error <= LAM_ACCURACY * rate + BUDGET_ACCURACY * self.program.g_terms(self.point.x)
+        residual = point.error if point.error > KKT_TOL else finish(program, point, None, -1).error
+        error = max(residual, EPS) * float(np.linalg.norm(response * self._system.terms))
+        return error <= LAM_ACCURACY * rate + BUDGET_ACCURACY * program.g_terms(point.x)

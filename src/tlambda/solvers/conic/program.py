@@ -8,6 +8,7 @@ cvxpy's compiler; A and y are attached afterwards. The KKT conditions are
     Aᵀw + λ·∇g(x) + Gᵀz = 0,  w = 2(A·x[:p] − y),  s in K,  z in K's dual,  s·z = 0.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -15,9 +16,20 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from tlambda.solvers.conic.cones import Cone, Semidefinite, blocks, power_of_two, stack
+from tlambda.solvers.conic.cones import (
+    Cone,
+    Rows,
+    Semidefinite,
+    blocks,
+    dense_stack,
+    power_of_two,
+    stack,
+)
 from tlambda.util.arrays import Array
 from tlambda.util.threads import cached_property
+
+DENSE_SIZE = 160
+"""Up to this many equations, dense matrices are the quickest."""
 
 
 class Point(NamedTuple):
@@ -58,15 +70,22 @@ class ConeProgram:
         return any(isinstance(cone, Semidefinite) for cone, _ in self.blocks)
 
     def g(self, x: Array) -> float:
-        return float(x @ (self.P @ x / 2 + self.c) + self.constant)
+        return float(x @ (self.quick.P @ x / 2 + self.c) + self.constant)
 
     def g_terms(self, x: Array) -> float:
         """The size of the terms of g(x), which its rounding error is relative to."""
         return float(abs(x) @ (self.abs_P @ abs(x) / 2 + abs(self.c)) + abs(self.constant))
 
+    def slope(self, x: Array) -> Array:
+        """∇g."""
+        return self.quick.P @ x + self.c  # type: ignore[no-any-return]
+
+    def slack(self, x: Array) -> Array:
+        return self.h - self.quick.G @ x  # type: ignore[no-any-return]
+
     def stationarity(self, point: Point) -> Array:
         """The gradient of the Lagrangian."""
-        gradient: Array = point.lam * (self.P @ point.x + self.c) + self.Gt @ point.z
+        gradient: Array = point.lam * self.slope(point.x) + self.Gt @ point.z
         gradient[: self.p] += point.w @ self.A
         return gradient
 
@@ -90,12 +109,25 @@ class ConeProgram:
         return np.sqrt(np.asarray((self.A * self.A).sum(axis=0)))  # type: ignore[no-any-return]
 
     @cached_property
+    def is_small(self) -> bool:
+        return self.c.size + self.h.size + self.y.size < DENSE_SIZE
+
+    @cached_property
+    def quick(self) -> "ConeProgram":
+        """The same, with dense matrices if it is small: a call to SciPy then costs the most."""
+        return replace(self, P=self.P.toarray(), G=self.G.toarray()) if self.is_small else self
+
+    def stack(self, parts: Sequence[Rows], width: int) -> Any:
+        """Combinations of the slacks, in the format of `quick`."""
+        return (dense_stack if self.is_small else stack)(parts, width)
+
+    @cached_property
     def Gt(self) -> Any:
-        return self.G.T.tocsr()
+        return self.quick.G.T if self.is_small else self.G.T.tocsr()
 
     @cached_property
     def abs_G(self) -> Any:
-        return abs(self.G)
+        return abs(self.quick.G)
 
     @cached_property
     def abs_Gt(self) -> Any:
@@ -103,12 +135,14 @@ class ConeProgram:
 
     @cached_property
     def inverse_Gt(self) -> Any:
-        """The reciprocals of the entries of |G|ᵀ."""
-        return self.abs_Gt.power(-1)
+        """The reciprocals of the entries of |G|ᵀ, over their number in each row."""
+        inverse = abs(self.G.T).tocsr().power(-1)
+        inverse.data /= np.repeat(*[np.diff(inverse.indptr)] * 2)
+        return inverse.toarray() if self.is_small else inverse
 
     @cached_property
     def abs_P(self) -> Any:
-        return abs(self.P)
+        return abs(self.quick.P)
 
     @cached_property
     def blocks(self) -> list[tuple[Cone, Any]]:
@@ -133,7 +167,7 @@ class Equilibrated:
         # Rows may be scaled only by a map that takes their cone onto itself.
         scale = stack([c.automorphism(c.complete(rows[at]), at) for c, at in natural.blocks], m)
         columns, leading = sparse.diags_array(self.units), self.units[: natural.p]
-        self._rows = scale @ basis
+        self._rows_t = (scale @ basis).T
         self.program = replace(
             natural,
             P=(columns @ natural.P @ columns).tocsr(),
@@ -149,10 +183,10 @@ class Equilibrated:
         return point._replace(x=point.x * self.units, z=self.natural_z(point.z))
 
     def natural_z(self, z: Array) -> Array:
-        return z @ self._rows  # type: ignore[no-any-return]
+        return self._rows_t @ z  # type: ignore[no-any-return]
 
     def from_natural(self, point: Point) -> Point:
-        z = np.atleast_1d(spsolve(self._rows.T.tocsc(), point.z)) if point.z.size else point.z
+        z = np.atleast_1d(spsolve(self._rows_t.tocsc(), point.z)) if point.z.size else point.z
         return point._replace(x=point.x / self.units, z=z)
 
 

@@ -10,14 +10,17 @@ from tlambda.data.design import Design
 from tlambda.data.matrix import SparseMatrix
 from tlambda.model import Model
 from tlambda.solvers.conic.program import ConeProgram, Equilibrated, Point
-from tlambda.util.arrays import Array
-from tlambda.util.tolerances import KKT_TOL
+from tlambda.util.arrays import Array, Mask
+from tlambda.util.tolerances import ESTIMATED_TOL, KKT_TOL, NEARLY_EXACT
 
 SMALLER, LARGER = 30.0, 8.0
 """A scaling serves answers this many times smaller, or larger, than it expected."""
 
 DEEPEST_STEP = 1e-6
 """An answer smaller than this share of its scaling may be only a solver's error."""
+
+FURTHEST = 20.0
+"""The most that a warm start may magnify the differences between earlier answers."""
 
 ROUNDS = 6
 """The most solves of one problem, each under the scaling that the last one suggests."""
@@ -81,8 +84,29 @@ class Rescaled:
         if start is not None:
             least[sizes.size :] = np.abs(start.x[sizes.size :])
         self.frame = Equilibrated(self.natural, sizes, least)
-        self.program = self.frame.program
         self.point = None if start is None else self.frame.from_natural(start)
+        self._earlier: list[Point] = []
+
+    def warm_start(self, lam: float | None, t: float | None) -> Point | None:
+        """The polynomial through the latest answers on one face, at λ or else at t.
+
+        If the face is flat and still the right one, that is the solution itself.
+        """
+        if self.point is None or len(self._earlier) < 2:
+            return self.point
+        points, level = self._earlier, lam if t is None else t
+        levels = np.array([at.lam if t is None else self.program.g(at.x) for at in points])
+        others = ~np.eye(levels.size, dtype=bool)
+        with np.errstate(all="ignore"):  # Lagrange's weights
+            weights = np.prod((level - levels) / (levels[:, None] - levels), axis=1, where=others)
+        if not np.abs(weights).sum() < FURTHEST:
+            return self.point
+        x, z, w, guess, _ = (weights @ np.array(parts) for parts in zip(*points, strict=True))
+        return Point(x, z, w, float(guess), self.point.error) if guess > 0 else self.point
+
+    @property
+    def program(self) -> ConeProgram:
+        return self.frame.program
 
     @property
     def centre(self) -> Array:
@@ -96,8 +120,14 @@ class Rescaled:
     def solve(self, method: Callable[[], Point]) -> Point:
         """Run a method on `program` until its answer has the size that the scaling expects."""
         design = self.model.design
+        before: tuple[Scaling, Equilibrated, Point] | None = None
         for rounds_left in reversed(range(ROUNDS)):
             self.point = point = method()
+            if before and NEARLY_EXACT < before[-1].error <= ESTIMATED_TOL < point.error:
+                # The unfinished answer had the size of its own error, and was no guide.
+                self.scaling, self.frame, self.point = before
+                return before[-1]
+            before = self.scaling, self.frame, point
             coef = self.coef(point)
             wanted = Scaling.around(self.model, coef, self.scaling)
             ratios = self.scaling.sizes(design) / wanted.sizes(design)
@@ -112,7 +142,13 @@ class Rescaled:
             if serves or is_free_fit or not rounds_left or not np.isfinite(ratios).all():
                 break
             self.rescale(wanted, self.frame.to_natural(point))
+        alike = [at for at in self._earlier[-2:] if np.array_equal(_zeros(at), _zeros(point))]
+        self._earlier = [*alike, point] if point.error <= KKT_TOL else []
         return point
+
+
+def _zeros(point: Point) -> Mask:
+    return np.append(point.x, point.z) == 0
 
 
 def with_data(program: ConeProgram, design: Design) -> ConeProgram:

@@ -7,33 +7,36 @@ form a dense block C, whose Schur complement δ + C·M⁻¹·Cᵀ is built and f
 from typing import Any
 
 import numpy as np
-import qdldl
-from scipy import sparse
 from scipy.linalg import blas, lapack
 
+from tlambda.solvers.conic.sparse_ldl import Compressed, Factor
 from tlambda.util.arrays import Array, Indices, squared_norms
 from tlambda.util.jit import vectorized
 
 DAMPING = 1e-7
-"""M is singular for a polyhedral g. Its pivots keep their sign if this squared is over EPS."""
+"""The least ρ, and the least δ of a row of C, so that rounding leaves the complement definite."""
+
+NEGLIGIBLE = 1e-10
+"""A variable that adds less than this to the complement, relatively, is left out of it."""
 
 LONG_ROW = 60
 """A longer row of B would fill M."""
 
 
 class SchurComplement:
-    def __init__(self, H: Any, B: Any, A: Array, rho: Array, delta: Array, data: Array) -> None:
-        self._is_long = np.diff(B.indptr) > LONG_ROW
+    def __init__(self, H: Any, B: Any, A: Array, diagonal: Array, floor: Array) -> None:
+        """`diagonal` is ρ and each δ. `floor` is the same at `DAMPING`, which short rows ignore."""
+        self._is_long, cuts = np.diff(B.indptr) > LONG_ROW, np.cumsum(B.shape[::-1])
+        rho, damped, data = np.split(np.maximum(diagonal, floor), cuts)
+        delta = np.where(self._is_long, damped, np.split(diagonal, cuts)[1])
         self._B, self._Bt, self._A, self._long = B, B.T.tocsr(), A, B[self._is_long].toarray()
         self._stiffness = np.where(self._is_long, 0.0, 1 / delta)
         weighted = B.copy()
-        weighted.data *= np.repeat(self._stiffness, np.diff(B.indptr))
+        weighted.data *= np.repeat(np.sqrt(self._stiffness), np.diff(B.indptr))
         weighted.eliminate_zeros()
-        M = self._Bt @ weighted + (H + sparse.diags_array(rho, format="csr"))
-        self._sparse = qdldl.Solver(sparse.csc_matrix((M.data, M.indices, M.indptr), M.shape))
-        L, pivots, order = self._sparse.factors()
+        self._sparse = order, factor, pivots = Factor.of(H, rho, weighted)
 
-        own, factor = np.append(delta[self._is_long], data), (L.indptr, L.indices, L.data)
+        own = np.append(delta[self._is_long], data)
         is_used = (order < A.shape[1]) | self._long.any(axis=0)[order]
         slots = np.empty(order.size, dtype=np.intp)
         block = np.empty((_assign_slots(factor, is_used, slots), own.size))
@@ -60,12 +63,8 @@ class SchurComplement:
         return float(squared_norms(lapack.dtrtri(self._factor[-n:, -n:])[0]).sum())
 
 
-Factor = tuple[Indices, Indices, Array]
-"""The strictly lower triangle L of M = (I + L)·diag(pivots)·(I + L)ᵀ, held by columns."""
-
-
 @vectorized
-def _assign_slots(factor: Factor, is_used: Any, slots: Indices) -> int:
+def _assign_slots(factor: Compressed, is_used: Any, slots: Indices) -> int:
     """Number the rows of (I + L)⁻¹·Cᵀ that are not 0, given those of Cᵀ. The others get −1."""
     starts, rows, _ = factor
     count = 0
@@ -80,7 +79,7 @@ def _assign_slots(factor: Factor, is_used: Any, slots: Indices) -> int:
 
 @vectorized
 def _whiten(
-    factor: Factor,
+    factor: Compressed,
     pivots: Array,
     order: Indices,
     slots: Indices,
@@ -110,7 +109,7 @@ def _whiten(
                 target[k] -= value * source[k]
         for k in range(source.size):
             size += source[k] ** 2 * weights[k]
-        if size > 1e-3 * DAMPING * abs(pivots[j]):
+        if size > NEGLIGIBLE * abs(pivots[j]):
             target, value = block[kept], 1 / np.sqrt(abs(pivots[j]))
             for k in range(source.size):
                 target[k] = value * source[k]
