@@ -88,7 +88,7 @@ class Cone(ABC):
         return np.eye(1, self.dim)[0]  # type: ignore[no-any-return]
 
     def take(self, chosen: Mask) -> "Cone":
-        return type(self)(np.count_nonzero(chosen), self.dim)
+        return type(self)(int(np.count_nonzero(chosen)), self.dim)
 
     def frame(self, at: Indices) -> Rows:
         """The coordinates in which `complete` and `automorphism` take sizes."""

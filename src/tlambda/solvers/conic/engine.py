@@ -28,7 +28,7 @@ from tlambda.solvers.conic.program import ConeProgram, Equilibrated, Point
 from tlambda.solvers.conic.scaling import Rescaled, Scaling, with_data
 from tlambda.util.arrays import EPS, Array
 from tlambda.util.threads import cached_property, exclusive
-from tlambda.util.tolerances import LAM_ACCURACY, NEARLY_EXACT, ROUNDING
+from tlambda.util.tolerances import ESTIMATED_TOL, LAM_ACCURACY, NEARLY_EXACT, ROUNDING
 
 DF_LIMIT = 3e7
 """df takes a solve for each row, so it is left unknown past this many rows × variables."""
@@ -168,6 +168,8 @@ class ConeEngine(Engine):
             self.model, natural, Scaling.around(self.model, least.coef, Scaling.of_data(self.model))
         )
         point = self._solve(within, 0.0)
+        if point.error > ESTIMATED_TOL:
+            raise SolverError(f"the best fit at t_min was found only to {point.error:.0e}")
         z = within.frame.to_natural(point).z[natural.h.size - minimizers.rows.shape[0] :]
         # The multipliers that hold g at its minimum grow with λ.
         is_infinite = np.abs(least.point.z) > 0

@@ -32,12 +32,13 @@ class Minimizers:
         self.rows = face.rows("active", "curved", "inactive")
         """The last constraints of `program`, as combinations of the original slacks."""
         fixed = Zero(squares.shape[0] + face.binding.shape[0])
+        G = sparse.vstack([squares, self.rows @ program.G], format="csr")
         self.program = replace(
             program,
             P=0 * program.P[:, :],
             c=0 * program.c,
-            G=sparse.vstack([squares, self.rows @ program.G], format="csr"),
-            h=np.append(squares @ least.x, self.rows @ program.h),
+            G=G,
+            h=np.append(G[: fixed.count] @ least.x, face.rows("inactive") @ program.h),
             cones=(fixed, *(cone for cone, _ in face.cones("inactive") if cone)),
         )
 

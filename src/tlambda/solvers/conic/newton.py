@@ -103,7 +103,7 @@ def finish(program: ConeProgram, point: Point, t: float | None, patience: int) -
         else:
             stalled_steps += 1
         # One step past the tolerance removes the damping's trace, so that bounds are met exactly.
-        # Where multipliers are not unique it moves them by magnified rounding, so the old may serve.
+        # Where multipliers are not unique it adds magnified rounding to them, so the old serve.
         if last_error <= KKT_TOL and error != best.error:
             other = finish(program, point._replace(z=best.z), t, patience=-1)
             return other if other.error <= KKT_TOL else best

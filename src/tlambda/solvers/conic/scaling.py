@@ -148,7 +148,7 @@ class Rescaled:
 
 
 def _zeros(point: Point) -> Mask:
-    return np.append(point.x, point.z) == 0
+    return np.equal(np.append(point.x, point.z), 0)
 
 
 def with_data(program: ConeProgram, design: Design) -> ConeProgram:
