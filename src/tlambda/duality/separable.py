@@ -80,7 +80,7 @@ def with_duals(model: Model, solutions: Sequence[Solution]) -> Sequence[Solution
     bounds = model.bounds[is_upper, columns]
     outward = np.choose(is_upper, g[columns].subdifferential(bounds))
     excess = _gradients(model, coefs)[:, columns] + np.where(outward, np.outer(lams, outward), 0.0)
-    excess *= (1 - 2 * is_upper) * model.design.transform.x_scale[columns]
+    excess *= (1 - 2 * is_upper) * model.design.transform.units[columns]
     duals = model.box.duals(np.where((coefs[:, columns] == bounds) & (excess > 0), excess, 0.0))
     return [s._replace(duals=s.duals or own) for s, own in zip(solutions, duals, strict=True)]
 

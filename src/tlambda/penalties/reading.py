@@ -18,6 +18,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from tlambda.penalties.base import Penalty, expression_parts
+from tlambda.penalties.singular import SingularValues
 from tlambda.penalties.structure import DENSE_LIMIT, Structure
 from tlambda.penalties.terms import Absolute, Excess, Groups, Sorted, Squares, Term, norm
 from tlambda.util.arrays import Array, Indices
@@ -111,6 +112,9 @@ class Reader:
             q = np.inf if name == "norm_inf" else float(e.p)
             require(q >= 1 and e.size == 1)
             self._found.append((norm(q, args[0].size).scaled(w[0]), self._unsigned(*args)))
+        elif name == "normNuc":
+            term = SingularValues(np.full(args[0].size, w[0]), args[0].shape[1])
+            self._found.append((term, self.affine(*args)))
         elif name in ("max", "sum_largest", "dotsort"):
             require(name_of(args[0]) == "abs" and e.size == 1)
             self._found.append((Sorted(w[0] * _ranked_weights(e)), self._unsigned(args[0])))

@@ -15,6 +15,7 @@ import cvxpy as cp
 import numpy as np
 from cvxpy.atoms.atom import Atom
 
+from tlambda.data.features import Features
 from tlambda.model import Model
 from tlambda.penalties.base import expression_parts
 from tlambda.penalties.bound import Bound
@@ -46,7 +47,7 @@ def ordered_as(model: Model, coef: Array, bound: Side) -> Model:
     g = expression_parts(model.penalty, b)[0]
     if _bounded(g, bound, []) is g:
         return model
-    penalty = Bound(FunctionPenalty(expression, {}, {}), model.penalty.features, recognise=False)
+    penalty = Bound(FunctionPenalty(expression, {}, {}), Features(coef.size), recognise=False)
     return replace(model, penalty=penalty)
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 
 from tlambda.data.design import Design
-from tlambda.data.matrix import SparseMatrix
 from tlambda.model import Model
 from tlambda.solvers.conic.program import ConeProgram, Equilibrated, Point
 from tlambda.util.arrays import Array, Mask
@@ -152,15 +151,14 @@ def _zeros(point: Point) -> Mask:
 
 
 def with_data(program: ConeProgram, design: Design) -> ConeProgram:
-    """The program with the design's loss. Sparse data is centred by one more free variable."""
-    matrix = design.matrix
-    if not isinstance(matrix, SparseMatrix):
-        return replace(program, A=matrix.rows(), y=design.target)
-    if not matrix.right.any():
-        return replace(program, A=matrix.entries.tocsr(), y=design.target)
-    size = program.c.size
-    # It follows the coefficients, and takes no part in g or the constraints.
-    embed = sparse.eye_array(size + 1, format="csr")[np.delete(np.arange(size + 1), design.p)]
-    A = sparse.hstack([matrix.entries, -matrix.left[:, None]], format="csr")
+    """The program with the design's loss. Sparse data is centred by a free variable a response."""
+    entries, left, _ = design.matrix.parts()
+    if not left.size:
+        A = entries.tocsr() if sparse.issparse(entries) else entries
+        return replace(program, A=A, y=design.target)
+    size, added = program.c.size + left.shape[1], design.p + np.arange(left.shape[1])
+    # They follow the coefficients, and take no part in g or the constraints.
+    embed = sparse.eye_array(size, format="csr")[np.delete(np.arange(size), added)]
+    A = sparse.hstack([entries, -left], format="csr")
     P, G = (embed.T @ program.P @ embed).tocsr(), program.G @ embed
     return replace(program, P=P, c=program.c @ embed, G=G, A=A, y=design.target)

@@ -166,7 +166,7 @@ class GeneralizedActiveSet(Engine):
     def _solve(self, lam: float) -> FaceFit:
         fit = self._drop_all(self._last.face, lam)
         for _ in range(ROUNDS):
-            room = max(self.design.transform.n - 1 - fit.face.basis.size, 1)
+            room = max(self.design.n - 1 - fit.face.basis.size, 1)
             peaks = _peaks(fit.dual, lam * (1 + TIE))[:room]
             if not peaks.size or not (better := self._descend(fit, peaks)):
                 self._last = fit

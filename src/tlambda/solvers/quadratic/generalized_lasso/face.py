@@ -37,7 +37,7 @@ def penalty_term(model: Model) -> Absolute:
 def signal_matrix(model: Model) -> SparseMatrix | None:
     """A, if D is differences and each row of X reads one coefficient: then the faces are banded."""
     design, order, matrix = model.design, penalty_term(model).order, model.design.matrix
-    if not order or design.y is None:  # a factor's rows are not those of X
+    if not order or design.y is None or design.transform.responses:  # its rows must be those of X
         return None
     if not isinstance(matrix, SparseMatrix):
         left = np.ones(design.y.size) if design.weights is None else np.sqrt(design.weights)
