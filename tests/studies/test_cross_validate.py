@@ -25,6 +25,7 @@ def refits(X, y, penalty, pairs, over, grid, weights=None, **options):
         else:
             path = problem.path(ts=np.multiply(grid, problem.t_max if over == "fraction" else 1))
         squares = (y[test, None] - path.predict(X[test])) ** 2
+        squares = squares.sum(axis=2) if y.ndim == 2 else squares
         errors.append(np.average(squares, axis=0, weights=w[test]))
     return np.array(errors)
 
@@ -311,3 +312,57 @@ def test_a_path_of_budgets_has_the_fits_of_their_multipliers(n, penalty):
     assert path.ts == pytest.approx(np.minimum(ts, problem.t_max), rel=1e-9)
     assert error(path.coefs, problem.path(lams=path.lams).coefs) < 1e-8
     assert all(len(fit.attempts) == 1 for fit in path)
+
+
+@pytest.mark.parametrize("build", [tl.Problem, in_sparse])
+@pytest.mark.parametrize(("over", "grid"), [("lam", [9, 2]), ("t", [1, 3]), ("fraction", [0.3])])
+def test_several_responses(over, grid, build):
+    X, y = regression(30, 4)
+    Y, weights = np.column_stack([y, X[:, 3] - y**2 / 9]), np.arange(30.0) % 4
+    options = {"weights": weights, "scale": "standard"}
+    cv = tl.cross_validate(
+        build(X, Y + X[:, :2], tl.RowGroups(), offset=X[:, :2], **options), over, 3, grid=grid
+    )
+    expected = refits(X, Y, tl.RowGroups(), SHUFFLED.split(X), over, grid, **options)
+    assert error(cv.errors, expected) < 1e-7
+
+
+@pytest.mark.parametrize("over", ["lam", "t", "fraction"])
+def test_several_budgets(over):
+    X, y = regression(40, 5, noise=3)
+    penalties = [tl.Lasso(), tl.Ridge()]
+    grid = {"lam": [[9, 1], [2, 0], [30, 5]], "t": [[3, 4], [6, 9]], "fraction": [[0.5, 0.2]]}[over]
+    cv = tl.cross_validate(tl.Problem(X, y, penalties), over, 3, grid=grid)
+    assert error(cv.errors, refits(X, y, penalties, SHUFFLED.split(X), over, grid)) < 1e-7
+    assert list(cv.to_frame())[:2] == [f"{over}1", f"{over}2"]
+
+
+def test_the_default_grid_of_two_penalties_holds_each_alone():
+    X, y = regression(40, 5, noise=3)
+    penalties = {"both": [tl.Lasso(), tl.Ridge()], "lasso": tl.Lasso()}
+    study = tl.cross_validate({k: tl.Problem(X, y, g) for k, g in penalties.items()}, folds=2)
+    cv, alone = study["both"], study["both"].grid[:, 1] == 0
+    lasso = tl.cross_validate(tl.Problem(X, y, tl.Lasso()), folds=2, grid=cv.grid[alone, 0])
+    assert error(cv.mean[alone], lasso.mean) < 1e-7
+    assert cv.one_se.loss == cv.path.losses[cv.mean <= cv.mean.min() + cv.se[cv.best_index]].max()
+    assert study.to_frame().loc["both", ["lam1", "lam2"]].tolist() == cv.best.lam.tolist()
+
+
+def test_on_pure_noise_a_learned_penalty_gains_nothing():
+    """y has variance 1 whatever X is, so no honest estimate of the error is far below that."""
+
+    def adaptive(X, y):
+        return tl.Lasso(1 / abs(np.linalg.solve(X.T @ X + 10 * np.eye(X.shape[1]), X.T @ y)))
+
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(50, 200)), random.normal(size=50)
+    once = adaptive(X - X.mean(axis=0), y)
+    penalties = {"leaky": once, "learned": tl.learned(adaptive), "lasso": tl.Lasso()}
+    study = tl.cross_validate({k: tl.Problem(X, y, g) for k, g in penalties.items()}, folds=5)
+    leaky, learned, lasso = study.to_frame()["mean"] / y.var()
+    assert leaky < 0.8 and min(learned, lasso) > 0.9
+    grid, pairs = study["learned"].grid[:3], ms.KFold(5, shuffle=True, random_state=0).split(X)
+    expected = refits(X, y, tl.learned(adaptive), pairs, "lam", grid)
+    assert error(study["learned"].errors[:, :3], expected) < 1e-9
+    with pytest.raises(tl.InputError, match="fixed penalty"):
+        tl.leave_one_out(tl.Problem(X, y, tl.learned(lambda X, y: tl.Ridge())))

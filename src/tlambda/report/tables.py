@@ -4,15 +4,18 @@ import csv
 import io
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tlambda.errors import InputError, require_instance
 from tlambda.results.display import cell
 from tlambda.results.fit import Fit
+from tlambda.studies.cross_validate import named_levels
 from tlambda.util.output import write_atomically
 
 Row = list[Any]
@@ -104,15 +107,24 @@ def _side_by_side(fits: Mapping[Any, Fit]) -> list[Row]:
     """A column for each fit: its intercept and coefficients in the data's units, then its level."""
     for name, fit in fits.items():
         require_instance(fit, Fit, f"table[{name!r}]")
-    coefs = [dict(zip(f.feature_names, f.coef.tolist(), strict=True)) for f in fits.values()]
-    features = dict.fromkeys(chain(*coefs))
     loss = "rss" if all(fit.setting.is_squared for fit in fits.values()) else "loss"
 
-    def row(name: str) -> Row:
-        return [name, *(getattr(fit, name) for fit in fits.values())]
+    def terms(fit: Fit, names: Sequence[str], values: Any) -> dict[str, Any]:
+        return dict(zip(fit.setting.by_response(*names), np.ravel(values).tolist(), strict=True))
 
-    body = [[name, *(coef.get(name) for coef in coefs)] for name in features]
-    return [["term", *fits], row("intercept"), *body, *map(row, ("t", "lam", "df", loss))]
+    # The parts are kept apart, since a feature may be called t.
+    parts = (
+        [terms(fit, ["intercept"], fit.intercept) for fit in fits.values()],
+        [terms(fit, fit.feature_names, fit.coef) for fit in fits.values()],
+        [named_levels(fit) for fit in fits.values()],
+        [{"df": fit.df, loss: fit.loss} for fit in fits.values()],
+    )
+    body = [
+        [name, *(column.get(name) for column in part)]
+        for part in parts
+        for name in dict.fromkeys(chain(*part))
+    ]
+    return [["term", *fits], *body]
 
 
 def _is_number(value: Any) -> bool:

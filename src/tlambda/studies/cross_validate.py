@@ -1,22 +1,23 @@
 """Choose λ, t or t/t_max by the error on held-out rows."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, get_args, overload
 
 import numpy as np
 
-from tlambda.errors import InputError, TlambdaError, require_instance
+from tlambda.errors import InputError, require_instance
 from tlambda.model import SideConstraints
 from tlambda.penalties.base import Penalty
+from tlambda.penalties.learned import is_learned
 from tlambda.problem import Problem
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
 from tlambda.studies import grids
-from tlambda.studies.folds import Fold, RowFold, make_folds, row_count
+from tlambda.studies.folds import Fold, RowFold, blaming, make_folds, row_count
 from tlambda.studies.grids import Over
 from tlambda.studies.splits import Splits, make_splits
 from tlambda.util.arrays import Array, read_only
@@ -32,6 +33,7 @@ class CrossValidation(Displayed):
 
     Attributes:
         over: what the grid holds: "lam", "t" or "fraction".
+        grid: (points,); for a list of penalties, one row a point.
         errors: (folds, points), each fold's mean loss on its test rows, or else minus its score.
         path: the fit on all the data at each point of the grid.
         at_edge: whether the least error is at an end of the grid beyond which the path goes on.
@@ -58,12 +60,17 @@ class CrossValidation(Displayed):
 
     @property
     def best_index(self) -> int:
-        return grids.least(self.mean, grids.strength(self.over, self.grid))
+        return grids.least(self.mean, self._strengths)
 
     @property
     def one_se_index(self) -> int:
         ceiling = self.mean.min() + np.nan_to_num(self.se[self.best_index])
-        return grids.least(self.mean > ceiling, grids.strength(self.over, self.grid))
+        return grids.least(self.mean > ceiling, self._strengths)
+
+    @property
+    def _strengths(self) -> Array:
+        """Of several budgets, those that leave the greater loss regularize more."""
+        return grids.strength(self.over, self.grid) if self.grid.ndim == 1 else self.path.losses
 
     @property
     def best(self) -> Fit:
@@ -80,9 +87,9 @@ class CrossValidation(Displayed):
         import pandas as pd
 
         path = self.path
-        columns = {"lam": path.lams, "t": path.ts, "df": path.dfs, "mean": self.mean, "se": self.se}
-        columns.pop(self.over, None)
-        return pd.DataFrame({self.over: self.grid, **columns})
+        levels = {self.over: self.grid, "lam": path.lams, "t": path.ts} | {self.over: self.grid}
+        columns = [pair for name in levels for pair in path.setting.named(name, levels[name])]
+        return pd.DataFrame(dict(columns, df=path.dfs, mean=self.mean, se=self.se))
 
     def summary(self) -> Summary:
         path, chosen = self.path, {"best": self.best_index, "one_se": self.one_se_index}
@@ -90,7 +97,7 @@ class CrossValidation(Displayed):
             f"{path.setting.title}, cross-validated over {self.over}",
             [
                 ("folds", len(self.errors)),
-                ("points", self.grid.size),
+                ("points", len(self.grid)),
                 *[grids.EDGE_NOTE] * self.at_edge,
             ],
             ["choice", "point", "lam", "t", "df", "mean", "se"],
@@ -131,17 +138,20 @@ class CrossValidations(Displayed, Mapping[str, CrossValidation]):
         errors = {name: cv.errors[:, cv.best_index] for name, cv in self.items()}
         winner = min(errors, key=lambda name: errors[name].mean())
 
+        levels = {name: named_levels(cv.best) for name, cv in self.items()}
+        labels = sorted(set().union(*levels.values()))
+
         def row(name: str, fit: Fit) -> list[Any]:
             own, paired = errors[name], errors[name] - errors[winner]
             nonzero = None if fit.support is None else fit.support.size
             spreads = own.mean(), _standard_error(own), paired.mean(), _standard_error(paired)
-            return [name, fit.lam, fit.t, fit.df, nonzero, *map(float, spreads)]
+            return [name, *map(levels[name].get, labels), fit.df, nonzero, *map(float, spreads)]
 
         facts = [("error", self[winner].measure), ("folds", errors[winner].size), ("best", winner)]
         facts += [("warning", f"for {n}, {grids.EDGE_NOTE[1]}") for n in self if self[n].at_edge]
-        header = "problem lam t df nonzero mean se difference difference_se"
+        header = ["problem", *labels, "df", "nonzero", "mean", "se", "difference", "difference_se"]
         rows = [row(name, cv.best) for name, cv in self.items()]
-        return Summary(f"Cross-validated over {self[winner].over}", facts, header.split(), rows)
+        return Summary(f"Cross-validated over {self[winner].over}", facts, header, rows)
 
 
 @overload
@@ -178,7 +188,7 @@ def cross_validate(
         seed: shuffles a number of folds as `KFold(shuffle=True, random_state=seed)` does;
             for classes, as `StratifiedKFold` does.
         grid: the values to try, in any order; by default 100, and more until they hold the minimum.
-            A dictionary gives some of the named problems their own.
+            For a list of penalties, one row a point. A dictionary gives named problems their own.
         n_jobs: how many folds joblib solves at once.
         progress: whether to show a bar on standard error.
         groups: one label per row, for a splitter such as `GroupKFold`.
@@ -198,7 +208,7 @@ def cross_validate(
     run = partial(run_all, total=splits.count, n_jobs=n_jobs, progress=progress)
     options, results = {"solver": solver, "tol": tol}, {}
     for name, each in named.items():
-        with _blaming(f"in problem {name!r}") if len(named) > 1 else nullcontext():
+        with blaming(f"in problem {name!r}") if len(named) > 1 else nullcontext():
             results[name] = _on_splits(each, over, given.get(name), splits, scoring, run, options)
     return CrossValidations(results) if isinstance(problem, Mapping) else results[""]
 
@@ -213,14 +223,14 @@ def _on_splits(
     options: dict[str, Any],
 ) -> CrossValidation:
     design, weight = problem.design, problem.design.transform.total_weight
-    grid = None if grid is None else grids.checked_grid(over, grid)
+    grid = None if grid is None else grids.checked_grid(problem, over, grid)
     scorer, measure = None, "mean loss" if design.sample else "mean squared error"
     if scoring is not None:
         from tlambda.studies.scoring import checked_scorer
 
         scorer = checked_scorer(scoring)
         measure = f"minus {scoring if isinstance(scoring, str) else 'the score'}"
-    whole, each_fold = make_folds(design, splits, scorer)
+    whole, each_fold = make_folds(design, splits, scorer, is_learned(problem.penalty))
     if whole is not design:
         problem = Problem.from_design(whole, problem.penalty, problem.subject_to)
 
@@ -231,7 +241,10 @@ def _on_splits(
             return np.array(errors)
         raise InputError("no fold has a test row of positive weight; use other folds")
 
-    if grid is None:
+    if grid is None and problem._setting.several:
+        grid, path = grids.crossed_grid(problem, over, **options)
+        errors = held_out(grid, path)
+    elif grid is None:
         resolution = None if design.sample or scorer is not None else np.inf
         grid, path, errors = grids.search(
             problem, over, held_out, lambda e: weight * e.mean(axis=0)[None], resolution, **options
@@ -252,13 +265,13 @@ def _fold_errors(
     whole_weight: float,
     options: dict[str, Any],
 ) -> Array:
-    problem = Problem.from_design(fold.train, penalty, subject_to)
-    if over == "lam":
-        growth = fold.train.loss.growth
-        levels = levels / whole_weight**growth * fold.train.transform.total_weight**growth
-    elif over == "t":  # under side constraints, a fold's own scaling moves t_min
-        levels = np.maximum(levels, problem.t_min)
-    with _blaming("in a fold of the cross-validation"):
+    with blaming("in a fold of the cross-validation"):
+        problem = Problem.from_design(fold.train, penalty, subject_to)
+        if over == "lam":
+            growth = fold.train.loss.growth
+            levels = levels / whole_weight**growth * fold.train.transform.total_weight**growth
+        elif over == "t":  # under side constraints, a fold's own scaling moves t_min
+            levels = np.maximum(levels, problem.t_min)
         path = grids.solve_grid(problem, over, levels, **options)
     return fold.errors(path)
 
@@ -293,16 +306,12 @@ def _have_same_rows(one: Problem, other: Problem) -> bool:
     return all(map(np.array_equal, rows(one), rows(other)))
 
 
+def named_levels(fit: Fit) -> dict[str, Any]:
+    return dict(fit.setting.named("t", fit.t) + fit.setting.named("lam", fit.lam))
+
+
 def _standard_error(errors: Array) -> Array:
     """Of the mean over the folds; NaN where there is one."""
     if len(errors) == 1:
         return np.full(errors.shape[1:], np.nan)
     return np.asarray(errors.std(axis=0, ddof=1) / np.sqrt(len(errors)))
-
-
-@contextmanager
-def _blaming(where: str) -> Iterator[None]:
-    try:
-        yield
-    except TlambdaError as error:
-        raise type(error)(f"{where}, {error}") from error

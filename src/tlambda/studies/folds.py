@@ -1,6 +1,7 @@
 """A design's folds: each is centred and scaled by what its own training rows say."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from tlambda.data.design import Design
 from tlambda.data.factor import Factor, merge
 from tlambda.data.matrix import DenseMatrix, Matrix, SparseMatrix
 from tlambda.data.sample import Sample
-from tlambda.errors import InputError
+from tlambda.errors import InputError, TlambdaError
 from tlambda.results.path import Path
 from tlambda.studies.splits import Partition, Splits
 from tlambda.util.arrays import Array, Indices
@@ -34,7 +35,7 @@ class Fold(NamedTuple):
 
 
 class RowFold(NamedTuple):
-    """A fold that keeps its test rows as they were given, for a scorer or any loss."""
+    """A fold that keeps its test rows as they were given, for a scorer, any loss or any y."""
 
     train: Design
     X: Any
@@ -49,10 +50,22 @@ class RowFold(NamedTuple):
 
             labels = self.y if path.classes is None else path.classes[self.y.astype(int)]
             return -scores(self.scorer, path, self.X, labels, self.offset, self.weights)
-        loss, etas = self.train.loss, path.linear_predictor(self.X, self.offset).T
-        with np.errstate(over="ignore"):
-            losses = np.array([loss.value(eta, self.y, self.weights) for eta in etas])
+        loss, etas = self.train.loss, path.linear_predictor(self.X, self.offset)
+        if self.train.sample is None:
+            squares = np.tensordot(self.weights, (self.y[:, None] - etas) ** 2, 1)
+            losses = squares.reshape(len(path), -1).sum(axis=1)
+        else:
+            with np.errstate(over="ignore"):
+                losses = [loss.value(eta, self.y, self.weights) for eta in etas.swapaxes(0, 1)]
         return np.asarray(losses / self.weights.sum() ** loss.growth)
+
+
+@contextmanager
+def blaming(where: str) -> Iterator[None]:
+    try:
+        yield
+    except TlambdaError as error:
+        raise type(error)(f"{where}, {error}") from error
 
 
 def row_count(design: Design) -> int:
@@ -64,7 +77,7 @@ def row_count(design: Design) -> int:
 
 
 def make_folds(
-    design: Design, splits: Splits, scorer: Any = None
+    design: Design, splits: Splits, scorer: Any = None, needs_rows: bool = False
 ) -> tuple[Design, Callable[[], Iterator[Fold | RowFold]]]:
     """All the data in its quickest form, and a function that makes the folds one at a time.
 
@@ -77,7 +90,7 @@ def make_folds(
         factors = design.source.reread(splits.select, splits.cover)
         return design, partial(_from_factors, design, splits, factors.__getitem__, 0.0)
     sets = [_counted(design, rows) for rows in splits.select(0, row_count(design))]
-    if design.sample or scorer is not None:
+    if design.sample or design.transform.responses or needs_rows or scorer is not None:
         return design, partial(_from_rows, design, splits, sets, scorer)
     if not design.is_dense:
         return design, partial(_from_sparse_rows, design, splits, sets)
@@ -176,12 +189,13 @@ def _from_rows(
         _require_training_rows(train.size, k)
         if test.size:
             weights = None if design.weights is None else sample.weights[train]
-            try:
+            with blaming(f"in the training rows of fold {k}"):
                 fitted = Design.from_numbers(
                     X[train], y[train], *options, weights, sample.loss, sample.offset[train]
                 )
-            except InputError as error:
-                raise InputError(f"in the training rows of fold {k}, {error}") from error
+                if fitted.transform.K < transform.K:
+                    absent = np.setdiff1d(y, y[train]).tolist()[0]
+                    raise InputError(f"class {absent!r} does not occur; use stratified folds")
             held_out = X[test], sample.y[test], sample.offset[test], sample.weights[test]
             yield RowFold(fitted, *held_out, scorer)
 
@@ -189,11 +203,12 @@ def _from_rows(
 def _squared_sample(design: Design) -> Sample:
     """The design's target is √w·(y − offset − mean)."""
     assert design.y is not None
-    offset, mean = 0 * design.y, design.transform.y_mean
+    y, weights, mean = design.y, design.weights, design.transform.y_mean
+    offset = 0 * y
     if design.transform.has_offset:
-        roots = 1.0 if design.weights is None else np.sqrt(design.weights + (design.weights == 0))
-        offset = design.y - mean - design.target / roots
-    return Sample.of(design.loss, design.matrix, design.y, design.weights, offset, mean, None)
+        roots = 1.0 if weights is None else np.sqrt(weights + (weights == 0))
+        offset = y - mean - (design.target.reshape(y.shape).T / roots).T
+    return Sample.of(design.loss, design.base, y, weights, offset, mean, None)
 
 
 def _counted(design: Design, rows: Indices) -> Indices:

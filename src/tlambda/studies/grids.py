@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
+from itertools import product
 from typing import Any, Literal
 
 import numpy as np
@@ -19,7 +20,9 @@ from tlambda.errors import InfeasibleError, InputError, SolverError
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
-from tlambda.util.arrays import Array, Indices, as_vector
+from tlambda.results.solution import Form
+from tlambda.studies.folds import blaming
+from tlambda.util.arrays import Array, Indices
 
 Over = Literal["lam", "t", "fraction"]
 
@@ -42,13 +45,29 @@ OVERFITTED = 0.25
 """Nor can the stretch on which the loss itself is less than this, and falls steadily towards 0."""
 
 
-def checked_grid(over: Over, grid: Any) -> Array:
-    if over != "fraction":
-        return checked_levels("penalized" if over == "lam" else "constrained", grid).copy()
-    fractions = as_vector(grid, "grid", nonnegative=True)
-    if fractions.size == 0 or fractions.max() > 1:
-        raise InputError("with over='fraction', grid must be a non-empty list of numbers in [0, 1]")
-    return fractions
+def checked_grid(problem: Problem, over: Over, grid: Any) -> Array:
+    form: Form = "penalized" if over == "lam" else "constrained"
+    with blaming("in grid"):
+        levels = checked_levels(form, grid, len(problem._setting.several)).copy()
+    if over == "fraction" and not 0 <= levels.min() <= levels.max() <= 1:
+        raise InputError("with over='fraction', grid must hold numbers in [0, 1]")
+    return levels
+
+
+def crossed_grid(problem: Problem, over: Over, **options: Any) -> tuple[Array, Path]:
+    """For a list of penalties: each pairing of some λ for one with some for the others.
+
+    Each λ runs over its own penalty's path, and to 0, which leaves that penalty out.
+    """
+    points = max(round(POINTS ** (1 / len(problem.penalty))), 3)
+    if over == "fraction":
+        grid = np.array(list(product(np.linspace(0, 1, points), repeat=len(problem.penalty))))
+        return grid, solve_grid(problem, over, grid, **options)
+    alone = (Problem.from_design(problem.design, g, problem.subject_to) for g in problem._built)
+    axes = [np.union1d(_first_path(each, points, **options).lams, 0)[::-1] for each in alone]
+    rows = list(product(*axes))
+    path = problem.path(lams=rows[:-1] or rows, **options)  # the last has no penalty at all
+    return levels_of(problem, over, path), path
 
 
 def solve_grid(problem: Problem, over: Over, grid: Array, **options: Any) -> Path:
@@ -59,7 +78,8 @@ def solve_grid(problem: Problem, over: Over, grid: Array, **options: Any) -> Pat
 
 def levels_of(problem: Problem, over: Over, path: Path) -> Array:
     if over == "fraction":
-        return np.asarray(np.clip((path.ts - problem.t_min) / (_span(problem) or 1.0), 0, 1))
+        span = _budgets(problem, 1.0) - problem.t_min
+        return np.asarray(np.clip((path.ts - problem.t_min) / (span or 1.0), 0, 1))
     return path.lams if over == "lam" else path.ts
 
 
@@ -75,12 +95,11 @@ def least(errors: Any, strengths: Array) -> int:
 
 def is_at_edge(problem: Problem, path: Path, errors: Array, strengths: Array) -> bool:
     """Whether the least error is at an end of the grid beyond which the path goes on."""
-    best = least(errors, strengths)
+    best = least(errors, strengths if strengths.ndim == 1 else path.losses)
     fit, level = path[best], strengths[best]
-    is_last, is_first = level == strengths.min(), level == strengths.max()
-    if is_last and is_first:  # one level is no choice
-        return False
-    return bool((is_last and fit.lam > 0) or (is_first and not _is_at_t_min(problem, fit)))
+    is_last, is_first = level == strengths.min(axis=0), level == strengths.max(axis=0)
+    goes_on = np.where(is_last, fit.lam > 0, ~_is_at_t_min(problem, fit))
+    return bool(np.any(goes_on & (is_last != is_first)))  # one level is no choice
 
 
 def search(
@@ -99,7 +118,7 @@ def search(
         resolution: a change in the loss that is never negligible; None if the loss says nothing
             about the errors.
     """
-    path, least_loss = _first_path(problem, **options), cache(partial(_least_loss, problem))
+    path, least_loss = _first_path(problem, POINTS, **options), cache(partial(_least_loss, problem))
     scores = score(levels_of(problem, over, path), path)
     with suppress(SolverError):  # the grid then ends there, and `is_at_edge` tells if that matters
         for _ in range(EDGE_ROUNDS if resolution is None else MAX_ROUNDS):
@@ -125,10 +144,10 @@ def merged(path: Path, more: Path) -> tuple[Path, Indices]:
     return both[order], order
 
 
-def _first_path(problem: Problem, **options: Any) -> Path:
+def _first_path(problem: Problem, points: int, **options: Any) -> Path:
     if problem.lam_max < np.inf or (problem.design.sample and problem.t_max == np.inf):
-        return problem.path(points=POINTS, **options)
-    return problem.path(lams=_geometric_grid(problem), **options)
+        return problem.path(points=points, **options)
+    return problem.path(lams=_geometric_grid(problem, points), **options)
 
 
 def _more_lams(
@@ -156,10 +175,11 @@ def _more_lams(
     return np.zeros(0 if is_inside else 1)
 
 
-def _is_at_t_min(problem: Problem, fit: Fit) -> bool:
+def _is_at_t_min(problem: Problem, fit: Fit) -> Any:
     """λ·(t − t_min) is about the loss that the fit has removed."""
-    spent = fit.t - problem.t_min
-    return bool(spent <= 0 or 0 < fit.lam * spent <= ENDED * abs(fit.loss))
+    spent = np.asarray(fit.t - problem.t_min)
+    removed = np.where(spent > 0, fit.lam, 0) * spent
+    return (spent <= 0) | ((removed > 0) & (removed <= ENDED * abs(fit.loss)))
 
 
 def _least_loss(problem: Problem) -> float:
@@ -180,13 +200,10 @@ def _loss_at_t_min(problem: Problem) -> float | None:
 
 
 def _budgets(problem: Problem, fractions: Any) -> Any:
-    return problem.t_min + fractions * _span(problem)
-
-
-def _span(problem: Problem) -> float:
-    if problem.t_max == np.inf:
-        raise InputError("t_max is infinite, so it has no fractions; use 'lam' or 't'")
-    return float(problem.t_max - problem.t_min)
+    t_min, t_max = problem.t_min, problem.t_max
+    if np.isinf(t_max).any():
+        raise InputError("t_max is infinite, so it has no fractions; use over='lam' or 't'")
+    return t_min + fractions * (t_max - t_min)
 
 
 def even_fractions(problem: Problem, points: int) -> Array:
@@ -195,7 +212,7 @@ def even_fractions(problem: Problem, points: int) -> Array:
     return np.linspace(0, 1, points + skipped)[skipped:]
 
 
-def _geometric_grid(problem: Problem) -> Array:
+def _geometric_grid(problem: Problem, points: int) -> Array:
     """From nearly no fit to nearly all of it, where no λ reaches t_min."""
     most, least_loss = _loss_at_t_min(problem), problem.penalized(0.0).loss
     # The loss feels the strongest direction of X, which is fitted first, and g the weakest.
@@ -208,4 +225,4 @@ def _geometric_grid(problem: Problem) -> Array:
     else:
         lowest = problem.residual(least_loss + NEAR_END**2 * (highest.loss - least_loss))
     low = lowest.lam if 0 < lowest.lam < highest.lam else highest.lam * NEAR_END**2
-    return np.geomspace(highest.lam, low, POINTS)
+    return np.geomspace(highest.lam, low, points)

@@ -9,6 +9,7 @@ import numpy as np
 from tlambda.data.design import Design
 from tlambda.duality.levels import checked_levels
 from tlambda.errors import InputError, require_instance
+from tlambda.penalties.learned import is_learned
 from tlambda.problem import Problem
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
@@ -67,6 +68,14 @@ def leave_one_out(problem: Problem, lams: Any = None) -> LeaveOneOut:
     """
     require_instance(problem, Problem, "problem")
     problem.design.require_squared("leave_one_out", "use cross_validate")
+    if (
+        is_learned(problem.penalty)
+        or problem._setting.several
+        or problem.design.transform.responses
+    ):
+        raise InputError(
+            "leave_one_out takes one response and one fixed penalty; use cross_validate"
+        )
     if problem.design.source is not None:
         raise InputError(
             "leave_one_out needs the rows, which streamed data does not keep; use cross_validate"

@@ -36,7 +36,7 @@ def scores(scorer: Any, path: Path, X: Any, y: Any, offset: Array, weights: Arra
 class _Fitted(BaseEstimator):  # type: ignore[misc]
     def __init__(self, result: Fit, offset: Array) -> None:
         self.result, self.offset = result, offset
-        self.coef_, self.intercept_ = result.coef, result.intercept
+        self.coef_, self.intercept_ = result.coef.T, result.intercept
 
 
 class _Regressor(RegressorMixin, _Fitted):  # type: ignore[misc]
@@ -53,8 +53,8 @@ class _Classifier(ClassifierMixin, _Fitted):  # type: ignore[misc]
         return self.result.linear_predictor(X, self.offset)
 
     def predict_proba(self, X: Any) -> Array:
-        later = self.result.predict(X, self.offset)
-        return np.column_stack([1 - later, later])
+        chances = self.result.predict(X, self.offset)
+        return chances if chances.ndim == 2 else np.column_stack([1 - chances, chances])
 
     def predict(self, X: Any) -> Any:
-        return self.classes_[(self.decision_function(X) > 0).astype(int)]
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]

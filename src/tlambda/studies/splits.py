@@ -83,15 +83,17 @@ def make_splits(
 
 
 def _stratified(count: int, seed: int, y: Any) -> Splits:
+    """The only row of a class trains every fold, since no other could predict it."""
     from sklearn.model_selection import StratifiedKFold
 
-    with (
-        warnings.catch_warnings()
-    ):  # a test fold may lack a class; a training fold that does is named
-        warnings.filterwarnings("ignore", "The least populated class")
-        return make_splits(
-            StratifiedKFold(count, shuffle=True, random_state=seed), seed, None, y.size, y
-        )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")  # a test fold may lack one
+        splitter = StratifiedKFold(count, shuffle=True, random_state=seed)
+        splits = make_splits(splitter, seed, None, y.size, y)
+    if not (is_alone := np.bincount(codes := y.astype(int))[codes] == 1).any():
+        return splits
+    tests = [rows[~is_alone[rows]] for rows in splits.select(0, y.size)]
+    return _from_pairs(((np.delete(np.arange(y.size), test), test) for test in tests), y.size)
 
 
 def _shuffled(count: Any, seed: Any, n: int) -> Partition:
