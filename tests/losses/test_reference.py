@@ -12,7 +12,6 @@ import tlambda as tl
 
 FILE = FOLDER / "losses/cases.json"
 CASES = json.loads(FILE.read_text()) if FILE.exists() else []
-CASES = [case for case in CASES if case["loss"] not in ("multinomial", "squared")]
 
 
 def hinge(eta, y):
@@ -45,7 +44,8 @@ def test_both_forms_give_the_reference_fit(case):
     problem, coef = posed(case), np.array(case["coef"])
     for fit in (problem.penalized(case["lam"]), problem.constrained(case["t"])):
         assert fit.coef == pytest.approx(coef, abs=1e-8 * abs(coef).max())
-        assert list(fit.support) == list(np.flatnonzero(coef))
+        assert list(fit.support) == list(np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1)))
+        assert ((fit.coef == 0) == (coef == 0)).all()
         assert fit.intercept == pytest.approx(case["intercept"] or 0, rel=1e-7, abs=1e-9)
         assert (fit.t, fit.loss) == pytest.approx((case["t"], case["loss_value"]), rel=1e-9)
         assert fit.certificate.rigorous

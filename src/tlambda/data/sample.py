@@ -1,16 +1,21 @@
 """The rows themselves, which every loss but the squared one needs at each step."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from tlambda.data.matrix import Matrix, SparseMatrix
-from tlambda.losses.base import Loss
+from tlambda.errors import InputError
+from tlambda.losses.base import Loss, SmoothLoss
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.tolerances import ROUNDING
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +23,7 @@ class Sample:
     """η = base + shift + (X − origin)·b on the rows of positive weight.
 
     b is the scaled coefficients, and `shift` what the loss adds to the design's own intercept.
+    With K responses or classes, b is flat, and `base` and η are n × K.
     """
 
     loss: Loss
@@ -40,7 +46,7 @@ class Sample:
         y: Array,
         weights: Array | None,
         offset: Array,
-        y_mean: float,
+        y_mean: Any,
         classes: Any,
     ) -> "Sample":
         """From a design's matrix, whose memory it shares if the rows have no weights."""
@@ -56,29 +62,81 @@ class Sample:
             kept = weights[rows]
             X = sparse.diags_array(kept**-0.5) @ X[rows]
         y, offset = y[rows], offset[rows]
+        if loss.is_shift_invariant and (absent := np.setdiff1d(np.arange(len(classes)), y)).size:
+            raise InputError(
+                f"class {classes.tolist()[absent[0]]!r} has weight 0 in all its rows; drop them"
+            )
         return cls(loss, X, origin, y, kept, offset, offset + y_mean, rows, classes)
 
-    def eta(self, coef: Array, shift: float) -> Array:
+    @property
+    def K(self) -> int:
+        return self.base.size // len(self.base)
+
+    @property
+    def is_sparse(self) -> bool:
+        return bool(sparse.issparse(self.X))
+
+    @property
+    def smooth(self) -> SmoothLoss:
+        assert isinstance(self.loss, SmoothLoss)
+        return self.loss
+
+    def intercepts(self, intercept: bool) -> int:
+        """How many are free. A loss that ignores a common shift has the last held at 0."""
+        return intercept * (self.K - self.loss.is_shift_invariant)
+
+    def scan(self, visit: Callable[["Sample"], T], merge: Callable[[T, T], T] = operator.add) -> T:
+        """A pass over the rows, which in memory are one block."""
+        return visit(self)
+
+    def shaped(self, coef: Array) -> Array:
+        return coef if self.K == 1 else coef.reshape(-1, self.K)
+
+    def eta(self, coef: Array, shift: Any) -> Array:
+        coef = self.shaped(coef)
         return np.asarray(self.base + (self.X @ coef + (shift - self.origin @ coef)))
 
-    def value(self, coef: Array, shift: float) -> float:
+    def expression(self, b: Any, shift: Any) -> Any:
+        """L in cvxpy. `shift` has K entries, and takes in `origin`."""
+        ones = np.ones((len(self.y), 1))
+        fitted = self.X @ b.reshape((-1, self.K), "C") + ones @ shift.reshape((1, self.K), "C")
+        return self.loss.total(
+            self.base + fitted.reshape(self.base.shape, "C"), self.y, self.weights
+        )
+
+    def total(self, terms: Array) -> float:
+        """The weighted sum of one number a row, or of several."""
+        return float(np.sum(self.weights @ terms))
+
+    def value(self, coef: Array, shift: Any) -> float:
         """L."""
-        return float(self.loss.value(self.eta(coef, shift), self.y, self.weights))
+        return self.scan(lambda rows: rows._value(rows.eta(coef, shift)))
+
+    def _value(self, eta: Array) -> float:
+        return float(self.loss.value(eta, self.y, self.weights))
 
     @property
     def saturated(self) -> float:
-        return self.loss.saturated(self.y, self.weights)
+        return float(self._benchmarks[0])
 
     @cached_property
-    @np.errstate(all="ignore")  # these η may lie outside the domain of a user's loss
     def size(self) -> float:
         """About as much loss as features could remove, leaving out gross outliers'. Never 0."""
-        null = self.value(0 * self.origin, 0.0)
-        rough = self.loss.rough_predictor(self.y, self.offset) + self.offset
-        excess, removed = (
-            abs(null - self.saturated),
-            null - self.loss.value(rough, self.y, self.weights),
-        )
+        saturated, null, rough, weight = self._benchmarks.tolist()
+        excess, removed = abs(null - saturated), null - rough
         size = removed if 0 < removed < excess else excess
         size = size if size > ROUNDING * abs(null) else abs(null)
-        return float(size if 0 < size < np.inf else self.weights.sum())
+        return float(size if 0 < size < np.inf else weight)
+
+    @cached_property
+    def _benchmarks(self) -> Array:
+        return self.scan(_benchmarks)
+
+
+@np.errstate(all="ignore")  # these η may lie outside the domain of a user's loss
+def _benchmarks(rows: Sample) -> Array:
+    """L for a perfect fit, for no features and for a near fit; and the total weight."""
+    offset = np.broadcast_to(rows.offset, rows.base.shape)
+    etas = rows.base, rows.loss.rough_predictor(rows.y, offset) + offset
+    saturated = rows.loss.saturated(rows.y, rows.weights)
+    return np.array([saturated, *map(rows._value, etas), rows.weights.sum()])

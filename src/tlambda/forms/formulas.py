@@ -131,11 +131,8 @@ def plain_model(model: Model, form: Form, level: float, encoding: str | None) ->
     design, terms = model.design, Terms.of(model)
     require_room(design.matrix)
     if sample := design.sample:
-        shift, links = cp.Variable(name="intercept"), list[Any]()
-        eta = sample.X @ terms.b + (
-            sample.base + shift if design.transform.intercept else sample.base
-        )
-        loss = sample.loss.total(eta, sample.y, sample.weights)
+        shift, links = cp.Variable(sample.K, name="intercept"), list[Any]()
+        loss = sample.expression(terms.b, shift if design.transform.intercept else 0 * shift)
     else:
         fitted, links = product(design.matrix, terms.b)
         loss = model.loss.expression(fitted, design.target)

@@ -4,15 +4,26 @@ from tlambda.errors import InputError
 from tlambda.losses.base import Loss
 from tlambda.losses.huber import Huber
 from tlambda.losses.logistic import Logistic
+from tlambda.losses.multinomial import Multinomial
 from tlambda.losses.poisson import Poisson
 from tlambda.losses.quantile import Quantile
 from tlambda.losses.square_root import SquareRoot
 from tlambda.losses.squared import Squared
 
-__all__ = ["Huber", "Logistic", "Loss", "Poisson", "Quantile", "SquareRoot", "Squared"]
+__all__ = [
+    "Huber",
+    "Logistic",
+    "Loss",
+    "Multinomial",
+    "Poisson",
+    "Quantile",
+    "SquareRoot",
+    "Squared",
+]
 
 LOSSES: dict[str, type[Loss]] = {
-    kind.name: kind for kind in (Squared, Logistic, Poisson, Huber, Quantile, SquareRoot)
+    kind.name: kind
+    for kind in (Squared, Logistic, Multinomial, Poisson, Huber, Quantile, SquareRoot)
 }
 
 

@@ -6,32 +6,40 @@ from typing import Any, ClassVar
 import cvxpy as cp
 import numpy as np
 
-from tlambda.util.arrays import Array, as_vector
+from tlambda.util.arrays import Array, as_floats, as_vector, require_finite
 
 
-def bulk(values: Array) -> tuple[float, float]:
-    """The median, and a distance from it that takes in all but gross outliers."""
-    apart = np.abs(values - (centre := float(np.median(values))))
-    return centre, 10 * float(np.median(apart[apart > 0])) if apart.any() else 0.0
+def bulk(values: Array) -> tuple[Any, Any]:
+    """Each column's median, and a distance from it that takes in all but gross outliers."""
+    if values.ndim == 2:
+        return tuple(np.transpose([bulk(column) for column in values.T]))
+    apart = np.abs(values - (centre := np.median(values)))
+    return centre, 10 * np.median(apart[apart > 0]) if apart.any() else 0.0
 
 
 class Loss(ABC):
-    """L = Σ wᵢ·ℓ(ηᵢ, yᵢ), for η = b₀ + X·b + offset."""
+    """L = Σ wᵢ·ℓ(ηᵢ, yᵢ), for η = b₀ + X·b + offset. With several responses, ℓ sums over them."""
 
     name: ClassVar[str] = "custom"
     is_strictly_convex: ClassVar[bool] = False
     """Whether each λ is known to have one η."""
+    is_shift_invariant: ClassVar[bool] = False
+    """Whether ℓ ignores a constant that is added to all of a row's η."""
+    separation: ClassVar[str] = (
+        "the loss falls for ever along some direction (separation, or a monotone likelihood)"
+    )
+    """Why L may have no minimum, for a message; empty if it always has one."""
     growth: ClassVar[float] = 1.0
     """L grows as this power of the number of rows."""
 
     @abstractmethod
     def expression(self, eta: Any, y: Array) -> Any:
-        """ℓ of each row in cvxpy; or one scalar, which is the whole loss."""
+        """ℓ of each row, or of each entry, in cvxpy; or one scalar, which is the whole loss."""
 
     def total(self, eta: Any, y: Array, weights: Array) -> Any:
         """L in cvxpy."""
         terms = self.expression(eta, y)
-        return weights @ terms if terms.ndim else terms
+        return cp.sum(weights @ terms) if terms.ndim else terms
 
     def value(self, eta: Array, y: Array, weights: Any = None) -> Any:
         """L in NumPy."""
@@ -44,11 +52,17 @@ class Loss(ABC):
 
     def encode(self, y: Any) -> tuple[Array, Any]:
         """y as checked numbers, and its classes if it holds labels."""
-        return as_vector(y, "y"), None
+        numbers = as_floats(y, "y")
+        if numbers.ndim != 2 or numbers.shape[1] < 2:
+            return as_vector(numbers, "y"), None
+        require_finite(numbers, "y")
+        return numbers.copy(), None
 
     def responses(self, y: Any, classes: Any) -> tuple[str, ...] | None:
         """The names of the columns of η, if it has several. y is as the user gave it."""
-        return None
+        if len(shape := np.shape(y)) < 2 or shape[1] < 2:
+            return None
+        return tuple(map(str, getattr(y, "columns", [f"y{k}" for k in range(shape[1])])))
 
     def require_fit(self, y: Array, intercept: bool) -> None:  # noqa: B027
         """Refuse rows of positive weight on which no λ gives a fit."""
@@ -73,10 +87,7 @@ class Loss(ABC):
 
 
 class SmoothLoss(Loss):
-    """A loss with a continuous gradient. Each method gives one unweighted number a row."""
-
-    separation: ClassVar[str] = ""
-    """Why L may have no minimum, for a message."""
+    """A loss with a continuous gradient. Its methods are unweighted, and take one η or a batch."""
 
     @abstractmethod
     def terms(self, eta: Array, y: Array) -> Array:
@@ -88,10 +99,18 @@ class SmoothLoss(Loss):
 
     @abstractmethod
     def hessian(self, eta: Array, y: Array) -> Array:
-        """ℓ″(η)."""
+        """q, for which ℓ″(η)·d = q·relative(q, d)."""
+
+    def relative(self, q: Array, change: Array) -> Array:
+        """The part of a change in η that ℓ does not ignore."""
+        return change
+
+    def diagonal(self, q: Array) -> Array:
+        """That of ℓ″."""
+        return q
 
     @abstractmethod
-    def slopes(self, y: Array) -> tuple[Any, Any]:
+    def slopes(self, eta: Array, y: Array) -> tuple[Any, Any]:
         """The limits of ℓ′ as η falls and as it rises, between which the conjugate ℓ* is finite."""
 
     @abstractmethod
@@ -103,4 +122,5 @@ class SmoothLoss(Loss):
         return 1.0
 
     def value(self, eta: Array, y: Array, weights: Any = None) -> Any:
-        return float(np.sum(self.terms(eta, y) * (1.0 if weights is None else weights)))
+        terms = self.terms(eta, y)
+        return float(np.sum(terms if weights is None else weights @ terms))

@@ -13,7 +13,7 @@ from tlambda.util.arrays import Array, as_number
 class Huber(SmoothLoss):
     """ℓ = r² for |r| <= m, and else 2m·|r| − m², for r = y − η. m is in the units of y."""
 
-    name = "huber"
+    name, separation = "huber", ""
 
     def __init__(self, m: float = 1.0) -> None:
         self.m = as_number(m, "m")
@@ -33,7 +33,7 @@ class Huber(SmoothLoss):
     def hessian(self, eta: Array, y: Array) -> Array:
         return np.where(np.abs(y - eta) <= self.m, 2.0, 0.0)
 
-    def slopes(self, y: Array) -> tuple[Any, Any]:
+    def slopes(self, eta: Array, y: Array) -> tuple[Any, Any]:
         return -2 * self.m, 2 * self.m
 
     def fenchel_gaps(self, eta: Array, y: Array, w: Array) -> Array:
@@ -41,4 +41,5 @@ class Huber(SmoothLoss):
         return (inner - w / 2) ** 2 + (eta - y - inner) * (2 * inner - w)
 
     def step_scale(self, eta: Array, y: Array) -> Any:
-        return np.maximum(np.minimum(np.abs(y - eta), bulk(y)[1] or np.inf), self.m)
+        reach = bulk(y)[1]
+        return np.maximum(np.minimum(np.abs(y - eta), np.where(reach, reach, np.inf)), self.m)

@@ -12,7 +12,7 @@ from tlambda.util.arrays import Array, as_number
 class Quantile(Loss):
     """ℓ = r·(tau − 1[r < 0]), for r = y − η. The default fits the median."""
 
-    name = "quantile"
+    name, separation = "quantile", ""
 
     def __init__(self, tau: float = 0.5) -> None:
         self.tau = as_number(tau, "tau")

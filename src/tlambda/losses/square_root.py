@@ -12,13 +12,14 @@ from tlambda.util.arrays import Array
 class SquareRoot(Loss):
     """L = √(Σ wᵢrᵢ²), for r = y − η. A good λ then does not depend on the size of the noise."""
 
-    name, growth = "sqrt", 0.5
+    name, growth, separation = "sqrt", 0.5, ""
 
     def expression(self, eta: Any, y: Array) -> Any:
-        return cp.norm2(y - eta)
+        return cp.norm2(cp.vec(y - eta, "C"))
 
     def rough_predictor(self, y: Array, offset: Array) -> Array:
         return y - offset  # exactly, so that the design is that of least squares
 
     def total(self, eta: Any, y: Array, weights: Array) -> Any:
-        return cp.norm2(cp.multiply(np.sqrt(weights), y - eta))
+        roots = np.broadcast_to(np.sqrt(weights), y.T.shape).T
+        return cp.norm2(cp.vec(cp.multiply(roots, y - eta), "C"))

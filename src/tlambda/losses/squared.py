@@ -3,10 +3,9 @@
 from typing import Any
 
 import cvxpy as cp
-import numpy as np
 
 from tlambda.losses.base import Loss
-from tlambda.util.arrays import Array, as_floats, as_vector, require_finite, squared_norms
+from tlambda.util.arrays import Array, squared_norms
 
 
 class Squared(Loss):
@@ -20,18 +19,6 @@ class Squared(Loss):
 
     def value(self, eta: Array, y: Array, weights: Any = None) -> Array:
         return squared_norms(y - eta) if weights is None else (y - eta) ** 2 @ weights
-
-    def encode(self, y: Any) -> tuple[Array, Any]:
-        numbers = as_floats(y, "y")
-        if numbers.ndim != 2 or numbers.shape[1] < 2:
-            return as_vector(numbers, "y"), None
-        require_finite(numbers, "y")
-        return numbers.copy(), None
-
-    def responses(self, y: Any, classes: Any) -> tuple[str, ...] | None:
-        if len(shape := np.shape(y)) < 2 or shape[1] < 2:
-            return None
-        return tuple(map(str, getattr(y, "columns", [f"y{k}" for k in range(shape[1])])))
 
     def rough_predictor(self, y: Array, offset: Array) -> Array:
         return y - offset

@@ -3,23 +3,25 @@
 Problem: the penalized or the constrained form, for L = Σ wᵢ·ℓ(ηᵢ) with a continuous gradient.
 Method: proximal Newton (Lee, Sun and Saunders, 2014). Each step solves the same form for the
     quadratic model of L, and a line search follows. Rows of little curvature are damped, as by
-    Levenberg and Marquardt, since Huber's outliers have none.
+    Levenberg and Marquardt, since Huber's outliers have none. One pass over the rows both judges a
+    step and, for data that is not in memory, forms the next model.
 Stopping rule: at the model's solution, the model's gradient is that of L to rounding error. Its
     zeros, λ, multipliers and df are then those of L.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tlambda.data.centring import centre
-from tlambda.data.design import Design
+from tlambda.data.factor import Factor, merge
+from tlambda.data.sample import Sample
+from tlambda.data.weighted import Expansion, factor_of, least_squares_design
 from tlambda.errors import SolverError
-from tlambda.losses.base import SmoothLoss
 from tlambda.model import Model
-from tlambda.results.solution import Certified
+from tlambda.results.solution import Certified, Solution
 from tlambda.util.arrays import Array
 from tlambda.util.tolerances import NEARLY_EXACT, ROUNDING
 
@@ -34,80 +36,108 @@ LEAST_CURVATURE = 1e-150
 SETTLED = 1e-5
 """The last step moves no row's η by more than this share, and leaves an error of its square."""
 
+LENGTHS: Array = np.geomspace(1, 1 / 32, 6)
+"""The step lengths that one pass tries."""
+
+
+class Iterate(NamedTuple):
+    coef: Array
+    shift: Any
+    damping: float = LEAST_DAMPING
+
+    def expand(self, rows: Sample) -> Expansion:
+        """The quadratic model of L around it."""
+        loss, eta = rows.smooth, rows.eta(self.coef, self.shift)
+        gradient = loss.gradient(eta, rows.y)
+        floor = self.damping * np.abs(gradient) / loss.step_scale(eta, rows.y)
+        return Expansion(
+            eta, gradient, np.maximum(loss.hessian(eta, rows.y) + LEAST_CURVATURE, floor)
+        )
+
+    def towards(self, fit: Solution, length: float) -> "Iterate":
+        damping = np.clip(self.damping * (0.01 if length == 1 else 4 / length), LEAST_DAMPING, 1)
+        coef = self.coef + length * (fit.coef - self.coef)
+        return Iterate(coef, self.shift + length * (fit.shift - self.shift), float(damping))
+
 
 class Step(NamedTuple):
-    """The solution of one quadratic model."""
+    """The solution of the quadratic model around `start`."""
 
+    start: Iterate
     quadratic: Model
     point: Certified
-    eta: Array
-    gradient: Array
-    """The model's, in each row's η and without the row's weight."""
 
 
-def proximal_newton(model: Model, eta: Array, solve: Callable[[Model], Certified]) -> Step:
-    """From any η. `solve` answers the form in hand for a least-squares model."""
-    sample = model.sample
-    loss, y, weights = sample.loss, sample.y, sample.weights
-    assert isinstance(loss, SmoothLoss)
-    damping, last_error = LEAST_DAMPING, np.inf
-    for _ in range(MAX_STEPS):
-        gradient, hessian = loss.gradient(eta, y), loss.hessian(eta, y) + LEAST_CURVATURE
-        floor = damping * np.abs(gradient) / loss.step_scale(eta, y)
-        curvature = np.maximum(hessian, floor)
-        step = _solve_model(model, eta, gradient, curvature, solve)
-        with np.errstate(over="ignore", invalid="ignore"):  # such a step is too long, and is cut
-            miss = loss.gradient(step.eta, y) - step.gradient
-            size = weights @ (gradient**2 / curvature + curvature * eta**2)
-            error = np.sqrt(weights @ (miss**2 / curvature) / (size or 1.0))
-            length = _step_length(model, eta, step, curvature) if not error < NEARLY_EXACT else 1.0
-        is_undamped = damping == LEAST_DAMPING or (floor <= hessian).all()
-        # A row of vanishing curvature is lost in `error`, yet may be all that fixes a coefficient.
-        reach = SETTLED * (loss.step_scale(eta, y) + np.abs(eta))
-        is_settled = is_undamped and (np.abs(step.eta - eta) <= reach).all()
-        if is_settled and (error <= 4 * ROUNDING or last_error / 2 < error < NEARLY_EXACT):
-            return step
-        eta, last_error = eta + length * (step.eta - eta), error
-        damping = float(np.clip(damping * (0.01 if length == 1 else 4 / length), LEAST_DAMPING, 1))
-    raise SolverError(
-        f"Newton's method on {loss} did not converge in {MAX_STEPS} steps, as happens when λ is "
-        "too small for double precision"
-    )
-
-
-def _solve_model(
-    model: Model, eta: Array, gradient: Array, curvature: Array, solve: Callable[[Model], Certified]
+def proximal_newton(
+    model: Model, start: Solution | None, solve: Callable[[Model], Certified]
 ) -> Step:
-    """Centring by the new weights absorbs the intercept. The columns keep the problem's scale."""
-    sample, transform = model.sample, model.design.transform
-    weights, working = sample.weights * curvature / 2, eta - sample.base - gradient / curvature
-    matrix, means, _ = centre(sample.X, weights, transform.intercept, "none")
-    target, (mean,), _ = centre(working[:, None], weights, transform.intercept, "none", "y")
-    design = Design(matrix, target.rows().ravel(), transform, weights=weights)
-    point = solve(quadratic := replace(model, design=design))
-    coef = point.solution.coef
-    solution = point.solution._replace(shift=float(mean + (sample.origin - means) @ coef))
-    new = sample.eta(coef, solution.shift)
-    return Step(
-        quadratic, point._replace(solution=solution), new, gradient + curvature * (new - eta)
+    """`solve` answers the form in hand for a least-squares model. The point's loss is L."""
+    sample, last_error, factor = model.sample, np.inf, None
+    here = Iterate(start.coef, start.shift) if start else Iterate(np.zeros(model.design.p), 0.0)
+    for _ in range(MAX_STEPS):
+        design, shift_of = least_squares_design(model.design, here.expand, factor)
+        point = solve(quadratic := replace(model, design=design))
+        fit = point.solution._replace(shift=shift_of(point.solution.coef))
+        ahead = here.towards(fit, 1.0) if model.design.source else None
+        sums, factor = sample.scan(partial(_survey, here, fit, ahead), _merged)
+        loss, miss, size, unsettled, decrement, *slopes = sums
+        error = np.sqrt(miss / (size or 1.0))
+        if not unsettled and (error <= 4 * ROUNDING or last_error / 2 < error < NEARLY_EXACT):
+            return Step(here, quadratic, point._replace(solution=fit, loss=float(loss)))
+        length = 1.0 if error < NEARLY_EXACT else _step_length(sample, here, fit, decrement, slopes)
+        here, last_error, factor = here.towards(fit, length), error, factor if length == 1 else None
+    raise SolverError(
+        f"Newton's method on {sample.loss} did not converge in {MAX_STEPS} steps, as happens when "
+        "λ is too small for double precision"
     )
 
 
-def _step_length(model: Model, eta: Array, step: Step, curvature: Array) -> float:
+@np.errstate(all="ignore")  # a step that overflows is too long, and is cut
+def _survey(
+    here: Iterate, fit: Solution, ahead: Iterate | None, rows: Sample
+) -> tuple[Array, Factor | None]:
+    """Sums over some rows that judge the step from `here` to `fit`; and the model `ahead`."""
+    loss, y, (eta, gradient, curvature) = rows.smooth, rows.y, here.expand(rows)
+    new, diagonal = rows.eta(fit.coef, fit.shift), loss.diagonal(curvature)
+    moved = loss.relative(curvature, new - eta)
+    miss = loss.gradient(new, y) - (gradient + curvature * moved)
+    # A row of vanishing curvature is lost in `miss`, yet may be all that fixes a coefficient.
+    unsettled = ~(np.abs(moved) <= SETTLED * (loss.step_scale(eta, y) + np.abs(eta)))
+    if here.damping > LEAST_DAMPING:
+        unsettled |= curvature > loss.hessian(eta, y) + LEAST_CURVATURE
+    size = gradient**2 / diagonal + diagonal * eta**2
+    terms = loss.terms(new, y), miss**2 / diagonal, size, unsettled, curvature * moved**2
+    sums = np.append([rows.total(each) for each in terms], _slopes(here, fit, LENGTHS, rows))
+    return sums, ahead and factor_of(ahead.expand, rows)
+
+
+def _merged(first: tuple[Array, Any], second: tuple[Array, Any]) -> tuple[Array, Any]:
+    with np.errstate(all="ignore"):
+        return first[0] + second[0], first[1] and merge([first[1], second[1]])
+
+
+@np.errstate(all="ignore")
+def _slopes(here: Iterate, fit: Solution, lengths: Array, rows: Sample) -> Array:
+    """Those of L along the step, less the model's slope at its end."""
+    loss, (eta, gradient, curvature) = rows.smooth, here.expand(rows)
+    moved = loss.relative(curvature, rows.eta(fit.coef, fit.shift) - eta)
+    at_end = gradient + curvature * moved
+    slopes = (loss.gradient(eta + length * moved, rows.y) - at_end for length in lengths)
+    return np.array([rows.total(slope * moved) for slope in slopes])
+
+
+def _step_length(
+    sample: Sample, here: Iterate, fit: Solution, decrement: float, slopes: Any
+) -> float:
     """The first of 1, ½, ¼, … that lowers the objective by a fair share of the model's promise.
 
     The model's optimality bounds the change in λ·g by its gradient, and two slopes of the convex L
     bound the change in L. So g is never evaluated, and no values of L are subtracted.
     """
-    sample, direction = model.sample, step.eta - eta
-    loss = sample.loss
-    assert isinstance(loss, SmoothLoss)
-    weighted = sample.weights * direction
-
-    def slope(length: float) -> float:
-        return float((loss.gradient(eta + length * direction, sample.y) - step.gradient) @ weighted)
-
-    length, decrement = 1.0, weighted @ (curvature * direction)
-    while length > ROUNDING and not slope(length / 2) + slope(length) <= -0.1 * decrement:
-        length /= 2
-    return length
+    lengths = LENGTHS
+    while lengths[-1] > ROUNDING:
+        if (is_enough := np.add(slopes[:-1], slopes[1:]) <= -0.1 * decrement).any():
+            return float(lengths[np.argmax(is_enough)])
+        lengths = lengths * LENGTHS[-1]
+        slopes = sample.scan(partial(_slopes, here, fit, lengths))
+    return ROUNDING

@@ -1,6 +1,7 @@
 """All three forms and both ends, from a method that solves the first two exactly."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from tlambda.results.solution import LEVEL_NAMES, Attempt, Certified, Form, Solu
 from tlambda.solvers.conic import backend
 from tlambda.solvers.conic.evaluate import Evaluator
 from tlambda.solvers.conic.joint import Joint
+from tlambda.solvers.conic.separation import is_separated
 from tlambda.solvers.plan import Request, native_kind
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import BUDGET_ACCURACY, ESTIMATED_TOL, KKT_TOL, RIGOROUS_TOL, ROUNDING
@@ -46,12 +48,34 @@ class LossMap(Ends, ABC):
         """The least g with L <= bound, if there is a direct way to it."""
         return None
 
-    def _require_minimum(self, lam: float) -> None:
-        """Refuse a λ at which the objective is known to have no minimum."""
+    def _quick(self, form: Form, levels: list[float], tol: float) -> Iterator[Certified]:
+        """Answers at the first few levels, if a method is quicker than `_optimum` but less sure.
 
-    @property
+        The levels lie between the ends, from the most regularized on; or are λ = inf alone.
+        """
+        yield from ()
+
+    @cached_property
     def has_minimum(self) -> bool:
-        return True
+        return not is_separated(self.model, holds_g=False)
+
+    @cached_property
+    def _has_penalized_minimum(self) -> bool:
+        return not is_separated(self.model, holds_g=True)
+
+    def _require_minimum(self, lam: float) -> None:
+        """Refuse a λ at which the objective has no minimum."""
+        cause = self.model.sample.loss.separation
+        if not self._has_penalized_minimum:
+            raise InputError(
+                f"there is no fit at any t or lam: in the directions that {self.model.penalty} "
+                f"leaves free, {cause}; penalize them too, as by adding tl.Ridge()"
+            )
+        if lam == 0 and not self.has_minimum:
+            raise InputError(
+                f"there is no fit at lam=0, and t_max is inf: {cause}, so the coefficients grow "
+                "without bound; use lam > 0 or a finite t"
+            )
 
     def solve(self, form: Form, levels: list[float], request: Request) -> list[Certified]:
         """Certified solutions in the order of `levels`, each from the more regularized one."""
@@ -61,10 +85,16 @@ class LossMap(Ends, ABC):
         _ = self.floor  # refuses a g that is unbounded below, and contradictory constraints
         is_ours = request.solver in ("auto", "native") and request.encoding is None
         points, start = dict[float, Certified](), None
-        for level in sorted(set(levels), reverse=form != "constrained"):
+        if near := request.near:
+            start = self._unproved(near._replace(lam_max=None), np.inf, np.inf)
+        ordered = sorted(set(levels), reverse=form != "constrained")
+        inner = [level for level in ordered if is_ours and self._is_inner(form, level)]
+        answers = self._quick(form, inner, request.tol or RIGOROUS_TOL) if inner else []
+        quick = dict(zip(inner, answers, strict=False))
+        for level in ordered:
             try:
                 if is_ours:
-                    point = self._exact(form, level, start)
+                    point = self._settled(quick.get(level), form, level, start, request.tol)
                 else:
                     point = self._through_cvxpy(form, level, request, encoding)
                 if request.tol and point.certificate.tol != request.tol:
@@ -80,7 +110,37 @@ class LossMap(Ends, ABC):
                     f"{remedy}more regularization"
                 ) from error
             points[level] = start = point
-        return [points[level] for level in levels]
+        return [self._with_centred_intercepts(points[level]) for level in levels]
+
+    def _is_inner(self, form: Form, level: float) -> bool:
+        """Whether a level may lie between the ends, as far as is cheap to tell."""
+        if form == "residual" or self.model.null_space is None or not 0 < level < np.inf:
+            return False
+        return self.lam_max > (level if form == "penalized" else 0)
+
+    def _settled(
+        self,
+        quick: Certified | None,
+        form: Form,
+        level: float,
+        start: Certified | None,
+        tol: float | None = None,
+    ) -> Certified:
+        if quick is None:
+            return self._exact(form, level, start)
+        if quick.is_sharp and replace(quick.certificate, tol=tol or RIGOROUS_TOL).passed:
+            return quick
+        point = self._exact(form, level, quick)
+        attempts = quick.solution.attempts + point.solution.attempts
+        return point._replace(solution=point.solution._replace(attempts=attempts))
+
+    def _with_centred_intercepts(self, point: Certified) -> Certified:
+        """Where the loss ignores their sum, it is 0 in the data's units."""
+        fit, transform = point.solution, self.model.design.transform
+        if not (self.model.sample.loss.is_shift_invariant and transform.intercept):
+            return point
+        mean = np.mean(transform.unscale(fit.coef)[1] + fit.shift)
+        return point._replace(solution=fit._replace(shift=fit.shift - mean))
 
     def multipliers(self, t: float, request: Request) -> tuple[float, float]:
         (point,) = self.solve("constrained", [t], request)
@@ -113,7 +173,9 @@ class LossMap(Ends, ABC):
         """With λ = lam_max."""
         self.is_lowest(self.floor.t_min)
         self._require_minimum(np.inf)
-        point = self._optimum("penalized", np.inf, None)
+        point = next(self._quick("penalized", [np.inf], RIGOROUS_TOL), None)
+        if point is None or not point.certificate.passed:
+            point = self._optimum("penalized", np.inf, point)
         assert point.solution.lam_max is not None
         return point._replace(solution=point.solution._replace(lam=point.solution.lam_max))
 
@@ -252,12 +314,24 @@ class LossMap(Ends, ABC):
 
     def _certified(self, fit: Solution, bound: float, form: Form, level: float) -> Certified:
         """`bound` is below the least L + λ·g; at t_min, below the least L there."""
-        t_min, lam = self.floor.t_min, 0.0 if fit.lam_max is not None else fit.lam
-        t = t_min if fit.lam_max is not None else self._g(fit.coef)
-        loss, evaluator = self.model.sample.value(fit.coef, fit.shift), Evaluator(self.model)
-        point = Certified(fit, max(t, t_min), loss, Certificate(0, 0, True, 0), True)
-        unit, gap = self._unit(point), max(loss + (lam * t if lam else 0.0) - bound, 0.0)
-        infeasibility = evaluator.violation(fit.coef) if self.model.subject_to else 0.0
+        t = self.floor.t_min if fit.lam_max is not None else self._g(fit.coef)
+        point = self._unproved(fit, t, self.model.sample.value(fit.coef, fit.shift))
+        penalty = fit.lam * t if fit.lam and fit.lam_max is None else 0.0
+        return self._with_gap(point, point.loss + penalty - bound, form, level)
+
+    def _unproved(self, fit: Solution, t: float, loss: float) -> Certified:
+        t = self.floor.t_min if fit.lam_max is not None else max(float(t), self.floor.t_min)
+        return Certified(fit, t, float(loss), Certificate(np.inf, 0, True, 0), True)
+
+    def _with_gap(self, point: Certified, gap: float, form: Form, level: float) -> Certified:
+        """From the duality gap of the penalized form at the point's λ."""
+        (fit, t, loss, *_), t_min = point, self.floor.t_min
+        lam, unit, gap = (
+            0.0 if fit.lam_max is not None else fit.lam,
+            self._unit(point),
+            max(gap, 0.0),
+        )
+        infeasibility = Evaluator(self.model).violation(fit.coef) if self.model.subject_to else 0.0
         if form == "constrained":
             gap += lam * abs(level - t) if lam else 0.0
             size = max(abs(level), level - t_min) or 1.0

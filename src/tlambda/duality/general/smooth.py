@@ -1,68 +1,58 @@
 """A smooth loss: the map is that of its quadratic model at the solution."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tlambda.data.centring import centre
+from tlambda.data.design import SPARSE_FACTOR_LIMIT
+from tlambda.data.matrix import BLOCK_ENTRIES
+from tlambda.data.sample import Sample
+from tlambda.data.weighted import Expansion, least_squares_design
 from tlambda.duality import bounds, separable, solve
 from tlambda.duality.ends import Ends
 from tlambda.duality.general.base import LossMap
 from tlambda.duality.general.conic import ConicMap
-from tlambda.errors import InputError
+from tlambda.duality.root import RootFinder
+from tlambda.errors import SolverError
 from tlambda.losses import Squared
-from tlambda.losses.base import SmoothLoss
 from tlambda.model import Model
-from tlambda.results.solution import Certified, Form
-from tlambda.solvers.conic.separation import is_separated
+from tlambda.results.solution import Attempt, Certified, Form, Solution
 from tlambda.solvers.plan import Request
 from tlambda.solvers.proximal_newton import Step, proximal_newton
-from tlambda.util.arrays import Array
-from tlambda.util.threads import cached_property
-from tlambda.util.tolerances import ESTIMATED_TOL, KKT_TOL, RIGOROUS_TOL, residual_rounding
+from tlambda.util.arrays import Array, reciprocal, row_dots, squared_norms
+from tlambda.util.tolerances import (
+    ESTIMATED_TOL,
+    KKT_TOL,
+    LAM_ACCURACY,
+    RIGOROUS_TOL,
+    residual_rounding,
+)
+
+if TYPE_CHECKING:
+    from tlambda.solvers.batch_newton import BatchNewton
+
+SMALL = 50_000
+"""Up to this many entries in a quadratic model, one level is not worth a working set."""
 
 
 class SmoothMap(LossMap):
-    def __init__(self, model: Model) -> None:
-        super().__init__(model)
-        assert isinstance(model.sample.loss, SmoothLoss)
-        self.loss = model.sample.loss
-
-    @cached_property
-    def has_minimum(self) -> bool:
-        return not is_separated(self.model, holds_g=False)
-
-    @cached_property
-    def _has_penalized_minimum(self) -> bool:
-        return not is_separated(self.model, holds_g=True)
-
-    def _require_minimum(self, lam: float) -> None:
-        if not self._has_penalized_minimum:
-            raise InputError(
-                f"there is no fit at any t or lam: in the directions that {self.model.penalty} "
-                f"leaves free, {self.loss.separation}; penalize them too, as by adding tl.Ridge()"
-            )
-        if lam == 0 and not self.has_minimum:
-            raise InputError(
-                f"there is no fit at lam=0, and t_max is inf: {self.loss.separation}, so the "
-                "coefficients grow without bound; use lam > 0 or a finite t"
-            )
-
     def _optimum(self, form: Form, level: float, start: Certified | None) -> Certified:
+        sample, design = self.model.sample, self.model.design
+        if sample.K > 1 and design.p > SPARSE_FACTOR_LIMIT and sample.is_sparse:
+            return ConicMap(self.model)._optimum(form, level, start)
         step = self._newton(form, level, start)
-        if form == "penalized" and level == 0 and self._may_be_flat(step.eta):
+        if form == "penalized" and level == 0 and self._may_be_flat(step.point.solution):
             return ConicMap(self.model)._optimum(form, level, start)
         return self._certify(step)
 
     def _newton(self, form: Form, level: float, start: Certified | None) -> Step:
-        sample = self.model.sample
-        eta = sample.eta(start.solution.coef, start.solution.shift) if start else sample.base
-
         def least_squares(quadratic: Model) -> Certified:
             return solve.solve(self._ends_of(quadratic), form, np.array([level]), Request())[0]
 
-        return proximal_newton(self.model, eta, least_squares)
+        return proximal_newton(self.model, start and start.solution, least_squares)
 
     def _ends_of(self, quadratic: Model) -> Ends:
         ends = Ends(quadratic)
@@ -76,77 +66,177 @@ class SmoothMap(LossMap):
         return solve.multipliers(self._ends_of(quadratic), t, Request())[1]
 
     def _budgets(self, point: Certified) -> tuple[float, float]:
-        if self._may_be_flat(self.model.sample.eta(point.solution.coef, point.solution.shift)):
+        if self._may_be_flat(point.solution):
             return ConicMap(self.model)._budgets(point)
         return point.t, point.t
 
-    def _may_be_flat(self, eta: Array) -> bool:
+    def _may_be_flat(self, fit: Solution) -> bool:
         """Whether η could move without moving any row in which the loss has curvature."""
         sample, design = self.model.sample, self.model.design
-        nudge = RIGOROUS_TOL * self.loss.step_scale(eta, sample.y)
-        curved = np.minimum(*(self.loss.hessian(eta + s * nudge, sample.y) for s in (1, -1))) > 0
-        if self.loss.is_strictly_convex or curved.all():
+        if sample.loss.is_strictly_convex:
             return False
-        if not curved.any() or design.row_space is None:
+        curved = partial(_curved_rows, fit)
+        count = sample.scan(lambda rows: np.atleast_1d(curved(rows).curvature.sum(axis=0)))
+        if (count == design.transform.n).all():
+            return False
+        if not count.all() or design.row_space is None:
             return True
-        matrix = centre(sample.X, curved.astype(float), design.transform.intercept, "none")[0]
-        space = replace(design, matrix=matrix, target=0 * eta, sample=None).row_space
+        space = least_squares_design(design, curved)[0].row_space
         return space is None or space.rank < design.row_space.rank
 
     def _certify(self, step: Step) -> Certified:
         """The quadratic model's dual point serves L too, at the cost of L's own Fenchel gap."""
-        sample, fit, proof = self.model.sample, step.point.solution, step.point.certificate
-        point = step.point._replace(loss=sample.value(fit.coef, fit.shift))
-        unit, conjugate = self._unit(point), _Conjugate(self.model, step)
-        gap = proof.gap + conjugate.gap(step.gradient) / unit
+        point, proof = step.point, step.point.certificate
+        fit, unit = point.solution, self._unit(point)
+
+        def gaps(shrinks: Array) -> Array:
+            return _checked(self.model.sample.scan(partial(_model_gap, step, shrinks.item())))
+
         is_at_end = fit.lam == 0 or fit.lam_max is not None
-        rigorous = proof.rigorous and (is_at_end or fit.dual is not None)
+        rigorous, gap = proof.rigorous and (is_at_end or fit.dual is not None), np.inf
         if proof.rigorous and not rigorous:
-            closed = _closed_form_gap(replace(step.quadratic, loss=conjugate), point) / unit
-            if rigorous := closed <= RIGOROUS_TOL:
-                gap = max(closed, proof.gap)
+            design = step.quadratic.design
+            w = -2 * design.residuals(fit.coef[None])
+            gap = max(_duality_gaps(step.quadratic, [point], w, gaps).item() / unit, proof.gap)
+            rigorous = gap <= RIGOROUS_TOL
+        if not gap <= RIGOROUS_TOL:
+            gap = proof.gap + gaps(np.ones(1)).item() / unit
         tol = max(proof.tol, RIGOROUS_TOL if rigorous else ESTIMATED_TOL)
         return point._replace(
             certificate=replace(proof, gap=float(gap), rigorous=bool(rigorous), tol=tol)
         )
 
+    def _quick(self, form: Form, levels: list[float], tol: float) -> Iterator[Certified]:
+        """By `BatchNewton`, which takes a blockwise g on data in memory."""
+        model, design, K = self.model, self.model.design, self.model.sample.K
+        if (
+            not (model.structure and model.structure.is_blockwise and model.trusted)
+            or design.source
+        ):
+            return
+        is_small = design.matrix.stored * K <= SMALL
+        if (is_small and len(levels) == 1) or (form == "constrained" and (is_small or K == 1)):
+            return
+        from tlambda.solvers.batch_newton import BatchNewton  # loads Numba
+
+        engine = BatchNewton(model, tol, len(levels))
+        if levels == [np.inf] and form == "penalized":
+            fits = engine.null_fit()
+        elif form == "penalized":
+            fits = engine.path(levels, self._at_t_min.solution)
+        else:
+            fits = self._roots(engine, levels)
+        step = max(BLOCK_ENTRIES // 4 // max(design.matrix.shape), 8)
+        for at in range(0, len(fits), step):
+            yield from self._certify_batch(engine, fits[at : at + step], form, levels[at:])
+
+    def _roots(self, engine: "BatchNewton", budgets: list[float]) -> list[Solution]:
+        engine.known.append(null := self._at_t_min.solution)
+        finder, fits = RootFinder(engine, lambda fit: self._g(fit.coef)), list[Solution]()
+        guess = null.lam / 2 if null.lam < np.inf else self.model.sample.size / budgets[0]
+        try:
+            for t in budgets:
+                if not (fit := finder.root(t, guess, False, lambda lam: lam < 1e-5 * guess)):
+                    break
+                fits.append(fit)
+        except SolverError:
+            pass
+        return fits
+
+    @np.errstate(all="ignore")
+    def _certify_batch(
+        self, engine: "BatchNewton", fits: list[Solution], form: Form, levels: list[float]
+    ) -> Iterator[Certified]:
+        """With ∇L as the dual point. The gap must be small beside λ·g too, to vouch for λ."""
+        model, sample = self.model, self.model.sample
+        loss, y, (eta, slopes) = sample.smooth, engine.y, engine.dual_points(fits)
+        w = (slopes * np.sqrt(engine.weights)).reshape(len(fits), -1)
+        if fits[0].lam == np.inf:
+            v = -model.design.matrix.tdot(w[0])
+            if not (np.abs(v) > LAM_ACCURACY * np.linalg.norm(w) * model.design.matrix.norms).any():
+                return  # lam_max may be exactly 0
+            formula = model.penalty.lam_max if model.offers("lam_max") else model.penalty.dual_norm
+            fits = [fits[0]._replace(lam_max=float(formula(v)))]
+        ts = model.penalty.value(np.array([fit.coef for fit in fits]))
+        losses = (sample.weights @ loss.terms(eta, y)).sum(axis=1)
+        points = [self._unproved(*each) for each in zip(fits, ts, losses, strict=True)]
+
+        def gaps(shrinks: Array) -> Array:
+            w = shrinks[:, None, None] * slopes
+            return _checked(_fenchel_gaps(sample, eta, y, w, np.abs(w)))
+
+        found = _duality_gaps(model, points, w, gaps)
+        for point, gap, level in zip(points, found, levels, strict=False):
+            point = self._with_gap(point, gap, form, level)
+            is_sharp = level == np.inf or gap <= LAM_ACCURACY * point.solution.lam * point.t
+            outcome = "passed" if is_sharp else "passed, but its gap cannot vouch for λ"
+            tried = Attempt(
+                engine.name, outcome if point.certificate.passed else str(point.certificate)
+            )
+            fit = point.solution._replace(attempts=(tried,))
+            yield point._replace(solution=fit, is_sharp=bool(is_sharp))
+
+
+def _curved_rows(fit: Solution, rows: Sample) -> Expansion:
+    """Curvature 1 where the loss has some, even after a nudge, and else 0."""
+    loss, eta = rows.smooth, rows.eta(fit.coef, fit.shift)
+    nudge = RIGOROUS_TOL * loss.step_scale(eta, rows.y)
+    least = np.minimum(*(loss.hessian(eta + sign * nudge, rows.y) for sign in (1, -1)))
+    return Expansion(rows.base, 0 * eta, np.sign(least))
+
+
+def _model_gap(step: Step, shrink: float, rows: Sample) -> Array:
+    """`_fenchel_gaps` for a multiple of the quadratic model's gradient at its solution."""
+    loss, fit, (eta, gradient, curvature) = (
+        rows.smooth,
+        step.point.solution,
+        step.start.expand(rows),
+    )
+    new = rows.eta(fit.coef, fit.shift)
+    slopes = gradient + curvature * loss.relative(curvature, new - eta)
+    sizes = np.abs(slopes) + loss.diagonal(curvature) * np.abs(new)
+    new, w, sizes = (each.reshape(1, len(eta), -1) for each in (new, shrink * slopes, sizes))
+    return _fenchel_gaps(rows, new, rows.y.reshape(len(eta), -1), w, sizes)
+
+
+def _fenchel_gaps(rows: Sample, eta: Array, y: Array, w: Array, sizes: Array) -> Array:
+    """For each of a batch: L(η) + L*(w) − w·η, with w moved into the domain of L*; and by how much
+    that move exceeds the rounding error in w, whose terms have these `sizes`."""
+    inside = np.clip(w, *rows.smooth.slopes(eta, y))
+    terms = rows.smooth.fenchel_gaps(eta, y, inside), np.abs(w - inside) - 1e2 * KKT_TOL * sizes
+    return np.array([(rows.weights @ each).sum(axis=1) for each in terms])
+
+
+def _checked(sums: Array) -> Array:
+    gaps, outside = sums
+    return np.where(outside <= 0, np.maximum(gaps, 0), np.inf)
+
 
 @np.errstate(all="ignore")
-def _closed_form_gap(model: Model, point: Certified) -> float:
-    design, coefs = model.design, point.solution.coef[None]
-    lams, fitted = np.array([point.solution.lam]), design.matrix.dot(coefs)
-    w = model.loss.gradient(fitted, design.target)
-    if model.piecewise and not model.lasso:
+def _duality_gaps(
+    model: Model, points: Sequence[Certified], w: Array, of_loss: Callable[[Array], Array]
+) -> Array:
+    """Those of `bounds`, at dual points w for the model's rows. They are shrunk to be feasible, and
+    `of_loss` gives L's Fenchel gaps from the factors."""
+    design, model = model.design, replace(model, loss=_Shrunk(model.unexplained(w), of_loss))
+    coefs = np.array([point.solution.coef for point in points])
+    lams, ts = np.array([(point.solution.lam, point.t) for point in points]).T
+    if model.lasso or (bounds.has_closed_form(model) and not model.piecewise):
+        return bounds.duality_gaps(model, coefs, lams, ts, w, w)
+    if model.piecewise:
         noise = 2 * residual_rounding(np.sqrt(design.tss), np.abs(coefs) @ design.matrix.norms)
-        return float(
-            separable.duality_gaps(model, model.piecewise, coefs, lams, fitted, w, noise)[0]
-        )
-    if model.lasso or bounds.has_closed_form(model):
-        return float(bounds.duality_gaps(model, coefs, lams, np.array([point.t]), fitted, w)[0])
-    return np.inf
+        return separable.duality_gaps(model, model.piecewise, coefs, lams, w, w, noise)
+    return np.full(len(points), np.inf)
 
 
-class _Conjugate(Squared):
-    """L's own Fenchel gap, for dual points that are written for its quadratic model."""
+class _Shrunk(Squared):
+    """Stands in for L where only its Fenchel gap, at multiples of known dual points, is asked."""
 
-    def __init__(self, model: Model, step: Step) -> None:
-        self.sample, self.step = model.sample, step
+    def __init__(self, w: Array, of_loss: Callable[[Array], Array]) -> None:
+        self.w, self.of_loss = w, of_loss
 
-    def gap(self, slopes: Array) -> float:
-        loss, y, weights = self.sample.loss, self.sample.y, self.sample.weights
-        assert isinstance(loss, SmoothLoss)
-        inside = np.clip(slopes, *loss.slopes(y))
-        if not weights @ np.abs(slopes - inside) <= 1e2 * KKT_TOL * self._size:
-            return np.inf
-        return max(float(weights @ loss.fenchel_gaps(self.step.eta, y, inside)), 0.0)
-
-    @property
-    def _size(self) -> float:
-        """That of the terms of the model's gradient."""
-        curvature, eta = self.step.quadratic.design.weights, np.abs(self.step.eta)
-        return float(self.sample.weights @ np.abs(self.step.gradient) + curvature @ eta)
-
-    def fenchel_gap(self, eta: Array, y: Array, w: Array) -> Any:
-        weights = self.step.quadratic.design.weights
-        assert weights is not None
-        return np.array([self.gap(row * np.sqrt(weights) / self.sample.weights) for row in w])
+    def fenchel_gap(self, eta: Array, y: Array, w: Array) -> Array:
+        if not len(w):
+            return np.zeros(0)
+        lost = row_dots(self.w - w, self.w) * reciprocal(squared_norms(self.w))
+        return self.of_loss(1 - lost)

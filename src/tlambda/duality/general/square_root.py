@@ -47,7 +47,7 @@ class SquareRootMap(ConicMap):
             is_past = start and level <= start.solution.lam and self.model.subject_to is None
             if start and is_past and start.loss <= KKT_TOL * self.model.sample.size:
                 return start._replace(solution=start.solution._replace(lam=level))
-            length = start.loss if start and start.loss else self.model.sample.size
+            length = start.loss if start and 0 < start.loss < np.inf else self.model.sample.size
             root = RootFinder(self, lambda s: -s.lam / (2 * self._length(s) or np.inf)).root(
                 -level, 2 * level * length, False, lambda mu: self._interpolates(self.penalized(mu))
             )

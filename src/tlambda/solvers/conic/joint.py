@@ -58,14 +58,14 @@ class Joint:
         g, count = compiled(self.model)
 
         def pose(share: float) -> ConeProgram:
-            return self._join(_times(g.program, lam * (1 + share)), self._loss)
+            return self._join(_times(g.program, lam * (1 + share)), self.loss_program)
 
         return self._answer(*self._across_kinks(pose), lam, g, count)
 
     def constrained(self, t: float, t_min: float) -> Answer:
         """The budget is the last row, and its multiplier is any of the valid λ."""
         g, count = self._linear_g
-        joint = self._join(_times(g.program, 0), self._loss)
+        joint = self._join(_times(g.program, 0), self.loss_program)
         row = sparse.csr_array(np.pad(g.program.c, (0, joint.c.size - g.program.c.size))[None])
         G, cones = sparse.vstack([joint.G, row], format="csr"), (*joint.cones, Nonnegative(1))
 
@@ -100,18 +100,22 @@ class Joint:
         """The least loss among the minimizers of g."""
         least = ConeEngine(self.model).least_penalty()
         return self._answer(
-            *self._solve(self._join(_minimizers(least.solver, least.point), self._loss)), np.inf
+            *self._solve(self._join(_minimizers(least.solver, least.point), self.loss_program)),
+            np.inf,
         )
 
     def lam_max(self, null_fit: Answer) -> float:
         """1/τ, for the greatest τ with τ·∇L + ∇g + Gᵀz = 0. It must be known to be positive."""
         g, sizes = compiled(self.model)[0].program, Scaling.of_data(self.model)
-        parts = self._join(_times(g, 0), self._loss), self._join(g, _times(self._loss, 0))
+        parts = (
+            self._join(_times(g, 0), self.loss_program),
+            self._join(g, _times(self.loss_program, 0)),
+        )
         x, z, *_ = null_fit.solver.frame.to_natural(null_fit.point)
         frame = Equilibrated(parts[0], sizes.sizes(self.model.design), np.abs(x))
         of_loss, of_g = ((part.P @ x + part.c) * frame.units for part in parts)
         size = (np.abs(of_g).sum() or 1.0) / (np.abs(of_loss).sum() or 1.0)
-        z = np.pad(np.abs(z[-self._loss.h.size :]), (g.h.size, 0))
+        z = np.pad(np.abs(z[-self.loss_program.h.size :]), (g.h.size, 0))
         terms = size * (parts[0].abs_Gt @ z) * frame.units
         tau = extreme_multiplier(frame.program, x / frame.units, of_g, of_loss, size, -1, terms)[0]
         return 1 / tau if tau else np.inf
@@ -119,7 +123,9 @@ class Joint:
     def unpenalized(self) -> Answer:
         """First the least loss, then the least g among its minimizers."""
         domain, count = compiled(self.model, has_g=False)
-        fit = self._answer(*self._solve(self._join(domain.program, self._loss)), 0.0, domain, count)
+        fit = self._answer(
+            *self._solve(self._join(domain.program, self.loss_program)), 0.0, domain, count
+        )
         same = self._join(compiled(self.model)[0].program, _minimizers(fit.solver, fit.point))
         best = self._answer(*self._solve(same), 0.0)
         return best._replace(
@@ -129,7 +135,7 @@ class Joint:
     def extreme_solution(self, answer: Answer, sign: int) -> Answer:
         """Of all the `penalized` solutions, that of least g (sign 1), or of least loss (−1)."""
         g, same = compiled(self.model)[0].program, _minimizers(answer.solver, answer.point)
-        wanted = self._join(_times(g, sign > 0), _times(self._loss, sign < 0))
+        wanted = self._join(_times(g, sign > 0), _times(self.loss_program, sign < 0))
         return self._answer(
             *self._solve(replace(same, P=wanted.P, c=wanted.c)),
             answer.solution.lam,
@@ -145,7 +151,7 @@ class Joint:
             return self._encoded(level, solver, encoding, eps)
         g, count = compiled(self.model, has_g=form == "residual" or level > 0)
         if form == "penalized":
-            joint = self._join(_times(g.program, level), self._loss)
+            joint = self._join(_times(g.program, level), self.loss_program)
             return self._raw(joint, solver, eps, g, count)[0]._replace(lam=level)
         written, bounded = self._compiled_loss(level)
         fit, z = self._raw(self._join(g.program, bounded), solver, eps, g, count)
@@ -157,7 +163,10 @@ class Joint:
         budget, count = Budget.of(self.model, terms, t, encoding), len(terms.side)
         for _ in range(LAZY_ROUNDS):
             written = Compiled(terms.b, 0, [*terms.side, *budget.constraints])
-            joint, wanted = self._join(written.program, self._loss), count + len(budget.constraints)
+            joint, wanted = (
+                self._join(written.program, self.loss_program),
+                count + len(budget.constraints),
+            )
             fit = self._raw(joint, solver, eps, written, wanted)[0]
             assert fit.stats is not None
             stats = fit.stats.after(stats)
@@ -247,9 +256,11 @@ class Joint:
     ) -> Solution:
         natural = solver.frame.to_natural(point)
         duals = tuple(g.duals(natural.z[: g.program.h.size])[:count]) if g and count else ()
-        shift = float(natural.x[-1]) if self.model.design.transform.intercept else 0.0
+        shift = self._shifts @ natural.x[natural.x.size - self._shifts.shape[1] :]
         coef = natural.x[: self.p]
-        return Solution(coef, lam, None, False, duals, solver=ConeEngine.name, shift=shift)
+        return Solution(
+            coef, lam, None, False, duals, solver=ConeEngine.name, shift=shift.squeeze()
+        )
 
     @cached_property
     @exclusive
@@ -262,35 +273,45 @@ class Joint:
         return Compiled(terms.b, top, constraints), len(terms.side)
 
     @cached_property
-    def _loss(self) -> ConeProgram:
+    def loss_program(self) -> ConeProgram:
         return self._compiled_loss()[1]
 
     @exclusive
     def _compiled_loss(self, level: float | None = None) -> tuple[Compiled, ConeProgram]:
         """min L, or else L <= level: in the fitted values alone, and then linked to b."""
-        sample, p = self.model.sample, self.p
-        fitted = cp.Variable(n := len(sample.y))
-        loss = sample.loss.total(sample.base + fitted, sample.y, sample.weights)
+        sample, p, K = self.model.sample, self.p, self.model.sample.K
+        fitted = cp.Variable(n := sample.base.size)
+        eta = sample.base + fitted.reshape(sample.base.shape, "C")
+        loss = sample.loss.total(eta, sample.y, sample.weights)
         written = Compiled(fitted, *((loss, []) if level is None else (0, [loss <= level])))
-        own, ones = written.program, sparse.csr_array(np.ones((n, 1)))
-        size = own.c.size
+        own, one = written.program, sparse.eye_array(K)
 
         # X·b + level = fitted, and level = shift − origin·b; so sparse X stays sparse.
-        X = sparse.csr_array(sample.X) @ sparse.diags_array(1.0 - self.model.penalty.excluded)
-        origin = sparse.csr_array(sample.origin[None])
-        one, free = sparse.eye_array(1), float(self.model.design.transform.intercept)
+        X, origin, ones = (
+            sparse.kron(sparse.csr_array(part), one, "csr")
+            for part in (sample.X, sample.origin[None], np.ones((n // K, 1)))
+        )
+        X = X @ sparse.diags_array(1.0 - self.model.penalty.excluded)
         G = sparse.block_array(
             [
                 [None, own.G, None, None],
-                [X, -sparse.eye_array(n, size), ones, None],
-                [origin, None, one, -free * one],
+                [X, -sparse.eye_array(n, own.c.size), ones, None],
+                [origin, None, one, sparse.csr_array(-self._shifts)],
             ],
             format="csr",
         )
         G.eliminate_zeros()
-        P = sparse.block_diag([sparse.csr_array((p, p)), own.P, sparse.csr_array((2, 2))], "csr")
-        h, cones = np.pad(own.h, (0, n + 1)), (*own.cones, Zero(n + 1))
-        return written, ConeProgram(P, np.pad(own.c, (p, 2)), own.constant, G, h, cones)
+        added = K + self._shifts.shape[1]
+        P = sparse.block_diag([sparse.csr_array((p, p)), own.P, sparse.csr_array((added, added))])
+        h, cones = np.pad(own.h, (0, n + K)), (*own.cones, Zero(n + K))
+        return written, ConeProgram(P.tocsr(), np.pad(own.c, (p, added)), own.constant, G, h, cones)
+
+    @cached_property
+    def _shifts(self) -> Array:
+        """The K shifts from the free intercepts."""
+        return np.eye(
+            self.model.sample.K, self.model.sample.intercepts(self.model.design.transform.intercept)
+        )
 
     def _join(self, first: ConeProgram, second: ConeProgram) -> ConeProgram:
         """The sum of the objectives under both sets of constraints. They share only b."""

@@ -1,68 +1,200 @@
-"""Whether a smooth loss has no minimum, as when a hyperplane separates two classes.
+"""Whether a loss has no minimum, as when a hyperplane separates two classes.
 
 The loss falls for ever along a direction if that moves some rows' η towards the side on which
 their loss levels off, and moves no other row. Finding one is a linear program (Albert and
-Anderson, 1984). Directions form a cone, so the greatest mean movement up to 1 is 0 or 1.
+Anderson, 1984). Directions form a cone, so the greatest mean movement up to 1 is 0 or 1. Rows
+become constraints only once a direction breaks them, so they need not fit in memory.
+
+A loss that is only an expression has the same test on its cone program: a minimum exists unless
+some curved cone's slack can grow without end at no cost (Slater's condition for the dual).
 """
 
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
-from tlambda.forms.formulas import product, require_room
-from tlambda.losses.base import SmoothLoss
+from tlambda.data.sample import Sample
+from tlambda.forms.formulas import require_room
+from tlambda.losses.base import Loss, SmoothLoss
 from tlambda.model import Model
 from tlambda.solvers.conic import backend
+from tlambda.solvers.conic.cones import Exponential, Nonnegative, Zero
 from tlambda.solvers.conic.engine import compiled
+from tlambda.solvers.conic.joint import Joint
 from tlambda.solvers.conic.posed import Posed
-from tlambda.solvers.conic.program import Equilibrated
+from tlambda.solvers.conic.program import ConeProgram, Equilibrated
 from tlambda.util.arrays import Array
 from tlambda.util.threads import exclusive
 
+ROWS = 2000
+"""How many rows become constraints at a time."""
 
-@exclusive
+BROKEN = 1e-9
+"""A row breaks a direction whose mean movement is 1, if it moves the wrong way by more."""
+
+
+class _Rows(NamedTuple):
+    X: Any
+    y: Array
+    breaches: Array
+
+
 def is_separated(model: Model, holds_g: bool) -> bool:
     """Among the directions that the constraints allow; with `holds_g`, those that keep g down."""
-    sample, matrix = model.sample, model.design.matrix
-    assert isinstance(sample.loss, SmoothLoss)
-    low, high = (np.broadcast_to(slope, sample.y.shape) for slope in sample.loss.slopes(sample.y))
-    sides = 1.0 * (high == 0) - (low == 0)
-    basis = model.null_space if holds_g else None
-    if not sides.any() or (basis is not None and basis.size == 0):
+    loss = model.sample.loss
+    if not loss.separation or (
+        holds_g and model.null_space is not None and not model.null_space.size
+    ):
         return False
-    length = np.sqrt(sample.weights.sum())
-    if basis is None:
-        require_room(matrix)
-        direction, constraints = _directions(model, holds_g, length / _nonzero(matrix.norms))
-        fitted, links = product(matrix, direction)
-    else:
-        columns, constraints, links = matrix.dot(basis.T).T, [], []
-        sizes = _nonzero(np.linalg.norm(matrix.norms[:, None] * basis, axis=0))
-        fitted = columns * (length / sizes) @ cp.Variable(sizes.size)
-    moved = fitted[sample.rows] / np.sqrt(sample.weights)
-    moved = moved + cp.Variable() if model.design.transform.intercept else moved
-    margins = cp.multiply(sides[sides != 0], moved[sides != 0])
-    constraints += [*links, margins >= 0, cp.mean(margins) <= 1]
-    constraints += [] if sides.all() else [moved[sides == 0] == 0]
-    problem = cp.Problem(cp.Maximize(cp.mean(margins)), constraints)
+    return _by_rows(model, holds_g) if isinstance(loss, SmoothLoss) else _by_cones(model, holds_g)
+
+
+def _by_rows(model: Model, holds_g: bool) -> bool:
+    sample = model.sample
+    sums, count = np.split(sample.scan(_total_margin), [-1])
+    coef, shift = np.zeros(model.design.p), np.zeros(sample.K)
+    held = sample.scan(partial(_worst, coef, shift), _worst_of) if count else None
+    while held and (found := _direction(model, holds_g, held, sums / count)):
+        worst = sample.scan(partial(_worst, *found), _worst_of)
+        moved = held.X @ sample.shaped(found[0]) + found[1]
+        if worst.breaches.max() <= max(BROKEN, 2 * _breaches(sample.loss, held.y, moved).max()):
+            return True
+        held = _stacked(held, worst)
+    return False
+
+
+def _margins(loss: Any, y: Array, K: int) -> tuple[Any, Any]:
+    """Maps from a flat change in η to what must not fall, and to what must stay 0."""
+    n = len(y)
+    limits = loss.slopes(np.zeros((n, K)), y.reshape(n, -1))
+    low, high = (np.broadcast_to(slope, (n, K)).ravel() for slope in limits)
+    sides, entries = 1.0 * (high == 0) - (low == 0), sparse.eye_array(n * K, format="csr")
+    if loss.is_shift_invariant:  # each other class is measured against the row's own
+        entries, sides = (
+            entries - entries[np.repeat(np.flatnonzero(sides > 0), K)],
+            sides.clip(max=0),
+        )
+        return -entries[sides != 0], entries[:0]
+    return (sparse.diags_array(sides) @ entries)[sides != 0], entries[sides == 0]
+
+
+def _total_margin(rows: Sample) -> Array:
+    """As a linear function of the coefficients and shifts; and last, the number of margins."""
+    margins = _margins(rows.loss, rows.y, rows.K)[0]
+    pulls = margins.sum(axis=0).reshape(-1, rows.K)
+    return np.r_[np.ravel(rows.X.T @ pulls), pulls.sum(axis=0), margins.shape[0]]  # type: ignore[no-any-return]
+
+
+def _breaches(loss: Loss, y: Array, moved: Array) -> Array:
+    K, breaches = moved.size // len(y), np.zeros(len(y))
+    margins, fixed = _margins(loss, y, K)
+    for part, sizes in (margins, -margins @ moved.ravel()), (fixed, abs(fixed @ moved.ravel())):
+        np.maximum.at(breaches, part.indices[part.indptr[:-1]] // K, sizes)
+    return breaches
+
+
+def _worst(coef: Array, shift: Array, rows: Sample) -> _Rows:
+    breaches = _breaches(rows.loss, rows.y, rows.X @ rows.shaped(coef) + shift)
+    return _first(_Rows(rows.X, rows.y, breaches))
+
+
+def _worst_of(first: _Rows, second: _Rows) -> _Rows:
+    return _first(_stacked(first, second))
+
+
+def _first(rows: _Rows) -> _Rows:
+    chosen = np.argsort(-rows.breaches)[:ROWS]
+    return _Rows(sparse.csr_array(rows.X[chosen]), rows.y[chosen], rows.breaches[chosen])
+
+
+def _stacked(first: _Rows, second: _Rows) -> _Rows:
+    X = sparse.vstack([first.X, second.X], format="csr")
+    return _Rows(X, *map(np.concatenate, zip(first[1:], second[1:], strict=True)))
+
+
+@exclusive
+def _direction(model: Model, holds_g: bool, held: _Rows, mean: Array) -> tuple[Array, Array] | None:
+    """Coefficients and shifts whose mean margin is 1, and which break none of the held rows."""
+    K, (b, constraints) = model.sample.K, _allowed(model, holds_g)
+    shift = cp.Variable(K) * float(model.design.transform.intercept)
+    X = sparse.kron(sparse.hstack([held.X, np.ones((len(held.y), 1))]), sparse.eye_array(K), "csr")
+    theta, (margins, fixed) = cp.hstack([b, shift]), _margins(model.sample.loss, held.y, K)
+    constraints += [margins @ X @ theta >= 0] if margins.shape[0] else []
+    constraints += [fixed @ X @ theta == 0] if fixed.shape[0] else []
+    return (b.value, shift.value) if _reaches_one(mean @ theta, constraints) else None
+
+
+@exclusive
+def _by_cones(model: Model, holds_g: bool) -> bool:
+    program, sample = Joint(model).loss_program, model.sample
+    growth = sparse.vstack(
+        [sparse.csr_array((0, program.c.size))]
+        + [
+            -sparse.kron(sparse.eye_array(len(at)), cone.axis[None]) @ program.G[at.ravel()]
+            for cone, at in program.blocks
+            if not isinstance(cone, Zero | Nonnegative)
+        ]
+    )
+    if not growth.shape[0]:  # a linear or quadratic program attains its infimum
+        return False
+    b, constraints = _allowed(model, holds_g)
+    x, own = _recession(program, _sizes(model))
+    mean = growth.mean(axis=0) @ x
+    if not _reaches_one(mean, [*constraints, *own, (x[: b.size] - b) / _sizes(model) == 0]):
+        return False
+    # Such a cone may have ceased to matter, as under a maximum. So the loss itself is asked too.
+    ray = x.value / (growth @ x.value).max()
+    shift = ray[-sample.K :].squeeze() * model.design.transform.intercept
+    near, far = (sample.value(length * ray[: b.size], length * shift) for length in (8, 16))
+    return not near - far <= BROKEN * sample.size
+
+
+def _reaches_one(mean: Any, constraints: list[Any]) -> bool:
+    problem = cp.Problem(cp.Maximize(mean), [*constraints, mean <= 1])
     backend.solve(problem, "highs" if problem.is_lp() else "clarabel")
     return bool(problem.value > 0.5)
 
 
-def _directions(model: Model, holds_g: bool, sizes: Array) -> tuple[Any, list[Any]]:
-    """The recession cone: the same constraints without their constants."""
-    natural = compiled(model, holds_g)[0].program
-    frame = Equilibrated(replace(natural, h=0 * natural.h), sizes)
+def _allowed(model: Model, holds_g: bool) -> tuple[Any, list[Any]]:
+    """A direction of the coefficients, and the constraints on it."""
+    if holds_g and (basis := model.null_space) is not None:
+        lengths = np.linalg.norm(basis / _sizes(model)[:, None], axis=0)
+        return basis / lengths @ cp.Variable(lengths.size), []
+    require_room(model.design.matrix)
+    x, constraints = _recession(compiled(model, holds_g)[0].program, _sizes(model))
+    return x[: model.design.p], constraints
+
+
+def _sizes(model: Model) -> Array:
+    """Those of coefficients that move η by about 1."""
+    norms = model.design.matrix.norms
+    return np.sqrt(model.design.transform.total_weight) / np.where(norms > 0, norms, 1.0)  # type: ignore[no-any-return]
+
+
+def _recession(natural: ConeProgram, sizes: Array) -> tuple[Any, list[Any]]:
+    """The directions that are allowed for ever, and along which the objective does not rise."""
+    parts, cones = [natural.G[:0]], []
+    for cone, at in natural.blocks:
+        if (
+            isinstance(cone, Exponential) and not natural.G[at[:, 1]].nnz
+        ):  # exp(x) <= z is linear there
+            parts, cone = (
+                [*parts, -natural.G[at[:, 0]], natural.G[at[:, 2]]],
+                Nonnegative(2 * len(at)),
+            )
+        else:
+            parts.append(natural.G[at.ravel()])
+        cones.append(cone)
+    G = sparse.vstack(parts, format="csr")
+    frame = Equilibrated(replace(natural, G=G, h=0 * G.sum(axis=1), cones=tuple(cones)), sizes)
     program = frame.program
     posed = Posed(program, 0 * program.c, 1.0)
     constraints = [*posed.constraints, program.c / (np.abs(program.c).max() or 1.0) @ posed.x <= 0]
     if program.P.nnz:
         squares = program.P[np.diff(program.P.indptr) > 0]
         constraints.append(squares / abs(squares).sum(axis=1)[:, None] @ posed.x == 0)
-    return cp.multiply(frame.units[: sizes.size], posed.x[: sizes.size]), constraints
-
-
-def _nonzero(sizes: Array) -> Array:
-    return np.where(sizes > 0, sizes, 1.0)
+    return cp.multiply(frame.units, posed.x), constraints

@@ -1,0 +1,254 @@
+"""min L(b) + λ·g(b) along a path, for a smooth L and a g of absolute values, squares and groups.
+
+Method: proximal Newton (Lee, Sun and Saunders, 2014) on a working set, for a batch of neighbouring
+    λ at once: one matrix product gives all their gradients, and one Hessian serves them all. After
+    each round of steps all columns are checked, and the batch slides past the λ that are solved.
+Stopping rule: each entry's KKT residual is within a small share of λ, or its own rounding error.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tlambda.errors import SolverError
+from tlambda.model import Model
+from tlambda.results.solution import Solution
+from tlambda.solvers.batch_newton.batch import Batch
+from tlambda.solvers.batch_newton.blocks import Blocks
+from tlambda.solvers.batch_newton.working_set import WorkingSet
+from tlambda.util.arrays import Array, Indices, Mask, reciprocal
+from tlambda.util.threads import one_pool
+from tlambda.util.tolerances import KKT_TOL
+
+BATCH, SPAN = 12, 2.5
+"""The most values of λ in a batch, and the greatest ratio between them."""
+
+ROUNDS = 10
+"""How many rounds in a row may solve nothing. Each halves the batch."""
+
+STEPS = 10
+"""The most steps to a rough solution, and again from there to a fine one."""
+
+ROUGH, FINE, FINEST = 1e-3, 2e-9, 1e-12
+"""KKT residuals, relative to λ."""
+
+FEW = 100
+"""So many entries cost almost nothing: they may enter at once, and are solved to more digits."""
+
+MARGIN = 0.9
+"""Entries that would enter at this share of λ are taken too, which saves rounds."""
+
+LARGE = 2e7
+"""Where the Hessian takes more multiplications than this, steps are in single precision."""
+
+DF_COST = 5e9
+"""Where g is curved, df takes a factor of its own. A path spends so many multiplications on it."""
+
+
+class Iterate(NamedTuple):
+    lam: float
+    theta: Array
+    gradient: Array
+    df: float | None = None
+
+
+class BatchNewton:
+    """θ holds the coefficients in order of their groups, and then the intercepts."""
+
+    name, noise = "batch newton", 1e-10
+
+    def __init__(self, model: Model, tol: float, points: int) -> None:
+        assert model.structure is not None
+        known, design, sample = model.structure, model.design, model.sample
+        self.sample, self.loss, self.tol, self.points = sample, sample.smooth, tol, points
+        self.y, self.weights = sample.y.reshape(len(sample.y), -1), sample.weights[:, None]
+        self.known: list[Solution] = []
+        groups, self.p, K = known.groups, design.p, sample.K
+        order = np.argsort(groups.labels, kind="stable")
+        order = order[design.matrix.norms[order] > 0]
+        count = sample.intercepts(design.transform.intercept)
+        parts = known.l1, 2 * known.l2, groups.weights[groups.labels]
+        l1, l2, radii = (np.pad(part[order], (0, count)) for part in parts)
+        labels = np.append(groups.labels[order], groups.weights.size + np.arange(count))
+        self.g = Blocks.of(l1, l2, radii, labels)
+        self.free = np.flatnonzero(self.g.slopes + self.g.l2 == 0)
+        self.entries = np.append(order, self.p + np.arange(count))
+        self.norms = np.append(design.matrix.norms[order], [self.weights.sum() ** 0.5] * count)
+        self.exact = WorkingSet(sample.X, np.ones(self.p // K), K, *np.divmod(self.entries, K))
+        self._column_norms = design.matrix.norms.reshape(-1, K).max(axis=1)
+
+    @one_pool
+    @np.errstate(all="ignore")  # a step that overflows is too long, and is cut
+    def path(self, lams: Sequence[float], start: Solution) -> list[Solution]:
+        """Solutions at falling λ, from one at any λ. It stops at the first that stalls."""
+        levels, solutions = _with_steps(start.lam, lams), list[Solution]()
+        slopes = self.weights * self.loss.gradient(self._eta(theta := self._theta([start])), self.y)
+        solved = [Iterate(start.lam, theta[0], self.exact.gradient(slopes)[0])]
+        pending, rounds = list[Iterate](), 0
+        with suppress(SolverError):
+            while levels and rounds < ROUNDS:
+                batch = [lam for lam in levels[: BATCH >> rounds or 1] if lam * SPAN >= levels[0]]
+                is_asked = np.isin(batch, lams)
+                found, count = self._round(batch, is_asked, solved, pending[: len(batch)])
+                solutions += [self._solution(found[i]) for i in np.flatnonzero(is_asked[:count])]
+                solved, pending = (solved + found[:count])[-2:], found[count:]
+                levels, rounds = levels[count:], 0 if count else rounds + 1
+        return solutions
+
+    def penalized(self, lam: float) -> Solution:
+        """From the nearest of the `known` solutions."""
+        found = self.path([lam], min(self.known, key=lambda fit: abs(np.log(fit.lam / lam))))
+        if not found:
+            raise SolverError(f"stalled at lam={lam:.10g}")
+        self.known += found
+        return found[0]
+
+    @np.errstate(all="ignore")
+    def null_fit(self) -> list[Solution]:
+        """The least loss with only the unpenalized entries, unless that stalls."""
+        free, theta = self.free, np.zeros(self.entries.size)
+        if not free.size:
+            return [self._solution(Iterate(np.inf, theta, theta, 0))]
+        columns, g, norms = self.exact.take(free, 1.0), self.g.take(free), self.norms[free]
+        with suppress(SolverError):
+            for _ in range(ROUNDS):
+                batch = Batch(self.sample, columns, g, norms, theta[None, free], np.ones((1, 1)))
+                batch.converge(0.0, STEPS)
+                theta[free] = batch.theta[0]
+                if batch.errors(0.0)[0] <= 1:
+                    df = self._df(batch, 0, free)
+                    return [self._solution(Iterate(np.inf, theta, theta, df))]
+        return []
+
+    def dual_points(self, fits: Sequence[Solution]) -> tuple[Array, Array]:
+        """Each fit's η, and ℓ′(η) after a Newton step in the unpenalized entries alone.
+
+        That step must leave the gradient 0 in them, as a dual point has it; else it gives NaN.
+        """
+        loss, weights, eta = self.loss, self.weights, self._eta(self._theta(fits))
+        slopes, curvatures = loss.gradient(eta, self.y), loss.hessian(eta, self.y)
+        if self.free.size:
+            free, norms = self.exact.take(self.free, 1.0), self.norms[self.free]
+            hessians = np.array([free.hessian(loss, weights * q, norms) for q in curvatures])
+            gradients = free.gradient(weights * slopes) / norms
+            steps = (np.linalg.pinv(hessians, hermitian=True) @ gradients[..., None])[..., 0]
+            slopes -= curvatures * loss.relative(curvatures, free.product(steps / norms))
+            left = np.abs(free.gradient(weights * slopes) / norms).max(axis=1)
+            slopes[left**2 > KKT_TOL**2 * (weights * slopes**2).sum(axis=(1, 2))] = np.nan
+        return eta, slopes
+
+    def _round(
+        self, levels: list[float], is_asked: Mask, solved: list[Iterate], pending: list[Iterate]
+    ) -> tuple[list[Iterate], int]:
+        """New iterates for a batch, and how many of the first are solved."""
+        g, known, lams = self.g, solved + pending, np.array(levels)[:, None]
+        guesses = pending + [_extrapolated(known[-2:], lam) for lam in levels[len(pending) :]]
+        theta = np.array([guess.theta for guess in guesses])
+        chosen = self._chosen(theta, [known[-1], *pending[:1], guesses[-1]], levels[-1])
+        is_large = len(self.y) * chosen.size**2 > LARGE
+        fine = min(FINE if is_large or chosen.size > FEW else FINEST, self.tol / 5)
+        precision = np.where(is_asked, fine, ROUGH)[:, None]
+        is_large &= not self.sample.is_sparse
+        whole, exact = self._single if is_large else self.exact, self.exact.take(chosen, 0.25)
+        quick = whole.take(chosen, 0.8) if is_large else exact
+        batch = Batch(
+            self.sample, quick, g.take(chosen), self.norms[chosen], theta[:, chosen], lams
+        )
+
+        def count_solved(precision: Array | float) -> int:
+            batch.gradient, largest = gradient[:, chosen], np.abs(gradient).max(axis=0)
+            is_near = g.lengths(g.kkt_residual(0 * largest, largest, levels[-1])) > 0
+            is_near[chosen] = False
+            missed = g.take(is_near).kkt_residual(theta[:, is_near], gradient[:, is_near], lams)
+            is_whole = (np.abs(missed) <= precision * lams * g.slopes[is_near]).all(axis=1)
+            return int(np.cumprod(is_whole & (batch.errors(precision) <= 1)).sum())
+
+        # A λ that is still far off, or needs other columns, is left for the next round.
+        batch.converge(precision, STEPS, enough=ROUGH / 2)
+        batch.evaluate(exact)
+        gradient, slopes = self.exact.gradient(batch.slopes), batch.slopes.copy("K")
+        if count := count_solved(ROUGH):
+            precision[count:] = np.inf
+            batch.converge(precision, STEPS)
+            gradient[:count] += whole.gradient(batch.slopes[:count] - slopes[:count])
+            count = min(count, count_solved(precision))
+        theta[:, chosen] = batch.theta
+        dfs = [self._df(batch, i, chosen) if i < count else None for i in range(len(levels))]
+        return list(map(Iterate, levels, theta, gradient, dfs)), count
+
+    def _chosen(self, theta: Array, guides: list[Iterate], lam: float) -> Indices:
+        """The groups in use, and those that some guide's gradient would soonest bring in."""
+        g = self.g
+        is_used = g.lengths(1.0 * (theta.any(axis=0) | (g.slopes == 0))) > 0
+        sizes = np.max([np.abs(it.gradient) * lam / it.lam for it in guides], axis=0)
+        sizes = np.maximum(sizes, np.abs(guides[0].gradient) * (lam / guides[0].lam) ** 0.5)
+        excess = g.lengths(g.kkt_residual(0 * sizes, sizes, MARGIN * lam) * reciprocal(g.slopes))
+        excess[is_used] = 0.0
+        room = max(FEW, int(is_used.sum()))
+        least = np.partition(excess, -room)[-room] if np.count_nonzero(excess) > room else 0.0
+        return np.flatnonzero(is_used | ((excess > 0) & (excess >= least)))
+
+    def _df(self, batch: Batch, row: int, chosen: Indices) -> float | None:
+        """That of the weighted least-squares problem at a solution."""
+        g, theta = batch.g, batch.theta[row]
+        is_used = (theta != 0) | (g.slopes == 0)
+        used, m = chosen[is_used], int(is_used.sum())
+        intercepts = int(np.count_nonzero(self.entries[used] >= self.p))
+        if not (g.l2.any() or g.radii.any()):
+            return batch.step.rank(is_used) - intercepts
+        if (len(self.y) + 10 * m) * m**2 * self.points > DF_COST:
+            return None
+        norms, curvature = self.norms[used], self.loss.hessian(batch.eta[row], self.y)
+        of_loss = self.exact.take(used, 1.0).hessian(self.loss, self.weights * curvature, norms)
+        of_g = batch.lams[row] * g.take(is_used).hessian(theta[is_used]) / norms / norms[:, None]
+        both = of_loss + of_g + np.diag(1e-11 * of_loss.diagonal() + 1e-300)
+        return float(np.trace(np.linalg.solve(both, of_loss)) - intercepts)
+
+    @cached_property
+    def _single(self) -> WorkingSet:
+        return self.exact.single(self._column_norms)
+
+    def _eta(self, theta: Array) -> Array:
+        used = np.flatnonzero(theta.any(axis=0))
+        eta = self.exact.take(used, 0.25).product(theta[:, used])
+        eta += self.sample.base.reshape(len(self.y), -1)
+        return eta
+
+    def _theta(self, fits: Sequence[Solution]) -> Array:
+        sample, thetas = self.sample, []
+        for fit in fits:
+            level = np.atleast_1d(fit.shift - sample.origin @ sample.shaped(fit.coef))
+            thetas.append(np.append(fit.coef, level - level[-1] * self.loss.is_shift_invariant))
+        return np.array(thetas)[:, self.entries]
+
+    def _solution(self, iterate: Iterate) -> Solution:
+        sample, theta = self.sample, np.zeros(self.p + self.sample.K)
+        theta[self.entries] = iterate.theta
+        coef, level = theta[: self.p], theta[self.p :].reshape(sample.base.shape[1:])
+        shift = level + sample.origin @ sample.shaped(coef)
+        return Solution(coef, iterate.lam, iterate.df, solver=self.name, shift=shift)
+
+
+def _extrapolated(known: list[Iterate], lam: float) -> Iterate:
+    """Along the line in log λ through two iterates, but not through 0."""
+    far, near = known[0], known[-1]
+    if not near.lam < far.lam < np.inf:
+        return near
+    share = min(np.log(lam / near.lam) / np.log(near.lam / far.lam), 2 * BATCH)
+    theta = near.theta + share * (near.theta - far.theta)
+    slope = (near.gradient - far.gradient) / (near.lam - far.lam)
+    gradient = near.gradient + (lam - near.lam) * slope
+    return Iterate(lam, np.where(theta * near.theta > 0, theta, 0.0), gradient)
+
+
+def _with_steps(start: float, lams: Sequence[float]) -> list[float]:
+    """With values of λ to pass through, since a long fall in one step loses the support."""
+    levels = list[float]()
+    for lam in lams:
+        while start < np.inf and (start := start / 2) > 1.2 * lam:
+            levels.append(start)
+        levels.append(start := lam)
+    return levels
