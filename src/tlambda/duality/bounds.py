@@ -32,8 +32,9 @@ def duality_gaps(
     w: Array,
     noise: float = 0.0,
     dual_norms: Array | None = None,
+    gradients: Array | None = None,
 ) -> Array:
-    """The gap above for each row, where `ts` holds g(b).
+    """The gap above for each row, where `ts` holds g(b), and `gradients` may hold Aᵀw.
 
     w is first made dual feasible: orthogonal to A·N for g's null space N, and short enough.
 
@@ -41,7 +42,7 @@ def duality_gaps(
     that of a column of size 1e8 would swamp a λ set by one of size 1e-8.
     """
     design, penalty, w = model.design, model.penalty, model.unexplained(w)
-    v = design.matrix.tdot(-w)
+    v = design.matrix.tdot(-w) if gradients is None or model.free_space else -gradients
     if noise:
         v = soft_threshold(v, noise * design.matrix.norms)
     v_dot_b, shrink = np.einsum("ij,ij->i", v, coefs), np.ones(len(lams))

@@ -138,7 +138,14 @@ class Certifier:
             return separable.duality_gaps(model, model.piecewise, coefs, lams, fitted, w, noise)
         if model.lasso or bounds.has_closed_form(model):
             known = np.array([solution.dual_norm for solution in solutions], dtype=float)
-            return bounds.duality_gaps(model, coefs, lams, ts, fitted, w, dual_norms=known)
+            gradients = None
+            if any(solution.slope for solution in solutions):
+                slopes = [
+                    s.slope or (own, self.design.matrix.tdot(own))
+                    for s, own in zip(solutions, w, strict=True)
+                ]
+                w, gradients = map(np.array, zip(*slopes, strict=True))
+            return bounds.duality_gaps(model, coefs, lams, ts, fitted, w, 0.0, known, gradients)
         return np.full(len(coefs), np.inf)
 
     def _best(self, m: _Measured, gap: float) -> tuple[Solution, Certificate]:

@@ -164,7 +164,7 @@ def _fit(record: dict[str, Any]) -> Fit:
         t=_numbers(record, "t", levels),
         lam=_numbers(record, "lam", levels),
         loss=_number(record, "loss"),
-        df=None if record["df"] is None else _number(record, "df"),
+        _df=None if record["df"] is None else _number(record, "df"),
         certificate=Certificate(gap, infeasibility, _typed(proof, "rigorous", bool), tol),
         duals=tuple(np.asarray(dual, dtype=float)[()] for dual in record["duals"]),
         form=record["form"],

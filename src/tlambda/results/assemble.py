@@ -11,7 +11,7 @@ from tlambda.model import Model
 from tlambda.penalties import CATALOGUE
 from tlambda.results.fit import Setting
 from tlambda.results.path import Path, Provenance
-from tlambda.results.solution import Certified, Form, Solution
+from tlambda.results.solution import Certified, Df, Form, Solution
 from tlambda.util.arrays import read_only
 
 _NAMES = {kind: name for name, kind in CATALOGUE.items()}
@@ -46,22 +46,20 @@ def assemble(
     for i, solution in enumerate(solutions):
         intercepts[i] += solution.shift
     scaled = scaled.reshape(coefs.shape)
-    dfs = np.array([s.df if setting.several else _df(model, s) for s in solutions], dtype=float)
     levels = [(p.lams, p.ts) if setting.several else (p.solution.lam, p.t) for p in points]
     lams, ts = np.array(levels, dtype=float).swapaxes(0, 1)
     losses = np.array([point.loss for point in points])
+    dfs = [s.df if setting.several else _df(model, s) for s in solutions]
     provenance = tuple(
-        Provenance(point.certificate, s.duals, s.solver, s.attempts, s.stats, s.exact_zeros)
-        for point, s in zip(points, solutions, strict=True)
+        Provenance(point.certificate, s.duals, s.solver, s.attempts, s.stats, s.exact_zeros, df)
+        for point, s, df in zip(points, solutions, dfs, strict=True)
     )
-    for array in (lams, ts, coefs, intercepts, scaled, losses, dfs):
+    for array in (lams, ts, coefs, intercepts, scaled, losses):
         read_only(array)
-    return Path(
-        lams, ts, coefs, intercepts, scaled, losses, dfs, provenance, form, setting, problem
-    )
+    return Path(lams, ts, coefs, intercepts, scaled, losses, provenance, form, setting, problem)
 
 
-def _df(model: Model, solution: Solution) -> float | None:
+def _df(model: Model, solution: Solution) -> Df:
     has_df = model.design.sample is None or isinstance(model.design.loss, SmoothLoss | SquareRoot)
     if has_df and solution.df is None and solution.exact_zeros and model.offers("df"):
         return float(model.penalty.df(solution.coef))

@@ -14,7 +14,7 @@ from tlambda.errors import InputError
 from tlambda.losses import LOSSES, Loss
 from tlambda.results.certificate import Certificate
 from tlambda.results.display import Displayed, Summary
-from tlambda.results.solution import Attempt, Form, SolverStats
+from tlambda.results.solution import Attempt, Df, Form, SolverStats, found
 from tlambda.util.arrays import Array, Indices
 
 if TYPE_CHECKING:
@@ -97,7 +97,6 @@ class Fit(Displayed):
         t: g at the solution. For a list of penalties, `t` and `lam` are arrays.
         lam: the multiplier λ; exactly 0 where a budget is slack.
         loss: L at the solution.
-        df: degrees of freedom without the intercept, or None where they cannot be known.
         duals: the multipliers of the `subject_to` constraints, in their order.
         solver: the method that produced the answer.
         attempts: each `(method, outcome)` on the way to it, in order.
@@ -110,7 +109,7 @@ class Fit(Displayed):
     t: Any
     lam: Any
     loss: float
-    df: float | None
+    _df: Df
     certificate: Certificate
     duals: tuple[Any, ...]
     form: Form
@@ -119,6 +118,11 @@ class Fit(Displayed):
     exact_zeros: bool
     setting: Setting
     attempts: tuple[Attempt, ...] = ()
+
+    @property
+    def df(self) -> float | None:
+        """Degrees of freedom without the intercept, or None where they cannot be known."""
+        return found(self._df)
 
     @property
     def feature_names(self) -> tuple[str, ...]:

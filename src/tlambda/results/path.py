@@ -10,7 +10,7 @@ from tlambda.errors import InputError, PositionError
 from tlambda.results.certificate import Certificate
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit, Setting
-from tlambda.results.solution import Attempt, Form, SolverStats
+from tlambda.results.solution import Attempt, Df, Form, SolverStats, found
 from tlambda.util.arrays import Array, Indices, read_only, reciprocal
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ class Provenance(NamedTuple):
     attempts: tuple[Attempt, ...]
     stats: SolverStats | None
     exact_zeros: bool
+    df: Df
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,7 +38,6 @@ class Path(Displayed):
         ts: g as achieved at each point.
         coefs: (points, p) or (points, p, K), in the data's own units.
         losses: L at each point.
-        dfs: degrees of freedom, NaN where they cannot be known.
     """
 
     lams: Array
@@ -46,7 +46,6 @@ class Path(Displayed):
     intercepts: Array
     scaled_coefs: Array
     losses: Array
-    dfs: Array
     provenance: tuple[Provenance, ...]
     form: Form
     setting: Setting
@@ -55,6 +54,11 @@ class Path(Displayed):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_problem": None}
+
+    @property
+    def dfs(self) -> Array:
+        """Degrees of freedom, NaN where they cannot be known."""
+        return read_only(np.array([found(point.df) for point in self.provenance], dtype=float))
 
     @property
     def fractions(self) -> Array:
@@ -113,6 +117,7 @@ class Path(Displayed):
         return replace(self, **arrays, provenance=tuple(self.provenance[i] for i in chosen))
 
     def _fit(self, i: int) -> Fit:
+        provenance = self.provenance[i]._asdict()
         return Fit(
             coef=self.coefs[i],
             intercept=_item(self.intercepts[i]),
@@ -120,10 +125,10 @@ class Path(Displayed):
             t=_item(self.ts[i]),
             lam=_item(self.lams[i]),
             loss=float(self.losses[i]),
-            df=None if np.isnan(self.dfs[i]) else float(self.dfs[i]),
             form=self.form,
             setting=self.setting,
-            **self.provenance[i]._asdict(),
+            _df=provenance.pop("df"),
+            **provenance,
         )
 
     def linear_predictor(self, X: Any, offset: Any = None) -> Array:

@@ -1,6 +1,8 @@
 """An engine's answer, before it is certified."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from math import isnan
 from typing import Any, Literal, NamedTuple
 
 from tlambda.results.certificate import Certificate
@@ -41,6 +43,30 @@ class Attempt(NamedTuple):
     outcome: str
 
 
+class Deferred:
+    """A df that would cost more than its fit. It is found when first read, or when pickled, and
+    only until then holds the data."""
+
+    def __init__(self, find: Callable[[], float | None]) -> None:
+        self._df: Callable[[], float | None] | float | None = find
+
+    def __call__(self) -> float | None:
+        held = self._df
+        self._df = df = held() if callable(held) else held
+        return df
+
+    def __getstate__(self) -> dict[str, float | None]:
+        return {"_df": self()}
+
+
+Df = float | Deferred | None
+
+
+def found(df: Df) -> float | None:
+    value = df() if isinstance(df, Deferred) else df
+    return None if value is None or isnan(value) else float(value)
+
+
 class DualPoint(NamedTuple):
     """A proof of a lower bound: λ·g(b) >= value − w·A(b − coef) for every b that is allowed."""
 
@@ -60,7 +86,7 @@ class Solution(NamedTuple):
     coef: Array
     """The scaled coefficients."""
     lam: float
-    df: float | None = None
+    df: Df = None
     """Degrees of freedom, the intercept not counted, where the engine knows them."""
     exact_zeros: bool = True
     duals: tuple[Any, ...] = ()
@@ -83,6 +109,8 @@ class Solution(NamedTuple):
     """What that tried first."""
     shift: Any = 0.0
     """What a loss other than the squared one adds to the design's own intercept, or intercepts."""
+    slope: tuple[Array, Array] | None = None
+    """Some w and Aᵀw, from the engine's own KKT check, which spare the certificate that product."""
 
 
 class Certified(NamedTuple):

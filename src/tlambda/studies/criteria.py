@@ -1,6 +1,6 @@
 """AIC and BIC along a path, from its RSS and degrees of freedom."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,12 +10,9 @@ from tlambda.problem import Problem
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
-from tlambda.results.solution import Solution
-from tlambda.solvers.plan import native_engine
 from tlambda.studies import grids
 from tlambda.studies.refit import require_same_data
 from tlambda.util.arrays import Array, as_number, read_only
-from tlambda.util.tolerances import RIGOROUS_TOL
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,7 +88,7 @@ def information_criteria(
         raise InputError(f"the weights count rows, but sum to {n:g}; scale them to sum to n")
 
     def loss_and_df(_: object, path: Path) -> Array:
-        return np.array([path.losses, [_df(problem, fit) for fit in path]])
+        return np.array([path.losses, [_df(fit) for fit in path]])
 
     def with_cost(scores: Array) -> Array:
         return np.asarray(scores[0] + variance * np.outer([2, np.log(n)], scores[1]))
@@ -100,25 +97,14 @@ def information_criteria(
         _, path, scores = grids.search(problem, "lam", loss_and_df, with_cost, 0.1 * variance)
     else:
         require_same_data(problem, path, Path)
-        if path.setting.penalty != repr(problem.penalty) and np.isnan(path.dfs).any():
-            raise InputError(
-                f"path is of {path.setting.penalty}; pass one that this problem returned"
-            )
         scores = loss_and_df(None, path)
     aic, bic = read_only(n * np.log(2 * np.pi * variance) + with_cost(scores) / variance)
     at_edge = any(grids.is_at_edge(problem, path, values, path.lams) for values in (aic, bic))
-    return Criteria(aic, bic, float(variance), replace(path, dfs=read_only(scores[1])), at_edge)
+    return Criteria(aic, bic, float(variance), path, at_edge)
 
 
-def _df(problem: Problem, fit: Fit) -> float:
-    """A path leaves out a df that costs a factorization; an engine asked for one fit finds it."""
-    df, model, has_constraints = fit.df, problem._model, fit.setting.has_side_constraints
-    if df is None and model.structure and model.structure.is_blockwise:
-        if fit.lam == 0:
-            df = model.design.row_space.rank if model.design.row_space else None
-        elif engine := native_engine(model.reduced, RIGOROUS_TOL, points=1):
-            engine.start_from(Solution(fit.scaled_coef.ravel(), fit.lam))
-            df = engine.penalized(fit.lam).df
+def _df(fit: Fit) -> float:
+    df, has_constraints = fit.df, fit.setting.has_side_constraints
     if df is None:
         whose = fit.setting.penalty + " with side constraints" * has_constraints
         size = "" if fit.support is None else f", with {fit.support.size} nonzero coefficients"

@@ -1,15 +1,21 @@
 """Numba's decorator with this package's options. No other module touches Numba's internals."""
 
 import logging
-from functools import partial
+from functools import partial, wraps
 from typing import Any, TypeVar
 
 from numba import njit
 from numba.core import event
+from numba.extending import overload
 
 Function = TypeVar("Function")
 
 _ANY_ORDER = {"reassoc", "contract"}
+_INLINED: dict[str, Any] = {"forceinline": True, "fastmath": _ANY_ORDER}
+
+# Kernels allocate nothing. Without reference counting (`_nrt`) a path takes a tenth less time, and
+# without the unused wrappers compiling takes a fifth less. Numba documents neither.
+_ALWAYS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def compiled(function: Function) -> Function:
@@ -22,15 +28,29 @@ def vectorized(function: Function) -> Function:
     return _jit(function, cache=True, nogil=True, fastmath=_ANY_ORDER)
 
 
+def inlined(function: Function) -> Function:
+    """A kernel for an inner loop, where passing tuples of arrays would cost more than its work."""
+    return _jit(function, cache=False, no_cpython_wrapper=True, **_INLINED)
+
+
 def kernel(function: Function) -> Function:
     """Vectorized, for a function that only compiled code may call: it is cached with its caller."""
     return _jit(function, cache=False, no_cpython_wrapper=True, fastmath=_ANY_ORDER)
 
 
+def dispatched(stub: Function) -> Function:
+    """A kernel that runs the method of the same name of its first argument, a NamedTuple."""
+
+    @wraps(stub)  # type: ignore[arg-type]
+    def lookup(first: Any, *_: Any) -> Any:
+        return getattr(first.instance_class, lookup.__name__)
+
+    overload(stub, jit_options=_ALWAYS | _INLINED, strict=False)(lookup)
+    return stub
+
+
 def _jit(function: Function, cache: bool, **options: Any) -> Function:
-    # Kernels allocate nothing. Without reference counting (`_nrt`) a path takes a tenth less time,
-    # and without the unused wrappers compiling takes a fifth less. Numba documents neither.
-    jit = partial(njit, error_model="numpy", no_cfunc_wrapper=True, _nrt=False, **options)
+    jit = partial(njit, **_ALWAYS, **options)
     try:
         jitted: Function = jit(cache=cache)(function)
     except RuntimeError:  # no folder can hold the cache, so each process compiles for itself

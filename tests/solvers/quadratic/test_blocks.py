@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from reference import error, regression
@@ -32,19 +34,56 @@ def test_elastic_net_with_far_more_features_in_use_than_rows():
     assert error(fit.coef[fit.coef != 0], exact) < 1e-9
 
 
+THREES = [0, 1, 2, 3] * 3
+FREE = tl.Lasso([0] + [1] * 11) + tl.Ridge([0] + [1] * 11)
+
+
+@pytest.mark.parametrize(("n", "lam"), [(15, 12.0), (5, 0.3)], ids=["tall", "wide"])
 @pytest.mark.parametrize(
-    "penalty",
-    [tl.ElasticNet(0.5), tl.GroupLasso([0, 1, 2] * 3), tl.SparseGroupLasso([0, 1, 2] * 3)],
+    ("penalty", "responses"),
+    [
+        (tl.ElasticNet(0.1), ()),
+        (FREE, ()),
+        (tl.GroupLasso(THREES), ()),
+        (tl.GroupLasso(THREES) + tl.Ridge(np.arange(12)), ()),
+        (tl.SparseGroupLasso(THREES, 0.1), ()),
+        (tl.RowGroups(), (3,)),
+    ],
     ids=repr,
 )
-def test_df_is_the_divergence_of_the_fitted_values(penalty):
-    X, y = regression(15, 9)
+def test_df_is_the_divergence_of_the_fitted_values(penalty, responses, n, lam):
+    X = regression(n, 12)[0]
+    y = 3 * np.random.default_rng(0).normal(size=(n, *responses))
 
     def fit(target):
-        return tl.Problem(X, target, penalty, intercept=False).penalized(12.0, "native")
+        return tl.Problem(X, target, penalty, intercept=False).penalized(lam, "native")
 
-    moves = [X[i] @ (fit(y + 1e-6 * e).coef - fit(y).coef) for i, e in enumerate(np.eye(15))]
-    assert fit(y).df == pytest.approx(sum(moves) / 1e-6, rel=1e-4)
+    here, nudges = fit(y), np.eye(y.size).reshape(-1, *y.shape)
+    moves = [np.vdot(e, X @ (fit(y + 1e-6 * e).coef - here.coef)) for e in nudges]
+    assert here.df == pytest.approx(sum(moves) / 1e-6, rel=1e-4)
+
+
+def test_every_point_of_a_path_has_df_and_pickles_without_the_data():
+    X, y = regression(200, 600)
+    problem = tl.Problem(X, y, tl.ElasticNet(0.1))
+    path = problem.path(points=5)
+    used, ridge = (X - X.mean(axis=0))[:, path[-1].support], 0.9 * path.lams[-1] / 2
+    squares = np.linalg.svd(used, compute_uv=False) ** 2
+    stored = pickle.dumps(path)
+    assert used.shape[1] > 200 and len(stored) < X.nbytes / 5
+    for dfs in path.dfs, pickle.loads(stored).dfs:
+        assert np.isfinite(dfs).all()
+        assert dfs[-1] == pytest.approx(np.sum(squares / (squares + ridge)), rel=1e-9)
+
+
+@pytest.mark.parametrize("size", [1e-100, 1e100])
+def test_columns_beyond_the_range_of_single_precision(size):
+    X, y = regression(40, 300)
+    penalty = tl.GroupLasso(np.arange(300) // 3)
+    usual, extreme = (
+        tl.Problem(X * s, y, penalty).path(points=9, solver="native") for s in (1, size)
+    )
+    assert error(extreme.coefs * size, usual.coefs) < 1e-7
 
 
 @pytest.mark.parametrize("kind", ["factors", "mixed units", "duplicates"])

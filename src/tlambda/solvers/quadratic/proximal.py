@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tlambda.solvers.quadratic.proximal_point import ProximalPoint
-from tlambda.solvers.quadratic.subproblem import DENSE_ENTRIES, Descent, Subproblem
+from tlambda.solvers.quadratic.subproblem import DENSE_ENTRIES, STEPS, Descent, Subproblem
 from tlambda.solvers.quadratic.working_set import WorkingSetEngine
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.tolerances import ROUNDING
@@ -93,13 +93,15 @@ class ProximalSubproblem(Subproblem):
         return ProximalPoint(rows, self.target, prox, solve).minimize(coef, self._steps[0], error)
 
     def descend(self, coef: Array, lam: float, precision: float) -> Descent:
-        shortest = self._steps[0]
-
-        def step(coef: Array) -> Array:
-            return self._prox(coef - shortest * self.gradient(coef), shortest * lam)
-
-        for iterate in self.accelerate(coef, step, 1.0):
-            yield iterate, self._error(iterate, lam, precision)
+        """FISTA, restarted uphill as in O'Donoghue and Candès (2015)."""
+        step, ahead, run = self._steps[0], coef, 0
+        while True:
+            for _ in range(STEPS):
+                before, coef = coef, self._prox(ahead - step * self.gradient(ahead), step * lam)
+                moved = coef - before
+                run = run + 1 if (coef - ahead) @ moved >= 0 else 0
+                ahead = coef + run / (run + 3) * moved
+            yield coef, self._error(coef, lam, precision)
 
     def _prox(self, v: Array, step: float) -> Array:
         if v.size == self.p:

@@ -7,6 +7,7 @@ the KKT residual.
 """
 
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
@@ -20,10 +21,8 @@ from tlambda.solvers.quadratic.descent import CoordinateDescent
 from tlambda.solvers.quadratic.newton import bounded_step, cholesky, degrees_of_freedom
 from tlambda.solvers.quadratic.proximal_point import ProximalPoint
 from tlambda.solvers.quadratic.subproblem import DENSE_ENTRIES, Convergence, Descent
-from tlambda.solvers.quadratic.vectors import add_multiple, dot
 from tlambda.solvers.quadratic.working_set import FEW, FINE, FINEST, ROUGH, WorkingSetEngine
-from tlambda.util.arrays import Array, Indices
-from tlambda.util.jit import compiled
+from tlambda.util.arrays import Array, Indices, reciprocal
 from tlambda.util.threads import one_pool
 from tlambda.util.tolerances import ROUNDING
 
@@ -33,6 +32,9 @@ class SeparableSubproblem(CoordinateDescent):
         super().__init__(model, columns)
         self.g, self._rank_tolerance = g[columns], model.design.tolerance
         self._last: tuple[Array, Pieces] | None = None
+        tables = 2 * self.norms**2, self.g.knots, self.g.pieces, self.g.lower, self.g.upper
+        starts = np.arange(columns.size + 1, dtype=np.uint32)
+        self.blocks = Coordinates(starts, *map(np.ascontiguousarray, tables))
 
     def value(self, coef: Array) -> float:
         return float(self.g.value(coef))
@@ -48,18 +50,6 @@ class SeparableSubproblem(CoordinateDescent):
         inside = gradient * ((self.g.lower < coef) & (coef < self.g.upper))
         allowed = self.tolerance(inside, precision) + self.rounding(coef)
         return float((np.abs(self.kkt_residual(coef, gradient, lam)) / allowed).max())
-
-    def prox(self, v: Array, metric: Array, lam: float) -> Array:
-        return self.g.argmin(v / lam, metric / lam)
-
-    def sweep(self, iterates: Array, state: Array, lam: float) -> None:
-        _sweep(iterates, state, self.rows, self.hessian is not None, lam, *self._tables)
-
-    @cached_property
-    def _tables(self) -> tuple[Array, ...]:
-        g = self.g
-        tables = 2 * self.norms**2, g.knots, g.pieces, g.lower, g.upper
-        return tuple(map(np.ascontiguousarray, tables))
 
     def descend(self, coef: Array, lam: float, precision: float) -> Descent:
         alone = np.clip(0.0, *self.g.minimizers)  # g alone decides for a column of zeros
@@ -111,7 +101,7 @@ class SeparableSubproblem(CoordinateDescent):
 
     def _proximal_points(self, coef: Array, lam: float, precision: float) -> Array:
         def prox(v: Array, steps: Array) -> Array:
-            return self.prox(v / steps, 1 / steps, lam)
+            return self.g.argmin(v / steps / lam, 1 / steps / lam)
 
         def solve(v: Array, at_v: Array, steps: Array, right: Array) -> Array:
             free, *_, curvatures = self.face(at_v)
@@ -124,7 +114,11 @@ class SeparableSubproblem(CoordinateDescent):
             return self.error(coef, self.gradient(coef), lam, precision / 10)
 
         method = ProximalPoint(self.transpose.T, self.target, prox, solve)
-        return method.minimize(coef, 1 / self._metric, error)
+        return method.minimize(coef, self._safe_steps, error)
+
+    @cached_property
+    def _safe_steps(self) -> Array:
+        return reciprocal(self.lipschitz(self.norms) * self.norms**2)
 
     def _scaled(self, some: Indices, curvatures: Array) -> Array:
         """Rows B with BᵀB = 2A·diag(curvatures)⁻¹·Aᵀ, over some columns."""
@@ -194,33 +188,37 @@ def _nearest_zero(low: Array, high: Array) -> Array:
     return nearest
 
 
-@compiled
-def _sweep(
-    iterates: Array,
-    state: Array,
-    rows: Array,
-    by_hessian: bool,
-    lam: float,
-    diagonal: Array,
-    knots: Array,
-    pieces: Array,
-    lower: Array,
-    upper: Array,
-) -> None:
-    """`CoordinateDescent.sweep`. Each move is `Piecewise.argmin`, with ties broken by staying."""
-    for turn in range(1, len(iterates)):
-        for j in range(diagonal.size):
-            old = new = iterates[turn - 1, j]
-            if turn == 1 or old != iterates[turn - 2, j]:  # one chance a call to leave a kink
-                gradient = state[j] if by_hessian else 2 * dot(rows[j], state)
-                for k in range(pieces.shape[2]):
-                    if k and new < knots[j, k - 1]:
-                        break
-                    centre, slope, curvature = pieces[0, j, k], pieces[2, j, k], pieces[3, j, k]
-                    total = gradient + lam * (slope + curvature * (old - centre))
-                    new = old - total / (diagonal[j] + lam * curvature)
-                    new = max(new, knots[j, k - 1]) if k else new
-                new = min(max(new, lower[j]), upper[j])
-                if new != old:
-                    add_multiple(state, new - old, rows[j])
-            iterates[turn, j] = new
+class Coordinates(NamedTuple):
+    """A `Piecewise` as `sweeps` takes it, with the diagonal of 2AᵀA."""
+
+    starts: Any
+    diagonal: Array
+    knots: Array
+    pieces: Array
+    lower: Array
+    upper: Array
+
+    def minimize_block(self, j: int, lam: float, coef: Array, scratch: Array) -> None:
+        """`Piecewise.argmin`, with ties broken by staying."""
+        old = new = coef[j]
+        for k in range(self.pieces.shape[2]):
+            if k and new < self.knots[j, k - 1]:
+                break
+            centre, _, slope, curvature = self.pieces[:, j, k]
+            total = scratch[0, j] + lam * (slope + curvature * (old - centre))
+            new = old - total / (self.diagonal[j] + lam * curvature)
+            new = max(new, self.knots[j, k - 1]) if k else new
+        scratch[1, j] = min(max(new, self.lower[j]), self.upper[j])
+        scratch[2, j] = self.diagonal[j] * (scratch[1, j] - old)
+
+    def value(self, coef: Array) -> float:
+        total = 0.0
+        for j in range(coef.size):
+            if not self.lower[j] <= coef[j] <= self.upper[j]:
+                return np.inf
+            k = 0
+            while k < self.knots.shape[1] and self.knots[j, k] <= coef[j]:
+                k += 1
+            centre, height, slope, curvature = self.pieces[:, j, k]
+            total += height + (coef[j] - centre) * (slope + curvature / 2 * (coef[j] - centre))
+        return total

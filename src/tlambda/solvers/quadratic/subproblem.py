@@ -6,7 +6,7 @@ own rounding error, and raises when that residual stops falling.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf, log
@@ -26,6 +26,9 @@ Descent = Iterator[tuple[Array, float]]
 
 STEPS = 6
 """First-order steps between two convergence checks."""
+
+CHECK_COST = 1e5
+"""What a check costs in Python. Costs are roughly in nanoseconds, and only their ratios matter."""
 
 PATIENCE = 300
 """How many checks may pass without the error halving. A Newton step counts for five."""
@@ -60,18 +63,26 @@ class Subproblem(ABC):
     """Coefficients and gradients here are those of `columns`."""
 
     def __init__(self, model: Model, columns: Indices) -> None:
-        design = model.design
+        self.design = design = model.design
         self.penalty, self.columns, self.p = model.penalty, columns, design.p
         is_whole = np.array_equal(columns, np.arange(design.p))
         self.matrix = design.matrix if is_whole else design.matrix.take(columns)
         self.target, self.is_dense = design.target, design.is_dense
         self.target_norm = float(np.linalg.norm(self.target)) or 1.0
-        norms, stored = self.matrix.norms, self.matrix.stored
+        norms = self.matrix.norms
         self.norms = np.where(norms > 0, norms, norms.max() or 1.0)
-        has_gram = columns.size**2 <= max(2 * stored, 40_000)
-        self.hessian = 2 * self.matrix.gram() if has_gram else None
-        self._check_cost = 1e5 + STEPS * (columns.size**2 if has_gram else 2 * stored) / 5
-        self._gradient_at_zero = -2 * design.correlations[columns]
+        self._has_hessian = columns.size**2 <= max(2 * self.matrix.stored, 40_000)
+
+    @cached_property
+    def hessian(self) -> Array | None:
+        """2AᵀA, unless that is much larger than A."""
+        return 2 * self.matrix.gram() if self._has_hessian else None
+
+    @property
+    def check_cost(self) -> float:
+        """That of each iterate of `descend`, by default one of `STEPS` gradients."""
+        entries = self.columns.size**2 if self._has_hessian else 2 * self.matrix.stored
+        return CHECK_COST + STEPS * entries / 5
 
     @abstractmethod
     def value(self, coef: Array) -> float:
@@ -86,8 +97,12 @@ class Subproblem(ABC):
         return coef
 
     def newton_cost(self, coef: Array) -> float:
-        """Roughly in nanoseconds, of which only ratios matter; inf where there is no such move."""
+        """inf where there is no such move."""
         return inf
+
+    def follow(self, starts: Array, lams: Sequence[float], precision: float) -> Array:
+        """The solutions at the first few λ, where they come cheaply. `starts` are for two."""
+        return starts[:0]
 
     def minimize(self, coef: Array, lam: float, precision: float, rates: Convergence) -> Array:
         descent = self.descend(coef, lam, precision)
@@ -99,7 +114,7 @@ class Subproblem(ABC):
                 return coef
             best, idle = (error, 0) if error < best / 2 else (best, idle + 1)
             checks, last = checks + 1, error
-            cost = self.newton_cost(coef) / self._check_cost
+            cost = self.newton_cost(coef) / self.check_cost
             is_stuck = cost < inf and min(checks, idle) >= PATIENCE / 4
             if is_stuck or rates.favours_newton(checks, error, cost):
                 descent = self.descend(self.newton_step(coef, lam, precision), lam, precision)
@@ -110,7 +125,7 @@ class Subproblem(ABC):
         """The residual gives it more slowly than the Hessian, but with less rounding error."""
         if by_residual or self.hessian is None:
             return self.matrix.tdot(2 * (self.matrix.dot(coef) - self.target))
-        return self._gradient_at_zero + self.hessian @ coef
+        return self.hessian @ coef - 2 * self.design.correlations[self.columns]
 
     def embed(self, coef: Array) -> Array:
         """With zeros for the other columns."""
@@ -136,19 +151,6 @@ class Subproblem(ABC):
         rise = lam * self.value(new) - before + (new - old) @ (gradient + new_gradient) / 2
         return bool(rise <= 2 * ROUNDING * abs(before) + abs(new - old) @ self.rounding(old))
 
-    def accelerate(
-        self, coef: Array, step: Callable[[Array], Array], metric: Array | float
-    ) -> Iterator[Array]:
-        """Every few iterates of FISTA, restarted uphill as in O'Donoghue and Candès (2015)."""
-        ahead, run = coef, 0
-        while True:
-            for _ in range(STEPS):
-                before, coef = coef, step(ahead)
-                moved = coef - before
-                run = run + 1 if (metric * (coef - ahead)) @ moved >= 0 else 0
-                ahead = coef + run / (run + 3) * moved
-            yield coef
-
     def lipschitz(self, units: Array | float) -> float:
         """A little over the largest eigenvalue of 2AᵀA, with columns divided by `units`."""
         A, hessian = self.matrix, self.hessian
@@ -171,7 +173,7 @@ class Subproblem(ABC):
         n, k = self.matrix.shape
         if not m or m * (m if self.is_dense else max(n, k)) > DENSE_ENTRIES:
             return inf
-        forming = 2 * m * k if self.hessian is not None else n * (k + m**2 / 100)
+        forming = 2 * m * k if self._has_hessian else n * (k + m**2 / 100)
         return 6e5 + forming + 4 * m**2 + m**3 / 150
 
     def backtracked(self, coef: Array, gradient: Array, step: Array, lam: float) -> Array:

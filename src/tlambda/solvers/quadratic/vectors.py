@@ -1,23 +1,36 @@
 """Loops over one vector, for the kernels of every engine."""
 
 from tlambda.util.arrays import Array
-from tlambda.util.jit import kernel
+from tlambda.util.jit import inlined
 
 
-@kernel
+@inlined
 def dot(x: Array, y: Array) -> float:
-    total = 0.0
+    total = x.dtype.type(0)
     for i in range(x.size):
         total += x[i] * y[i]
     return total
 
 
-@kernel
+@inlined
 def add_multiple(y: Array, factor: float, x: Array) -> None:
+    rounded = y.dtype.type(factor)  # so that single precision stays single
     for i in range(y.size):
-        y[i] += factor * x[i]
+        y[i] += rounded * x[i]
 
 
-@kernel
+@inlined
+def assign(y: Array, x: Array) -> None:
+    for i in range(y.size):
+        y[i] = x[i]
+
+
+@inlined
+def clear(x: Array) -> None:
+    for i in range(x.size):
+        x[i] = 0.0
+
+
+@inlined
 def soft(value: float, threshold: float) -> float:
     return value - min(max(value, -threshold), threshold)

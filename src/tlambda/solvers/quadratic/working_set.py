@@ -7,14 +7,14 @@ violate them (Tibshirani et al., "Strong rules for discarding predictors in lass
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from math import log
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from tlambda.model import Model
-from tlambda.results.solution import Solution
+from tlambda.results.solution import Df, Solution
 from tlambda.solvers.base import Engine
 from tlambda.solvers.quadratic.subproblem import Convergence, Subproblem
 from tlambda.util.arrays import Array, Indices
@@ -32,8 +32,8 @@ BATCH = 8
 CONTINUATION = 4.0 ** np.arange(1, 26)
 """The multiples of a distant λ that may be solved first, as warm starts."""
 
-MARGIN = 0.9
-"""Columns that would enter at this share of λ are taken too, which saves rounds."""
+MARGIN = 0.85
+"""Columns that are heading to enter at this share of λ are taken too, which saves rounds."""
 
 Part = TypeVar("Part", bound=Subproblem)
 
@@ -45,6 +45,7 @@ class WorkingSetEngine(Engine, Generic[Part]):
         super().__init__(model, tol, points)
         self.points = points
         self._known: dict[float, Array] = {}
+        self._gradients: dict[float, Array] = {}
         self._active: Part | None = None
         self._convergence = Convergence()
 
@@ -65,7 +66,7 @@ class WorkingSetEngine(Engine, Generic[Part]):
         """Whether a solution on `active` solves the whole problem, given that no column enters."""
         return True
 
-    def df(self, active: Part, coef: Array, lam: float) -> float | None:
+    def df(self, active: Part, coef: Array, lam: float) -> Df:
         """The degrees of freedom, where the penalty alone cannot tell them."""
         return None
 
@@ -76,7 +77,9 @@ class WorkingSetEngine(Engine, Generic[Part]):
         return p <= FEW or (self.points > 1 and self.design.is_dense and p <= n)
 
     def start_from(self, solution: Solution) -> None:
-        self._known = {solution.lam if 0 < solution.lam < np.inf else 1.0: solution.coef}
+        lam = solution.lam if 0 < solution.lam < np.inf else 1.0
+        self._known = {lam: (coef := solution.coef * (self.design.matrix.norms > 0))}
+        self._gradients = {lam: self.design.matrix.tdot(-2 * self.design.residuals(coef))}
 
     def penalized(self, lam: float) -> Solution:
         return self.penalized_path([lam])[0]
@@ -87,22 +90,26 @@ class WorkingSetEngine(Engine, Generic[Part]):
         while rest := lams[len(solutions) :]:
             batch = [lam for lam in rest[:BATCH] if lam >= rest[0] / 2]
             for lam in self._continuation(batch[0]):
-                self._active = self._grow_until_solved(self._first_set(lam), [lam], is_rough=True)
-            active = self._first_set(batch[-1])
-            if active is not self._active and active.columns.size < self.design.p:
+                self._solve([lam], is_rough=True)
+            if not self.takes_all and not self._is_foreseeable(batch[-1]):
                 # A rough solve at the least λ finds nearly every column that the batch needs.
-                active = self._grow_until_solved(active, batch[-1:], is_rough=True)
-            self._active = active = self._grow_until_solved(active, batch, is_rough=False)
-            for lam in batch:
-                coef = self._known[lam]
-                solutions.append(Solution(coef, lam, self.df(active, coef, lam)))
+                self._solve(batch[-1:], is_rough=True)
+            solutions += self._solve(rest if self.takes_all and self._is_tall else batch)
         return solutions
+
+    @property
+    def _is_tall(self) -> bool:
+        n, p = self.design.matrix.shape
+        return p <= max(n, FEW)
+
+    def _is_foreseeable(self, lam: float) -> bool:
+        return len(self._gradients) > 1 and any(abs(log(lam / k)) < 0.5 for k in self._gradients)
 
     def _continuation(self, lam: float) -> list[float]:
         """Values of λ to pass through. On wide data, a long fall in one step loses the support."""
-        n, p = self.design.matrix.shape
-        if p <= max(n, FEW):
+        if self._is_tall:
             return []
+        n, p = self.design.matrix.shape
         levels: list[float] = (lam * CONTINUATION).tolist()
         known = min((k for k in self._known if k >= lam / CONTINUATION[0]), default=np.inf)
         violations = partial(self.violations, np.zeros(p), -2 * self.design.correlations)
@@ -111,56 +118,89 @@ class WorkingSetEngine(Engine, Generic[Part]):
                 return levels[:k][::-1]
         return []
 
-    def _grow_until_solved(self, active: Part, lams: list[float], is_rough: bool) -> Part:
+    def _solve(self, lams: Sequence[float], is_rough: bool = False) -> list[Solution]:
+        """Grow a working set until it holds the solutions at all of these."""
+        active = self._first_set(lams[-1])
+        solutions: list[Solution] = []
         while True:
-            held = active.columns
-            fine = min(FINEST if held.size <= FEW else self.precision, self.tol / 10)
-            for lam in lams:
-                start, precision = self._warm_start(lam, held), ROUGH if is_rough else fine
-                found = active.minimize(start, lam, precision, self._convergence)
-                self._known[lam] = active.embed(found)
-            if held.size == self.design.p:
-                return active
-            coefs = np.array([self._known[lam] for lam in lams])
-            gradients = self._gradients(coefs)
-            violations = reduce(np.maximum, map(self.violations, coefs, gradients, lams))
-            if np.delete(violations, held).any():
-                nearly = self.violations(coefs[-1], gradients[-1], MARGIN * lams[-1])
-                active = self._grown(held, violations + nearly)
-            elif is_rough or all(map(partial(self.is_solved, active), coefs, gradients, lams)):
-                return active
+            self._active, held = active, active.columns
+            coefs = self._minimize(active, lams, is_rough)
+            slopes: Sequence[tuple[Array, Array] | None] = [None] * len(lams)
+            if held.size < self.design.p:
+                w = 2 * (active.matrix.dot(coefs) - self.design.target)
+                gradients = self.design.matrix.tdot(w)
+                self._gradients.update(zip(lams, gradients, strict=True))
+                slopes = list(zip(w, gradients, strict=True))
+            for i, (lam, slope) in enumerate(zip(lams, slopes, strict=True)):
+                coef = self._known[lam]
+                if slope and (larger := self._larger_set(active, lams[i:], is_rough)):
+                    active, lams = larger, lams[i:]
+                    break
+                df = None if is_rough else self.df(active, coef, lam)
+                solutions.append(Solution(coef, lam, df, slope=slope))
             else:
-                active = self.restrict(np.arange(self.design.p))
+                return solutions
+
+    def _minimize(self, active: Part, lams: Sequence[float], is_rough: bool) -> Array:
+        held = active.columns
+        fine = min(FINEST if held.size <= FEW else self.precision, self.tol / 10)
+        precision = ROUGH if is_rough else fine
+        starts = np.array([self._warm_start(lam, held) for lam in lams[:2]])
+        coefs = list(active.follow(starts, lams, precision))
+        for i, lam in enumerate(lams):
+            if i == len(coefs):
+                start = self._warm_start(lam, held) if i else starts[0]
+                coefs.append(active.minimize(start, lam, precision, self._convergence))
+            self._known[lam] = active.embed(coefs[i])
+        return np.array(coefs)
+
+    def _larger_set(self, active: Part, lams: Sequence[float], is_rough: bool) -> Part | None:
+        """None if the first λ is solved. Otherwise the columns that any of them is missing."""
+        points = [(self._known[lam], self._gradients[lam], lam) for lam in lams]
+        violations = self.violations(*points[0])
+        violations[active.columns] = 0.0
+        if violations.any():
+            violations += self.violations(*points[-1][:2], MARGIN * lams[-1])
+            return self._grown(active.columns, violations)
+        is_solved = is_rough or self.is_solved(active, *points[0])
+        return None if is_solved else self.restrict(np.arange(self.design.p))
 
     def _first_set(self, lam: float) -> Part:
-        if self.takes_all:
-            return self._active or self.restrict(np.arange(self.design.p))
-        if self._active and any(abs(log(lam / known)) < 0.02 for known in self._known):
+        p = self.design.p
+        if self.takes_all or (self._active and self._active.columns.size == p):
+            return self._active or self.restrict(np.arange(p))
+        if not self._known:
+            coef, gradient = np.zeros(p), -2 * self.design.correlations
+        elif self._active and any(abs(log(lam / known)) < 0.02 for known in self._known):
             return self._active
-        coef = self._warm_start(lam)
-        violations = self.violations(coef, self._gradients(coef), MARGIN * lam)
-        return self._grown(np.flatnonzero(coef), violations)
-
-    def _gradients(self, coefs: Array) -> Array:
-        return self.design.matrix.tdot(-2 * self.design.residuals(coefs))
+        else:
+            coef, gradient = _along_line(self._known, lam)[0], _along_line(self._gradients, lam)[1]
+        return self._grown(np.flatnonzero(coef), self.violations(coef, gradient, MARGIN * lam))
 
     def _grown(self, held: Indices, violations: Array) -> Part:
         """The problem on `held` and the worst violators."""
         violations[held] = 0.0
         wanted, taken = np.flatnonzero(violations), np.zeros(self.design.p, dtype=bool)
-        entering = wanted[np.argsort(-violations[wanted])[: max(FEW, held.size // 2)]]
+        count = max(FEW, held.size // 2) + (self.points > 1) * self.design.p // 50
+        entering = wanted[np.argsort(-violations[wanted])[:count]]
         taken[held] = taken[entering] = True
         is_small = 0 < 2 * taken.sum() <= taken.size
         return self.restrict(np.flatnonzero(taken) if is_small else np.arange(taken.size))
 
-    def _warm_start(self, lam: float, columns: Indices | slice = slice(None)) -> Array:
-        """Along the line through the two nearest solutions, if λ is not too far along it."""
+    def _warm_start(self, lam: float, columns: Indices) -> Array:
         if not self._known:
-            return np.zeros(self.design.p)[columns]
-        known = np.fromiter(self._known, float)
-        near, far = known[np.argsort(np.abs(np.log(known / lam)))[:2]][[0, -1]]
-        coef = self._known[near][columns]
-        if not 0 < abs(lam - near) < 2 * BATCH * abs(far - near):
-            return coef
-        guess = coef + (lam - near) / (far - near) * (self._known[far][columns] - coef)
+            return np.zeros(columns.size)
+        coef, guess = _along_line(self._known, lam, columns)
         return np.where(guess * coef > 0, guess, 0.0)
+
+
+def _along_line(
+    known: dict[float, Array], lam: float, columns: Indices | slice = slice(None)
+) -> tuple[Array, Array]:
+    """The vector at the nearest λ; and that on the line through two, unless λ is far along it."""
+    lams = np.fromiter(known, float)
+    near, far = lams[np.argsort(np.abs(np.log(lams / lam)))[:2]][[0, -1]]
+    nearest = known[near][columns]
+    if not 0 < abs(lam - near) < 2 * BATCH * abs(far - near):
+        return nearest, nearest
+    return nearest, nearest + (lam - near) / (far - near) * (known[far][columns] - nearest)

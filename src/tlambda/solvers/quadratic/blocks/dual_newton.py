@@ -25,7 +25,7 @@ def dual_newton(
     rows: Array, target: Array, grouping: Grouping, coef: Array, lam: float, tolerance: float
 ) -> Array:
     """b, from a guess at it. `rows` is Aᵀ."""
-    l1, l2, radii, _ = grouping.times(lam)
+    l1, l2, radii = lam * grouping.l1, lam * grouping.l2, lam * grouping.radii
     scales = (grouping.lengths(coef) / radii)[grouping.labels] if radii.any() else 1 / l2
     factor = cholesky(_hessian(rows, 2 * scales * (coef != 0)))
     residual, last = target - coef @ rows, np.inf

@@ -1,53 +1,65 @@
 """min ‖z − A·b‖² + λ·g(b), where g is a sum of absolute values, squares and group norms.
 
-Block coordinate descent (Tseng, "Convergence of a block coordinate descent method for
-nondifferentiable minimization", 2001), and Newton steps on the support. It stops on the KKT
+Block coordinate descent, and where that is slow, Newton steps on the support. It stops on the KKT
 residual.
 """
 
-from functools import cached_property
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from tlambda.model import Model
+from tlambda.results.solution import Deferred, Df
+from tlambda.solvers.quadratic.blocks.axes import LARGEST_BLOCK, Axes, turned
+from tlambda.solvers.quadratic.blocks.df import divergence
 from tlambda.solvers.quadratic.blocks.dual_newton import dual_newton
-from tlambda.solvers.quadratic.blocks.grouping import Grouping, prox, sweep
+from tlambda.solvers.quadratic.blocks.grouping import Blocks, Grouping
 from tlambda.solvers.quadratic.descent import CoordinateDescent
-from tlambda.solvers.quadratic.newton import degrees_of_freedom
-from tlambda.solvers.quadratic.subproblem import DENSE_ENTRIES
+from tlambda.solvers.quadratic.subproblem import DENSE_ENTRIES, Descent
 from tlambda.solvers.quadratic.working_set import FEW, WorkingSetEngine
 from tlambda.util.arrays import Array, Indices
 
-LARGEST_BLOCK = 200
-"""With a larger group than this, all groups take gradient steps together."""
+QUICK = 200
+"""A λ that takes more sweeps than this is left to `minimize`, which can take Newton steps."""
 
-DF_LIMIT = 1000
-"""df costs a factorization: it is found up to this size of support, on a path up to `FEW`."""
+CHEAP = 4e5
+"""Up to this cost of one sweep, a whole path returns soon enough for Ctrl-C to be heard."""
 
 
 class BlockSubproblem(CoordinateDescent):
-    def __init__(self, model: Model, columns: Indices, grouping: Grouping) -> None:
+    def __init__(self, model: Model, columns: Indices, axes: Axes | None = None) -> None:
         super().__init__(model, columns)
-        self.grouping = grouping
+        assert model.structure is not None
+        self.grouping = g = Grouping(model.structure, columns)
+        multiples, self._axes = np.ones(columns.size), None
+        if axes and not g.is_separable:
+            multiples, self._axes = axes.of(self.matrix, g, columns)
+        if (is_large := g.sizes > LARGEST_BLOCK).any():
+            multiples[is_large[g.labels]] = self.lipschitz(self.norms) / 2
+        if self._axes is not None:
+            self._back, self.swept = self._axes.T, turned(*self.swept, self._axes)
+        metric = 2 * multiples * self.norms**2
+        self.blocks = Blocks(g.starts.astype(np.uint32), g.l1, g.l2, g.radii, metric)
 
     def value(self, coef: Array) -> float:
         return self.grouping.value(coef)
 
-    def kkt_residual(self, coef: Array, gradient: Array, lam: float) -> Array:
-        return self.grouping.kkt_residual(coef, gradient, lam)
+    def error(self, coef: Array, gradient: Array, lam: float, precision: float) -> float:
+        allowed = self.tolerance(gradient, precision) + self.rounding(coef)
+        return float((np.abs(self.grouping.kkt_residual(coef, gradient, lam)) / allowed).max())
 
-    def prox(self, v: Array, metric: Array, lam: float) -> Array:
-        prox(v, metric, self.grouping.times(lam))
-        return v
+    def descend(self, coef: Array, lam: float, precision: float) -> Descent:
+        iterates = super().descend(self._turned(coef), lam, precision)
+        return ((self._turned(x, back=True), error) for x, error in iterates)
 
-    def sweep(self, iterates: Array, state: Array, lam: float) -> None:
-        weights, work = self.grouping.times(lam), np.empty((2, self.columns.size))
-        by_hessian = self.hessian is not None
-        sweep(iterates, state, self.rows, by_hessian, *self._own_blocks, weights, work)
-
-    @property
-    def can_sweep(self) -> bool:
-        return super().can_sweep and self.grouping.sizes.max() <= LARGEST_BLOCK
+    def follow(self, starts: Array, lams: Sequence[float], precision: float) -> Array:
+        if len(lams) <= 2 or self.sweep_cost > CHEAP:
+            return starts[:0]
+        coefs = np.zeros((len(lams), self.columns.size))
+        coefs[:2] = self._turned(starts)
+        done, _ = self.sweep(np.array(lams, dtype=float), coefs, precision, (0, QUICK))
+        return self._turned(coefs[:done], back=True)
 
     def newton_step(self, coef: Array, lam: float, precision: float) -> Array:
         if self._is_wide(coef):
@@ -76,21 +88,8 @@ class BlockSubproblem(CoordinateDescent):
         fits = self.is_dense and FEW < m > n and n**2 <= DENSE_ENTRIES
         return fits and self.grouping.is_curved
 
-    @cached_property
-    def _own_blocks(self) -> tuple[Array, Array]:
-        """Each group's block of 2AᵀA, and a diagonal that dominates it in any units."""
-        starts, sizes = self.grouping.starts[:-1], self.grouping.sizes
-        blocks, metric = np.zeros((self.columns.size, sizes.max())), 2 * self.norms**2
-        for size in np.unique(sizes[sizes > 1]):
-            members = starts[sizes == size, None] + np.arange(size)
-            if self.hessian is None:
-                own = 2 * np.array([(a := self.rows[j : j + size]) @ a.T for j in members[:, 0]])
-            else:
-                own = self.hessian[members[:, :, None], members[:, None]]
-            blocks[members, :size], norms = own, self.norms[members]
-            largest = np.linalg.eigvalsh(own / norms[:, None] / norms[:, :, None])[:, -1:]
-            metric[members] *= np.maximum(largest / 2, 1.0)
-        return blocks, metric
+    def _turned(self, coefs: Array, back: bool = False) -> Array:
+        return coefs if self._axes is None else ((self._back if back else self._axes) @ coefs.T).T
 
 
 class BlockDescent(WorkingSetEngine[BlockSubproblem]):
@@ -98,24 +97,25 @@ class BlockDescent(WorkingSetEngine[BlockSubproblem]):
 
     def __init__(self, model: Model, tol: float, points: int) -> None:
         super().__init__(model, tol, points)
-        self._order = np.argsort(self.structure.groups.labels, kind="stable")
-        self._whole = Grouping(self.structure, self._order)
+        self._groups = groups = self.structure.groups
+        self._order = np.argsort(groups.labels, kind="stable")
+        self._axes = Axes(groups.labels, may_turn=self.design.is_dense)
 
     def restrict(self, chosen: Indices) -> BlockSubproblem:
-        groups = self.structure.groups.labels
-        columns = self._order[np.isin(groups[self._order], groups[chosen])]
-        return BlockSubproblem(self.model, columns, Grouping(self.structure, columns))
+        labels, is_chosen = self._groups.labels, np.zeros(self._groups.weights.size, dtype=bool)
+        is_chosen[labels[chosen]] = True
+        return BlockSubproblem(self.model, self._order[is_chosen[labels[self._order]]], self._axes)
 
     def violations(self, coef: Array, gradient: Array, lam: float) -> Array:
         """Equal within a group, so that groups enter whole."""
-        whole, order, sizes = self._whole, self._order, np.empty(coef.size)
-        kkt = whole.kkt_residual(coef[order], gradient[order], lam)
-        sizes[order] = np.abs(kkt) if whole.is_separable else whole.lengths(kkt)[whole.labels]
-        return sizes
+        groups, excess = self._groups, np.abs(gradient) - lam * self.structure.l1
+        excess.clip(min=0.0, out=excess)
+        if not groups.weights.any():
+            return excess
+        return (groups.norms(excess) - lam * groups.weights).clip(min=0.0)[groups.labels]  # type: ignore[no-any-return]
 
-    def df(self, active: BlockSubproblem, coef: Array, lam: float) -> float | None:
-        coef, support = coef[active.columns], np.flatnonzero(coef[active.columns])
-        if not 0 < support.size <= (DF_LIMIT if self.points == 1 else FEW):
-            return None if support.size else 0.0
-        hessian = active.hessian_of(support)
-        return degrees_of_freedom(hessian, active.grouping.add_hessian(hessian.copy(), coef, lam))
+    def df(self, active: BlockSubproblem, coef: Array, lam: float) -> Df:
+        """The points of a path share X. A single fit holds on to its working set alone."""
+        columns = active.columns if self.points == 1 else None
+        matrix = active.matrix if self.points == 1 else self.design.matrix
+        return Deferred(partial(divergence, matrix, columns, self.structure, coef, lam))

@@ -1,30 +1,18 @@
-"""g(b) = Σ l1ⱼ|bⱼ| + ½Σ l2ⱼbⱼ² + Σ radiiₖ‖bₖ‖₂, its derivatives, and the kernels of block descent.
+"""g(b) = Σ l1ⱼ|bⱼ| + ½Σ l2ⱼbⱼ² + Σ radiiₖ‖bₖ‖₂, its derivatives, and its minimum over one group.
 
 Group k holds the coefficients starts[k] to starts[k + 1].
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from tlambda.penalties.structure import Face, Structure
-from tlambda.solvers.quadratic.vectors import add_multiple, dot, soft
-from tlambda.util.arrays import Array, Indices
-from tlambda.util.jit import compiled
-
-REPEATS = 2
-"""Steps on a group's block of the Hessian at each visit, which cost little beside its columns."""
-
-
-class Weights(NamedTuple):
-    """Those of λ·g."""
-
-    l1: Array
-    l2: Array
-    radii: Array
-    starts: Indices
+from tlambda.solvers.quadratic.vectors import soft
+from tlambda.util.arrays import Array, Indices, reciprocal, soft_threshold
+from tlambda.util.jit import inlined
 
 
 class Grouping:
@@ -44,20 +32,20 @@ class Grouping:
         )
         """Whether there are squares everywhere, or else norms everywhere."""
 
-    def times(self, lam: float) -> Weights:
-        return Weights(lam * self.l1, lam * self.l2, lam * self.radii, self.starts)
-
-    def kkt_residual(self, coef: Array, gradient: Array, lam: float) -> Array:
-        residual = np.empty(coef.size)
-        _kkt_residual(residual, coef, gradient, self.times(lam))
-        return residual
-
     def lengths(self, coef: Array) -> Array:
         return np.sqrt(np.bincount(self.labels, coef**2))
 
     def value(self, coef: Array) -> float:
         separable = self.l1 @ np.abs(coef) + self.l2 @ coef**2 / 2
         return float(separable + self.radii @ self.lengths(coef))
+
+    def kkt_residual(self, coef: Array, gradient: Array, lam: float) -> Array:
+        """The subgradient of the objective that is nearest to 0."""
+        signed = gradient + lam * (self.l2 * coef + self.l1 * np.sign(coef))
+        rest = np.where(coef != 0, signed, soft_threshold(gradient, lam * self.l1))
+        lengths, radii = self.lengths(coef), lam * self.radii
+        shrink = np.minimum(radii * reciprocal(self.lengths(rest)), 1) * (lengths == 0)
+        return rest * (1 - shrink)[self.labels] + coef * (radii * reciprocal(lengths))[self.labels]  # type: ignore[no-any-return]
 
     def add_hessian(self, hessian: Array, coef: Array, lam: float) -> Array:
         """Add the Hessian of λ·g to that of the loss, in place. Both are on the support."""
@@ -88,109 +76,64 @@ class Grouping:
         return Face(basis, gradient, edges, edges @ b)
 
 
-@compiled
-def _group_prox(x: Array, metric: Array, weights: Weights, k: int) -> None:
-    """Overwrite group k of x with argmin ½Σ metricⱼbⱼ² − x·b + its terms of λ·g."""
-    l1, l2, radii, starts = weights
-    group, radius = range(starts[k], starts[k + 1]), radii[k]
-    squares = curvature = 0.0
+class Blocks(NamedTuple):
+    """A grouping as `sweeps` takes it. diag(`metric`) dominates each group's own 2AᵀA."""
+
+    starts: Any
+    l1: Array
+    l2: Array
+    radii: Array
+    metric: Array
+
+    def minimize_block(self, k: int, lam: float, coef: Array, scratch: Array) -> None:
+        start, stop, radius = self.starts[k], self.starts[k + 1], lam * self.radii[k]
+        if stop > start + 1:
+            minimize_group(self, range(start, stop), lam, radius, coef, scratch)
+        else:
+            metric, threshold = self.metric[start], lam * self.l1[start] + radius
+            shrunk = soft(metric * coef[start] - scratch[0, start], threshold)
+            scratch[1, start] = shrunk / (metric + lam * self.l2[start])
+            scratch[2, start] = metric * (scratch[1, start] - coef[start])
+
+    def value(self, coef: Array) -> float:
+        total = 0.0
+        for j in range(coef.size):
+            total += abs(coef[j]) * (self.l1[j] + self.l2[j] / 2 * abs(coef[j]))
+        for k in range(self.radii.size):
+            if self.radii[k]:
+                squares = 0.0
+                for j in range(self.starts[k], self.starts[k + 1]):
+                    squares += coef[j] ** 2
+                total += self.radii[k] * math.sqrt(squares)
+        return total
+
+
+@inlined
+def minimize_group(
+    g: Blocks, group: range, lam: float, radius: float, coef: Array, scratch: Array
+) -> None:
+    """A proximal gradient step in `metric`, which is exact where the columns are orthogonal.
+
+    It gives bⱼ = xⱼ/(curvatureⱼ + radius/‖b‖), and Newton's method on the reciprocal finds ‖b‖.
+    """
+    gradient, new, x = scratch[0], scratch[1], scratch[2]
+    squares = steepest = length = 0.0
     for j in group:
-        x[j] = soft(x[j], l1[j])
-        squares += x[j] ** 2
-        curvature = max(curvature, metric[j] + l2[j])
-    # bⱼ = xⱼ/(metricⱼ + l2ⱼ + radius/‖b‖). Newton on the reciprocal rises to ‖b‖ monotonically.
-    length = (math.sqrt(squares) - radius) / curvature
-    for _ in range(60 if radius > 0 and length > 0 else 0):
+        x[j] = soft(g.metric[j] * coef[j] - gradient[j], lam * g.l1[j])
+        new[j] = g.metric[j] + lam * g.l2[j]  # the curvature, until the end
+        squares, length = squares + x[j] ** 2, length + coef[j] ** 2
+        steepest = max(steepest, new[j])
+    least = max(math.sqrt(squares) - radius, 0.0) / steepest
+    length = max(math.sqrt(length), least) if least else 0.0
+    for _ in range(60 if radius and length else 0):
         total = slope = 0.0
         for j in group:
-            share = 1 / ((metric[j] + l2[j]) * length + radius)
+            share = 1 / (new[j] * length + radius)
             total += (x[j] * share) ** 2
-            slope += (x[j] * share) ** 2 * share * (metric[j] + l2[j])
-        rise = total * (math.sqrt(total) - 1) / slope
-        length += max(rise, 0.0)
-        if rise <= 1e-8 * length:
+            slope += (x[j] * share) ** 2 * share * new[j]
+        before, length = length, max(length + total * (math.sqrt(total) - 1) / slope, least)
+        if abs(length - before) <= 1e-8 * length:
             break
     for j in group:
-        x[j] = x[j] / (metric[j] + l2[j] + radius / length) if length > 0 else 0.0
-
-
-@compiled
-def prox(x: Array, metric: Array, weights: Weights) -> None:
-    for k in range(weights.radii.size):
-        _group_prox(x, metric, weights, k)
-
-
-@compiled
-def sweep(
-    iterates: Array,
-    state: Array,
-    rows: Array,
-    by_hessian: bool,
-    blocks: Array,
-    metric: Array,
-    weights: Weights,
-    work: Array,
-) -> None:
-    """`CoordinateDescent.sweep`, a group at a time.
-
-    Row j of `blocks` is j's row in its group's block of 2AᵀA, which diag(metric) must dominate.
-    """
-    gradient, x = work[0], work[1]
-    for turn in range(1, len(iterates)):
-        old, new = iterates[turn - 1], iterates[turn]
-        for k in range(weights.radii.size):
-            start, stop = weights.starts[k], weights.starts[k + 1]
-            is_zero = True
-            for j in range(start, stop):
-                new[j] = old[j]
-                is_zero &= old[j] == 0
-            if is_zero and turn > 1:  # few groups enter, so one chance in each call is enough
-                continue
-            for j in range(start, stop):
-                gradient[j] = state[j] if by_hessian else 2 * dot(rows[j], state)
-            if stop == start + 1:
-                threshold = weights.l1[start] + weights.radii[k]
-                shrunk = soft(metric[start] * old[start] - gradient[start], threshold)
-                new[start] = shrunk / (metric[start] + weights.l2[start])
-            else:
-                _minimize_group(new, gradient, x, blocks, metric, weights, k)
-            for j in range(start, stop):
-                if new[j] != old[j]:
-                    add_multiple(state, new[j] - old[j], rows[j])
-
-
-@compiled
-def _minimize_group(
-    coef: Array, gradient: Array, x: Array, blocks: Array, metric: Array, weights: Weights, k: int
-) -> None:
-    """Minimize over group k alone, by steps that are exact where its columns are orthogonal."""
-    start, stop = weights.starts[k], weights.starts[k + 1]
-    for _ in range(REPEATS):
-        for j in range(start, stop):
-            x[j] = metric[j] * coef[j] - gradient[j]
-        _group_prox(x, metric, weights, k)
-        moved = False
-        for j in range(start, stop):
-            if x[j] != coef[j]:
-                add_multiple(gradient[start:stop], x[j] - coef[j], blocks[j])
-                coef[j], moved = x[j], True
-        if not moved:
-            break
-
-
-@compiled
-def _kkt_residual(out: Array, coef: Array, gradient: Array, weights: Weights) -> None:
-    """The subgradient of the objective that is nearest to 0."""
-    l1, l2, radii, starts = weights
-    for k in range(radii.size):
-        length = excess = 0.0
-        for j in range(starts[k], starts[k + 1]):
-            signed = gradient[j] + l2[j] * coef[j] + math.copysign(l1[j], coef[j])
-            out[j] = signed if coef[j] else soft(gradient[j], l1[j])
-            length += coef[j] ** 2
-            excess += out[j] ** 2
-        for j in range(starts[k], starts[k + 1] if radii[k] else 0):
-            if length:
-                out[j] += radii[k] * coef[j] / math.sqrt(length)
-            elif excess:
-                out[j] *= max(1 - radii[k] / math.sqrt(excess), 0.0)
+        new[j] = x[j] * length / (new[j] * length + radius) if length else 0.0
+        x[j] = g.metric[j] * (new[j] - coef[j])

@@ -10,7 +10,7 @@ import numpy as np
 
 from tlambda.solvers.quadratic.homotopy import tableau as qr
 from tlambda.solvers.quadratic.homotopy.tableau import Q, Tableau, U
-from tlambda.solvers.quadratic.vectors import dot
+from tlambda.solvers.quadratic.vectors import clear, dot
 from tlambda.util.arrays import Array
 from tlambda.util.jit import kernel, vectorized
 from tlambda.util.tolerances import ROUNDING
@@ -178,7 +178,7 @@ def negligible_column(t: Tableau, k: int, lam: float) -> int:
     for i in range(k - 1, -1, -1):
         j = order[i]
         if limits[j] and abs(coef[j]) * norms[j] <= 1e6 * rounding[0]:
-            qr.clear(x)
+            clear(x)
             x[i] = 1.0
             qr.forward_substitute(t.rows, k, x)
             distance = 1 / np.sqrt(dot(x[:k], x[:k]))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tlambda.solvers.quadratic.vectors import add_multiple, dot
+from tlambda.solvers.quadratic.vectors import add_multiple, clear, dot
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.jit import kernel
 
@@ -43,12 +43,6 @@ class Tableau(NamedTuple):
     spare: Array
     rounding: Array
     """The rounding error in three lengths: of the fit, of the residual and of λu."""
-
-
-@kernel
-def clear(x: Array) -> None:
-    for i in range(x.size):
-        x[i] = 0.0
 
 
 @kernel

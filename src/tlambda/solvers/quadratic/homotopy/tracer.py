@@ -109,7 +109,7 @@ class Tracer:
         n, p = design.matrix.shape
         self._is_compact = design.is_dense and p <= 2 * n
         self._takes_all = p <= FEW_COLUMNS or (is_long and self._is_compact)
-        self._is_tall = design.transform.n >= 2 * p
+        self._is_tall = design.n >= 2 * p
         self._by_gram = True
         self._working: Restricted | None = None
         self._missed: Indices = np.zeros(0, dtype=np.intp)

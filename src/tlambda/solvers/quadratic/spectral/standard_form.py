@@ -55,8 +55,7 @@ class StandardForm:
     @cached_property
     def greatest_rank(self) -> int:
         """The rank of Ā, unless its columns or rows are dependent by accident."""
-        transform = self.model.design.transform
-        rows = min(self.shape[0], transform.n - transform.intercept) - self.free_rank
+        rows = min(self.shape[0], self.model.design.freedom) - self.free_rank
         return max(min(rows, int(np.count_nonzero(self.norms))), 0)
 
     def dot(self, u: Array) -> Array:

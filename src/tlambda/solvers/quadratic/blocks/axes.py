@@ -1,0 +1,102 @@
+"""Axes and a diagonal metric for each group, so that one proximal step nearly minimizes over it.
+
+Where g is the same along any orthonormal axes, they are the eigenvectors of the group's own 2AᵀA,
+and the step is exact. Elsewhere they are the coefficients, and the metric is a multiple of the
+diagonal, which suits columns in any units.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from tlambda.data.matrix import DenseMatrix, Matrix
+from tlambda.solvers.quadratic.blocks.grouping import Grouping
+from tlambda.solvers.quadratic.columns import Columns, correlation, subtract_column
+from tlambda.solvers.quadratic.vectors import add_multiple, clear
+from tlambda.util.arrays import Array, Indices, reciprocal
+from tlambda.util.jit import vectorized
+
+LARGEST_BLOCK = 200
+"""A larger group than this is not worth its own eigenvalues."""
+
+LIKE_SIZES = 30
+"""Columns further apart than this would lose digits if a rotation added them together."""
+
+
+class Axes:
+    """Those of each group are found when it first joins a working set."""
+
+    def __init__(self, labels: Indices, may_turn: bool) -> None:
+        sizes, self._may_turn = np.bincount(labels), may_turn
+        width = sizes.max(where=sizes <= LARGEST_BLOCK, initial=1) if may_turn else 1
+        self._multiples, self._axes = np.zeros(labels.size), np.zeros((labels.size, width))
+
+    def of(self, A: Matrix, g: Grouping, columns: Indices) -> tuple[Array, Any]:
+        """The metric over the diagonal of 2AᵀA, and the axes as sparse rows if any is turned."""
+        firsts = g.starts[:-1]
+        is_new = (self._multiples[columns[firsts]] == 0) & (g.sizes > 1)
+        for size in np.unique(g.sizes[is_new & (g.sizes <= LARGEST_BLOCK)]):
+            members = firsts[is_new & (g.sizes == size), None] + np.arange(size)
+            self._find(A, g, members, columns[members])
+        multiples, axes = self._multiples[columns], self._axes[columns]
+        multiples[multiples == 0] = 1.0
+        if not axes.any():
+            return multiples, None
+        is_turned = np.count_nonzero(axes, axis=1) > 0
+        axes[~is_turned, 0] = 1.0
+        i, j = np.nonzero(axes)
+        j += np.where(is_turned[i], firsts[g.labels[i]], i)
+        return multiples, sparse.csr_array((axes[axes != 0], (i, j)), (columns.size,) * 2)
+
+    def _find(self, A: Matrix, g: Grouping, members: Indices, columns: Indices) -> None:
+        """For groups of one size, each a row of `members` and of `columns`."""
+        norms, size = A.norms[members], members.shape[1]
+        own = np.empty((len(members), size, size))
+        _own_products(Columns.of(A), members[:, 0].copy(), np.zeros(2 * A.shape[0]), own)
+        is_coupled = np.triu(own, 1).any(axis=(1, 2))
+        is_round = ~g.l1[members].any(axis=1) & (np.ptp(g.l2[members], axis=1) == 0)
+        is_alike = norms.max(axis=1) < LIKE_SIZES * norms.min(axis=1)
+        turned = is_coupled & is_round & is_alike & self._may_turn
+        self._multiples[columns] = 1.0
+        if turned.any():
+            values, vectors = np.linalg.eigh(own[turned])
+            values = np.maximum(values, 1e-4 * values[:, -1:])  # dependent columns have a 0
+            self._multiples[columns[turned]] = values / norms[turned] ** 2
+            self._axes[columns[turned], :size] = vectors.mT
+        if (bounded := is_coupled & ~turned).any():
+            inverse = reciprocal(norms[bounded])
+            cosines = own[bounded] * inverse[:, None] * inverse[:, :, None]
+            self._multiples[columns[bounded]] = np.linalg.eigvalsh(cosines)[:, -1:]
+
+
+def turned(matrix: Matrix, gram: Array | None, axes: Any) -> tuple[Matrix, Array | None]:
+    """The columns along these axes. They keep their norms, by which their rounding is measured."""
+    gram = None if gram is None else _product(_product(gram, axes).T, axes).T
+    return DenseMatrix(_product(matrix.rows(), axes), matrix.norms), gram
+
+
+def _product(array: Array, axes: Any) -> Array:
+    """array·axesᵀ. SciPy's own loop does not use SIMD."""
+    rows = np.ascontiguousarray(array.T)
+    _combine(axes.data, axes.indices, axes.indptr, rows, new := np.empty_like(rows))
+    return new.T
+
+
+@vectorized
+def _combine(weights: Array, which: Any, starts: Any, rows: Array, out: Array) -> None:
+    for j in range(len(out)):
+        clear(out[j])
+        for at in range(starts[j], starts[j + 1]):
+            add_multiple(out[j], weights[at], rows[which[at]])
+
+
+@vectorized
+def _own_products(A: Columns, firsts: Indices, zeros: Array, out: Array) -> None:
+    """out[k] ← AᵀA, for the run of columns from firsts[k]. `zeros` is a state."""
+    for k, first in enumerate(firsts):
+        for i in range(out.shape[1]):
+            subtract_column(A, first + i, -1.0, zeros)
+            for j in range(i + 1):
+                out[k, i, j] = out[k, j, i] = correlation(A, first + j, zeros)
+            subtract_column(A, first + i, 1.0, zeros)

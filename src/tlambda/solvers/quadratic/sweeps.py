@@ -1,0 +1,234 @@
+"""min ‖z − A·b‖² + λ·g(b), for a g that is a sum over blocks of coefficients, in compiled code.
+
+Block coordinate descent (Tseng, "Convergence of a block coordinate descent method for
+nondifferentiable minimization", 2001). Each sweep is combined with the last few by Anderson
+acceleration (Walker and Ni, "Anderson acceleration for fixed-point iterations", 2011), where that
+lowers the objective. Sweeps are bound by the speed of memory, so they run in single precision, on
+the change from an *anchor* at which the gradient is exact, as in iterative refinement. It stops
+after a sweep from an anchor in which every KKT residual is within `Subproblem.tolerance`.
+
+g is any NamedTuple with the methods `minimize_block` and `value`, and with `starts`: block k holds
+the coefficients starts[k] to starts[k + 1].
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tlambda.data.matrix import Matrix
+from tlambda.solvers.quadratic.columns import (
+    Columns,
+    added_squares,
+    aligned,
+    correlation,
+    subtract_column,
+    unrolled,
+)
+from tlambda.solvers.quadratic.vectors import add_multiple, assign, clear, dot
+from tlambda.util.arrays import Array
+from tlambda.util.jit import dispatched, kernel, vectorized
+from tlambda.util.tolerances import ROUNDING
+
+MEMORY = 8
+"""How many sweeps Anderson acceleration combines."""
+
+DROP, DRIFT = 2e-3, 32
+"""A new anchor is due once the error has fallen by this factor, or after this many sweeps."""
+
+
+class Work(NamedTuple):
+    """The data, and what a descent keeps between sweeps."""
+
+    exact: Columns
+    single: Columns
+    norms: Array
+    target: Array
+    """The state of `exact` at b = 0, and room for another."""
+    target_norm: float
+    anchor: Array
+    """The gradient there."""
+    anchor_error: Array
+    coefs: Array
+    """Rows: the current value, the last sweep's, a trial, and the changes between sweeps."""
+    states: Any
+    """Likewise the change in the state of `single` since the anchor, over ‖z‖."""
+    moves: Array
+    """Likewise a sweep's moves, times `norms`."""
+    products: Array
+    """The inner products of the changes in `moves`; their Cholesky factor; and a right side."""
+    scratch: Array
+    """The gradient, the block's minimizer, the KKT residual, and where each coefficient rests."""
+
+    @classmethod
+    def of(cls, matrix: Matrix, gram: Array | None, target: Array) -> "Work":
+        (base, K, _), m = unrolled(matrix), matrix.shape[1]
+        exact, single = Columns.of(matrix, gram), Columns.of(matrix, gram, is_single=True)
+        state = target.reshape(-1, K).T if gram is None else base.tdot(target.reshape(-1, K).T)
+        targets = np.tile(np.append(state, np.zeros(K)), (2, 1))
+        size, (coefs, moves) = float(np.linalg.norm(target)) or 1.0, np.zeros((2, 3 + MEMORY, m))
+        history = coefs, aligned(3 + MEMORY, single.first_shift + K), moves
+        room = np.zeros((2 * MEMORY + 1, MEMORY)), np.zeros((4, m))
+        anchor = np.zeros(m), np.zeros(1)
+        return cls(exact, single, matrix.norms, targets, size, *anchor, *history, *room)
+
+
+@dispatched
+def minimize_block(g: Any, k: int, lam: float, coef: Array, scratch: Array) -> None:
+    """From the loss's gradient in scratch[0], put better coefficients for block k in scratch[1],
+    and the change that they make in the gradient, or a bound on it, in scratch[2]."""
+
+
+@dispatched
+def value(g: Any, coef: Array) -> Any:
+    """g(b)."""
+
+
+@kernel
+def drop_anchor(work: Work) -> None:
+    coef, state = work.coefs[0], work.target[1]
+    assign(state, work.target[0])
+    for j in range(coef.size):
+        if coef[j]:
+            subtract_column(work.exact, j, coef[j], state)
+    for j in range(coef.size):
+        work.anchor[j] = -2 * correlation(work.exact, j, state)
+    add_multiple(work.states[1], -1.0, work.states[0])
+    clear(work.states[0])
+
+
+@kernel
+def sweep(work: Work, g: Any, lam: float, precision: float, is_full: bool) -> float:
+    """One pass, and its largest KKT residual as a multiple of what is tolerated.
+
+    Unless `is_full`, it skips the blocks that stayed put at their last visit, as at a kink.
+    """
+    coef, state, moves, scratch = work.coefs[0], work.states[0], work.moves[0], work.scratch
+    gradient, new, kkt, rests = scratch[0], scratch[1], scratch[2], scratch[3]
+    norms, size, largest = work.norms, work.target_norm, 0.0
+    clear(moves)
+    clear(kkt)
+    for k in range(g.starts.size - 1):
+        block, is_resting = range(g.starts[k], g.starts[k + 1]), not is_full
+        for j in block:
+            is_resting &= coef[j] == rests[j]
+        if is_resting:
+            continue
+        for j in block:
+            gradient[j] = work.anchor[j] - 2 * size * norms[j] * correlation(work.single, j, state)
+        minimize_block(g, k, lam, coef, scratch)
+        for j in block:
+            rests[j], move = coef[j], new[j] - coef[j]
+            if move:
+                coef[j], moves[j], rests[j] = new[j], move * (norms[j] / size), np.nan
+                subtract_column(work.single, j, moves[j], state)
+                largest = max(largest, abs(gradient[j]))
+    spread = error = 0.0
+    for j in range(coef.size):
+        spread += abs(coef[j]) * norms[j]
+    rounding = ROUNDING * (size + spread)
+    for j in range(coef.size):
+        allowed = precision * min(2 * size * norms[j], largest) + rounding * norms[j]
+        if abs(kkt[j]) > error * allowed:
+            error = abs(kkt[j]) / allowed
+    return error if spread < np.inf else np.inf
+
+
+@kernel
+def extrapolate(work: Work, g: Any, lam: float, turn: int) -> None:
+    """Go to the affine combination of the last sweeps whose moves cancel best."""
+    coefs, states, moves, products = work.coefs, work.states, work.moves, work.products
+    mix, at = products[-1, : min(turn, MEMORY)], (turn - 1) % MEMORY
+    record_change(coefs, at)
+    record_change(states, at)
+    record_change(moves, at)
+    for i in range(mix.size):
+        products[i, at] = products[at, i] = dot(moves[3 + i], moves[3 + at])
+        mix[i] = dot(moves[3 + i], moves[0])
+    solve_semidefinite(products, products[MEMORY:], mix)
+    coef, trial, state, change = coefs[0], coefs[2], states[0], states[2]
+    assign(trial, coef)
+    clear(change)
+    for i in range(mix.size):
+        add_multiple(trial, -mix[i], coefs[3 + i])
+        add_multiple(change, -mix[i], states[3 + i])
+    before, step = lam * value(g, coef), moves[2]
+    rise = lam * value(g, trial) - before
+    for j in range(coef.size):
+        step[j] = (trial[j] - coef[j]) * (work.norms[j] / work.target_norm)
+        rise += work.anchor[j] * (trial[j] - coef[j])
+    rise += work.target_norm**2 * added_squares(work.single, step, state, change)
+    if rise <= 4 * ROUNDING * abs(before):
+        assign(coef, trial)
+        add_multiple(state, 1.0, change)
+
+
+@kernel
+def record_change(history: Array, at: int) -> None:
+    new, old, change = history[0], history[1], history[3 + at]
+    for i in range(new.size):
+        change[i], old[i] = new[i] - old[i], new[i]
+
+
+@kernel
+def solve_semidefinite(matrix: Array, factor: Array, x: Array) -> None:
+    """x ← matrix⁻¹·x by Cholesky, with 0 for any unknown whose row depends on those before it."""
+    for i in range(x.size):
+        for j in range(i + 1):
+            rest = matrix[i, j]
+            for c in range(j):
+                rest -= factor[i, c] * factor[j, c]
+            if j < i:
+                factor[i, j] = rest / factor[j, j]
+                x[i] -= factor[i, j] * x[j]
+            else:
+                factor[i, i] = math.sqrt(rest) if rest > 1e-12 * matrix[i, i] else np.inf
+        x[i] /= factor[i, i]
+    for i in range(x.size - 1, -1, -1):
+        x[i] /= factor[i, i]
+        for j in range(i):
+            x[j] -= factor[i, j] * x[i]
+
+
+@kernel
+def descend(work: Work, g: Any, lam: float, precision: float, first: int, last: int) -> float:
+    """The error after sweeps number `first` to `last`, or as few as bring it to 1."""
+    turn, error = first, np.inf
+    while turn < last or error <= 1:
+        if turn > 0:
+            extrapolate(work, g, lam, turn - 1)
+        is_anchored = turn % DRIFT == 0 or error <= max(DROP * work.anchor_error[0], 1)
+        if is_anchored:
+            drop_anchor(work)
+        # Blocks leave their rest mostly at first, so they are asked ever more seldom.
+        error = sweep(work, g, lam, precision, is_anchored or turn in (3, 9, 27))
+        if is_anchored:
+            work.anchor_error[0] = error
+            if error <= 1:
+                break
+        turn += 1
+    return error
+
+
+@vectorized
+def solve(
+    work: Work, g: Any, lams: Array, coefs: Array, precision: float, turns: Any
+) -> tuple[int, float]:
+    """Descend at each λ into a row of `coefs`: how many were done in `turns`, and the last error.
+
+    The first two rows hold their starts, and the others start on the line through the two before.
+    """
+    coef, error = work.coefs[0], 0.0
+    for i in range(lams.size):
+        assign(coef, coefs[i])
+        if i >= 2:
+            before = lams[i - 1] - lams[i - 2]
+            share = min((lams[i] - lams[i - 1]) / before, 2.0) if before else 0.0
+            for j in range(coef.size):
+                near = coefs[i - 1, j]
+                coef[j] = near + share * (near - coefs[i - 2, j]) if near else 0.0
+        error = descend(work, g, lams[i], precision, turns[0], turns[1])
+        assign(coefs[i], coef)
+        if not error <= 1:
+            return i, error
+    return lams.size, error
