@@ -286,3 +286,61 @@ njit(lambda: 1)(), njit(lambda: 2)()
         [sys.executable, "-c", program, "--help"], capture_output=True, timeout=300
     )
     assert (done.returncode, done.stderr.count(b"note: compiling")) == (0, 1)
+
+
+def test_cv_compares_penalties_each_with_its_parameters():
+    nets = "--penalty elastic_net --param l1_ratio=0.2 --penalty elastic_net --param 3.l1_ratio=0.9"
+    line = f"cv {DATA} --penalty ridge {nets} --folds 3 --grid 1,300"
+    found = record(f"{line} --save model.json -o table.csv --plot cv.svg")
+    penalties = [tl.Ridge(), tl.ElasticNet(0.2), tl.ElasticNet(0.9)]
+    assert list(found["problems"]) == ["ridge", *map(repr, penalties[1:])]
+    for cv, penalty in zip(found["problems"].values(), penalties, strict=True):
+        problem = tl.Problem(X, Y, penalty, scale="standard")
+        assert cv["mean"] == pytest.approx(tl.cross_validate(problem, folds=3, grid=[1, 300]).mean)
+    table = pd.read_csv("table.csv", index_col="problem")
+    assert table["difference"].idxmin() == found["best"]
+    assert tl.load("model.json").lam == table["lam"][found["best"]]
+
+
+def test_two_budgets():
+    both = f"{DATA} --penalty lasso,ridge"
+    fit = record(f"fit {both} --t 50,800 --save model.json")
+    l1, l2 = np.divide(fit["lam"], [2 * len(Y), len(Y)])
+    expected = ElasticNet(l1 + l2, l1_ratio=l1 / (l1 + l2), tol=1e-12).fit(Z, Y)
+    assert [np.abs(expected.coef_).sum(), expected.coef_ @ expected.coef_] == pytest.approx(
+        [50, 800]
+    )
+    assert record("predict model.json data.csv")["predictions"] == pytest.approx(
+        expected.predict(Z)
+    )
+    assert record(f"verify {DATA} --penalty lasso --penalty ridge --t 50 --t 800")["ok"]
+    path = record(f"path {both} --t 20,100 --t 50,800 --plot path.svg --against lam2")
+    assert path["lams"][1] == pytest.approx(fit["lam"])
+    run(f"cv {both} --folds 2 --grid 1,1 --grid 900,1 --grid 1,90 --plot cv.svg")
+    assert "λ of Ridge()" in Path("cv.svg").read_text()
+    assert "1 values for 2" in run(f"fit {both} --t 50", 2).stderr
+
+
+def test_several_targets():
+    run("fit data.csv --target y,bmi --penalty ridge --lam 5 --save model.json --plot fit.svg")
+    others = np.delete(X, 2, axis=1)
+    expected = Ridge(5).fit(others, np.c_[Y, X[:, 2]]).predict(others)
+    table = pd.read_csv(io.StringIO(run("predict model.json data.csv").stdout))
+    assert list(table) == ["y", "bmi"]
+    np.testing.assert_allclose(table, expected)
+
+
+def test_the_shrinkage_factor():
+    t_max = np.abs(Ridge(0).fit(Z, Y).coef_).sum()
+    assert record(f"fit {DATA} --fraction 0.4")["t"] == pytest.approx(0.4 * t_max)
+    run(f"path {DATA} --against fraction --plot path.svg")
+    assert "shrinkage factor" in Path("path.svg").read_text()
+
+
+def test_columns_of_very_unequal_spread_get_a_note():
+    Path("units.csv").write_text("mm,km,flat,y\n0,1,7,2\n303,0,7,3\n0,2,7,5\n")
+    line = "units.csv --target y --lam 1"
+    assert "'mm' is 175 times that of 'km'" in run(f"report {line}").stderr
+    assert "--scale standard" in Path("units-report.html").read_text()
+    assert "spread" not in run(f"fit {line} --scale standard").stderr
+    assert "spread" not in run("fit data.csv --target y --lam 1").stderr  # 69 times

@@ -15,9 +15,9 @@ from typing import Annotated, Any
 import typer
 
 from tlambda.cli import fitting, studying
+from tlambda.cli.named import blame_user_file, split
 from tlambda.cli.options import with_option_groups
 from tlambda.cli.outputs import Status, note
-from tlambda.cli.penalties import blame_user_file
 from tlambda.errors import InputError, TlambdaError
 
 
@@ -37,21 +37,21 @@ def _guarded(command: Callable[..., Status]) -> Callable[..., None]:
         except (Exception, KeyboardInterrupt) as error:
             if sys.flags.dev_mode:
                 raise
-            status, message = _explain(error, options.get("penalty", ""))
+            status, message = _explain(error, split(options.get("penalty") or ()))
             note(message, "error")
         raise typer.Exit(int(status))
 
     return run
 
 
-def _explain(error: BaseException, penalty: str) -> tuple[Status, str]:
+def _explain(error: BaseException, penalties: list[str]) -> tuple[Status, str]:
     # DuckDB and Numba report Ctrl-C as an error of their own.
     if any(isinstance(e, KeyboardInterrupt) for e in (error, error.__cause__, error.__context__)):
         return Status.INTERRUPTED, "interrupted"
     if isinstance(error, TlambdaError):
         status = Status.BAD_INPUT if isinstance(error, InputError) else Status.UNTRUSTWORTHY
         return status, str(error)
-    if message := blame_user_file(error, penalty):
+    if message := blame_user_file(error, penalties):
         return Status.BAD_INPUT, message
     if isinstance(error, MemoryError):
         return Status.UNTRUSTWORTHY, "out of memory; use fewer columns, with --features or --drop"

@@ -1,7 +1,6 @@
 """The commands that make and use fits: fit, path and predict."""
 
 from dataclasses import replace
-from itertools import compress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +12,7 @@ from tlambda.cli.options import Model, Reading
 from tlambda.cli.outputs import MAX_ROWS, Outputs, Status, is_watched, note, require_separate, write
 from tlambda.files.model import fit_record, to_json
 from tlambda.results.display import Summary
+from tlambda.studies.trace import AXES
 from tlambda.util.output import write_atomically
 from tlambda.util.progress import spinner
 
@@ -23,6 +23,9 @@ def fit(
     *,
     t: o.Budget = None,
     lam: o.Lam = None,
+    fraction: Annotated[
+        list[str] | None, Option(metavar="S", help="The budget as a fraction of t_max.")
+    ] = None,
     rss: Annotated[float | None, Option(help="The least g(b) with RSS at most this.")] = None,
     max_loss: Annotated[float | None, Option(help="The same for any loss.")] = None,
     solver: o.Solver = "auto",
@@ -38,14 +41,18 @@ def fit(
     Examples:
       tlambda fit examples/diabetes.csv --target y --t 50 --scale standard
       tlambda fit data.xlsx --target y --penalty ridge --lam 10 --save model.json
+      tlambda fit data.csv --target y --penalty lasso,fused_lasso --t 50,40
       tlambda fit data.csv --target y --penalty my_file.py:huber --lam 10 --json
     """
-    if [t, lam, rss, max_loss].count(None) != 3:
+    if [t, lam, fraction, rss, max_loss].count(None) != 4:
         raise tl.InputError(
-            "give exactly one of --t, --lam and --rss (or --max-loss); `tlambda cv` chooses one"
+            "give exactly one of --t, --lam, --fraction and --rss (or --max-loss); "
+            "`tlambda cv` chooses one"
         )
-    if encoding and t is None:
+    if encoding and not (t or fraction):
         raise tl.InputError("--encoding is a way to write a budget, so it needs --t")
+    t, lam = model.level(t, "--t"), model.level(lam, "--lam")
+    fraction = model.level(fraction, "--fraction")
     outputs.check(model.inputs(reading), save)
     problem = model.pose(reading)
     if rss is not None:
@@ -53,6 +60,8 @@ def fit(
     with spinner("Fitting", is_watched()):
         if t is not None:
             result = problem.constrained(t, solver, encoding, polish, tol)
+        elif fraction is not None:
+            result = problem.constrained(None, solver, encoding, polish, tol, fraction=fraction)
         elif lam is not None:
             result = problem.penalized(lam, solver, polish, tol)
         else:
@@ -69,13 +78,17 @@ def path(
     reading: Reading,
     model: Model,
     *,
-    t: Annotated[str | None, Option("--t", metavar="T,T", help="Budgets to solve at.")] = None,
-    lam: Annotated[str | None, Option(metavar="L,L", help="Multipliers to solve at.")] = None,
+    t: Annotated[
+        list[str] | None, Option("--t", metavar="T,T", help="Budgets to solve at.")
+    ] = None,
+    lam: Annotated[list[str] | None, Option(metavar="L,L", help="Multipliers to solve at.")] = None,
     points: Annotated[int, Option(min=1, max=10_000, help="The default grid's size.")] = 100,
     knots: Annotated[
         bool, Option("--knots", help="Every bend of a lasso, fused or trend path.")
     ] = False,
-    against: Annotated[str, Option(metavar="AXIS", help="Plot against t, lam or df.")] = "t",
+    against: Annotated[
+        str, Option(metavar="AXIS", help="Plot against t, lam, fraction or df.")
+    ] = "t",
     solver: o.Solver = "auto",
     encoding: o.Encoding = None,
     polish: o.Polish = True,
@@ -88,13 +101,16 @@ def path(
     Examples:
       tlambda path examples/diabetes.csv --target y --scale standard --knots
       tlambda path data.csv --target y --t 10,20,50 --output path.csv
+      tlambda path data.csv --target y --penalty lasso,ridge --t 20,90 --t 50,400
       tlambda path data.csv --target y --penalty ridge --plot path.pdf --against df
     """
     if knots and (t or lam or encoding or tol or solver != "auto"):
         raise tl.InputError("--knots goes with none of --t, --lam, --solver, --encoding and --tol")
-    if against not in ("t", "lam", "df"):
-        raise tl.InputError(f"--against {against!r} is unknown; use t, lam or df")
-    grid = _numbers(lam, "--lam"), _numbers(t, "--t")
+    if against.rstrip("0123456789") not in AXES:
+        raise tl.InputError(f"--against {against!r} is unknown; use one of {', '.join(AXES)}")
+    grid = o.points(lam, "--lam", len(model.specs)), o.points(t, "--t", len(model.specs))
+    if model.specs[1:] and not (t or lam):
+        raise tl.InputError("for several penalties, give --t A,B or --lam A,B once for each point")
     outputs.check(model.inputs(reading))
     problem = model.pose(reading)
     how: dict[str, Any] = {"solver": solver, "encoding": encoding, "polish": polish, "tol": tol}
@@ -109,10 +125,11 @@ def path(
         "dfs": result.dfs,
         "intercepts": result.intercepts,
         "feature_names": result.feature_names,
+        "responses": result.setting.transform.responses,
         "coefs": result.coefs,
         "gaps": [point.certificate.gap for point in result.provenance],
     }
-    outputs.deliver(result.summary(), record, result, lambda ax: tl.plot.path(result, against, ax))  # type: ignore[arg-type]
+    outputs.deliver(result.summary(), record, result, lambda ax: tl.plot.path(result, against, ax))
     return _status(result)
 
 
@@ -131,26 +148,32 @@ def predict(
 
     Columns are found by name, and read with the model's --missing and --decimal unless others are
     given. A row left out by --drop-missing keeps its place, with no value. Under logistic loss
-    the value is the probability of the later class in sorted order.
+    the value is the probability of the later class in sorted order. A model of several targets or
+    classes gives a column for each.
 
     \b
     Examples:
       tlambda predict model.json new.csv
       tlambda predict model.json new.parquet --output predictions.csv
     """
+    import pandas as pd
+
     from tlambda.files.dataset import predict_file
 
     require_separate([saved, reading.path], [output])
     suffix = ".json" if json else ".csv"
     if output and output.suffix.lower() not in (suffix, ".txt"):
         raise tl.InputError(f"--output {output} must end in {suffix}, or .txt")
-    values, notes = predict_file(tl.load(saved), reading.file(), is_watched(), offset)
+    values, notes = predict_file(model := tl.load(saved), reading.file(), is_watched(), offset)
     for message in notes:
         note(message)
+    responses = model.setting.transform.responses
     if json:
-        text = to_json({"predictions": values})
+        text = to_json({"predictions": values} | ({"responses": responses} if responses else {}))
     else:  # a line with nothing on it would be skipped by whatever reads this
-        text = "\n".join(["prediction", *map(repr, values.tolist()), ""]).replace("nan", '""')
+        header = tl.to_csv(pd.DataFrame(columns=responses or ["prediction"])).removesuffix("\r\n")
+        rows = (",".join(map(repr, row)) for row in values.reshape(len(values), -1).tolist())
+        text = header + "\n".join(["", *rows, ""]).replace("nan", '""')
     if output:
         write_atomically(output, text)
     else:
@@ -163,7 +186,7 @@ def _summary(result: tl.Fit) -> Summary:
     summary = result.summary()
     if len(summary.rows) <= MAX_ROWS:
         return summary
-    rows = list(compress(summary.rows, result.coef))
+    rows = [summary.rows[j] for j in sorted(set(result.coef.nonzero()[0]))]
     facts = [*summary.facts, ("zeros, not shown", len(summary.rows) - len(rows))]
     return replace(summary, facts=facts, rows=rows)
 
@@ -173,10 +196,3 @@ def _status(fits: tl.Path | list[tl.Fit]) -> Status:
         return Status.DONE
     note("the solver's own answer misses its tolerance; --no-polish left it as it is", "warning")
     return Status.UNTRUSTWORTHY
-
-
-def _numbers(text: str | None, option: str) -> list[float] | None:
-    try:
-        return None if text is None else [float(item) for item in text.split(",")]
-    except ValueError:
-        raise tl.InputError(f"{option} {text!r} must be numbers separated by commas") from None

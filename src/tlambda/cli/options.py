@@ -9,20 +9,26 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 
 from typer import Argument, Option
 
+from tlambda.cli.named import LOSS, PENALTY, make_all, split, user_file
 from tlambda.cli.outputs import is_watched, note
-from tlambda.cli.penalties import make_loss, make_penalty, user_file
+from tlambda.data.design import Design
 from tlambda.data.transform import Scale, check_options
+from tlambda.errors import InputError
 from tlambda.losses import LOSSES
 from tlambda.penalties import CATALOGUE
 from tlambda.problem import Problem
+from tlambda.report.page import unequal_spreads
 
 if TYPE_CHECKING:
     from tlambda.files.dataset import DataFile
 
 T = TypeVar("T")
 
-Budget = Annotated[float | None, Option("--t", help="The budget: g(b) <= t.")]
-Lam = Annotated[float | None, Option("--lam", help="The multiplier in loss + lam g(b).")]
+_Names = list[str] | None
+Budget = Annotated[
+    _Names, Option("--t", metavar="T", help="The budget: g(b) <= t. For --penalty A,B give two.")
+]
+Lam = Annotated[_Names, Option("--lam", metavar="L", help="The multiplier in loss + lam g(b).")]
 Solver = Annotated[
     str, Option(metavar="NAME", help="auto, native, cvxpy, clarabel, ecos, osqp or another.")
 ]
@@ -34,7 +40,6 @@ Polish = Annotated[bool, Option(help="--no-polish gives a cvxpy solver's own ans
 Tol = Annotated[float | None, Option(help="The duality gap to reach.")]
 Jobs = Annotated[int | None, Option(help="How many processes work at once; -1 is all cores.")]
 Save = Annotated[Path | None, Option(metavar="FILE", help="Write the model, for `predict`.")]
-_Names = list[str] | None
 
 
 def _names(help: str) -> Any:
@@ -68,15 +73,23 @@ class Reading:
 
 @dataclass(frozen=True)
 class Model:
-    target: Annotated[str, Option(metavar="COLUMN", help="The column to predict.")]
+    target: Annotated[
+        list[str], Option(metavar="COLUMN", help="The column to predict, or several: A,B.")
+    ]
     penalty: Annotated[
-        str, Option(metavar="NAME", help=f"{', '.join(CATALOGUE)}; or FILE.py:NAME.")
-    ] = "lasso"
+        _Names,
+        Option(
+            metavar="NAME",
+            help=f"By default lasso. {', '.join(CATALOGUE)}; or FILE.py:NAME. With A,B each has "
+            "its own budget.",
+        ),
+    ] = None
     param: Annotated[
         _Names,
         Option(
             metavar="NAME=VALUE",
-            help="A parameter of the penalty: l1_ratio=0.5, groups=a,a,b or D=@matrix.csv.",
+            help="A parameter of the penalty: l1_ratio=0.5, groups=a,a,b or D=@matrix.csv. "
+            "2.NAME=VALUE is for the second penalty only.",
         ),
     ] = None
     loss: Annotated[str, Option(metavar="NAME", help=f"{', '.join(LOSSES)}; or FILE.py:NAME.")] = (
@@ -107,14 +120,46 @@ class Model:
             for p in [*(self.param or ()), *(self.loss_param or ())]
             if "=@" in p
         ]
-        return [reading.path, *matrices, *filter(None, map(user_file, [self.penalty, self.loss]))]
+        files = map(user_file, [*self.specs, self.loss])
+        return [reading.path, *matrices, *filter(None, files)]
+
+    @property
+    def specs(self) -> list[str]:
+        return split(self.penalty or ["lasso"])
+
+    def level(self, texts: _Names, option: str) -> Any:
+        """One number for each penalty; None if the option was not given."""
+        if texts is None:
+            return None
+        if len(values := numbers(texts, option)) != (wanted := len(self.specs)):
+            raise InputError(
+                f"{option} {','.join(texts)} has {len(values)} values for {wanted} --penalty; give "
+                "one for each, with a point as the decimal mark"
+            )
+        return values if wanted > 1 else values[0]
 
     def pose(self, reading: Reading) -> Problem:
+        """One problem, in which each penalty has its own budget."""
+        design, penalties = self._read(reading)
+        return Problem.from_design(design, penalties if penalties[1:] else penalties[0])
+
+    def pose_each(self, reading: Reading) -> dict[str, Problem]:
+        """A problem for each --penalty. Those given alike are named by their parameters."""
+        design, penalties = self._read(reading)
+        given, problems = self.penalty or ["lasso"], dict[str, Problem]()
+        for spec in given:
+            own = [penalties.pop(0) for _ in split([spec])]
+            name = spec if given.count(spec) == 1 else ", ".join(map(repr, own))
+            name += f" ({len(problems) + 1})" * (name in problems)
+            problems[name] = Problem.from_design(design, own if own[1:] else own[0])
+        return problems
+
+    def _read(self, reading: Reading) -> tuple[Design, list[Any]]:
         from tlambda.files.dataset import Roles, read_dataset  # --help needs no pandas
 
         check_options(self.intercept, self.scale)
-        penalty = make_penalty(self.penalty, self.param or ())
-        loss = make_loss(self.loss, self.loss_param or ())
+        penalties = make_all(PENALTY, self.specs, self.param or ())
+        (loss,) = make_all(LOSS, [self.loss], self.loss_param or ())
         roles = Roles(
             self.target,
             self.features,
@@ -127,9 +172,27 @@ class Model:
         design, notes = read_dataset(
             reading.file(), roles, self.intercept, cast(Scale, self.scale), is_watched(), loss
         )
-        for message in notes:
+        for message in filter(None, [*notes, unequal_spreads(design)]):
             note(message)
-        return Problem.from_design(design, penalty)
+        return design, penalties
+
+
+def numbers(texts: list[str], option: str) -> list[float]:
+    try:
+        return [float(item) for text in texts for item in text.split(",")]
+    except ValueError:
+        given = ",".join(texts)
+        raise InputError(f"{option} {given!r} must be numbers separated by commas") from None
+
+
+def points(texts: _Names, option: str, penalties: int) -> Any:
+    """A list of levels; for several penalties a row each time that the option is given."""
+    if texts is None or penalties == 1:
+        return texts and numbers(texts, option)
+    rows = [numbers([text], option) for text in texts]
+    if any(len(row) != penalties for row in rows):
+        raise InputError(f"give {option} once for each point, with {penalties} numbers each time")
+    return rows
 
 
 def with_option_groups(command: Callable[..., T]) -> Callable[..., T]:

@@ -1,7 +1,7 @@
 """The commands that study a problem: verify, compare, cv and report."""
 
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -12,7 +12,6 @@ from tlambda.cli.outputs import Json, Outputs, Status, is_watched, require_separ
 from tlambda.duality.levels import one_of
 from tlambda.files.model import fit_record, to_json
 from tlambda.results.display import Summary
-from tlambda.studies.grids import Over
 from tlambda.util.output import write_atomically
 from tlambda.util.progress import spinner
 
@@ -46,10 +45,11 @@ def verify(
     """
     if t is None and lam is None:
         raise tl.InputError("give --t, or --lam, or both to test a claimed pair")
+    levels = model.level(t, "--t"), model.level(lam, "--lam")
     outputs.check(model.inputs(reading))
     problem = model.pose(reading)
     with spinner("Verifying", is_watched()):
-        result = tl.verify(problem, t, lam, solver=solver, rtol=rtol)
+        result = tl.verify(problem, *levels, solver=solver, rtol=rtol)
     outputs.deliver(
         result.summary(),
         result.to_dict(),
@@ -79,12 +79,12 @@ def compare(
       tlambda compare data.csv --target y --lam 10 --accuracy 1e-6 --output table.tex
     """
     one_of(t, lam, ("--t", "--lam"))
+    levels = model.level(t, "--t"), model.level(lam, "--lam")
     outputs.check(model.inputs(reading))
     problem = model.pose(reading)
     frame = tl.compare(
         problem,
-        t,
-        lam,
+        *levels,
         accuracy=accuracy,
         solvers=solver.split(",") if solver and solver != "auto" else None,
         encodings=encoding.split(",") if encoding else None,
@@ -103,7 +103,11 @@ def cv(
     reading: Reading,
     model: Model,
     *,
-    over: Annotated[str, Option(metavar="GRID", help="lam, t or fraction.")] = "lam",
+    over: Annotated[str, Option(metavar="LEVEL", help="lam, t or fraction.")] = "lam",
+    grid: Annotated[
+        list[str] | None,
+        Option(metavar="V,V", help="The values to try; for --penalty A,B, once for each point."),
+    ] = None,
     folds: Annotated[int, Option(help="How many shuffled folds.")] = 10,
     seed: Annotated[int, Option(help="The seed of the shuffle.")] = 0,
     scoring: Annotated[
@@ -119,31 +123,40 @@ def cv(
 ) -> Status:
     """Choose lambda or t by cross-validation.
 
+    Give --penalty more than once to compare penalties on the same folds; --save then takes the
+    one of least error.
+
     \b
     Examples:
       tlambda cv examples/diabetes.csv --target y --scale standard --plot cv.png
       tlambda cv data.csv --target y --over t --folds 5 --save model.json --one-se
+      tlambda cv data.csv --target y --penalty lasso --penalty ridge -o table.tex
     """
     outputs.check(model.inputs(reading), save)
-    result = tl.cross_validate(
-        model.pose(reading),
-        cast(Over, over),
-        folds,
-        seed,
-        n_jobs=jobs,
-        progress=is_watched(),
-        solver=solver,
-        scoring=scoring,
+    problems = model.pose_each(reading)
+    grids = {k: o.points(grid, "--grid", len(p._setting.several) or 1) for k, p in problems.items()}
+    study = tl.cross_validate(
+        problems, over, folds, seed, grids, jobs, is_watched(), solver=solver, scoring=scoring
     )
+    winner = study[name := min(study, key=lambda name: study[name].mean.min())]
     if save:
-        tl.save(result.one_se if one_se else result.best, save)
-    record = {"best": fit_record(result.best), "one_se": fit_record(result.one_se)}
-    names = ("over", "best_index", "one_se_index", "at_edge", "grid", "mean", "se")
-    record |= {name: getattr(result, name) for name in names}
+        tl.save(winner.one_se if one_se else winner.best, save)
+    result: Any = winner
+    record = _choices(winner)
+    if len(study) > 1:
+        rows = study.to_frame().to_dict("index")
+        each = {key: _choices(study[key]) | {"row": rows[key]} for key in study}
+        result, record = study, {"best": name, "problems": each}
     outputs.deliver(
         result.summary(), record, result, lambda ax: tl.plot.cross_validation(result, ax)
     )
     return Status.DONE
+
+
+def _choices(result: tl.CrossValidation) -> dict[str, Any]:
+    names = "over", "best_index", "one_se_index", "at_edge", "grid", "mean", "se"
+    record = {"best": fit_record(result.best), "one_se": fit_record(result.one_se)}
+    return record | {name: getattr(result, name) for name in names}
 
 
 def report(
@@ -169,10 +182,11 @@ def report(
     """
     output = output or Path(f"{reading.path.stem}-report.html")
     require_separate(model.inputs(reading), [output])
-    title = f"{model.target} in {reading.path.name}"
+    title = f"{', '.join(model.target)} in {reading.path.name}"
+    levels = model.level(t, "--t"), model.level(lam, "--lam")
     problem = model.pose(reading)
     with spinner("Writing the report", is_watched()):
-        write_atomically(output, tl.html_report(problem, t, lam, title, solver))
+        write_atomically(output, tl.html_report(problem, *levels, title, solver))
     write(to_json({"report": str(output)}) if json else f"wrote {output}\n")
     return Status.DONE
 

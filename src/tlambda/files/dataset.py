@@ -17,7 +17,7 @@ from tlambda.data.transform import Scale
 from tlambda.errors import InputError
 from tlambda.files.cells import Spelling
 from tlambda.files.table import BLOCK_CELLS, Table, open_table
-from tlambda.losses import Logistic, Loss, Squared, as_loss
+from tlambda.losses import Loss, Squared, as_loss
 from tlambda.results.fit import Fit
 from tlambda.util.arrays import Array, Mask
 from tlambda.util.progress import tracked
@@ -44,7 +44,7 @@ class DataFile:
 class Roles:
     """What the columns are for. The sequences hold comma-separated lists of names."""
 
-    target: str
+    target: str | Sequence[str]
     features: Sequence[str] | None = None
     drop: Sequence[str] | None = None
     categorical: Sequence[str] | None = None
@@ -63,14 +63,15 @@ def read_dataset(
 ) -> tuple[Design, list[str]]:
     """The data, and notes on what was left out. Only squared loss is streamed."""
     loss = as_loss(loss)
-    reader = _Reader(file, [roles.target], Marks(), progress)
+    lists = [roles.target] if isinstance(roles.target, str) else roles.target
+    reader = _Reader(file, [*lists, *",".join(lists).split(",")], Marks(), progress)
     table = reader.table
-    inputs, outcomes = _choose(table, roles)
-    names = [table.names[j] for j in inputs]
+    inputs, targets, others = _choose(table, roles, lists)
+    names, outcomes = [table.names[j] for j in inputs], [*others.values(), *targets]
     require_distinct(names + [table.names[j] for j in outcomes])
     declared = set(table.find_all(roles.categorical, "--categorical"))
     text = declared | reader.find_text([j for j in inputs if j not in declared], outcomes)
-    text &= {*inputs, outcomes[-1]} if isinstance(loss, Logistic) else {*inputs}
+    text &= {*inputs, *targets} if loss.name in ("logistic", "multinomial") else {*inputs}
     numeric = {table.names[j]: j for j in inputs + outcomes if j not in text}
     labelled = {table.names[j]: j for j in inputs + outcomes if j in text}
 
@@ -82,27 +83,30 @@ def read_dataset(
         frames(), {name: j in declared for name, j in labelled.items() if j in inputs}
     )
     columns = (categories.get(name) or Column(name, degree=roles.degree) for name in names)
-    offset = None if roles.offset is None else table.names[outcomes[-2]]
+    offset = None if roles.offset is None else table.names[others["--offset"]]
     features = Features.of_columns(columns, replace(reader.spelling.marks, offset=offset))
 
+    responses = [table.names[j] for j in targets]
     is_numeric = features.count == len(names) and not categories  # then encoding is a mere copy
 
     def chunks() -> Iterator[tuple[Any, ...]]:
         for frame in _slices(frames(), features.count):
-            *others, y = (frame[table.names[j]].to_numpy() for j in outcomes)
-            weights = None if roles.weights is None else others.pop(0)
+            known = {role: frame[table.names[j]].to_numpy() for role, j in others.items()}
+            weights = known.pop("--weights", None)
             if weights is not None and weights.min() < 0:
                 where = table.where(frame.index[weights.argmin()])
                 raise InputError(f"--weights {roles.weights!r} is negative at {where}")
             X = frame.iloc[:, : len(names)].to_numpy() if is_numeric else features.encode(frame)
-            yield X, y, weights, *others
+            y = frame[responses if responses[1:] else responses[0]].to_numpy()
+            yield X, y, weights, *known.values()
 
-    is_plain = type(loss) is Squared and offset is None
+    is_plain = type(loss) is Squared and offset is None and len(targets) == 1
     if is_plain and _is_large(table.rows, features.count + len(outcomes)):
         return Design.from_chunks(chunks, intercept, scale, features), reader.notes()
     X, y, w, *known = (
         None if p[0] is None else np.concatenate(p) for p in zip(*chunks(), strict=True)
     )
+    y = pd.DataFrame(y, columns=responses) if responses[1:] else y
     return Design.from_numbers(X, y, features, intercept, scale, w, loss, *known), reader.notes()
 
 
@@ -123,7 +127,7 @@ def predict_file(
     features = replace(known, marks=Marks())  # the reader has applied the marks now in force
     parts = []
     for frame, complete in reader.read(positions, text, fitting=False):
-        parts.append(np.full(complete.size, np.nan))
+        parts.append(np.full((complete.size, *np.shape(fit.intercept)), np.nan))
         if len(frame):
             pieces = _slices([frame], features.count)
             parts[-1][complete] = np.concatenate(
@@ -245,13 +249,14 @@ def _is_large(rows: int, columns: int) -> bool:
     return rows * columns > STREAM_CELLS and rows > 2 * columns
 
 
-def _choose(table: Table, roles: Roles) -> tuple[list[int], list[int]]:
-    """The positions of the inputs; and those of any weights, any offset and the target."""
-    outcomes = [table.find(roles.target, "--target")]
-    if roles.offset is not None:
-        outcomes.insert(0, table.find(roles.offset, "--offset"))
-    if roles.weights is not None:
-        outcomes.insert(0, table.find(roles.weights, "--weights"))
+def _choose(
+    table: Table, roles: Roles, lists: Sequence[str]
+) -> tuple[list[int], list[int], dict[str, int]]:
+    """The positions of the inputs, of the targets, and of any weights and offset."""
+    targets = table.find_all(lists, "--target")
+    given = {"--weights": roles.weights, "--offset": roles.offset}
+    others = {role: table.find(name, role) for role, name in given.items() if name is not None}
+    outcomes = [*others.values(), *targets]
     asked = table.find_all(roles.features, "--features")
     for j, uses in Counter(asked + outcomes).items():
         if uses > 1:
@@ -268,7 +273,7 @@ def _choose(table: Table, roles: Roles) -> tuple[list[int], list[int]]:
         )
     if not inputs:
         raise InputError(f"no column is left to predict {table.names[outcomes[-1]]!r} from")
-    return inputs, outcomes
+    return inputs, targets, others
 
 
 def _categories(frames: Iterable[Any], declared: dict[str, bool]) -> dict[str, Column]:

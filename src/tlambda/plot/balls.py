@@ -24,17 +24,18 @@ def geometry(
     Give `t` or `lam`; by default t is halfway from `t_min` to `t_max`.
     """
     problem.design.require_squared("geometry")
+    problem._require_one("geometry", "use plot.tradeoff")
     design = problem.design.reduced
-    if design.p != 2:
+    if design.transform.shape != (2,):
         raise InputError(
-            f"geometry needs exactly two features, but the problem has {design.p}; "
-            "pose it on two columns of X"
+            f"geometry needs one response and two features, but the problem has {design.p} "
+            "coefficients; pose it on two columns of X"
         )
     t, fit = marked(problem, t, lam)
     best, centre = fit.scaled_coef, design.ordinary_solution
     seen = np.array([best, centre, np.zeros(2)])
     span = float(np.ptp(seen, axis=0).max()) or 1.0
-    ball = outline(Problem.from_design(design, problem.penalty), t, best, REACH * span)
+    ball = outline(Problem.from_design(design, problem._built), t, best, REACH * span)
     if np.abs(ball - best).max() < 0.99 * REACH * span:  # bounded, and small enough to show whole
         seen = np.vstack([seen, ball])
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -27,23 +28,34 @@ MAX_VECTOR_LINES = 300
 
 def path(
     path: Path | Problem,
-    against: Literal["t", "lam", "df"] = "t",
+    against: str = "t",
     ax: Axes | None = None,
     *,
     mark: Fit | None = None,
     **look: Any,
 ) -> Axes:
-    """Scaled coefficients against t, λ or df, the largest by name, with least squares to the right.
+    """Scaled coefficients, the largest by name, with least squares to the right.
 
-    A lasso path from `problem.knots()` has its knots marked, as has a lasso `Problem`, which stands
-    for its whole path. `mark` is a fit to point out with a dashed line. With a `label`, all the
-    lines take the Axes' next colour, so that paths can be overlaid.
+    Args:
+        path: a `Path`, or a `Problem` for its whole path. Knots are marked where it has them all.
+            Of a matrix of coefficients, each feature's line is the length of its row.
+        against: "t", "lam", "df" or "fraction", which is t/t_max. For a list of penalties, "t2" or
+            "lam2" is the second one's level, and "t" or "lam" the first one's.
+        mark: a fit to point out with a dashed line.
+        look: keywords for the lines. With a `label` they all take the Axes' next colour, so that
+            paths can be overlaid.
     """
     path = trace(path) if isinstance(path, Problem) else path
-    x, shown = levels_along(path, against), np.lexsort((path.ts, -path.lams))
+    x, coefs = levels_along(path, against).reshape(len(path), -1)[:, 0], path.scaled_coefs
+    coefs = np.linalg.norm(coefs, axis=2) if coefs.ndim == 3 else coefs
+    if path.setting.several:
+        shown = np.argsort(-x if against.startswith("lam") else x)
+    else:
+        shown = np.lexsort((path.ts, -path.lams))
     shown = shown[np.isfinite(x[shown])]
-    knots, used = x[knots_of(path)], _used(path.scaled_coefs, MAX_LINES)
-    x, coefs = x[shown], path.scaled_coefs[np.ix_(shown, used)]
+    knots, used = x[knots_of(path)], _used(coefs, MAX_LINES)
+    level = np.inf if mark is None else _level_of(mark, path, against)
+    x, coefs = x[shown], coefs[np.ix_(shown, used)]
 
     ax = axes(ax)
     style.level_axis(ax, against, x)
@@ -55,10 +67,21 @@ def path(
     else:
         _draw_knots(ax, knots)
         _draw_lines(ax, x, coefs, [path.feature_names[j] for j in used], look)
-    if (level := getattr(mark, against, None)) not in (None, np.inf):
+    if np.isfinite(level):
         ax.axvline(level, color="black", linestyle="--", linewidth=0.9)
-    ax.set_ylabel(style.coefficient_label(path.setting))
+    what = style.coefficient_label(path.setting)
+    ax.set_ylabel(f"length of the row of {what}s" if path.setting.transform.responses else what)
     return ax
+
+
+def _level_of(fit: Fit, path: Path, against: str) -> Any:
+    """Where a fit lies on the axis of a path."""
+    levels: dict[str, Any] = {
+        f"{name}s": np.array([getattr(fit, name)], float) for name in ("t", "lam", "df")
+    }
+    with suppress(InputError):  # its level is infinite or unknown
+        return levels_along(replace(path, **levels), against).flat[0]
+    return np.inf
 
 
 def coefficients(
@@ -68,7 +91,7 @@ def coefficients(
     kind: Literal["auto", "bars", "profile"] = "auto",
     **look: Any,
 ) -> Axes:
-    """The scaled coefficients of a fit, or of named fits side by side.
+    """The scaled coefficients of a fit; those of named fits, or of K responses, side by side.
 
     "bars" shows the largest by name. "profile" shows them all, as a line, and is the default for
     many features in an order, such as a spectrum's.
@@ -80,8 +103,11 @@ def coefficients(
         require_instance(each, Fit, "fit")
     if len({each.feature_names for each in fits.values()}) != 1:
         raise InputError("fit must hold one or more fits, all with the same features")
-    first, coefs = next(iter(fits.values())), np.array([f.scaled_coef for f in fits.values()])
-    looks = [({"label": style.as_label(name)} if name != "" else {}) | look for name in fits]
+    first = next(iter(fits.values()))
+    coefs = np.vstack([each.scaled_coef.T for each in fits.values()])
+    labels = [label for name, f in fits.items() for label in f.setting.by_response(name)]
+    labels = [label.removeprefix(": ") for label in map(str, labels)]
+    looks = [({"label": style.as_label(label)} if label else {}) | look for label in labels]
     names, what, ax = first.feature_names, style.coefficient_label(first.setting), axes(ax)
     if kind == "profile" or (kind == "auto" and any(map(_is_ordered, fits.values()))):
         numbers = _as_numbers(names)
@@ -107,7 +133,7 @@ def _is_ordered(fit: Fit) -> bool:
         return True
     # Names like x0, x1, … may be mere labels, so a few nonzeros are still worth naming.
     numbered = _as_numbers([re.sub(r"^\D+|\D+$", "", name) for name in names]) is not None
-    return numbered and bool(np.count_nonzero(fit.coef) > MAX_BARS)
+    return numbered and np.unique(fit.coef.nonzero()[0]).size > MAX_BARS
 
 
 def _as_numbers(names: Sequence[str]) -> Array | None:

@@ -7,9 +7,10 @@ from matplotlib.axes import Axes
 
 from tlambda.plot import style
 from tlambda.plot.canvas import axes
+from tlambda.plot.contours import contours
 from tlambda.problem import Problem
 from tlambda.results.path import Path
-from tlambda.studies.trace import curve, knots_of, loss_curve, marked, trace
+from tlambda.studies.trace import curve, fit_at, knots_of, loss_curve, marked, surface, trace
 
 MAX_KNOT_MARKERS = 60
 
@@ -27,6 +28,7 @@ def lambda_curve(
 
     Where `lam_max` is infinite, as for ridge, λ is on a logarithmic axis, which has no 0.
     """
+    problem._require_one("lambda_curve", "use plot.tradeoff")
     point = None if t is None and lam is None else marked(problem, t, lam)
     path = path or trace(problem)
     ts, lams, _ = curve(path, point)
@@ -53,17 +55,30 @@ def lambda_curve(
 
 def tradeoff(
     problem: Problem,
-    t: float | None = None,
-    lam: float | None = None,
+    t: Any = None,
+    lam: Any = None,
     ax: Axes | None = None,
     *,
     path: Path | None = None,
     **look: Any,
 ) -> Axes:
-    """The least loss against t, with its tangent of slope −λ at `t` or `lam`, or else halfway."""
+    """The least loss against t, with its tangent of slope −λ at `t` or `lam`, or else halfway.
+
+    For two penalties it is a contour plot against both budgets.
+    """
+    name = "RSS" if problem._setting.is_squared else "loss"
+    if problem._setting.several:
+        budgets, path = surface(problem) if path is None else (path.ts, path)
+        contours(ax := axes(ax), path.setting, "t", budgets, path.losses, {"label": name} | look)
+        if t is not None or lam is not None:
+            fit = fit_at(problem, t, lam)
+            label = f"t = {style.number(fit.t)}, λ = {style.number(fit.lam)}"
+            ax.plot(*fit.t, label=label, color=style.RED, **style.POINT)
+            style.legend(ax, loc="upper right")
+        return ax
     t, fit = point = marked(problem, t, lam)
     ts, rss = loss_curve(path or trace(problem), point)
-    ax, name = axes(ax), "RSS" if fit.setting.is_squared else "loss"
+    ax = axes(ax)
     colour = style.curve(ax, ts, rss, look, label=f"least {name} within the budget").get_color()
     dashed: dict[str, Any] = {"color": colour, "linestyle": "--", "linewidth": 0.9}
     label = f"tangent of slope −λ = {style.number(-fit.lam)}"

@@ -1,7 +1,7 @@
 """What the studies found: shrinkage factors, cross-validated error, and a comparison."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,11 +11,12 @@ from tlambda.duality.levels import checked_levels
 from tlambda.errors import InputError, require_instance
 from tlambda.plot import style
 from tlambda.plot.canvas import axes
+from tlambda.plot.contours import contours
 from tlambda.problem import Problem
 from tlambda.studies.cross_validate import CrossValidation
 from tlambda.studies.ridge_svd import ridge_svd
 from tlambda.studies.trace import levels_along
-from tlambda.util.arrays import as_floats
+from tlambda.util.arrays import Array, as_floats
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,30 +50,44 @@ def cross_validation(
     cv: CrossValidation | Mapping[str, CrossValidation],
     ax: Axes | None = None,
     *,
-    against: Literal["lam", "t", "fraction", "df"] | None = None,
+    against: str | None = None,
     **look: Any,
 ) -> Axes:
     """The mean error ± one standard error, with the minimum and the one-standard-error choice.
 
-    Named problems are overlaid. `against` is by default what the grid holds.
+    Named problems are overlaid, and a problem with two penalties is a contour plot. `against` is
+    by default what the grid holds.
     """
     named = dict(cv) if isinstance(cv, Mapping) else {"": cv}
     for each in named.values():
         require_instance(each, CrossValidation, "cv")
-    first = next(iter(named.values()))
-    kind, ax = against or first.over, axes(ax)
+    first, ax = next(iter(named.values())), axes(ax)
+    kind, what = against or first.over, f"cross-validated {first.measure}"
+    if len(named) == 1 and (levels := _levels(first, kind)).ndim > 1:
+        contours(ax, first.path.setting, kind, levels, first.mean, {"label": what} | look)
+        _mark_choices(ax, first, kind, levels, levels, style.RED)
+        style.legend(ax, loc="lower center", bbox_to_anchor=(0.5, 1))
+        return ax
     for name, each in named.items():
         label = {"label": style.as_label(name)} if isinstance(cv, Mapping) else {}
         _error_curve(ax, each, kind, label | look)
-    ax.set_ylabel(f"cross-validated {first.measure}")
+    ax.set_ylabel(what)
     style.legend(ax, loc="upper center")
     return ax
 
 
+def _levels(cv: CrossValidation, kind: str) -> Array:
+    return cv.grid if kind == cv.over else levels_along(cv.path, kind)
+
+
 def _error_curve(ax: Axes, cv: CrossValidation, kind: str, look: dict[str, Any]) -> None:
-    levels = cv.grid if kind == cv.over else levels_along(cv.path, kind)
-    # df may fall back, so the order is that of the path.
-    shown = np.argsort(cv.grid)
+    levels = _levels(cv, kind)
+    if cv.grid.ndim == 1:
+        shown = np.argsort(cv.grid)  # the order of the path, along which df may fall back
+    else:  # of several penalties: the first one's level, with the others' at their best
+        levels = levels.reshape(len(levels), -1)[:, 0]
+        order = np.lexsort((cv.mean, levels))
+        shown = order[np.unique(levels[order], return_index=True)[1]]
     shown = shown[np.isfinite(levels[shown])]
     x, mean, se = levels[shown], cv.mean[shown], cv.se[shown]
     style.level_axis(ax, kind, x)
@@ -81,16 +96,23 @@ def _error_curve(ax: Axes, cv: CrossValidation, kind: str, look: dict[str, Any])
     if x.size == 1:  # such as least squares: a level to compare the curves with
         ax.axhline(mean[0], color=colour, linewidth=0.9, linestyle="--")
     # Among labelled curves the legend is theirs, and the two choices go by their markers.
-    if not (hidden := "_" * ("label" in look)):
+    if "label" not in look:
         ax.axhline(cv.mean[cv.best_index] + cv.se[cv.best_index], color=colour, lw=0.7, ls=":")
+    _mark_choices(ax, cv, "label" not in look and kind, levels, np.c_[levels, cv.mean], colour)
+    ax.margins(x=0.02)
+
+
+def _mark_choices(
+    ax: Axes, cv: CrossValidation, kind: Any, levels: Array, places: Array, colour: Any
+) -> None:
+    """With a `kind` of level, the legend gives each choice's."""
     for name, i, marker, face in (
         ("least error", cv.best_index, "o", colour),
         ("within one standard error", cv.one_se_index, "s", "none"),
     ):
-        label = f"{hidden}{name}: {kind.replace('lam', 'λ')} = {style.number(levels[i])}"
+        label = f"{name}: {kind.replace('lam', 'λ')} = {style.number(levels[i])}" if kind else ""
         point: dict[str, Any] = style.POINT | {"marker": marker, "color": colour, "mfc": face}
-        ax.plot(levels[i], cv.mean[i], label=label, **point)
-    ax.margins(x=0.02)
+        ax.plot(*places[i], label=label, **point)
 
 
 def comparison(frame: "pd.DataFrame", ax: Axes | None = None) -> Axes:

@@ -52,8 +52,10 @@ def literal(size: str | float = "small") -> dict[str, Any]:
     return {"parse_math": False, "usetex": False, "fontfamily": families, "fontsize": size}
 
 
-def number(value: float) -> str:
+def number(value: Any) -> str:
     """Four figures, as print has them."""
+    if np.ndim(value):
+        return f"({', '.join(map(number, value))})"
     text = f"{value:.0f}" if 1e4 <= abs(value) < 1e7 else f"{value + 0.0:.4g}"
     return text.replace("inf", "∞").replace("-", "−")
 
@@ -83,7 +85,10 @@ def level_axis(ax: Axes, kind: str, values: Array, which: str = "x", of: str = "
     Its axis is logarithmic, with a short linear stretch to reach 0 where that is among the values.
     """
     axis, set_scale = (ax.xaxis, ax.set_xscale) if which == "x" else (ax.yaxis, ax.set_yscale)
-    axis.set_label_text(LEVELS[kind] + (of and f" of {short(of)}"), **literal("medium"))
+    kind, which_penalty = (word := kind.rstrip("0123456789")), kind.removeprefix(word)
+    axis.set_label_text(
+        LEVELS[kind] + which_penalty + (of and f" of {short(of)}"), **literal("medium")
+    )
     if kind != "lam":
         return
     values = np.append(values, axis.get_data_interval())  # with what is already drawn

@@ -2,13 +2,14 @@
 
 from base64 import b64encode
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from platform import python_version
 from typing import Any
 
 import numpy as np
 
+from tlambda.data.design import Design
 from tlambda.errors import TlambdaError
 from tlambda.problem import Problem
 from tlambda.results.display import Summary, cell
@@ -20,14 +21,15 @@ from tlambda.studies.trace import fit_at, trace
 from tlambda.studies.verify import verify
 
 FOLDS = 10
+SPREAD_RATIO = 100
 MAX_FEATURES = 500
 """Past this many, the page lists only the largest coefficients."""
 
 
 def html_report(
     problem: Problem,
-    t: float | None = None,
-    lam: float | None = None,
+    t: Any = None,
+    lam: Any = None,
     title: str | None = None,
     solver: str = "auto",
 ) -> str:
@@ -37,11 +39,12 @@ def html_report(
     """
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    cv, folds = None, min(FOLDS, problem.design.transform.n)
+    cv, design = None, problem.design
     if t is None and lam is None:
-        if problem._setting.classes is not None:  # stratified folds share out the larger class
-            folds = min(folds, int(np.unique(problem._model.sample.y, return_counts=True)[1].max()))
-        cv = cross_validate(problem, folds=folds)
+        most = design.transform.n
+        if problem._setting.classes is not None and design.y is not None:
+            most = np.unique(design.y, return_counts=True)[1].max()  # stratified folds share it out
+        cv = cross_validate(problem, folds=min(FOLDS, int(most)))
         lam = cv.best.lam
     fit = fit_at(problem, t, lam, solver=solver)
     try:
@@ -59,8 +62,9 @@ def html_report(
         problem=problem.summary(),
         fit=fit,
         form=fit.form,
-        level=lam if t is None else t,
-        folds=folds if cv else None,
+        level=np.asarray(lam if t is None else t, float)[()],
+        folds=cv and len(cv.errors),
+        note=unequal_spreads(design),
         at_edge=cv and cv.at_edge,
         coefficients=_coefficients(fit),
         verification=verification,
@@ -70,35 +74,46 @@ def html_report(
     )
 
 
+def unequal_spreads(design: Design) -> str | None:
+    """A note where unscaled columns differ so much that their units decide the fit."""
+    spreads, names = design.base.norms, design.transform.features.names
+    wide, narrow = spreads.argmax(), np.where(spreads > 0, spreads, np.inf).argmin()
+    if design.transform.scale != "none" or spreads[wide] <= SPREAD_RATIO * spreads[narrow]:
+        return None
+    return (
+        f"the spread of {names[wide]!r} is {spreads[wide] / spreads[narrow]:,.0f} times that of "
+        f"{names[narrow]!r}, so the penalty weighs the columns unequally; --scale standard (in "
+        "Python, scale='standard') puts them on one scale"
+    )
+
+
 def _figures(
-    problem: Problem, fit: Fit, t: float | None, cv: CrossValidation | None
+    problem: Problem, fit: Fit, t: Any, cv: CrossValidation | None
 ) -> Iterator[tuple[str, str | None]]:
     """A caption and a data URL for each picture that applies; or why it could not be drawn."""
     from tlambda import plot
 
     path, at = cache(lambda: trace(problem)), (problem, t, fit.lam if t is None else None)
     loss = "RSS" if fit.setting.is_squared else "loss"
-    drawings: dict[str, Callable[[Any], Any]] = {
-        "The coefficients of this fit.": lambda ax: plot.coefficients(fit, ax),
-        "The coefficients as the budget t grows; the dashed line is this fit.": lambda ax: (
-            plot.path(path(), "t", ax, mark=fit)
-        ),
-        "The multiplier λ that matches each budget t.": lambda ax: plot.lambda_curve(
-            *at, ax, path=path()
-        ),
-        f"The least {loss} within each budget. Its slope at this fit is −λ.": lambda ax: (
-            plot.tradeoff(*at, ax, path=path())
-        ),
-    }
-    if cv is not None:
-        caption = "Cross-validated error, with one standard error either side."
-        drawings[caption] = lambda ax: plot.cross_validation(cv, ax)
-    if problem.design.p == 2 and fit.setting.is_squared:
+    several, drawings = len(fit.setting.several), dict[str, Callable[[Any], Any]]()
+    drawings["The coefficients of this fit."] = partial(plot.coefficients, fit)
+    if not several:
+        caption = "The coefficients as the budget t grows; the dashed line is this fit."
+        drawings[caption] = lambda ax: plot.path(path(), "t", ax, mark=fit)
+        caption = "The multiplier λ that matches each budget t."
+        drawings[caption] = lambda ax: plot.lambda_curve(*at, ax, path=path())
+    if several in (0, 2):
+        caption = f"The least {loss} within each budget. Its slope at this fit is −λ."
+        drawings[caption] = lambda ax: plot.tradeoff(*at, ax, path=None if several else path())
+    if cv is not None and several in (0, 2):
+        caption = "Cross-validated error" + (not several) * ", with one standard error either side"
+        drawings[f"{caption}."] = partial(plot.cross_validation, cv)
+    if fit.coef.shape == (2,) and fit.setting.is_squared and not several:
         caption = "The fit is where a contour of RSS first meets the budget."
-        drawings[caption] = lambda ax: plot.geometry(*at, ax)
+        drawings[caption] = partial(plot.geometry, *at)
     if is_ridge(problem):
         caption = "The share of each principal component that ridge keeps."
-        drawings[caption] = lambda ax: plot.shrinkage(problem, fit.lam, ax)
+        drawings[caption] = partial(plot.shrinkage, problem, fit.lam)
     for caption, draw in drawings.items():
         try:
             image = plot.canvas.render(draw(plot.offscreen()), "svg")
@@ -108,12 +123,12 @@ def _figures(
 
 
 def _coefficients(fit: Fit) -> Summary:
-    summary, p = fit.summary(), fit.coef.size
+    summary, p = fit.summary(), len(fit.coef)
     if p <= MAX_FEATURES:
         return Summary("", (), summary.header, summary.rows)
-    largest = np.argsort(-np.abs(fit.scaled_coef), kind="stable")[:MAX_FEATURES]
-    rows = [summary.rows[j] for j in largest if fit.coef[j]]
-    rest = "are 0" if len(rows) == np.count_nonzero(fit.coef) else "are not listed"
+    sizes = np.abs(fit.scaled_coef).reshape(p, -1).max(axis=1)
+    rows = [summary.rows[j] for j in np.argsort(-sizes, kind="stable")[:MAX_FEATURES] if sizes[j]]
+    rest = "are 0" if len(rows) == np.count_nonzero(sizes) else "are not listed"
     return Summary(f"The {len(rows)} largest of {p}; the rest {rest}.", (), summary.header, rows)
 
 

@@ -11,11 +11,11 @@ from tlambda.errors import InputError, SolverError
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
-from tlambda.studies.grids import even_fractions, merged, solve_grid
+from tlambda.studies.grids import crossed_grid, even_fractions, merged, solve_grid
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.tolerances import ROUNDING
 
-AXES = ("t", "lam", "df")
+AXES = ("t", "lam", "fraction", "df")
 POINTS = 80
 HALVINGS = 8
 VISIBLE = 2e-4
@@ -40,8 +40,17 @@ def marked(problem: Problem, t: float | None, lam: float | None) -> tuple[float,
     return (fit.t if t is None or t == np.inf else float(t)), fit
 
 
+def surface(problem: Problem) -> tuple[Array, Path]:
+    """Rows of budgets, and their fits, that cover the range of a list of penalties."""
+    if np.isinf(problem.t_max).any():
+        return crossed_grid(problem, "t")
+    fractions, path = crossed_grid(problem, "fraction")
+    return problem.t_min + fractions * (problem.t_max - problem.t_min), path
+
+
 def trace(problem: Problem) -> Path:
     """From t_min towards least squares: the path's knots, or else a grid fine enough to draw."""
+    problem._require_one("this picture", "draw a path of your own rows, or plot.tradeoff")
     design = problem.design
     # The lasso has about as many knots as rows; the knots of a trend slide across every column.
     size = min(design.transform.n, design.p) if problem._model.is_lasso else design.p
@@ -98,10 +107,18 @@ def _misses(path: Path, on_log_axis: bool) -> Array:
 
 
 def levels_along(path: Path, against: str) -> Array:
-    """What a picture's axis shows at each point. Some may be infinite, but none is unknown."""
-    if against not in AXES:
+    """What a picture's axis shows at each point. Some may be infinite, but none is unknown.
+
+    For a list of penalties, "t" gives a row for each point, and "t2" the second of each row.
+    """
+    kind = str(against).rstrip("0123456789")
+    if kind not in AXES:
         raise InputError(f"against={against!r} is unknown; use {', '.join(map(repr, AXES))}")
-    levels: Array = getattr(path, f"{against}s")
+    levels: Array = getattr(path, f"{kind}s")
+    named = dict(path.setting.named(kind, levels) if levels.ndim > 1 else ()) | {kind: levels}
+    if against not in named:
+        raise InputError(f"against={against!r} is unknown; use {', '.join(map(repr, named))}")
+    levels = named[against]
     if np.isnan(levels).any() or not np.isfinite(levels).any():
         raise InputError(
             f"{against} is unknown or infinite on this path of {path.setting.penalty}; "
@@ -115,6 +132,8 @@ def knots_of(path: Path) -> Indices:
 
     dL/dt = −λ, so the trapezoid rule is exact on just those steps where λ is linear in t.
     """
+    if path.setting.several:
+        return np.arange(0)
     has_zeros = all(fit.support is not None for fit in path)
     falls = np.isfinite(path.lams).all() and (np.diff(path.lams) <= 0).all()
     if not (path.setting.is_squared and has_zeros and falls and len(path) > 1):
