@@ -186,7 +186,7 @@ def _summary(result: tl.Fit) -> Summary:
     summary = result.summary()
     if len(summary.rows) <= MAX_ROWS:
         return summary
-    rows = [summary.rows[j] for j in sorted(set(result.coef.nonzero()[0]))]
+    rows = [summary.rows[j] for j in sorted(set(result.coef.nonzero()[0].tolist()))]
     facts = [*summary.facts, ("zeros, not shown", len(summary.rows) - len(rows))]
     return replace(summary, facts=facts, rows=rows)
 

@@ -98,13 +98,16 @@ def _as_text(summary: Summary) -> str:
     table, rows = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1)), summary.rows
     for name, *values in zip(summary.header, *rows[:MAX_ROWS], strict=True):
         words = all(isinstance(value, str) and not value[:1].isdigit() for value in values)
-        table.add_column(cell(name), justify="left" if words else "right", overflow="fold")
+        table.add_column(cell(name), justify="left" if words else "right")
     for row in rows[:MAX_ROWS]:
         table.add_row(*map(cell, row))
     console = Console(markup=False, emoji=False, highlight=False)  # a name is only ever text
     with console.capture() as captured:
         console.print(cell(summary.title), style="bold")
-        console.print(facts, *(["", table] if rows else []))
+        console.print(facts)
+        if rows:
+            console.width = 1_000_000  # a long line is easier to read than a number folded in two
+            console.print("", table)
         if (rest := len(rows) - MAX_ROWS) > 0:
             console.print(f"and {rest} more rows, which --json and --output give")
     return "".join(line.rstrip() + "\n" for line in captured.get().splitlines())

@@ -138,7 +138,7 @@ def cv(
     study = tl.cross_validate(
         problems, over, folds, seed, grids, jobs, is_watched(), solver=solver, scoring=scoring
     )
-    winner = study[name := min(study, key=lambda name: study[name].mean.min())]
+    winner = study[study.best]
     if save:
         tl.save(winner.one_se if one_se else winner.best, save)
     result: Any = winner
@@ -146,7 +146,7 @@ def cv(
     if len(study) > 1:
         rows = study.to_frame().to_dict("index")
         each = {key: _choices(study[key]) | {"row": rows[key]} for key in study}
-        result, record = study, {"best": name, "problems": each}
+        result, record = study, {"best": study.best, "problems": each}
     outputs.deliver(
         result.summary(), record, result, lambda ax: tl.plot.cross_validation(result, ax)
     )

@@ -131,27 +131,38 @@ class CrossValidations(Displayed, Mapping[str, CrossValidation]):
         """
         import pandas as pd
 
-        summary = self.summary()
-        return pd.DataFrame(summary.rows, columns=summary.header).set_index("problem")
+        levels = pd.DataFrame([named_levels(cv.best) for cv in self.values()]).sort_index(axis=1)
+        rest = pd.DataFrame(self._rows())
+        return pd.concat([levels, rest], axis=1).set_index(pd.Index(list(self), name="problem"))
 
     def summary(self) -> Summary:
-        errors = {name: cv.errors[:, cv.best_index] for name, cv in self.items()}
-        winner = min(errors, key=lambda name: errors[name].mean())
-
-        levels = {name: named_levels(cv.best) for name, cv in self.items()}
-        labels = sorted(set().union(*levels.values()))
-
-        def row(name: str, fit: Fit) -> list[Any]:
-            own, paired = errors[name], errors[name] - errors[winner]
-            nonzero = None if fit.support is None else fit.support.size
-            spreads = own.mean(), _standard_error(own), paired.mean(), _standard_error(paired)
-            return [name, *map(levels[name].get, labels), fit.df, nonzero, *map(float, spreads)]
-
-        facts = [("error", self[winner].measure), ("folds", errors[winner].size), ("best", winner)]
+        winner, header = self[self.best], ["df", "mean", "se", "difference", "difference_se"]
+        facts = [("error", winner.measure), ("folds", len(winner.errors)), ("best", self.best)]
         facts += [("warning", f"for {n}, {grids.EDGE_NOTE[1]}") for n in self if self[n].at_edge]
-        header = ["problem", *labels, "df", "nonzero", "mean", "se", "difference", "difference_se"]
-        rows = [row(name, cv.best) for name, cv in self.items()]
-        return Summary(f"Cross-validated over {self[winner].over}", facts, header, rows)
+        rows = [
+            [name, cv.grid[cv.best_index], *map(row.get, header)]
+            for (name, cv), row in zip(self.items(), self._rows(), strict=True)
+        ]
+        return Summary("Compared on the same folds", facts, ["problem", winner.over, *header], rows)
+
+    @property
+    def best(self) -> str:
+        """The name of the problem that reaches the least mean error."""
+        return min(self, key=lambda name: self[name].mean.min())
+
+    def _rows(self) -> Iterator[dict[str, Any]]:
+        winner = self[self.best]
+        for cv in self.values():
+            fit, own = cv.best, cv.errors[:, cv.best_index]
+            paired = own - winner.errors[:, winner.best_index]
+            yield {
+                "df": fit.df,
+                "nonzero": None if fit.support is None else fit.support.size,
+                "mean": own.mean(),
+                "se": float(_standard_error(own)),
+                "difference": paired.mean(),
+                "difference_se": float(_standard_error(paired)),
+            }
 
 
 @overload
