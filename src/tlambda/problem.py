@@ -23,6 +23,7 @@ from tlambda.losses import Loss, Squared, as_loss
 from tlambda.model import SideConstraints
 from tlambda.penalties.base import Penalty
 from tlambda.penalties.learned import built
+from tlambda.penalties.matrices import as_matrix
 from tlambda.results.assemble import assemble, describe
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
@@ -282,7 +283,9 @@ class Problem(Displayed):
             model, level = self._several.posed(form, level)
         elif form == "constrained":
             self._ends.is_lowest(level)
-        return plain_model(model, form, float(level), encoding_for(model, form, encoding))
+        plain, b = plain_model(model, form, float(level), encoding_for(model, form, encoding))
+        transform = self.design.transform
+        return plain, as_matrix(b, transform.K) if transform.responses else b
 
     def _solve(self, form: Form, levels: Array, request: Request) -> Path:
         """Any form at checked levels: what the other methods, and the studies, call."""

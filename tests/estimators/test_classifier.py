@@ -63,3 +63,17 @@ def test_one_class():
 def test_a_penalty_needs_a_level():
     with pytest.raises(tl.InputError, match="neither"):
         IndicatorClassifier(tl.Lasso()).fit(X, y)
+
+
+def test_the_classes_can_share_one_penalty():
+    from sklearn.datasets import load_wine
+    from sklearn.linear_model import MultiTaskLasso
+
+    X, y = load_wine(return_X_y=True)
+    X = X / X.std(axis=0)
+    model = IndicatorClassifier(tl.RowGroups(), lam=40, shared=True).fit(X, y)
+    other = MultiTaskLasso(40 / (2 * len(X)), tol=1e-14, max_iter=10**5).fit(X, np.eye(3)[y])
+    assert model.coef_ == pytest.approx(other.coef_, abs=1e-9)
+    assert model.predict_indicators(X) == pytest.approx(other.predict(X), abs=1e-8)
+    with pytest.raises(tl.InputError, match="pass shared=True"):
+        IndicatorClassifier(tl.RowGroups(), lam=40).fit(X, y)

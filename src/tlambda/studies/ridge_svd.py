@@ -96,13 +96,17 @@ def ridge_svd(problem: Problem) -> RidgeSVD:
 
 
 def is_ridge(problem: Problem) -> bool:
-    """Whether g(b) = ‖Lb‖², under squared loss and no side constraints."""
-    return problem._model.is_quadratic and problem.design.sample is None
+    """Whether g(b) = ‖Lb‖², for one response under squared loss and no side constraints."""
+    is_plain = not (problem.design.sample or problem.design.transform.responses or problem._several)
+    return is_plain and problem._model.is_quadratic
 
 
 def spectrum_of(problem: Problem, caller: str, lam: float = 0.0) -> Spectrum:
     """The problem's SVD, accurate from λ up."""
     problem.design.require_squared(caller)
+    problem._require_one(caller, "use cross_validate")
+    if problem.design.transform.responses:
+        raise InputError(f"{caller} takes one response; pose a problem for each column of y")
     if not is_ridge(problem):
         given = "subject_to" if problem.subject_to else f"penalty {problem.penalty}"
         raise InputError(
