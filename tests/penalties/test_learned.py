@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from reference import regression
@@ -57,6 +59,10 @@ def test_it_sees_only_the_rows_that_count_and_cannot_change_them(kind):
     assert sparse.csr_array(seen[0]).toarray() == pytest.approx(X[w > 0] - centre)
     assert (seen[1].tolist(), seen[2].tolist()) == (y[w > 0].tolist(), w[w > 0].tolist())
     assert fit.coef == pytest.approx(tl.Problem(X, y, tl.Ridge(), weights=w).penalized(1).coef)
+
+
+def test_it_pickles_as_a_decorator():
+    assert pickle.loads(pickle.dumps(adaptive)) is adaptive
 
 
 def test_a_mistake_is_named():

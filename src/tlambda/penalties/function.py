@@ -13,18 +13,14 @@ from tlambda.penalties.base import Encoding, Penalty
 from tlambda.util.arrays import Array
 
 
-class FunctionPenalty(Penalty):
-    def __init__(
-        self,
-        function: Callable[[Any], Any],
-        extras: Mapping[str, Callable[..., Any]],
-        encodings: Mapping[str, Encoding],
-    ) -> None:
-        self._function, self._extras, self._encodings = function, extras, encodings
+class Decorated(Penalty):
+    """A penalty made from one function, whose name it takes."""
+
+    function: Callable[..., Any]
 
     @property
     def name(self) -> str:
-        name = getattr(self._function, "__name__", "<lambda>")
+        name = getattr(self.function, "__name__", "<lambda>")
         return "custom" if name == "<lambda>" else name
 
     @property
@@ -37,16 +33,26 @@ class FunctionPenalty(Penalty):
     def __reduce_ex__(self, protocol: Any) -> Any:
         # As a decorator this object takes its function's name, so pickle cannot find the
         # function; but it can find this object.
-        module = sys.modules.get(getattr(self._function, "__module__", ""))
+        module = sys.modules.get(getattr(self.function, "__module__", ""))
         if module and module.__name__ != "__main__" and getattr(module, self.name, None) is self:
             return pkgutil.resolve_name, (f"{module.__name__}:{self.name}",)
         return super().__reduce_ex__(protocol)
+
+
+class FunctionPenalty(Decorated):
+    def __init__(
+        self,
+        function: Callable[[Any], Any],
+        extras: Mapping[str, Callable[..., Any]],
+        encodings: Mapping[str, Encoding],
+    ) -> None:
+        self.function, self._extras, self._encodings = function, extras, encodings
 
     def offers(self, method: str) -> bool:
         return method in self._extras
 
     def expression(self, b: Any) -> Any:
-        return self._function(b)
+        return self.function(b)
 
     @property
     def encodings(self) -> Mapping[str, Encoding]:

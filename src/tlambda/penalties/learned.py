@@ -6,22 +6,18 @@ from typing import Any
 
 from tlambda.errors import InputError, users_code
 from tlambda.penalties.base import Multiple, Penalty, Sum, changed
+from tlambda.penalties.function import Decorated
 
 Rows = Callable[[], tuple[Any, Any, Any]]
 """Gives X, y and the weights."""
 
 
-class Learned(Penalty):
+class Learned(Decorated):
     def __init__(self, function: Callable[..., Penalty]) -> None:
         self.function = function
 
-    @property
-    def parameters(self) -> dict[str, Any]:
-        return {}
-
     def __repr__(self) -> str:
-        name = getattr(self.function, "__name__", "<lambda>")
-        return f"learned({'custom' if name == '<lambda>' else name})"
+        return f"learned({self.name})"
 
     def expression(self, b: Any) -> Any:
         raise InputError(f"{self} has no expression until it sees data; pass it to tl.Problem")

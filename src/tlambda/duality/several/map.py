@@ -29,7 +29,7 @@ from tlambda.results.solution import Attempt, Certified, Form
 from tlambda.solvers.conic.evaluate import Evaluator
 from tlambda.solvers.plan import Request, native_kind
 from tlambda.util.arrays import Array, Mask
-from tlambda.util.threads import cached_property
+from tlambda.util.threads import cached_property, exclusive
 from tlambda.util.tolerances import BUDGET_ACCURACY
 
 
@@ -185,8 +185,8 @@ class Several:
 
     def _sum(self, weights: Iterable[float]) -> Bound:
         terms = [Multiple(w, g) for w, g in zip(weights, self.penalties, strict=True) if w]
-        first = self.penalties[0]
-        return Bound(reduce(add, terms), Features(first.p), first.recognises)
+        recognise = all(g.recognises for g in self.penalties)
+        return Bound(reduce(add, terms), Features(self.penalties[0].p), recognise)
 
     def _held(self, weights: Any, limits: Array) -> Model:
         """Σ wₖ·gₖ, subject to gₖ <= limitₖ for those of weight 0 whose limit is not NaN."""
@@ -231,6 +231,7 @@ class Several:
         return np.array([ends.floor.t_min for ends in self.alone])
 
     @cached_property
+    @exclusive
     def _has_domain(self) -> Mask:
         def is_limited(penalty: Bound) -> bool:
             g, auxiliary = expression_parts(penalty, cp.Variable(penalty.p))
@@ -239,6 +240,7 @@ class Several:
         return np.array([g.structure is None and is_limited(g) for g in self.penalties])
 
     @cached_property
+    @exclusive
     def _side_count(self) -> int:
         users = self.model.subject_to
         return len(listed(users(cp.Variable(self.model.design.p)))) if users else 0
