@@ -116,7 +116,7 @@ def _round_trip(penalty: Penalty, n: int, shape: tuple[int, ...]) -> Breaches:
     fit = problem.constrained(t, "cvxpy")
     back = problem.penalized(problem.lambda_star(t))
     fitted = [problem.design.matrix.dot(each.scaled_coef.ravel()) for each in (back, fit)]
-    pairs = (back.t, t), (back.lam, fit.lam), tuple(fitted)
+    pairs = (back.t, t), (back.lam, fit.lam), (fitted[0], fitted[1])
     yield from (pair for pair in pairs if not is_close(*pair))
 
 
