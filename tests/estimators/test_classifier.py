@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 from reference import arrays, error, needs_reference, published, regression
 from scipy import sparse
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_iris, load_wine
+from sklearn.linear_model import LogisticRegression, MultiTaskLasso
 
 import tlambda as tl
 from tlambda.data import design
-from tlambda.estimators import IndicatorClassifier
+from tlambda.estimators import IndicatorClassifier, RegularizedClassifier
 
 X, y = load_iris(return_X_y=True)
 
@@ -66,9 +67,6 @@ def test_a_penalty_needs_a_level():
 
 
 def test_the_classes_can_share_one_penalty():
-    from sklearn.datasets import load_wine
-    from sklearn.linear_model import MultiTaskLasso
-
     X, y = load_wine(return_X_y=True)
     X = X / X.std(axis=0)
     model = IndicatorClassifier(tl.RowGroups(), lam=40, shared=True).fit(X, y)
@@ -77,3 +75,13 @@ def test_the_classes_can_share_one_penalty():
     assert model.predict_indicators(X) == pytest.approx(other.predict(X), abs=1e-8)
     with pytest.raises(tl.InputError, match="pass shared=True"):
         IndicatorClassifier(tl.RowGroups(), lam=40).fit(X, y)
+
+
+@pytest.mark.parametrize("loss", [None, "multinomial"])
+def test_three_classes_are_multinomial_regression(loss):
+    names = np.array(["setosa", "versicolor", "virginica"])[y]
+    model = RegularizedClassifier(tl.Ridge(), lam=2, loss=loss).fit(X, names)
+    other = LogisticRegression(C=1 / 4, solver="newton-cholesky", tol=1e-13).fit(X, names)
+    assert model.coef_ == pytest.approx(other.coef_, abs=1e-7)
+    assert model.predict_proba(X) == pytest.approx(other.predict_proba(X), abs=1e-7)
+    assert (model.predict(X) == other.predict(X)).all()

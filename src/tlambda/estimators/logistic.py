@@ -1,72 +1,82 @@
-"""Two classes, by logistic loss or by a loss of your own."""
+"""Classes, by logistic or multinomial loss, or by a loss of your own."""
 
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from tlambda.errors import InputError
 from tlambda.estimators.classifier import indicators
 from tlambda.estimators.levels import ChosenLevel, GivenLevel, LossEstimator
-from tlambda.losses import Logistic, Loss, as_loss
+from tlambda.losses import Loss, as_loss
 from tlambda.results.fit import Fit
 from tlambda.util.arrays import Array
 
 
 class _Classifier(ClassifierMixin, LossEstimator):  # type: ignore[misc]
     def _posed(self, y: Any, weights: Any) -> tuple[Any, Loss]:
-        loss = as_loss(self.loss or "logistic")
-        if loss.name not in ("logistic", "custom"):
-            raise InputError(f"loss {loss} does not classify; use 'logistic' or tl.loss(function)")
-        classes, columns = indicators(y)
-        if classes.size > 2:
+        self.classes_, columns = indicators(y)
+        is_binary = self.classes_.size == 2
+        loss = as_loss(self.loss or ("logistic" if is_binary else "multinomial"))
+        if loss.name not in ("logistic", "multinomial", "custom"):
             raise InputError(
-                f"Only binary classification is supported, and y has {classes.size} classes; use "
-                "IndicatorClassifier, or wrap this in scikit-learn's OneVsRestClassifier"
+                f"loss {loss} does not classify; use 'logistic', 'multinomial' or tl.loss(function)"
             )
-        self.classes_ = classes
-        return y if isinstance(loss, Logistic) else columns[:, 1], loss
+        if not is_binary and loss.name != "multinomial":
+            raise InputError(
+                f"Only binary classification is supported by loss {loss}, and y has "
+                f"{self.classes_.size} classes; use loss='multinomial'"
+            )
+        return columns[:, 1] if loss.name == "custom" else y, loss
 
     def _keep(self, fit: Fit) -> Self:
         super()._keep(fit)
-        self.coef_, self.intercept_ = fit.coef[None], np.array([fit.intercept])
+        self.coef_, self.intercept_ = np.atleast_2d(self.coef_), np.atleast_1d(fit.intercept)
         return self
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
+        tags.classifier_tags.multi_class = self._loss_name() in (None, "multinomial")
         return tags
 
-    def _is_logistic(self) -> bool:
-        return self.loss in (None, "logistic") or isinstance(self.loss, Logistic)
+    def _loss_name(self) -> Any:
+        return getattr(self.loss, "name", self.loss)
+
+    def _has_probabilities(self) -> bool:
+        return self._loss_name() in (None, "logistic", "multinomial")
 
     def decision_function(self, X: Any, offset: Any = None) -> Array:
-        """η, which is positive for `classes_[1]`."""
+        """η for each class; for two, one number that is positive for `classes_[1]`."""
         X = self._new_rows(X)
-        return self.fit_.linear_predictor(X, offset)
+        eta = self.fit_.linear_predictor(X, offset)
+        return eta[:, 1] - eta[:, 0] if eta.shape[1:] == (2,) else eta
+
+    def _scores(self, X: Any, offset: Any) -> Array:
+        eta = self.decision_function(X, offset)
+        return np.column_stack([np.zeros(len(eta)), eta]) if eta.ndim == 1 else eta
 
     def predict(self, X: Any, offset: Any = None) -> Any:
-        """The likelier class."""
-        is_later = self.decision_function(X, offset) > 0
-        return self.classes_[is_later.astype(int)]
+        """The likeliest class."""
+        likeliest = self._scores(X, offset).argmax(axis=1)
+        return self.classes_[likeliest]
 
-    @available_if(_is_logistic)  # type: ignore[untyped-decorator]
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any, offset: Any = None) -> Array:
-        """(rows, 2): the probability of each of `classes_`."""
-        return np.asarray(expit(np.multiply.outer(self.decision_function(X, offset), [-1, 1])))
+        """(rows, classes): the probability of each of `classes_`."""
+        return np.asarray(softmax(self._scores(X, offset), axis=1))
 
 
 class RegularizedClassifier(_Classifier, GivenLevel):
-    """Logistic regression under a budget t or a multiplier λ, for two classes.
+    """Logistic regression under a budget t or a multiplier λ; multinomial past two classes.
 
-    The arguments are those of `RegularizedRegressor`. A `tl.loss`, such as the hinge, sees y as 0
-    or 1 and has no `predict_proba`.
+    The arguments are those of `RegularizedRegressor`. A `tl.loss`, such as the hinge, takes two
+    classes, sees y as 0 or 1 and has no `predict_proba`.
 
     Attributes:
         fit_: the certified `Fit`; `t_` and `lam_` come from it.
-        coef_: (1, features); `intercept_` has one entry.
+        coef_: (classes, features), or (1, features) for logistic loss; `intercept_` matches.
     """
 
 

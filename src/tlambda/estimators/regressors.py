@@ -6,19 +6,20 @@ from sklearn.base import RegressorMixin
 
 from tlambda.errors import InputError
 from tlambda.estimators.levels import ChosenLevel, GivenLevel, LossEstimator
-from tlambda.losses import Logistic, Loss, Poisson, as_loss
+from tlambda.losses import Loss, Poisson, as_loss
 from tlambda.util.arrays import Array
 
 
 class _Regressor(RegressorMixin, LossEstimator):  # type: ignore[misc]
     def _posed(self, y: Any, weights: Any) -> tuple[Any, Loss]:
-        if isinstance(loss := as_loss(self.loss or "squared"), Logistic):
-            raise InputError("loss='logistic' predicts a class; use RegularizedClassifier")
+        if (loss := as_loss(self.loss or "squared")).name in ("logistic", "multinomial"):
+            raise InputError(f"loss={loss.name!r} predicts a class; use RegularizedClassifier")
         return y, loss
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.positive_only = isinstance(self.loss, Poisson) or self.loss == "poisson"
+        tags.target_tags.multi_output = getattr(self.loss, "name", self.loss) in (None, "squared")
         return tags
 
     def predict(self, X: Any, offset: Any = None) -> Array:
@@ -35,6 +36,7 @@ class RegularizedRegressor(_Regressor, GivenLevel):
 
     Attributes:
         fit_: the certified `Fit`; `coef_`, `intercept_`, `t_` and `lam_` come from it.
+        coef_: for K responses it is (K, features), as in scikit-learn.
     """
 
 

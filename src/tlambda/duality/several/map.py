@@ -25,6 +25,7 @@ from tlambda.losses.base import SmoothLoss
 from tlambda.model import Model
 from tlambda.penalties.base import Multiple, expression_parts
 from tlambda.penalties.bound import Bound
+from tlambda.results.assemble import df_of
 from tlambda.results.solution import Attempt, Certified, Form
 from tlambda.solvers.conic.evaluate import Evaluator
 from tlambda.solvers.plan import Request, native_kind
@@ -170,10 +171,7 @@ class Several:
             start = near.solution._replace(lam=1.0, t=None, dual=None, start=None, lam_max=None)
             request = replace(request, near=start)
         (point,) = solve_any(ends_of(model), form, np.array([level]), request)
-        if point.solution.df is None and point.solution.exact_zeros and model.offers("df"):
-            df = float(model.penalty.df(point.solution.coef))
-            point = point._replace(solution=point.solution._replace(df=df))
-        return point
+        return point._replace(solution=point.solution._replace(df=df_of(model, point.solution)))
 
     def _labelled(self, point: Certified, lams: Array) -> Certified:
         """With each penalty's own t and λ, and the duals of the user's constraints alone."""
