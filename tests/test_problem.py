@@ -69,7 +69,7 @@ def spoiled(array, value):
         (lambda: LASSO.penalized(1).predict(X[:, :3]), "3 columns"),
         (lambda: LASSO.penalized(1).predict(spoiled(X, np.nan)), "NaN"),
         (lambda: tl.Problem(X, Y, tl.Ridge()).knots(), "needs the lasso"),
-        (lambda: tl.Problem(X, Y, tl.Norm(3)).penalized(1, "native"), "no native engine"),
+        (lambda: tl.Problem(X, Y, tl.Norm(30)).penalized(1, "native"), "no native engine"),
         (lambda: LASSO.constrained(10**400), "too large"),
         (lambda: LASSO.path(points=10**10), "from 1 to 1,000,000"),
         (lambda: LASSO.path(points=3)[3], "from 0 to 2"),

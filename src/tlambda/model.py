@@ -11,7 +11,7 @@ from tlambda.data.row_space import RowSpace
 from tlambda.data.sample import Sample
 from tlambda.losses import Squared
 from tlambda.penalties.bound import Bound
-from tlambda.penalties.piecewise import Piecewise
+from tlambda.penalties.piecewise import Univariate
 from tlambda.penalties.reading import Box, read_box
 from tlambda.penalties.structure import Structure
 from tlambda.util.arrays import Array
@@ -90,8 +90,8 @@ class Model:
         return (known.l1, bounds) if (is_absent | ((bounds == 0) & (known.l1 > 0))).all() else None
 
     @cached_property
-    def piecewise(self) -> Piecewise | None:
-        """g within the bounds, if it is separable, piecewise quadratic and has a minimizer.
+    def piecewise(self) -> Univariate | None:
+        """g within the bounds, if it is separable and has a minimizer.
 
         None for a blockwise or quadratic g without side constraints, which has its own engine.
         """

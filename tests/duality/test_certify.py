@@ -71,7 +71,7 @@ def test_a_fit_that_misses_its_tolerance_is_never_returned_as_good(monkeypatch):
 
     for engine in (ConeEngine, CvxpyRoute):
         monkeypatch.setattr(engine, "penalized", careless(engine.penalized))
-    problem = tl.Problem(*regression(30, 5), tl.penalty(lambda b: cp.sum(cp.abs(b) ** 1.5)))
+    problem = tl.Problem(*regression(30, 5), tl.penalty(lambda b: cp.pnorm(cp.diff(b), 1.5)))
     with pytest.raises(tl.SolverError, match=r"Tried newton: gap"):
         problem.penalized(5)
     assert not problem.penalized(5, "clarabel", polish=False).certificate.passed

@@ -17,13 +17,16 @@ SEPARABLE = [
     lambda b: cp.sum(cp.maximum(cp.square(b - C), cp.abs(b), 2 * b**2 - 1)),
     lambda b: cp.norm(b[:2] - 1) ** 2 - cp.minimum(b[2], 0, 1 - b[2]) + b[0] / 2,
     lambda b: sum(cp.abs(b[0] - c) for c in (1, 2, 2, -1)) + cp.pos(cp.huber(b[1]) - 2),
+    lambda b: W @ cp.abs(b - C) ** 1.5 + cp.norm1(b),
+    lambda b: cp.sum(cp.exp(cp.huber(b)) + cp.logistic(-3 * b) + cp.pos(b - 1) ** 3),
 ]
 OTHER = [
     lambda b: cp.sum(cp.huber(cp.diff(b))),
     lambda b: cp.max(cp.abs(b)),
     lambda b: cp.norm(b),
     lambda b: cp.sum(cp.square(cp.square(b))),
-    lambda b: cp.sum(cp.abs(b) ** 3),
+    lambda b: cp.sum(cp.exp(cp.abs(b) ** 3)),
+    lambda b: cp.log_sum_exp(b),
     lambda b: cp.sum(cp.huber(b, cp.Parameter(nonneg=True, value=1.0))),
     lambda b: cp.sum(cp.huber(b - cp.Variable(3))),
     lambda b: cp.quad_over_lin(b[:2], b[2]),

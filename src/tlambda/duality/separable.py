@@ -1,4 +1,4 @@
-"""Closed forms for a piecewise quadratic g within bounds, where `model.piecewise` is known.
+"""Closed forms for a separable g within bounds, where `model.piecewise` is known.
 
 The KKT conditions are then one interval for each coefficient: −∇L(b)ⱼ ∈ λ·∂fⱼ(bⱼ).
 """
@@ -8,13 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from tlambda.model import Model
-from tlambda.penalties.piecewise import Piecewise
+from tlambda.penalties.piecewise import Piecewise, Univariate
 from tlambda.results.solution import Solution
 from tlambda.util.arrays import Array
 from tlambda.util.tolerances import residual_rounding
 
 
-def null_fit(model: Model, g: Piecewise) -> Solution:
+def null_fit(model: Model, g: Univariate) -> Solution:
     """The least loss among the minimizers of g."""
     lowest, highest = g.minimizers
     if (lowest == highest).all():
@@ -25,7 +25,7 @@ def null_fit(model: Model, g: Piecewise) -> Solution:
 
 
 @np.errstate(all="ignore")
-def multipliers(model: Model, g: Piecewise, coef: Array) -> tuple[float, float]:
+def multipliers(model: Model, g: Univariate, coef: Array) -> tuple[float, float]:
     """The least and the greatest λ at which coef is a solution, given that it is one at some λ.
 
     The least is inf for a minimizer of g that no λ reaches.
@@ -38,7 +38,7 @@ def multipliers(model: Model, g: Piecewise, coef: Array) -> tuple[float, float]:
     return float(lowest), float(np.min(v / nearest, where=nearest != 0, initial=np.inf))
 
 
-def with_lowest_lam(model: Model, g: Piecewise, fit: Solution) -> Solution:
+def with_lowest_lam(model: Model, g: Univariate, fit: Solution) -> Solution:
     """A free coefficient on a slope fixes λ. Without one, the fit holds for an interval of λ."""
     if g.face(fit.coef, among=model.design.matrix.norms > 0).slopes.any():
         return fit._replace(highest_lam=fit.lam)
@@ -47,7 +47,7 @@ def with_lowest_lam(model: Model, g: Piecewise, fit: Solution) -> Solution:
 
 
 def duality_gaps(
-    model: Model, g: Piecewise, coefs: Array, lams: Array, fitted: Array, w: Array, noise: Array
+    model: Model, g: Univariate, coefs: Array, lams: Array, fitted: Array, w: Array, noise: Array
 ) -> Array:
     """As in `bounds`. At λ = 0 and λ = inf, λ·g only keeps b within a box."""
     gaps = np.full(lams.size, np.inf)

@@ -18,7 +18,7 @@ from tlambda.penalties.base import (
 )
 from tlambda.penalties.known import METHODS, Known
 from tlambda.penalties.matrices import flattened
-from tlambda.penalties.piecewise import Piecewise
+from tlambda.penalties.piecewise import Piecewise, Univariate
 from tlambda.penalties.reading import read, read_exclusions
 from tlambda.penalties.separable import read_separable
 from tlambda.penalties.terms import Excess, Power
@@ -78,8 +78,8 @@ class Bound(Penalty):
         return valid_encodings(self.written)
 
     @cached_property
-    def piecewise(self) -> Piecewise | None:
-        """g as one function for each coefficient, where it is piecewise quadratic."""
+    def piecewise(self) -> Univariate | None:
+        """g as one function for each coefficient, where it is separable."""
         if self.structure and self.structure.is_lasso:
             sizes = abs(Piecewise.affine(self.structure.l1, np.zeros(self.p)))
             return sizes.within(self.structure.lower, self.structure.upper)

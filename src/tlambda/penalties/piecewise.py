@@ -5,11 +5,12 @@ ones, the subdifferential, prox, conjugate and minimizers are all in closed form
 Wets, "Variational Analysis", 1998, who call them piecewise linear-quadratic).
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import add
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from tlambda.util.tolerances import ROUNDING
 
 
 class Pieces(NamedTuple):
-    """The functions that are quadratic from `start` to `stop`, and their derivatives at a point."""
+    """The functions that are smooth from `start` to `stop`, and their derivatives at a point."""
 
     free: Indices
     start: Array
@@ -27,12 +28,71 @@ class Pieces(NamedTuple):
     curvatures: Array
 
 
-@dataclass(frozen=True, eq=False)
-class Piecewise:
+class Univariate(ABC):
     """Continuous functions fⱼ, a row each, that are infinite outside [lowerⱼ, upperⱼ].
 
-    Between two knots, f(x) = height + slope·(x − centre) + ½·curvature·(x − centre)². Each piece
-    has its own centre so that (x − c)² keeps its digits near c. Methods take x along the last axis.
+    Methods take x along the last axis, and most assume that the functions are convex.
+    """
+
+    lower: Array
+    upper: Array
+
+    @abstractmethod
+    def __getitem__(self, rows: Indices) -> Self: ...
+
+    @abstractmethod
+    def _heights(self, x: Array) -> Any: ...
+
+    @abstractmethod
+    def _slopes(self, x: Array, side: Any) -> Any: ...
+
+    @abstractmethod
+    def face(self, x: Array, among: Mask) -> Pieces:
+        """Of the functions `among`, those that are differentiable at x."""
+
+    @abstractmethod
+    def argmin(self, v: Any, a: Any = 0.0, ties: float = -np.inf) -> Array:
+        """argmin f(x) + ½a·x² − v·x, the one nearest to `ties`. With a = 1 it is the prox at v."""
+
+    @cached_property
+    @abstractmethod
+    def slope_range(self) -> tuple[Array, Array]:
+        """The least and the greatest slope, between which the conjugate is finite."""
+
+    def within(self, lower: Any, upper: Any) -> Self:
+        lower, upper = np.maximum(self.lower, lower), np.minimum(self.upper, upper)
+        return replace(self, lower=lower, upper=upper)  # type: ignore[type-var]
+
+    def value(self, x: Array) -> Any:
+        """Σ fⱼ(xⱼ)."""
+        is_inside = ((self.lower <= x) & (x <= self.upper)).all(axis=-1)
+        return np.where(is_inside, self._heights(x).sum(axis=-1), np.inf)[()]
+
+    def slopes(self, x: Array, side: Any = np.less_equal) -> Array:
+        """To the right of x or, with `np.less`, to its left. They are infinite past the bounds."""
+        slopes = np.where(side(self.lower, x), self._slopes(x, side), -np.inf)
+        return np.where(side(self.upper, x), np.inf, slopes)
+
+    def subdifferential(self, x: Array) -> tuple[Array, Array]:
+        return self.slopes(x, np.less), self.slopes(x)
+
+    @cached_property
+    def minimizers(self) -> tuple[Array, Array]:
+        """The least and the greatest. Where both are the same infinity, there is none."""
+        return self.argmin(0.0), self.argmin(0.0, ties=np.inf)
+
+    def conjugate(self, v: Array) -> Any:
+        """max v·x − Σ fⱼ(xⱼ)."""
+        x = self.argmin(v, ties=0.0)
+        is_finite, x = np.isfinite(x).all(axis=-1), np.where(np.isfinite(x), x, 0.0)
+        return np.where(is_finite, np.sum(v * x, axis=-1) - self.value(x), np.inf)[()]
+
+
+@dataclass(frozen=True, eq=False)
+class Piecewise(Univariate):
+    """Between two knots, f(x) = height + slope·(x − centre) + ½·curvature·(x − centre)².
+
+    Each piece has its own centre so that (x − c)² keeps its digits near c.
     """
 
     knots: Array
@@ -77,10 +137,6 @@ class Piecewise:
         pieces = self.pieces.copy()
         pieces[1:] *= np.reshape(factors, (-1, 1))
         return replace(self, pieces=pieces)
-
-    def within(self, lower: Any, upper: Any) -> "Piecewise":
-        lower, upper = np.maximum(self.lower, lower), np.minimum(self.upper, upper)
-        return replace(self, lower=lower, upper=upper)
 
     def __add__(self, other: "Piecewise") -> "Piecewise":
         knots = np.sort(np.hstack([self.knots, other.knots]))
@@ -147,21 +203,13 @@ class Piecewise:
             index += side(knot, x)
         return np.asarray(self.pieces.reshape(4, -1).take(index, axis=1))
 
-    def value(self, x: Array) -> Any:
-        """Σ fⱼ(xⱼ)."""
-        is_inside = ((self.lower <= x) & (x <= self.upper)).all(axis=-1)
-        return np.where(is_inside, _height(self._at(x), x).sum(axis=-1), np.inf)[()]
+    def _heights(self, x: Array) -> Any:
+        return _height(self._at(x), x)
 
-    def slopes(self, x: Array, side: Any = np.less_equal) -> Array:
-        """To the right of x or, with `np.less`, to its left. They are infinite past the bounds."""
-        slopes = np.where(side(self.lower, x), _slope(self._at(x, side), x), -np.inf)
-        return np.where(side(self.upper, x), np.inf, slopes)
-
-    def subdifferential(self, x: Array) -> tuple[Array, Array]:
-        return self.slopes(x, np.less), self.slopes(x)
+    def _slopes(self, x: Array, side: Any) -> Any:
+        return _slope(self._at(x, side), x)
 
     def face(self, x: Array, among: Mask) -> Pieces:
-        """Of the functions `among`, those that are differentiable at x."""
         (left, right), knots = self.subdifferential(x), self.knots.T
         is_smooth = (left == right) | (right - left < ROUNDING * np.abs(left))
         start = np.where(knots <= x, knots, -np.inf).max(axis=0, initial=-np.inf)
@@ -171,7 +219,6 @@ class Piecewise:
         return Pieces(free, *(part[free] for part in parts))
 
     def argmin(self, v: Any, a: Any = 0.0, ties: float = -np.inf) -> Array:
-        """argmin f(x) + ½a·x² − v·x, the one nearest to `ties`. With a = 1 it is the prox at v."""
         x: Any = None
         for k, (centre, _, slope, curvature) in enumerate(self.pieces.transpose(2, 0, 1)):
             with np.errstate(all="ignore"):
@@ -184,22 +231,10 @@ class Piecewise:
         return np.minimum(np.maximum(x, self.lower), self.upper)  # type: ignore[no-any-return]
 
     @cached_property
-    def minimizers(self) -> tuple[Array, Array]:
-        """The least and the greatest. Where both are the same infinity, f is unbounded below."""
-        return self.argmin(0.0), self.argmin(0.0, ties=np.inf)
-
-    @cached_property
     def slope_range(self) -> tuple[Array, Array]:
-        """The least and the greatest slope, between which the conjugate is finite."""
         slope, is_flat = self.pieces[2], self.pieces[3] == 0
         least = np.where(is_flat[:, 0] & (self.lower == -np.inf), slope[:, 0], -np.inf)
         return least, np.where(is_flat[:, -1] & (self.upper == np.inf), slope[:, -1], np.inf)
-
-    def conjugate(self, v: Array) -> Any:
-        """max v·x − Σ fⱼ(xⱼ)."""
-        x = self.argmin(v, ties=0.0)
-        is_finite, x = np.isfinite(x).all(axis=-1), np.where(np.isfinite(x), x, 0.0)
-        return np.where(is_finite, np.sum(v * x, axis=-1) - self.value(x), np.inf)[()]
 
 
 def _sum(*terms: Array) -> Array:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from tlambda.errors import InputError
 from tlambda.forms.formulas import encoding_for
 from tlambda.model import Model
+from tlambda.penalties.piecewise import Piecewise
+from tlambda.penalties.terms import PNorm
 from tlambda.results.solution import Form, Solution
 from tlambda.solvers.base import Engine
 from tlambda.solvers.conic import backend
@@ -103,6 +105,22 @@ def _is_blockwise(model: Model) -> bool:
     return model.structure is not None and model.structure.is_blockwise
 
 
+def _is_piecewise_quadratic(model: Model) -> bool:
+    return isinstance(model.piecewise, Piecewise)
+
+
+def _is_smooth_separable(model: Model) -> bool:
+    return model.piecewise is not None and not _is_piecewise_quadratic(model)
+
+
+def _is_power_norm(model: Model) -> bool:
+    """Whether g(b) = w·‖b‖_q, with a q whose powers neither overflow nor underflow."""
+    known = model.structure
+    if known is None or len(known.terms) != 1 or not known.is_absolute:
+        return False
+    return isinstance(known.terms[0], PNorm) and known.terms[0].q <= 10
+
+
 def _is_generalized_lasso(model: Model) -> bool:
     """Whether g(b) = ‖Db‖₁, where D has full row rank and is not diagonal."""
     term = model.structure.generalized_lasso if model.structure else None
@@ -122,7 +140,9 @@ ENGINES: tuple[tuple[Callable[[Model], bool], str], ...] = (
     (_has_prox, "tlambda.solvers.quadratic.signal:OneProx"),
     (_is_generalized_lasso, _GENERALIZED),
     (_is_blockwise, "tlambda.solvers.quadratic.blocks:BlockDescent"),
-    (lambda model: model.piecewise is not None, "tlambda.solvers.quadratic.separable:Separable"),
+    (_is_piecewise_quadratic, "tlambda.solvers.quadratic.separable:Separable"),
+    (_is_smooth_separable, "tlambda.solvers.quadratic.smooth:SmoothSeparable"),
+    (_is_power_norm, "tlambda.solvers.quadratic.smooth:PowerNorm"),
     (_has_prox, "tlambda.solvers.quadratic.proximal:Proximal"),
 )
 

@@ -28,6 +28,9 @@ LAM_ACCURACY, BUDGET_ACCURACY = 1e-6, 1e-12
 SLACK = 1e-6
 """With λ at 0, a budget that leaves this share of g's terms unspent is taken not to bind."""
 
+LAST_STEP = 1e-9
+"""A Newton step this small beside the coefficients leaves only rounding error."""
+
 AGREEMENT_TOL = 1e-6
 """Two answers this close, in fitted values, g or λ, are the same to `verify` and `compare`."""
 

@@ -4,8 +4,9 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
+from tlambda.penalties.domain import domain
 from tlambda.solvers.conic import cones
-from tlambda.solvers.conic.compiler import Compiled, domain, with_exact_powers
+from tlambda.solvers.conic.compiler import Compiled, with_exact_powers
 from tlambda.solvers.conic.exact import solve_exactly
 
 

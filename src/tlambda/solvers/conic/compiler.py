@@ -9,12 +9,13 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 from cvxpy.atoms.atom import Atom
-from cvxpy.atoms.elementwise.power import Power, PowerApprox
+from cvxpy.atoms.elementwise.power import PowerApprox
 from cvxpy.atoms.pnorm import PnormApprox
 from cvxpy.transforms import indicator
 from scipy import sparse
 
 from tlambda.errors import InfeasibleError, InputError
+from tlambda.penalties.domain import takes_any_sign
 from tlambda.solvers.conic import cones
 from tlambda.solvers.conic.program import ConeProgram
 from tlambda.util.arrays import Array, Indices
@@ -86,7 +87,7 @@ def with_exact_powers(node: Any) -> Any:
     if type(node) is PowerApprox and node.variables() and node.p.value not in (0, 1, 2):
         # Its value has the exponent as written, not the fraction that cvxpy would solve with.
         x, p = args[0], float(node.p.value)
-        if _takes_any_sign(node):
+        if takes_any_sign(node):
             x = -x if x.is_nonpos() else x
         elif p % 2 == 0 and not x.is_nonneg():
             p = np.nextafter(p, np.inf)  # an even exact power would lose the domain x >= 0
@@ -97,23 +98,6 @@ def with_exact_powers(node: Any) -> Any:
         return indicator(args, node.err_tol)
     is_same = all(new is old for new, old in zip(args, node.args, strict=True))
     return node if is_same else node.copy(args)
-
-
-def domain(node: Any) -> list[Any]:
-    """The constraints that cvxpy adds when it solves with this expression or constraint.
-
-    Its own `domain` fails on an indicator, and confines x**2.0 to x >= 0.
-    """
-    if isinstance(node, Atom):
-        own = [] if isinstance(node, Power) and _takes_any_sign(node) else node._domain()
-    else:
-        own = node.args if isinstance(node, indicator) else []
-    return [c for c in own if c.variables()] + [c for arg in node.args for c in domain(arg)]
-
-
-def _takes_any_sign(power: Any) -> bool:
-    p = float(power.p.value)
-    return p > 1 and (np.log2(p) % 1 if type(power) is PowerApprox else p % 2) == 0
 
 
 def _cones(dims: Any, G: Any, h: Array) -> list[tuple[cones.Cone, Indices]]:

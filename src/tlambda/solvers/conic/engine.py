@@ -10,10 +10,11 @@ from scipy import sparse
 from tlambda.errors import InfeasibleError, InputError, SolverError
 from tlambda.forms.formulas import Terms, require_room
 from tlambda.model import Model
+from tlambda.penalties.domain import domain
 from tlambda.results.solution import Attempt, DualPoint, Solution
 from tlambda.solvers.base import Engine
 from tlambda.solvers.conic.backend import NoAnswerError
-from tlambda.solvers.conic.compiler import Compiled, domain
+from tlambda.solvers.conic.compiler import Compiled
 from tlambda.solvers.conic.evaluate import Evaluator
 from tlambda.solvers.conic.exact import solve_at, solve_exactly
 from tlambda.solvers.conic.kkt import Sizes

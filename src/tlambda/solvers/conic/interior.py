@@ -49,7 +49,7 @@ def interior_points(
                 yield iterate.point, False
                 goal = error / 1e4
             step = iterate.predictor_corrector(max(error**0.5 / 1e3, 4 * EPS))
-            if not ((share := min(0.99 * step.room, 1.0)) > 0 and np.isfinite(step.dz).all()):
+            if not ((share := min(0.99 * step.room, 1.0)) >= 0 and np.isfinite(step.dz).all()):
                 break
             if share > SHORT_STEP:
                 iterate.advance(step, share)
@@ -89,7 +89,7 @@ class _Iterate:
         for cone, at in self.cones:
             inward = distance_outside(cone, s[at]) + depth * self._primal[at].max(axis=1)
             s[at] += inward[:, None] * cone.axis
-            z[at] += depth * self._dual[at[:, :1]] * cone.axis
+            z[at] += depth * self._dual[at].max(axis=1, keepdims=True) * cone.axis
         self._weights = self._products(self.s, self.z)
         self.point = start._replace(z=self.z[: self.m])
 

@@ -194,9 +194,9 @@ def _inferred_sizes(program: ConeProgram, G: Any, h: Array, leading: Array) -> A
     """Each auxiliary variable is as large as whatever its constraints compare it with."""
     sizes, entries = np.pad(leading, (0, program.c.size - leading.size)), abs(G).tocoo()
     entries.eliminate_zeros()
-    constants = np.where(np.bincount(entries.row, minlength=h.size), 0.0, np.abs(h))
     while (unknown := sizes[entries.col] == 0).any():
-        rows = entries @ sizes + constants
+        is_known = np.bincount(entries.row[unknown], minlength=h.size) == 0
+        rows = entries @ sizes + is_known * np.abs(h)  # a loose bound says nothing of a size
         for cone, at in program.blocks:
             rows[at] = cone.complete(rows[at])
         if not (found := rows[entries.row[unknown]] / entries.data[unknown]).any():

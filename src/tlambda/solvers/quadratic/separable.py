@@ -148,7 +148,7 @@ class Separable(WorkingSetEngine[SeparableSubproblem]):
 
     def __init__(self, model: Model, tol: float, points: int) -> None:
         super().__init__(model, tol, points)
-        assert model.piecewise is not None
+        assert isinstance(model.piecewise, Piecewise)
         self.g = model.piecewise
         self._at_zero = self.g.subdifferential(np.zeros(self.design.p))
 
