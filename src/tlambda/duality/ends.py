@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tlambda.duality import separable
+from tlambda.duality import interpolation, separable
 from tlambda.errors import InfeasibleError, SolverError
 from tlambda.model import Model
 from tlambda.results.solution import Solution
@@ -98,6 +98,10 @@ class Ends:
             with suppress(SolverError):
                 if solution := engine.least_squares():
                     return solution._replace(solver=solution.solver or engine.name)
+                if model.subject_to is None and (
+                    solution := interpolation.least_penalty_fit(model, self.floor.t_min)
+                ):
+                    return solution
         return ConeEngine(model).least_squares()
 
     @cached_property
@@ -110,7 +114,7 @@ class Ends:
         """Whether t >= t_max, to within the error of the method that found t_max."""
         if t == np.inf or self.t_max == np.inf:
             return t == np.inf
-        is_native = self.unpenalized.solver not in ("newton", "least squares")
+        is_native = self.unpenalized.solver not in ("newton", "least squares", interpolation.NAME)
         noise = (ROUNDING if is_native else BUDGET_ACCURACY / 10) * abs(self.t_max)
         return t >= self.t_max - noise - self.floor.noise
 

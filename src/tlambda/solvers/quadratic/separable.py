@@ -15,7 +15,7 @@ from scipy import linalg, sparse
 from tlambda.data.row_space import RowSpace
 from tlambda.errors import SolverError
 from tlambda.model import Model
-from tlambda.penalties.piecewise import Pieces, Piecewise
+from tlambda.penalties.piecewise import Pieces, Piecewise, Univariate
 from tlambda.results.solution import Solution
 from tlambda.solvers.quadratic.descent import CoordinateDescent
 from tlambda.solvers.quadratic.newton import bounded_step, cholesky, degrees_of_freedom
@@ -28,8 +28,9 @@ from tlambda.util.tolerances import ROUNDING
 
 
 class SeparableSubproblem(CoordinateDescent):
-    def __init__(self, model: Model, columns: Indices, g: Piecewise) -> None:
+    def __init__(self, model: Model, columns: Indices, g: Univariate) -> None:
         super().__init__(model, columns)
+        assert isinstance(g, Piecewise)
         self.g, self._rank_tolerance = g[columns], model.design.tolerance
         self._last: tuple[Array, Pieces] | None = None
         tables = 2 * self.norms**2, self.g.knots, self.g.pieces, self.g.lower, self.g.upper
@@ -148,7 +149,7 @@ class Separable(WorkingSetEngine[SeparableSubproblem]):
 
     def __init__(self, model: Model, tol: float, points: int) -> None:
         super().__init__(model, tol, points)
-        assert isinstance(model.piecewise, Piecewise)
+        assert model.piecewise is not None
         self.g = model.piecewise
         self._at_zero = self.g.subdifferential(np.zeros(self.design.p))
 
