@@ -1,0 +1,213 @@
+"""Paths of 100 λ under other losses, beside glmnet, adelie, skglm, scikit-learn and quantreg.
+
+    python benchmarks/losses.py --adelie /path/to/a/python/with/adelie
+
+Each peer runs in a process of its own, on one thread. Its tolerance is tightened until its
+objective is within 1e-8 of the best at every λ; it is stopped once it has lost by more than the
+target. `--shrink 10` is a quick trial, and `--only logistic` chooses cases by a word.
+"""
+
+import argparse
+import os
+import select
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from record import OURS, Timing, record
+from scipy.special import expit, logsumexp, xlogy
+from threadpoolctl import threadpool_limits
+
+import tlambda as tl
+
+HERE, ACCURACY, CLASSES = Path(__file__).parent, 1e-8, 5
+START_UP = 120
+"""The seconds that a peer may take to load and compile."""
+
+TOLERANCES = {
+    "glmnet": 10.0 ** -np.arange(9, 15),
+    "adelie": 10.0 ** -np.arange(9, 15),
+    "skglm": 10.0 ** -np.arange(4, 11),
+    "scikit-learn": [0.0],
+    "quantreg": [0.0, 1e-9],
+}
+"""In the order in which they are tried. 0 stands for a peer's defaults."""
+
+
+class Case(NamedTuple):
+    loss: str
+    n: int
+    p: int
+    rho: float
+    ratio: float
+    """The least λ over lam_max."""
+    penalty: str = "lasso"
+
+    def __str__(self):
+        return f"{self.loss}, {self.penalty}, {self.n} x {self.p}, correlation {self.rho}"
+
+    def arrays(self):
+        """AR(1) columns, of which up to 50 matter."""
+        random, (n, p) = np.random.default_rng(self.n + self.p), self[1:3]
+        X = random.normal(size=(p, n)).T
+        for j in range(1, p):
+            X[:, j] = self.rho * X[:, j - 1] + np.sqrt(1 - self.rho**2) * X[:, j]
+        coef, count = np.zeros((p, CLASSES)), min(p // 5, 50)
+        coef[random.choice(p, count, replace=False)] = random.normal(size=(count, CLASSES))
+        signals = X @ coef / (X @ coef).std(axis=0)
+        y = {
+            "logistic": random.random(n) < expit(3 * signals[:, 0]),
+            "poisson": random.poisson(np.exp(signals[:, 0])),
+            "multinomial": (2 * signals + random.gumbel(size=signals.shape)).argmax(axis=1),
+            "squared": 3 * signals + random.normal(size=signals.shape),
+        }.get(self.loss, 3 * signals[:, 0] + random.standard_t(3, n))
+        return X, 1.0 * y
+
+    def problem(self, X, y):
+        penalty = tl.Lasso() if self.penalty == "lasso" else tl.RowGroups()
+        return tl.Problem(X, y, penalty, loss=self.loss)
+
+    def objectives(self, X, y, lams, answer):
+        """Above that of a perfect fit, from each λ's coefficients with their intercepts last."""
+        values = []
+        for lam, flat in zip(lams, answer.reshape(lams.size, -1), strict=True):
+            theta = flat.reshape(self.p + 1, -1)
+            eta, Y = X @ theta[:-1] + theta[-1], y.reshape(self.n, -1)
+            r = np.abs(Y - eta)
+            match self.loss:
+                case "logistic":
+                    loss = np.logaddexp(0, eta) - Y * eta
+                case "poisson":
+                    loss = np.exp(eta) - Y * eta - Y + xlogy(Y, Y)
+                case "multinomial":
+                    loss = logsumexp(eta, axis=1) - eta[np.arange(self.n), y.astype(int)]
+                case "huber":
+                    loss = np.where(r <= 1, r**2, 2 * r - 1)
+                case _:
+                    loss = {"squared": r**2, "quantile": r / 2, "sqrt": np.linalg.norm(r)}[self.loss]
+            order = 1 if self.penalty == "lasso" else 2
+            values.append(loss.sum() + lam * np.linalg.norm(theta[:-1], order, axis=1).sum())
+        return np.array(values)
+
+
+TALL, WIDE, SQUARE = (20_000, 500, 0.6, 1e-3), (500, 20_000, 0.6, 1e-2), (2000, 2000, 0.6, 1e-2)
+LESS_TALL, LESS_WIDE = (5000, 200, 0.6, 1e-3), (300, 5000, 0.6, 1e-2)
+GLM = "adelie", "glmnet"
+JOBS = {
+    "Logistic and Poisson lasso path, tall": (3, GLM, [Case("logistic", *TALL), Case("poisson", *TALL)]),
+    "Logistic and Poisson lasso path, wide and square": (
+        2,
+        GLM,
+        [Case(loss, *shape) for loss in ("logistic", "poisson") for shape in (WIDE, SQUARE)],
+    ),
+    "Multinomial path": (
+        2,
+        GLM,
+        [Case("multinomial", *LESS_TALL), Case("multinomial", *LESS_WIDE, "row groups")],
+    ),
+    "Path for several responses": (
+        2,
+        GLM,
+        [Case("squared", *shape, "row groups") for shape in (LESS_TALL, LESS_WIDE)],
+    ),
+    "Huber and square-root lasso path": (
+        2,
+        ["skglm"],
+        [Case("huber", *LESS_TALL), Case("huber", *LESS_WIDE), Case("sqrt", *LESS_TALL)],
+    ),
+    "Quantile lasso path": (
+        10,
+        ["quantreg", "scikit-learn"],
+        [Case("quantile", 1000, 100, 0.6, 1e-3), Case("quantile", 100, 500, 0.6, 1e-2)],
+    ),
+}
+"""Each job's target, peers and cases."""
+
+
+def race(case, folder, name, python, cap, excess):
+    """A peer's timings: at its defaults, and at the loosest tolerance that is accurate."""
+    script = ["Rscript", HERE / "losses.R"] if name in ("glmnet", "quantreg") else None
+    command = script or [python if name == "adelie" else sys.executable, HERE / "losses_peers.py"]
+    if not shutil.which(command[0]):
+        return print(f"{name} is not installed") or []
+    arguments = [name, folder, case.loss, case.penalty, str(case.n), str(case.p)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    alone = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    with subprocess.Popen(command + arguments, env=alone, **pipes) as peer:
+
+        def reply(seconds):
+            return peer.stdout.readline() if select.select([peer.stdout], [], [], seconds)[0] else None
+
+        def run(tolerance, kind):
+            print(tolerance, file=peer.stdin, flush=True)
+            if (line := reply(cap)) is None:
+                return Timing(name, cap, "stopped", tolerance)
+            error = excess(np.fromfile(folder / "answer")) if line else np.inf
+            return Timing(name, float(line or "nan"), kind, tolerance, error)
+
+        try:
+            if not reply(START_UP):
+                return print(f"{name} did not start") or []
+            timings = [run(0.0, "default")] if name in GLM else []
+            for tolerance in TOLERANCES[name]:
+                if timings and (timings[-1].kind == "stopped" or np.isnan(timings[-1].seconds)):
+                    break
+                if (timing := run(tolerance, "accurate")).kind == "stopped" or timing.error <= ACCURACY:
+                    return [*timings, timing]
+                if np.isnan(timing.seconds):
+                    break
+            print(f"{name} was stopped at its defaults, or never came within {ACCURACY:g}")
+            return timings
+        finally:
+            peer.kill()
+
+
+def measure(job, case, options):
+    target, peers, _ = JOBS[job]
+    X, y = case.arrays()
+    lams = case.problem(X, y).lam_max * np.geomspace(1, case.ratio, 100)
+    times = []
+    for _ in range(3):  # the first may compile
+        start = time.process_time()
+        path = case.problem(X, y).path(lams=lams)
+        times.append(time.process_time() - start)
+    coefs = path.coefs.reshape(lams.size, case.p, -1)
+    ours = np.concatenate([coefs, path.intercepts.reshape(lams.size, 1, -1)], axis=1)
+    best = case.objectives(X, y, lams, ours)
+
+    def excess(answer):
+        is_whole = answer.size == ours.size and np.isfinite(answer).all()
+        return (case.objectives(X, y, lams, answer) / best - 1).max() if is_whole else np.inf
+
+    timings = [Timing(OURS, min(times), error=max(fit.certificate.gap for fit in path))]
+    cap = max(options.patience * target * min(times), 2.0)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, array in {"X": X.T, "y": y.T, "lams": lams}.items():
+            array.tofile(Path(folder, name))
+        for name in peers:
+            timings += race(case, Path(folder), name, options.adelie, cap, excess)
+    record(job, str(case), timings)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    add = parser.add_argument
+    add("--adelie", default=os.environ.get("ADELIE_PYTHON", ""), help="a Python that has adelie")
+    add("--only", default="", help="run only the cases whose name has this text")
+    add("--shrink", type=int, default=1, help="divide n and p by this")
+    add("--patience", type=float, default=2, help="stop a peer at this multiple of the target")
+    options = parser.parse_args()
+    for job, (_, _, cases) in JOBS.items():
+        for case in (case for case in cases if options.only in str(case)):
+            n, p = max(case.n // options.shrink, 60), max(case.p // options.shrink, 20)
+            with threadpool_limits(1):
+                measure(job, case._replace(n=n, p=p), options)
+
+
+if __name__ == "__main__":
+    main()
