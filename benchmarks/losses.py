@@ -89,7 +89,9 @@ class Case(NamedTuple):
                 case "huber":
                     loss = np.where(r <= 1, r**2, 2 * r - 1)
                 case _:
-                    loss = {"squared": r**2, "quantile": r / 2, "sqrt": np.linalg.norm(r)}[self.loss]
+                    loss = {"squared": r**2, "quantile": r / 2, "sqrt": np.linalg.norm(r)}[
+                        self.loss
+                    ]
             order = 1 if self.penalty == "lasso" else 2
             values.append(loss.sum() + lam * np.linalg.norm(theta[:-1], order, axis=1).sum())
         return np.array(values)
@@ -99,7 +101,11 @@ TALL, WIDE, SQUARE = (20_000, 500, 0.6, 1e-3), (500, 20_000, 0.6, 1e-2), (2000, 
 LESS_TALL, LESS_WIDE = (5000, 200, 0.6, 1e-3), (300, 5000, 0.6, 1e-2)
 GLM = "adelie", "glmnet"
 JOBS = {
-    "Logistic and Poisson lasso path, tall": (3, GLM, [Case("logistic", *TALL), Case("poisson", *TALL)]),
+    "Logistic and Poisson lasso path, tall": (
+        3,
+        GLM,
+        [Case("logistic", *TALL), Case("poisson", *TALL)],
+    ),
     "Logistic and Poisson lasso path, wide and square": (
         2,
         GLM,
@@ -141,7 +147,9 @@ def race(case, folder, name, python, cap, excess):
     with subprocess.Popen(command + arguments, env=alone, **pipes) as peer:
 
         def reply(seconds):
-            return peer.stdout.readline() if select.select([peer.stdout], [], [], seconds)[0] else None
+            return (
+                peer.stdout.readline() if select.select([peer.stdout], [], [], seconds)[0] else None
+            )
 
         def run(tolerance, kind):
             print(tolerance, file=peer.stdin, flush=True)
@@ -157,7 +165,9 @@ def race(case, folder, name, python, cap, excess):
             for tolerance in TOLERANCES[name]:
                 if timings and (timings[-1].kind == "stopped" or np.isnan(timings[-1].seconds)):
                     break
-                if (timing := run(tolerance, "accurate")).kind == "stopped" or timing.error <= ACCURACY:
+                if (
+                    timing := run(tolerance, "accurate")
+                ).kind == "stopped" or timing.error <= ACCURACY:
                     return [*timings, timing]
                 if np.isnan(timing.seconds):
                     break

@@ -36,6 +36,8 @@ class Sample:
     base: Array
     rows: Indices
     """Their positions in the data."""
+    length: int
+    """That of the data, with its rows of weight 0."""
     classes: Any = None
 
     @classmethod
@@ -61,12 +63,12 @@ class Sample:
             rows = np.flatnonzero(weights)
             kept = weights[rows]
             X = sparse.diags_array(kept**-0.5) @ X[rows]
-        y, offset = y[rows], offset[rows]
+        y, offset, length = y[rows], offset[rows], len(y)
         if loss.is_shift_invariant and (absent := np.setdiff1d(np.arange(len(classes)), y)).size:
             raise InputError(
                 f"class {classes.tolist()[absent[0]]!r} has weight 0 in all its rows; drop them"
             )
-        return cls(loss, X, origin, y, kept, offset, offset + y_mean, rows, classes)
+        return cls(loss, X, origin, y, kept, offset, offset + y_mean, rows, length, classes)
 
     @property
     def K(self) -> int:
@@ -107,6 +109,14 @@ class Sample:
     def total(self, terms: Array) -> float:
         """The weighted sum of one number a row, or of several."""
         return float(np.sum(self.weights @ terms))
+
+    def in_design_rows(self, slopes: Array) -> Array:
+        """For a batch of slopes ℓ′ in each η, the w with ∇L = Aᵀw."""
+        slopes = slopes.reshape(len(slopes), len(self.y), -1) * np.sqrt(self.weights)[:, None]
+        if self.rows.size < self.length:
+            slopes, kept = np.zeros((len(slopes), self.length, self.K)), slopes
+            slopes[:, self.rows] = kept
+        return slopes.reshape(len(slopes), -1)
 
     def value(self, coef: Array, shift: Any) -> float:
         """L."""

@@ -3,23 +3,35 @@
 import numpy as np
 
 from tlambda.duality.ends import Ends
-from tlambda.duality.general import LossMap, ends_of
+from tlambda.duality.general.conic import ConicMap
+from tlambda.duality.general.quantile import QuantileMap
+from tlambda.duality.general.smooth import SmoothMap
+from tlambda.duality.general.square_root import SquareRootMap
 from tlambda.duality.solve import solve
-from tlambda.results.solution import Certified, Form
+from tlambda.duality.solve import solve as solve_any
+from tlambda.losses import Quantile, SquareRoot
+from tlambda.losses.base import SmoothLoss
+from tlambda.model import Model
 from tlambda.solvers.plan import Request
-from tlambda.util.arrays import Array
 
 __all__ = ["ends_of", "solve_any", "t_max_of"]
 
+MAPS: dict[type, type[Ends]] = {
+    SmoothLoss: SmoothMap,
+    SquareRoot: SquareRootMap,
+    Quantile: QuantileMap,
+}
 
-def solve_any(ends: Ends, form: Form, levels: Array, request: Request) -> list[Certified]:
-    if isinstance(ends, LossMap):
-        return ends.solve(form, levels.tolist(), request)
-    return solve(ends, form, levels, request)
+
+def ends_of(model: Model) -> Ends:
+    if model.design.sample is None:
+        return Ends(model)
+    kinds = (kind for loss, kind in MAPS.items() if isinstance(model.sample.loss, loss))
+    return next(kinds, ConicMap)(model)
 
 
 def t_max_of(ends: Ends) -> float:
     """From a certified fit."""
-    if isinstance(ends, LossMap):
+    if ends.model.design.sample:
         return ends.t_max
     return float(max(solve(ends, "penalized", np.zeros(1), Request())[0].t, ends.floor.t_min))

@@ -1,6 +1,9 @@
 """The one loop: run each method of the plan on the levels still open, and certify its answers."""
 
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,15 +23,30 @@ from tlambda.util.arrays import Array
 from tlambda.util.tolerances import RIGOROUS_TOL
 
 
+class Route(NamedTuple):
+    """A method of a plan, as the loop runs it."""
+
+    name: str
+    answers: Callable[[Array], Iterable[Certified | SolverError]]
+    """One for each of some levels, which run from the most regularized to the least."""
+
+
+class PlannedEnds(Ends, ABC):
+    """Those of a model that brings a plan of its own, as another loss does."""
+
+    @abstractmethod
+    def plan(self, form: Form, request: Request, points: int) -> list[Route]: ...
+
+
 def solve(ends: Ends, form: Form, levels: Array, request: Request) -> list[Certified]:
     """Certified solutions, in the order of `levels`."""
     # Engines warm-start from the most regularized level to the least.
     order = np.argsort(levels if form == "constrained" else -levels, kind="stable").tolist()
-    methods, pending = plan(ends.model, form, request, len(order)), order
+    methods, pending = _routes(ends, form, request, len(order)), order
     best: dict[int, Certified] = {}
     attempts: dict[int, tuple[Attempt, ...]] = dict.fromkeys(order, ())
     for method in methods:
-        answers, unsettled = _answers(method, ends, form, levels[pending], request), []
+        answers, unsettled = method.answers(levels[pending]), []
         try:
             for i, answer in zip(pending, answers, strict=True):
                 is_settled, tried = _verdict(answer, method, is_last=method is methods[-1])
@@ -55,7 +73,7 @@ def solve(ends: Ends, form: Form, levels: Array, request: Request) -> list[Certi
     points = [best[i] for i in range(len(order))]
     # The certificates assume the recognised structure, so that is checked against the expression.
     if misreading(ends.model, points[order[-1]].solution.coef):
-        return solve(Ends(ends.model.as_written), form, levels, request)
+        return solve(type(ends)(ends.model.as_written), form, levels, request)
     return [
         point._replace(
             solution=point.solution._replace(attempts=attempts[i] or point.solution.attempts),
@@ -66,8 +84,15 @@ def solve(ends: Ends, form: Form, levels: Array, request: Request) -> list[Certi
     ]
 
 
+def _routes(ends: Ends, form: Form, request: Request, points: int) -> list[Route]:
+    if isinstance(ends, PlannedEnds):
+        return ends.plan(form, request, points)
+    methods = plan(ends.model, form, request, points)
+    return [Route(m.name, partial(_answers, m, ends, form, request=request)) for m in methods]
+
+
 def _verdict(
-    answer: Certified | SolverError, method: Method, is_last: bool
+    answer: Certified | SolverError, method: Route, is_last: bool
 ) -> tuple[bool, tuple[Attempt, ...]]:
     """Whether an answer settles its level, and what to record of it.
 
@@ -196,7 +221,10 @@ def _failure(ends: Ends, form: Form, level: float, attempts: Sequence[Attempt]) 
     tried = "; ".join(f"{a.method}: {a.outcome}" for a in attempts if a.outcome != "gave the start")
     is_scaled = ends.model.design.transform.scale != "none"
     remedy = "dropping nearly dependent columns" if is_scaled else "scale='standard'"
+    name, other = LEVEL_NAMES[form], "another solver"
+    if ends.model.design.sample:
+        name, other = name.replace("rss", "loss"), "more regularization"
     return SolverError(
-        f"no answer at {LEVEL_NAMES[form]}={level:.10g} passed its certificate. Tried {tried}. "
-        f"Try {remedy}, or another solver"
+        f"no answer at {name}={level:.10g} passed its certificate. Tried {tried}. "
+        f"Try {remedy}, or {other}"
     )

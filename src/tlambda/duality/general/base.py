@@ -1,22 +1,26 @@
 """All three forms and both ends, from a method that solves the first two exactly."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from tlambda.duality.ends import Ends
 from tlambda.duality.root import RootFinder
+from tlambda.duality.solve import PlannedEnds, Route, solve
 from tlambda.errors import InfeasibleError, InputError, SolverError
 from tlambda.forms.formulas import encoding_for
 from tlambda.results.certificate import Certificate
-from tlambda.results.solution import LEVEL_NAMES, Attempt, Certified, Form, Solution
+from tlambda.results.solution import Attempt, Certified, Form, Solution
 from tlambda.solvers.conic import backend
 from tlambda.solvers.conic.evaluate import Evaluator
 from tlambda.solvers.conic.joint import Joint
 from tlambda.solvers.conic.separation import is_separated
 from tlambda.solvers.plan import Request, native_kind
+from tlambda.util.arrays import Array
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import BUDGET_ACCURACY, ESTIMATED_TOL, KKT_TOL, RIGOROUS_TOL, ROUNDING
 
@@ -29,7 +33,16 @@ LEAST_UNIT = 1e-4
 MAX_STEPS = 200
 
 
-class LossMap(Ends, ABC):
+class Quick(NamedTuple):
+    """A method that is quicker than `LossMap._optimum`, but may stop short or miss."""
+
+    name: str
+    answers: Callable[[Form, list[float], float], Iterator[Certified]]
+    """From the form, its levels and the tolerance. The levels lie between the ends, from the most
+    regularized on; or are one end's λ alone."""
+
+
+class LossMap(PlannedEnds, ABC):
     """The least g does not depend on the loss, so `floor` and `is_lowest` are inherited."""
 
     @abstractmethod
@@ -48,12 +61,8 @@ class LossMap(Ends, ABC):
         """The least g with L <= bound, if there is a direct way to it."""
         return None
 
-    def _quick(self, form: Form, levels: list[float], tol: float) -> Iterator[Certified]:
-        """Answers at the first few levels, if a method is quicker than `_optimum` but less sure.
-
-        The levels lie between the ends, from the most regularized on; or are λ = inf alone.
-        """
-        yield from ()
+    def _quick(self, form: Form, points: int) -> Quick | None:
+        return None
 
     @cached_property
     def has_minimum(self) -> bool:
@@ -77,62 +86,66 @@ class LossMap(Ends, ABC):
                 "without bound; use lam > 0 or a finite t"
             )
 
-    def solve(self, form: Form, levels: list[float], request: Request) -> list[Certified]:
-        """Certified solutions in the order of `levels`, each from the more regularized one."""
+    def plan(self, form: Form, request: Request, points: int) -> list[Route]:
+        """Any quick method and then the exact one; or cvxpy's solvers."""
         encoding = encoding_for(self.model, form, request.encoding)
         if request.solver == "native":
             self._require_native()
         _ = self.floor  # refuses a g that is unbounded below, and contradictory constraints
-        is_ours = request.solver in ("auto", "native") and request.encoding is None
-        points, start = dict[float, Certified](), None
-        if near := request.near:
-            start = self._unproved(near._replace(lam_max=None), np.inf, np.inf)
-        ordered = sorted(set(levels), reverse=form != "constrained")
-        inner = [level for level in ordered if is_ours and self._is_inner(form, level)]
-        answers = self._quick(form, inner, request.tol or RIGOROUS_TOL) if inner else []
-        quick = dict(zip(inner, answers, strict=False))
-        for level in ordered:
-            try:
-                if is_ours:
-                    point = self._settled(quick.get(level), form, level, start, request.tol)
-                else:
-                    point = self._through_cvxpy(form, level, request, encoding)
-                if request.tol and point.certificate.tol != request.tol:
-                    point = point._replace(certificate=replace(point.certificate, tol=request.tol))
-                if request.polish and not point.certificate.passed:
-                    raise SolverError(str(point.certificate))
-            except SolverError as error:
-                name = "loss" if form == "residual" else LEVEL_NAMES[form]
-                is_scaled = self.model.design.transform.scale != "none"
-                remedy = "" if is_scaled else "scale='standard', or "
-                raise SolverError(
-                    f"no answer at {name}={level:.10g} passed its certificate: {error}. Try "
-                    f"{remedy}more regularization"
-                ) from error
-            points[level] = start = point
-        return [self._with_centred_intercepts(points[level]) for level in levels]
+        self._require_minimum(np.inf)
+        if request.solver in ("auto", "native") and request.encoding is None:
+            methods = {"newton": partial(self._in_turn, form, self._exact, request.near)}
+            if quick := self._quick(form, points):
+                methods = {quick.name: partial(self._at_once, quick, form, request.tol)} | methods
+        else:
+            names = [request.solver]
+            if request.solver in ("auto", "cvxpy"):
+                names = [name for name in ("clarabel", "ecos") if name in backend.installed()]
+            solvers = {name: _Cvxpy(self, name, request, encoding) for name in names}
+            methods = {
+                name: partial(self._in_turn, form, partial(self._through_cvxpy, solver), None)
+                for name, solver in solvers.items()
+            }
+        return [Route(name, partial(self._finished, m, request.tol)) for name, m in methods.items()]
 
-    def _is_inner(self, form: Form, level: float) -> bool:
-        """Whether a level may lie between the ends, as far as is cheap to tell."""
-        if form == "residual" or self.model.null_space is None or not 0 < level < np.inf:
-            return False
-        return self.lam_max > (level if form == "penalized" else 0)
-
-    def _settled(
+    def _in_turn(
         self,
-        quick: Certified | None,
         form: Form,
-        level: float,
-        start: Certified | None,
-        tol: float | None = None,
-    ) -> Certified:
-        if quick is None:
-            return self._exact(form, level, start)
-        if quick.is_sharp and replace(quick.certificate, tol=tol or RIGOROUS_TOL).passed:
-            return quick
-        point = self._exact(form, level, quick)
-        attempts = quick.solution.attempts + point.solution.attempts
-        return point._replace(solution=point.solution._replace(attempts=attempts))
+        method: Callable[[Form, float, Certified | None], Certified],
+        near: Solution | None,
+        levels: list[float],
+    ) -> Iterator[Certified | SolverError]:
+        """Each level starts from the last answer."""
+        start = near and self._unproved(near._replace(lam_max=None), np.inf, np.inf)
+        for level in levels:
+            try:
+                yield (start := method(form, level, start))
+            except SolverError as error:
+                yield error
+
+    def _at_once(
+        self, quick: Quick, form: Form, tol: float | None, levels: list[float]
+    ) -> Iterator[Certified | SolverError]:
+        try:
+            ends = [self._end_at(form, level) for level in levels]
+        except SolverError as error:
+            yield from [error] * len(levels)
+            return
+        inner = [level for level, end in zip(levels, ends, strict=True) if end is None]
+        answers = quick.answers(form, inner, tol or RIGOROUS_TOL) if inner else iter(())
+        yield from (end or next(answers, SolverError("stopped short of it")) for end in ends)
+
+    def _finished(
+        self,
+        method: Callable[[list[float]], Iterator[Certified | SolverError]],
+        tol: float | None,
+        levels: Array,
+    ) -> Iterator[Certified | SolverError]:
+        for answer in method(levels.tolist()):
+            if isinstance(answer, Certified):
+                certificate = replace(answer.certificate, tol=tol or answer.certificate.tol)
+                answer = self._with_centred_intercepts(answer._replace(certificate=certificate))
+            yield answer
 
     def _with_centred_intercepts(self, point: Certified) -> Certified:
         """Where the loss ignores their sum, it is 0 in the data's units."""
@@ -143,7 +156,7 @@ class LossMap(Ends, ABC):
         return point._replace(solution=fit._replace(shift=fit.shift - mean))
 
     def multipliers(self, t: float, request: Request) -> tuple[float, float]:
-        (point,) = self.solve("constrained", [t], request)
+        (point,) = solve(self, "constrained", np.array([t]), request)
         lam = point.solution.lam
         if self.is_lowest(t):
             return float(lam), np.inf
@@ -152,7 +165,7 @@ class LossMap(Ends, ABC):
         return float(lam), float(max(self._highest_multiplier(point, t), lam))
 
     def budgets(self, lam: float, request: Request) -> tuple[float, float]:
-        (point,) = self.solve("penalized", [lam], request)
+        (point,) = solve(self, "penalized", np.array([lam]), request)
         if lam == 0:
             return point.t, np.inf
         return (point.t, point.t) if lam == np.inf else self._budgets(point)
@@ -173,35 +186,44 @@ class LossMap(Ends, ABC):
         """With λ = lam_max."""
         self.is_lowest(self.floor.t_min)
         self._require_minimum(np.inf)
-        point = next(self._quick("penalized", [np.inf], RIGOROUS_TOL), None)
-        if point is None or not point.certificate.passed:
-            point = self._optimum("penalized", np.inf, point)
+        point = self._end(np.inf)
         assert point.solution.lam_max is not None
         return point._replace(solution=point.solution._replace(lam=point.solution.lam_max))
 
     @cached_property
     def _at_t_max(self) -> Certified:
         self._require_minimum(0.0)
-        return self._optimum("penalized", 0.0, None)
+        return self._end(0.0)
+
+    def _end(self, lam: float) -> Certified:
+        quick = self._quick("penalized", 1)
+        point = quick and next(quick.answers("penalized", [lam], RIGOROUS_TOL), None)
+        return (
+            point if point and point.certificate.passed else self._optimum("penalized", lam, None)
+        )
+
+    def _end_at(self, form: Form, level: float) -> Certified | None:
+        """The fit, if the level is at an end that is cheap to test for."""
+        if level == (0 if form == "penalized" else np.inf):
+            return self._at_t_max
+        if form == "constrained":
+            return self._at_t_min if self.is_lowest(level) else None
+        # Past lam_max the fit stops changing, but the duals of side constraints do not.
+        if level == np.inf or (self.model.null_space is not None and level >= self.lam_max):
+            return self._at_t_min._replace(solution=self._at_t_min.solution._replace(lam=level))
+        return None
 
     def _exact(self, form: Form, level: float, start: Certified | None = None) -> Certified:
-        self._require_minimum(np.inf)
+        if form == "residual":
+            return self._residual(level)
+        if end := self._end_at(form, level):
+            return end
         if form == "penalized":
-            return self._penalized(level, start)
-        return self._constrained(level, start) if form == "constrained" else self._residual(level)
-
-    def _penalized(self, lam: float, start: Certified | None) -> Certified:
-        if lam == 0:
-            return self._at_t_max
-        # Past lam_max the fit stops changing, but the duals of side constraints do not.
-        if lam == np.inf or (self.model.null_space is not None and lam >= self.lam_max):
-            return self._at_t_min._replace(solution=self._at_t_min.solution._replace(lam=lam))
-        return self._optimum("penalized", lam, start)
+            return self._optimum(form, level, start)
+        return self._constrained(level, start)
 
     def _constrained(self, t: float, start: Certified | None) -> Certified:
-        if self.is_lowest(t):
-            return self._at_t_min
-        if t == np.inf or (start is not None and start.solution.lam == 0 and self.is_slack(t)):
+        if start is not None and start.solution.lam == 0 and self.is_slack(t):
             return self._at_t_max
         try:
             point = self._optimum("constrained", t, start)
@@ -228,7 +250,7 @@ class LossMap(Ends, ABC):
         if bound == -np.inf or (bound <= sample.saturated and not self.has_minimum):
             raise InfeasibleError(f"no coefficients reach loss={bound:.10g}; use a larger bound")
         if (t := self._budget_near(bound)) is not None:
-            point = self._constrained(t, None)
+            point = self._within(t, None)
         else:
             point = self._at_t_min if self.lam_max < np.inf else self._exact("penalized", 1.0)
         for _ in range(MAX_STEPS):
@@ -245,52 +267,34 @@ class LossMap(Ends, ABC):
             t = max(point.t + excess / lam if lam else t_min, t_min + (point.t - t_min) / 16)
             if abs(excess) <= noise or abs(t - point.t) <= KKT_TOL * abs(t):
                 return point
-            point = self._constrained(t, point)
+            point = self._within(t, point.solution)
         raise SolverError(f"no budget was found whose loss is {bound:.10g}")
 
-    def _through_cvxpy(
-        self, form: Form, level: float, request: Request, encoding: str | None
-    ) -> Certified:
-        """The first of the solvers whose own answer passes; then the exact one, if polished."""
-        exact = self._exact(form, level)
-        is_at_end = exact is self._at_t_min if "_at_t_min" in vars(self) else False
-        if level == np.inf if form == "penalized" else is_at_end:
-            return exact
-        if form == "residual" and exact.solution.lam == 0:
-            return exact
-        names = [request.solver]
-        if request.solver in ("auto", "cvxpy"):
-            names = [name for name in ("clarabel", "ecos") if name in backend.installed()]
-        answers, attempts = list[Certified](), tuple[Attempt, ...]()
-        for name in names:
-            try:
-                raw = self._raw(form, level, exact, _Cvxpy(self, name, request), encoding)
-            except (SolverError, backend.UnsupportedError) as error:
-                if isinstance(error, InputError) and name == names[0]:
-                    raise
-                attempts += (Attempt(name, str(error)),)
-                continue
-            passed = raw.certificate.passed
-            attempts += (Attempt(name, "passed" if passed else str(raw.certificate)),)
-            answers.append(raw)
-            if passed or request.polish:
-                break
-        if not answers:
-            raise SolverError("; ".join(f"{a.method}: {a.outcome}" for a in attempts))
-        best = min(answers, key=lambda answer: answer.certificate.miss)
-        if request.polish:
-            attempts += exact.solution.attempts
-            best = exact._replace(solution=exact.solution._replace(stats=best.solution.stats))
-        return best._replace(solution=best.solution._replace(attempts=attempts))
+    def _within(self, t: float, near: Solution | None) -> Certified:
+        point = solve(self, "constrained", np.array([t]), Request(near=near))[0]
+        return point._replace(solution=point.solution._replace(attempts=()))
 
-    def _raw(
-        self, form: Form, level: float, exact: Certified, solver: "_Cvxpy", encoding: str | None
+    def _through_cvxpy(
+        self, solver: "_Cvxpy", form: Form, level: float, start: Certified | None
     ) -> Certified:
+        """The solver's own answer; or, polished, the exact one with the solver's figures."""
+        (exact,) = solve(self, form, np.array([level]), Request())
+        fit = exact.solution._replace(attempts=())
+        is_lowest = level == np.inf if form == "penalized" else fit.lam_max is not None
+        if not (is_lowest or (form == "residual" and fit.lam == 0)):
+            raw = self._raw(form, level, exact, solver)
+            if not solver.request.polish:
+                return raw
+            tried = (Attempt(solver.name, "gave the start"),)
+            fit = fit._replace(stats=raw.solution.stats, attempts=tried)
+        return exact._replace(solution=fit)
+
+    def _raw(self, form: Form, level: float, exact: Certified, solver: "_Cvxpy") -> Certified:
         """A solver's answer, certified at its own λ by the exact solution there."""
         if form == "constrained" and exact.solution.lam == 0:
             # Any slack budget is the same problem, and a vast one would only strain the solver.
             span = exact.t - self.floor.t_min
-            fit = solver.solve(form, min(level, exact.t + (span or 1.0)), encoding)
+            fit = solver.solve(form, min(level, exact.t + (span or 1.0)))
             fit = fit._replace(lam=0.0)
         elif form == "constrained" and solver.request.by_root:
             guess = exact.solution.lam
@@ -301,10 +305,14 @@ class LossMap(Ends, ABC):
                 raise SolverError("no λ meets the budget")
             fit = found
         else:
-            fit = solver.solve(form, level, encoding)
+            fit = solver.solve(form, level)
         # A λ within a solver's error of the exact one may be all but tied with it, and ill posed.
         is_same = abs(fit.lam - exact.solution.lam) <= ESTIMATED_TOL / 10 * fit.lam
-        best = exact if is_same else self._penalized(fit.lam, exact)
+        best = (
+            exact
+            if is_same
+            else solve(self, "penalized", np.array([fit.lam]), Request(near=exact.solution))[0]
+        )
         lam, fit = fit.lam, fit._replace(lam=best.solution.lam)
         bound = best.loss + (fit.lam * best.t if fit.lam else 0.0)
         point = self._certified(fit, bound - best.certificate.gap * self._unit(best), form, level)
@@ -365,11 +373,20 @@ class _Cvxpy:
 
     noise = 1e-13
 
-    def __init__(self, ends: LossMap, name: str, request: Request) -> None:
+    def __init__(self, ends: LossMap, name: str, request: Request, encoding: str | None) -> None:
         self.joint, self.name, self.request = Joint(ends.model), name, request
+        self.encoding = encoding
 
-    def solve(self, form: Form, level: float, encoding: str | None = None) -> Solution:
-        return self.joint.by_cvxpy(form, level, self.name, encoding, self.request.accuracy)
+    def solve(self, form: Form, level: float) -> Solution:
+        return self.joint.by_cvxpy(form, level, self.name, self.encoding, self.request.accuracy)
 
     def penalized(self, lam: float) -> Solution:
         return self.solve("penalized", lam)
+
+
+def solved(squares: Ends, form: Form, levels: Iterable[float]) -> list[Certified]:
+    """Least-squares answers that become another loss's, so their last attempt is still open."""
+    points = solve(squares, form, np.fromiter(levels, float), Request())
+    return [
+        p._replace(solution=p.solution._replace(attempts=p.solution.attempts[:-1])) for p in points
+    ]

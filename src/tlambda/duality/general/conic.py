@@ -5,7 +5,7 @@ from math import inf
 
 from tlambda.duality.general.base import LossMap
 from tlambda.errors import InputError, SolverError
-from tlambda.results.solution import Attempt, Certified, Form
+from tlambda.results.solution import Certified, Form
 from tlambda.solvers.conic.joint import Answer, Joint
 from tlambda.util.tolerances import KKT_TOL, NEARLY_EXACT, RIGOROUS_TOL
 
@@ -23,7 +23,6 @@ class ConicMap(LossMap):
         else:
             answer = joint.penalized(level) if level else joint.unpenalized()
             fit, bound = answer.solution, answer.bound
-        fit = fit._replace(attempts=(Attempt(fit.solver, "passed"),))
         return self._certified(fit, bound, form, level)
 
     def _lam_max(self, null_fit: Answer) -> float:

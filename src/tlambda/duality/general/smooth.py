@@ -1,6 +1,7 @@
 """A smooth loss: the map is that of its quadratic model at the solution."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -11,24 +12,23 @@ from tlambda.data.design import SPARSE_FACTOR_LIMIT
 from tlambda.data.matrix import BLOCK_ENTRIES
 from tlambda.data.sample import Sample
 from tlambda.data.weighted import Expansion, least_squares_design
-from tlambda.duality import bounds, separable, solve
+from tlambda.duality import solve
 from tlambda.duality.ends import Ends
-from tlambda.duality.general.base import LossMap
+from tlambda.duality.general.base import LossMap, Quick, solved
 from tlambda.duality.general.conic import ConicMap
+from tlambda.duality.general.gaps import duality_gaps
 from tlambda.duality.root import RootFinder
 from tlambda.errors import SolverError
-from tlambda.losses import Squared
 from tlambda.model import Model
-from tlambda.results.solution import Attempt, Certified, Form, Solution
+from tlambda.results.solution import Certified, Form, Solution
 from tlambda.solvers.plan import Request
 from tlambda.solvers.proximal_newton import Step, proximal_newton
-from tlambda.util.arrays import Array, reciprocal, row_dots, squared_norms
+from tlambda.util.arrays import Array
 from tlambda.util.tolerances import (
     ESTIMATED_TOL,
     KKT_TOL,
     LAM_ACCURACY,
     RIGOROUS_TOL,
-    residual_rounding,
 )
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class SmoothMap(LossMap):
 
     def _newton(self, form: Form, level: float, start: Certified | None) -> Step:
         def least_squares(quadratic: Model) -> Certified:
-            return solve.solve(self._ends_of(quadratic), form, np.array([level]), Request())[0]
+            return solved(self._ends_of(quadratic), form, [level])[0]
 
         return proximal_newton(self.model, start and start.solution, least_squares)
 
@@ -97,7 +97,7 @@ class SmoothMap(LossMap):
         if proof.rigorous and not rigorous:
             design = step.quadratic.design
             w = -2 * design.residuals(fit.coef[None])
-            gap = max(_duality_gaps(step.quadratic, [point], w, gaps).item() / unit, proof.gap)
+            gap = max(duality_gaps(step.quadratic, [point], w, gaps).item() / unit, proof.gap)
             rigorous = gap <= RIGOROUS_TOL
         if not gap <= RIGOROUS_TOL:
             gap = proof.gap + gaps(np.ones(1)).item() / unit
@@ -106,26 +106,26 @@ class SmoothMap(LossMap):
             certificate=replace(proof, gap=float(gap), rigorous=bool(rigorous), tol=tol)
         )
 
-    def _quick(self, form: Form, levels: list[float], tol: float) -> Iterator[Certified]:
-        """By `BatchNewton`, which takes a blockwise g on data in memory."""
+    def _quick(self, form: Form, points: int) -> Quick | None:
+        """`BatchNewton` takes a blockwise g on data in memory. It meets budgets by root-finding,
+        which repays only the larger quadratic models of K columns."""
         model, design, K = self.model, self.model.design, self.model.sample.K
-        if (
-            not (model.structure and model.structure.is_blockwise and model.trusted)
-            or design.source
-        ):
-            return
-        is_small = design.matrix.stored * K <= SMALL
-        if (is_small and len(levels) == 1) or (form == "constrained" and (is_small or K == 1)):
-            return
+        is_blockwise = model.structure is not None and model.structure.is_blockwise
+        is_large = design.matrix.stored * K > SMALL
+        pays = {"penalized": is_large or points > 1, "constrained": is_large and K > 1}.get(form)
+        suits = is_blockwise and model.trusted and design.source is None
+        return Quick("batch newton", self._by_batches) if suits and pays else None
+
+    def _by_batches(self, form: Form, levels: list[float], tol: float) -> Iterator[Certified]:
         from tlambda.solvers.batch_newton import BatchNewton  # loads Numba
 
-        engine = BatchNewton(model, tol, len(levels))
-        if levels == [np.inf] and form == "penalized":
-            fits = engine.null_fit()
-        elif form == "penalized":
+        design, engine = self.model.design, BatchNewton(self.model, tol)
+        if form == "constrained":
+            fits = self._roots(engine, levels)
+        elif 0 < levels[0] < np.inf:
             fits = engine.path(levels, self._at_t_min.solution)
         else:
-            fits = self._roots(engine, levels)
+            fits = engine.null_fit() if levels[0] else []
         step = max(BLOCK_ENTRIES // 4 // max(design.matrix.shape), 8)
         for at in range(0, len(fits), step):
             yield from self._certify_batch(engine, fits[at : at + step], form, levels[at:])
@@ -134,13 +134,11 @@ class SmoothMap(LossMap):
         engine.known.append(null := self._at_t_min.solution)
         finder, fits = RootFinder(engine, lambda fit: self._g(fit.coef)), list[Solution]()
         guess = null.lam / 2 if null.lam < np.inf else self.model.sample.size / budgets[0]
-        try:
-            for t in budgets:
+        with suppress(SolverError):
+            for t in budgets if guess else []:
                 if not (fit := finder.root(t, guess, False, lambda lam: lam < 1e-5 * guess)):
                     break
                 fits.append(fit)
-        except SolverError:
-            pass
         return fits
 
     @np.errstate(all="ignore")
@@ -150,7 +148,7 @@ class SmoothMap(LossMap):
         """With ∇L as the dual point. The gap must be small beside λ·g too, to vouch for λ."""
         model, sample = self.model, self.model.sample
         loss, y, (eta, slopes) = sample.smooth, engine.y, engine.dual_points(fits)
-        w = (slopes * np.sqrt(engine.weights)).reshape(len(fits), -1)
+        w = sample.in_design_rows(slopes)
         if fits[0].lam == np.inf:
             v = -model.design.matrix.tdot(w[0])
             if not (np.abs(v) > LAM_ACCURACY * np.linalg.norm(w) * model.design.matrix.norms).any():
@@ -165,16 +163,10 @@ class SmoothMap(LossMap):
             w = shrinks[:, None, None] * slopes
             return _checked(_fenchel_gaps(sample, eta, y, w, np.abs(w)))
 
-        found = _duality_gaps(model, points, w, gaps)
+        found = duality_gaps(model, points, w, gaps)
         for point, gap, level in zip(points, found, levels, strict=False):
-            point = self._with_gap(point, gap, form, level)
             is_sharp = level == np.inf or gap <= LAM_ACCURACY * point.solution.lam * point.t
-            outcome = "passed" if is_sharp else "passed, but its gap cannot vouch for λ"
-            tried = Attempt(
-                engine.name, outcome if point.certificate.passed else str(point.certificate)
-            )
-            fit = point.solution._replace(attempts=(tried,))
-            yield point._replace(solution=fit, is_sharp=bool(is_sharp))
+            yield self._with_gap(point, gap, form, level)._replace(is_sharp=bool(is_sharp))
 
 
 def _curved_rows(fit: Solution, rows: Sample) -> Expansion:
@@ -210,33 +202,3 @@ def _fenchel_gaps(rows: Sample, eta: Array, y: Array, w: Array, sizes: Array) ->
 def _checked(sums: Array) -> Array:
     gaps, outside = sums
     return np.where(outside <= 0, np.maximum(gaps, 0), np.inf)
-
-
-@np.errstate(all="ignore")
-def _duality_gaps(
-    model: Model, points: Sequence[Certified], w: Array, of_loss: Callable[[Array], Array]
-) -> Array:
-    """Those of `bounds`, at dual points w for the model's rows. They are shrunk to be feasible, and
-    `of_loss` gives L's Fenchel gaps from the factors."""
-    design, model = model.design, replace(model, loss=_Shrunk(model.unexplained(w), of_loss))
-    coefs = np.array([point.solution.coef for point in points])
-    lams, ts = np.array([(point.solution.lam, point.t) for point in points]).T
-    if model.lasso or (bounds.has_closed_form(model) and not model.piecewise):
-        return bounds.duality_gaps(model, coefs, lams, ts, w, w)
-    if model.piecewise:
-        noise = 2 * residual_rounding(np.sqrt(design.tss), np.abs(coefs) @ design.matrix.norms)
-        return separable.duality_gaps(model, model.piecewise, coefs, lams, w, w, noise)
-    return np.full(len(points), np.inf)
-
-
-class _Shrunk(Squared):
-    """Stands in for L where only its Fenchel gap, at multiples of known dual points, is asked."""
-
-    def __init__(self, w: Array, of_loss: Callable[[Array], Array]) -> None:
-        self.w, self.of_loss = w, of_loss
-
-    def fenchel_gap(self, eta: Array, y: Array, w: Array) -> Array:
-        if not len(w):
-            return np.zeros(0)
-        lost = row_dots(self.w - w, self.w) * reciprocal(squared_norms(self.w))
-        return self.of_loss(1 - lost)

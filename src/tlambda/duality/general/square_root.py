@@ -1,67 +1,117 @@
 """√RSS has the solutions of RSS: where that has the multiplier μ, this has λ = μ/(2√RSS)."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from tlambda.duality import solve
 from tlambda.duality.ends import Ends
-from tlambda.duality.general.base import LossMap
+from tlambda.duality.general.base import LossMap, Quick, solved
 from tlambda.duality.general.conic import ConicMap
-from tlambda.duality.root import RootFinder
-from tlambda.errors import InfeasibleError
-from tlambda.results.solution import Certified, Form, Solution
+from tlambda.duality.general.gaps import duality_gaps
+from tlambda.errors import InfeasibleError, SolverError
+from tlambda.results.solution import Certified, Form
 from tlambda.solvers.plan import Request
 from tlambda.util.threads import cached_property
-from tlambda.util.tolerances import KKT_TOL
 
 INTERPOLATES = 1e-6
 """Below this share of its first value, √RSS is near its kink at 0 and left to the cone program."""
 
+ACCURACY, MAX_ROUNDS = 1e-12, 100
+"""The relative error to which a λ is met, and the most paths that this may take."""
+
 
 class SquareRootMap(ConicMap):
-    noise = 1e-13
-
     @cached_property
     def _squares(self) -> Ends:
         return Ends(replace(self.model, design=replace(self.model.design, sample=None)))
 
     def _solved(self, form: Form, level: float) -> Certified:
-        return solve.solve(self._squares, form, np.array([level]), Request())[0]
+        return solved(self._squares, form, [level])[0]
 
-    def penalized(self, mu: float) -> Solution:
-        return self._solved("penalized", mu).solution
+    def _interpolates(self, point: Certified) -> bool:
+        return bool(point.loss <= (INTERPOLATES * self.model.sample.size) ** 2)
 
-    def _length(self, fit: Solution) -> float:
-        return float(np.sqrt(self.model.design.rss(fit.coef)))
+    def _quick(self, form: Form, points: int) -> Quick | None:
+        return None if form == "residual" else Quick("least squares", self._by_squares)
 
-    def _interpolates(self, fit: Solution) -> bool:
-        return self._length(fit) <= INTERPOLATES * self.model.sample.size
+    def _by_squares(self, form: Form, levels: list[float], tol: float) -> Iterator[Certified]:
+        with suppress(SolverError):
+            is_inner = form == "penalized" and 0 < levels[0] < np.inf
+            points = self._roots(levels) if is_inner else solved(self._squares, form, levels)
+            for point, level in zip(points, levels, strict=False):
+                fit, length = point.solution, np.sqrt(point.loss)
+                if self._interpolates(point) and (fit.duals or (fit.lam > 0 and fit.lam_max != 0)):
+                    yield from self._interpolating(point, levels[levels.index(level) :], is_inner)
+                    return
+                lam = level if form == "penalized" else fit.lam and fit.lam / (2 * length)
+                fit = fit._replace(lam=lam, lam_max=fit.lam_max and fit.lam_max / (2 * length))
+                duals = tuple(_divided(dual, 2 * length) for dual in fit.duals)
+                yield point._replace(solution=fit._replace(duals=duals), loss=length)
 
-    def _optimum(self, form: Form, level: float, start: Certified | None) -> Certified:
-        shared = level
-        if form == "penalized" and 0 < level < np.inf:
-            # A fit that interpolates at some λ does so at every smaller one.
-            is_past = start and level <= start.solution.lam and self.model.subject_to is None
-            if start and is_past and start.loss <= KKT_TOL * self.model.sample.size:
-                return start._replace(solution=start.solution._replace(lam=level))
-            length = start.loss if start and 0 < start.loss < np.inf else self.model.sample.size
-            root = RootFinder(self, lambda s: -s.lam / (2 * self._length(s) or np.inf)).root(
-                -level, 2 * level * length, False, lambda mu: self._interpolates(self.penalized(mu))
-            )
-            if root is None:
-                return super()._optimum(form, level, start)
-            shared = root.lam
-        point = self._solved(form, shared)
-        fit, length = point.solution, self._length(point.solution)
-        if self._interpolates(fit) and (fit.duals or (fit.lam > 0 and fit.lam_max != 0)):
-            return super()._optimum(form, level, start)
-        lam = level if form == "penalized" else fit.lam and fit.lam / (2 * length)
-        fit = fit._replace(lam=lam, lam_max=fit.lam_max and fit.lam_max / (2 * length))
-        duals = tuple(_divided(dual, 2 * length) for dual in fit.duals)
-        return point._replace(solution=fit._replace(duals=duals), loss=length)
+    def _roots(self, lams: list[float]) -> list[Certified]:
+        """For each λ the least-squares fit with 4·RSS/μ² = 1/λ², or else one that interpolates.
+
+        All advance together by the secant method in 1/μ², which on a straight piece of the lasso's
+        path is exact.
+        """
+        wanted, found = np.array(lams) ** -2.0, dict[int, Certified]()
+        points, mus = list[Certified](), 2 * np.array(lams) * self.model.sample.size
+        for _ in range(MAX_ROUNDS):
+            points += solved(self._squares, "penalized", np.unique(mus))
+            points.sort(key=lambda point: -point.solution.lam)
+            tried = np.array([point.solution.lam for point in points]) ** -2.0
+            reached, guesses = 4 * np.array([point.loss for point in points]) * tried, []
+            for i in set(range(len(lams))) - set(found):
+                misses = reached / wanted[i] - 1
+                (near, *others), is_short = np.argsort(np.abs(misses))[:2], misses < 0
+                low, high = tried[is_short].max(initial=0), tried[~is_short].min(initial=np.inf)
+                if abs(misses[near]) <= ACCURACY or high <= low * (1 + ACCURACY):
+                    found[i] = points[near]
+                elif high == np.inf and self._interpolates(points[-1]):
+                    found[i] = next(filter(self._interpolates, points))
+                else:
+                    run, rise = (
+                        v[others[0]] - v[near] if others else v[near] for v in (tried, reached)
+                    )
+                    guess = tried[near] + (wanted[i] - reached[near]) * run / (rise or np.nan)
+                    limits = low or high / 100, min(high, 100 * low or np.inf)
+                    fallback = limits[1] if high == np.inf else np.sqrt(np.prod(limits))
+                    guesses.append(guess if limits[0] < guess < limits[1] else fallback)
+            if not guesses:
+                break
+            mus = np.array(guesses) ** -0.5
+        return [found[i] for i in takewhile(found.__contains__, range(len(lams)))]
+
+    def _interpolating(
+        self, near: Certified, lams: list[float], is_inner: bool
+    ) -> Iterator[Certified]:
+        """The exact fit of least g. The direction of a nearly exact fit's residual proves it."""
+        if not is_inner or self.model.subject_to or not self._interpolates(self._least_squares):
+            return
+        design, exact = self._squares.model.design, self._least_squares
+        # That direction is constant on the last piece of the path, with most digits at its start.
+        tries = solved(self._squares, "penalized", near.solution.lam * np.geomspace(1e3, 10, 3))
+        signs = np.sign(exact.solution.coef)
+        near = next((p for p in tries if (np.sign(p.solution.coef) == signs).all()), near)
+        residual, way = (design.residuals(point.solution.coef) for point in (exact, near))
+        way, length = way / np.linalg.norm(way), float(np.linalg.norm(residual))
+        shares = np.minimum(np.array(lams) * 2 * np.sqrt(near.loss) / near.solution.lam, 1.0)
+        points = [self._unproved(exact.solution._replace(lam=lam), exact.t, length) for lam in lams]
+        w = -shares[:, None] * way
+        gaps = duality_gaps(
+            self.model, points, w, lambda shrinks: length + shrinks * (w @ residual)
+        )
+        yield from map(partial(self._with_gap, form="penalized", level=0.0), points, gaps)
+
+    @cached_property
+    def _least_squares(self) -> Certified:
+        return self._solved("penalized", 0.0)
 
     def _budget_near(self, bound: float) -> float | None:
         with suppress(InfeasibleError):
@@ -71,12 +121,12 @@ class SquareRootMap(ConicMap):
 
     def _budgets(self, point: Certified) -> tuple[float, float]:
         """√RSS is linear only along its residual, which only a fit that interpolates follows."""
-        if self._interpolates(self._at_t_max.solution):
+        if self._interpolates(self._least_squares):
             return super()._budgets(point)
         return point.t, point.t
 
     def _highest_multiplier(self, point: Certified, t: float) -> float:
-        if self._interpolates(point.solution):
+        if self._interpolates(point._replace(loss=point.loss**2)):
             return super()._highest_multiplier(point, t)
         return solve.multipliers(self._squares, t, Request())[1] / (2 * point.loss)
 

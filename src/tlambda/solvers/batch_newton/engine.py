@@ -8,14 +8,15 @@ Stopping rule: each entry's KKT residual is within a small share of λ, or its o
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from tlambda.data.sample import Sample
 from tlambda.errors import SolverError
 from tlambda.model import Model
-from tlambda.results.solution import Solution
+from tlambda.results.solution import Deferred, Df, Solution
 from tlambda.solvers.batch_newton.batch import Batch
 from tlambda.solvers.batch_newton.blocks import Blocks
 from tlambda.solvers.batch_newton.working_set import WorkingSet
@@ -44,15 +45,15 @@ MARGIN = 0.9
 LARGE = 2e7
 """Where the Hessian takes more multiplications than this, steps are in single precision."""
 
-DF_COST = 5e9
-"""Where g is curved, df takes a factor of its own. A path spends so many multiplications on it."""
+DF_LIMIT = 5000
+"""Where g is curved, df takes a factor of its own, and is found up to this size of support."""
 
 
 class Iterate(NamedTuple):
     lam: float
     theta: Array
     gradient: Array
-    df: float | None = None
+    df: Df = None
 
 
 class BatchNewton:
@@ -60,10 +61,10 @@ class BatchNewton:
 
     name, noise = "batch newton", 1e-10
 
-    def __init__(self, model: Model, tol: float, points: int) -> None:
+    def __init__(self, model: Model, tol: float) -> None:
         assert model.structure is not None
         known, design, sample = model.structure, model.design, model.sample
-        self.sample, self.loss, self.tol, self.points = sample, sample.smooth, tol, points
+        self.sample, self.loss, self.tol = sample, sample.smooth, tol
         self.y, self.weights = sample.y.reshape(len(sample.y), -1), sample.weights[:, None]
         self.known: list[Solution] = []
         groups, self.p, K = known.groups, design.p, sample.K
@@ -191,21 +192,17 @@ class BatchNewton:
         least = np.partition(excess, -room)[-room] if np.count_nonzero(excess) > room else 0.0
         return np.flatnonzero(is_used | ((excess > 0) & (excess >= least)))
 
-    def _df(self, batch: Batch, row: int, chosen: Indices) -> float | None:
+    def _df(self, batch: Batch, row: int, chosen: Indices) -> Df:
         """That of the weighted least-squares problem at a solution."""
         g, theta = batch.g, batch.theta[row]
         is_used = (theta != 0) | (g.slopes == 0)
-        used, m = chosen[is_used], int(is_used.sum())
+        used = chosen[is_used]
         intercepts = int(np.count_nonzero(self.entries[used] >= self.p))
         if not (g.l2.any() or g.radii.any()):
             return batch.step.rank(is_used) - intercepts
-        if (len(self.y) + 10 * m) * m**2 * self.points > DF_COST:
-            return None
-        norms, curvature = self.norms[used], self.loss.hessian(batch.eta[row], self.y)
-        of_loss = self.exact.take(used, 1.0).hessian(self.loss, self.weights * curvature, norms)
-        of_g = batch.lams[row] * g.take(is_used).hessian(theta[is_used]) / norms / norms[:, None]
-        both = of_loss + of_g + np.diag(1e-11 * of_loss.diagonal() + 1e-300)
-        return float(np.trace(np.linalg.solve(both, of_loss)) - intercepts)
+        at = used, theta[is_used], batch.lams[row].item()
+        find = partial(_curved_df, self.sample, self.exact, self.g, self.norms, *at, intercepts)
+        return Deferred(find) if used.size <= DF_LIMIT else None
 
     @cached_property
     def _single(self) -> WorkingSet:
@@ -230,6 +227,26 @@ class BatchNewton:
         coef, level = theta[: self.p], theta[self.p :].reshape(sample.base.shape[1:])
         shift = level + sample.origin @ sample.shaped(coef)
         return Solution(coef, iterate.lam, iterate.df, solver=self.name, shift=shift)
+
+
+def _curved_df(
+    sample: Sample,
+    whole: WorkingSet,
+    g: Blocks,
+    norms: Array,
+    used: Indices,
+    theta: Array,
+    lam: float,
+    intercepts: int,
+) -> float:
+    """tr((H + λ∇²g)⁻¹H) on the entries in use. A slight ridge drops any flat directions."""
+    columns, norms, n = whole.take(used, 1.0), norms[used], len(sample.y)
+    eta = columns.product(theta[None])[0] + sample.base.reshape(n, -1)
+    curvature = sample.weights[:, None] * sample.smooth.hessian(eta, sample.y.reshape(n, -1))
+    of_loss = columns.hessian(sample.smooth, curvature, norms)
+    of_g = lam * g.take(used).hessian(theta) / norms / norms[:, None]
+    both = of_loss + of_g + np.diag(1e-11 * of_loss.diagonal() + 1e-300)
+    return float(np.trace(np.linalg.solve(both, of_loss)) - intercepts)
 
 
 def _extrapolated(known: list[Iterate], lam: float) -> Iterate:

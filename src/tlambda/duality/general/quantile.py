@@ -1,0 +1,136 @@
+"""Quantile loss. With the lasso the least loss within a budget is piecewise linear in t.
+
+Its corners are the vertices that the simplex method finds, and its slopes are the multipliers. The
+edge that holds a budget is found as by Eisner and Severance (1976): solve at the slope of the chord
+between two vertices, until no vertex lies below that chord.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import sparse
+
+from tlambda.duality.general.base import Quick
+from tlambda.duality.general.conic import ConicMap
+from tlambda.duality.general.gaps import duality_gaps
+from tlambda.errors import SolverError
+from tlambda.results.solution import Certified, Form, Solution
+from tlambda.util.arrays import Array
+from tlambda.util.tolerances import BUDGET_ACCURACY, KKT_TOL, RIGOROUS_TOL
+
+if TYPE_CHECKING:
+    from tlambda.solvers.simplex import Simplex, Vertex
+
+NUDGE = 10 * BUDGET_ACCURACY
+"""A relative change in λ that the simplex method can tell from none."""
+
+
+class QuantileMap(ConicMap):
+    def _quick(self, form: Form, points: int) -> Quick | None:
+        model = self.model
+        is_linear = model.is_lasso and model.trusted and model.sample.K == 1
+        return Quick("simplex", self._by_simplex) if is_linear and form != "residual" else None
+
+    def _simplex(self) -> "Simplex":
+        from tlambda.solvers.simplex import Simplex  # loads Numba
+
+        return Simplex(self.model)
+
+    def _by_simplex(self, form: Form, levels: list[float], tol: float) -> Iterator[Certified]:
+        simplex, found = self._simplex(), list[tuple[Solution, Array]]()
+        with suppress(SolverError):
+            for level in levels:
+                if form == "constrained":
+                    found.append(self._on_edge(simplex, level, level * (1 + BUDGET_ACCURACY)))
+                elif level == np.inf:
+                    lam_max = self._on_edge(simplex, 0.0, 0.0)[0].lam
+                    null = simplex.null
+                    found.append((null.fit._replace(lam_max=lam_max), null.slopes))
+                else:
+                    vertex = simplex.vertex(level) if level else self._last_vertex(simplex)
+                    found.append((vertex.fit, vertex.slopes))
+        if found:
+            yield from self._certify(found, form, levels)
+
+    def _on_edge(self, simplex: "Simplex", t: float, side: float) -> tuple[Solution, Array]:
+        """The fit at t, and its dual point, on the edge whose budgets span `side`."""
+        inner = max((v for v in simplex.known if v.t <= side), key=lambda v: (v.t, -v.fit.lam))
+        outer = min((v for v in simplex.known if v.t > side), key=lambda v: v.t, default=None)
+        while True:
+            lam = simplex.slope(inner, outer) if outer else min(inner.fit.lam, simplex.top) / 2
+            if not lam > RIGOROUS_TOL * simplex.top:
+                if t < self.t_max if side else True:
+                    raise SolverError("λ is too near 0 for the simplex method")
+                return self._at_t_max.solution, simplex.vertex(0.0).slopes
+            new = simplex.vertex(lam)
+            if outer and not inner.t * (1 + KKT_TOL) < new.t < outer.t * (1 - KKT_TOL):
+                break
+            inner, outer = (new, outer) if new.t <= side else (inner, new)
+        if outer.t - inner.t < RIGOROUS_TOL * outer.t:
+            raise SolverError("the edge is too short to give its slope")
+        share = (t - inner.t) / (outer.t - inner.t) if t > inner.t * (1 + BUDGET_ACCURACY) else 0.0
+        a, b = inner.fit, outer.fit
+        coef, shift = a.coef + share * (b.coef - a.coef), a.shift + share * (b.shift - a.shift)
+        return a._replace(coef=coef, shift=shift, lam=lam), new.slopes
+
+    def _last_vertex(self, simplex: "Simplex") -> "Vertex":
+        """Of those of least loss, that of least g."""
+        inner, last = simplex.null, simplex.vertex(0.0)
+        while last.t > inner.t and (lam := simplex.slope(inner, last)) > KKT_TOL * simplex.top:
+            if (new := simplex.vertex(lam / 2)).t <= inner.t:
+                raise SolverError("the last edge is too flat to find")
+            inner = new
+        return last._replace(fit=inner.fit._replace(lam=0.0))
+
+    def _certify(
+        self, found: list[tuple[Solution, Array]], form: Form, levels: list[float]
+    ) -> Iterator[Certified]:
+        fits, slopes = [fit for fit, _ in found], np.array([slopes for _, slopes in found])
+        sample, tau = self.model.sample, self.model.sample.loss.parameters["tau"]
+        residuals = np.array([sample.y - sample.eta(fit.coef, fit.shift) for fit in fits])
+        terms = np.maximum(tau * residuals, (tau - 1) * residuals)
+        ts = self.model.penalty.value(np.array([fit.coef for fit in fits]))
+        points = list(map(self._unproved, fits, ts, terms @ sample.weights))
+        inside = slopes.clip(-tau, 1 - tau)
+        is_feasible = np.abs(slopes - inside).mean(axis=1) <= 1e2 * KKT_TOL
+
+        def of_loss(shrinks: Array) -> Array:
+            gaps = (terms + shrinks[:, None] * inside * residuals) @ sample.weights
+            return np.where(is_feasible, gaps, np.inf)
+
+        gaps = duality_gaps(self.model, points, sample.in_design_rows(slopes), of_loss)
+        for point, gap, level in zip(points, gaps, levels, strict=False):
+            yield self._with_gap(point, gap, form, level)
+
+    def _highest_multiplier(self, point: Certified, t: float) -> float:
+        if point.solution.solver == "simplex":
+            with suppress(SolverError):
+                return self._on_edge(self._simplex(), t, t * (1 - BUDGET_ACCURACY))[0].lam
+        return super()._highest_multiplier(point, t)
+
+    def _budgets(self, point: Certified) -> tuple[float, float]:
+        if self._quick("penalized", 1):
+            with suppress(SolverError):
+                simplex, lam = self._simplex(), point.solution.lam
+                return simplex.vertex(lam * (1 + NUDGE)).t, simplex.vertex(lam * (1 - NUDGE)).t
+        return super()._budgets(point)
+
+    def _optimum(self, form: Form, level: float, start: Certified | None) -> Certified:
+        """Its df is the number of rows that it interpolates (Li and Zhu, 2008), less any ties."""
+        point, sample = super()._optimum(form, level, start), self.model.sample
+        fit, intercept = point.solution, self.model.design.transform.intercept
+        coef, eta = sample.shaped(fit.coef), sample.eta(fit.coef, fit.shift)
+        sizes = abs(sample.X) @ abs(coef) + abs(sample.base) + abs(fit.shift)
+        is_met = (np.abs(sample.y - eta) <= RIGOROUS_TOL * sizes).reshape(len(eta), -1)
+        df = 0
+        for rows, used in zip(is_met.T, coef.reshape(len(coef), -1).T != 0, strict=True):
+            X = sparse.csr_array(sample.X[rows][:, used]).toarray()
+            X = X - X[:1] * intercept
+            df += np.linalg.matrix_rank(X / (abs(X).max(axis=0) + 1e-300)) if X.size else 0
+        return point._replace(solution=fit._replace(df=float(df)))
+
+    def _require_native(self) -> None:
+        if not self._quick("penalized", 1):
+            super()._require_native()
