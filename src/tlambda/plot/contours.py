@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import BoundaryNorm
+from matplotlib.ticker import FuncFormatter
 from matplotlib.tri import Triangulation
 
 from tlambda.errors import InputError, users_code
@@ -37,4 +38,4 @@ def contours(
     label, (x, y) = look.pop("label"), points.T
     with users_code("cannot draw the contours", "pass keywords of Matplotlib's tricontourf"):
         filled = ax.tricontourf(Triangulation(x, y, triangles), values, **look)
-    ax.figure.colorbar(filled, ax=ax, label=label, format="%.4g")
+    ax.figure.colorbar(filled, ax=ax, label=label, format=FuncFormatter(lambda v, _: style.number(v)))

@@ -10,7 +10,8 @@ from tlambda.plot.canvas import axes
 from tlambda.plot.contours import contours
 from tlambda.problem import Problem
 from tlambda.results.path import Path
-from tlambda.studies.trace import curve, fit_at, knots_of, loss_curve, marked, surface, trace
+from tlambda.studies.grids import crossed_grid
+from tlambda.studies.trace import curve, fit_at, knots_of, loss_curve, marked, trace
 
 MAX_KNOT_MARKERS = 60
 
@@ -68,7 +69,7 @@ def tradeoff(
     """
     name = "RSS" if problem._setting.is_squared else "loss"
     if problem._setting.several:
-        budgets, path = surface(problem) if path is None else (path.ts, path)
+        budgets, path = crossed_grid(problem, "t") if path is None else (path.ts, path)
         contours(ax := axes(ax), path.setting, "t", budgets, path.losses, {"label": name} | look)
         if t is not None or lam is not None:
             fit = fit_at(problem, t, lam)

@@ -112,7 +112,7 @@ def _mark_choices(
     ):
         label = f"{name}: {kind.replace('lam', 'λ')} = {style.number(levels[i])}" if kind else ""
         point: dict[str, Any] = style.POINT | {"marker": marker, "color": colour, "mfc": face}
-        ax.plot(*places[i], label=label, **point)
+        ax.plot(*places[i], label=label, markeredgewidth=1.5, **point)
 
 
 def comparison(frame: "pd.DataFrame", ax: Axes | None = None) -> Axes:

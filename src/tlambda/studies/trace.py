@@ -11,7 +11,7 @@ from tlambda.errors import InputError, SolverError
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
-from tlambda.studies.grids import crossed_grid, even_fractions, merged, solve_grid
+from tlambda.studies.grids import even_fractions, merged, solve_grid
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.tolerances import ROUNDING
 
@@ -38,14 +38,6 @@ def marked(problem: Problem, t: float | None, lam: float | None) -> tuple[float,
         t = (problem.t_min + problem.t_max) / 2
     fit = fit_at(problem, t, lam)
     return (fit.t if t is None or t == np.inf else float(t)), fit
-
-
-def surface(problem: Problem) -> tuple[Array, Path]:
-    """Rows of budgets, and their fits, that cover the range of a list of penalties."""
-    if np.isinf(problem.t_max).any():
-        return crossed_grid(problem, "t")
-    fractions, path = crossed_grid(problem, "fraction")
-    return problem.t_min + fractions * (problem.t_max - problem.t_min), path
 
 
 def trace(problem: Problem) -> Path:
