@@ -76,11 +76,11 @@ def path(
 
 def _level_of(fit: Fit, path: Path, against: str) -> Any:
     """Where a fit lies on the axis of a path."""
-    levels: dict[str, Any] = {
-        f"{name}s": np.array([getattr(fit, name)], float) for name in ("t", "lam", "df")
-    }
-    with suppress(InputError):  # its level is infinite or unknown
-        return levels_along(replace(path, **levels), against).flat[0]
+    if against == "df":
+        return np.inf if fit.df is None else fit.df
+    with suppress(InputError):  # its level is infinite
+        alone = replace(path, ts=np.array([fit.t]), lams=np.array([fit.lam]))
+        return levels_along(alone, against).flat[0]
     return np.inf
 
 
@@ -153,6 +153,8 @@ def _draw_bars(ax: Axes, coefs: Array, names: Sequence[str], looks: list[dict[st
         places = np.arange(shown.size) - 0.4 + (i + 0.5) * height
         with users_code(f"cannot draw bars with {look}", "pass keywords of Matplotlib's barh"):
             ax.barh(places, values, **{"height": height, **(look or by_sign)})
+    for between in np.arange(0.5, shown.size - 1) if len(coefs) > 1 else ():
+        ax.axhline(between, color=style.FAINT, linewidth=0.5)
     ax.axvline(0, color="black", linewidth=0.8)
     style.name_rows(ax, [style.short(names[j]) for j in shown])
     ax.spines["left"].set_visible(False)

@@ -31,11 +31,15 @@ def contours(
         raise InputError("the points lie on one line; vary both levels for contours") from None
     # Quantiles spend the colours near the minimum, where the values crowd.
     steps = np.unique(np.quantile(values, np.linspace(0, 1, 11) ** 1.5))
-    steps = steps if steps.size > 1 else steps + np.array([0, 1])
+    steps = np.append(
+        steps[:-1] if steps.size > 1 else steps, steps[-1] + 1e-9 * (abs(steps[-1]) or 1)
+    )
     look = {"levels": steps, "cmap": "cividis_r"} | look
     if look["levels"] is steps:
         look.setdefault("norm", BoundaryNorm(steps, 256))
     label, (x, y) = look.pop("label"), points.T
     with users_code("cannot draw the contours", "pass keywords of Matplotlib's tricontourf"):
         filled = ax.tricontourf(Triangulation(x, y, triangles), values, **look)
-    ax.figure.colorbar(filled, ax=ax, label=label, format=FuncFormatter(lambda v, _: style.number(v)))
+    ax.figure.colorbar(
+        filled, ax=ax, label=label, format=FuncFormatter(lambda v, _: style.number(v))
+    )

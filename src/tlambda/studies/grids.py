@@ -57,14 +57,14 @@ def checked_grid(problem: Problem, over: Over, grid: Any) -> Array:
 def crossed_grid(problem: Problem, over: Over, **options: Any) -> tuple[Array, Path]:
     """For a list of penalties: each of some levels for one with each of some for the others.
 
-    Budgets are even from t_min to t_max. Each λ runs over its own penalty's path, and to 0, which
-    leaves that penalty out.
+    Budgets are even, from near t_min to t_max. Each λ runs over its own penalty's path, and to 0,
+    which leaves that penalty out.
     """
     points = max(round(POINTS ** (1 / len(problem.penalty))), 3)
     # Under side constraints two budgets may not hold together; those that some λ give always do.
     is_even = over == "t" and problem.subject_to is None and np.isfinite(problem.t_max).all()
     if is_even or over == "fraction":
-        grid = np.array(list(product(np.linspace(0, 1, points), repeat=len(problem.penalty))))
+        grid = np.array(list(product(np.linspace(0.01, 1, points), repeat=len(problem.penalty))))
         grid = _budgets(problem, grid) if is_even else grid
         return grid, solve_grid(problem, over, grid, **options)
     alone = (Problem.from_design(problem.design, g, problem.subject_to) for g in problem._built)
