@@ -1,10 +1,9 @@
 site_name: tlambda
-site_description: Regularized least squares in constrained and penalized form
+site_description: Regularized regression in constrained and penalized form
 use_directory_urls: false
 exclude_docs: "*.py*"
 
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.sections]
 
@@ -12,6 +11,7 @@ nav:
   - Quick start: index.md
   - The mathematics: mathematics.md
   - Other losses: losses.md
+  - Several budgets or responses: several.md
   - Penalties:
       - The catalogue: penalties.md
       - Writing one: writing-a-penalty.md
@@ -28,7 +28,8 @@ nav:
   - Reference:
       - Command line: command-line.md
       - API: api.md
-      - Accuracy and limits: accuracy.md
+      - Accuracy: accuracy.md
+      - Limits: limits.md
       - Benchmarks: benchmarks.md
       - Architecture: architecture.md
 
@@ -39,10 +40,9 @@ markdown_extensions:
       generic: true
   - pymdownx.snippets:
       check_paths: true
+  - docs.mathml:MathML
   - toc:
       permalink: true
-
-hooks: [docs/mathml.py]
 
 plugins:
   - search

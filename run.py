@@ -19,7 +19,7 @@ EXTRAS = {
     "ruff": "lint",
     "mypy": "lint",
     "lint-imports": "lint",
-    "mkdocs": "docs",
+    "zensical": "docs",
 }
 
 
@@ -46,4 +46,8 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     command, *arguments = sys.argv[1:]
     install(EXTRAS.get(command))
-    sys.exit(subprocess.call([PROGRAMS / command, *arguments]))
+    # Run as a module, the manual's builder can import its extension from docs/.
+    program = (
+        [PROGRAMS / "python", "-m", command] if command == "zensical" else [PROGRAMS / command]
+    )
+    sys.exit(subprocess.call([*program, *arguments]))

@@ -15,9 +15,10 @@ def huber(b):
     return cp.sum(cp.huber(b))
 
 
-def adaptive_lasso(first_estimate):
-    """Σ |bⱼ|/|first estimateⱼ| (Zou 2006). It is recognised as a weighted lasso."""
-    return tl.penalty(lambda b: (1 / np.abs(first_estimate)) @ cp.abs(b))
+@tl.learned
+def adaptive_lasso(X, y):
+    """Σ |bⱼ|/|least squaresⱼ| (Zou 2006). Each fold learns the weights from its own rows."""
+    return tl.Lasso(1 / np.abs(np.linalg.lstsq(X, y)[0]))
 
 
 # --8<-- [start:bridge]
@@ -52,5 +53,5 @@ class KSupport(tl.Penalty):
 k_support = KSupport(3)
 
 if __name__ == "__main__":
-    for penalty in (huber, adaptive_lasso(np.arange(1.0, 7.0)), bridge, k_support):
+    for penalty in (huber, bridge, k_support):
         print(penalty, "obeys:", ", ".join(tl.check_penalty(penalty)))

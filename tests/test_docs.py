@@ -5,6 +5,7 @@ import runpy
 import shutil
 
 import cvxpy as cp
+import joblib
 import matplotlib
 import numpy as np
 import pytest
@@ -41,7 +42,8 @@ def test_page(page):
 @pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("examples/*.py")))
 def test_example(name, capsys, monkeypatch, tmp_path):
     monkeypatch.setattr("sys.argv", [name])
-    runpy.run_path(f"examples/{name}", run_name="__main__")
+    with joblib.parallel_config("sequential"):  # workers take seconds to start
+        runpy.run_path(f"examples/{name}", run_name="__main__")
     assert capsys.readouterr().out or list(tmp_path.rglob("*.p[nd][gf]"))
 
 

@@ -114,3 +114,20 @@ def test_named_fits_and_labelled_paths_share_axes(tmp_path):
     ax = plot.path(problem, ax=plot.offscreen(), label="one")
     one, other = plot.path(problem, ax=ax, label="other", ls=":").lines
     assert one.get_color() != other.get_color() and other.get_linestyle() == ":"
+
+
+def test_the_shrinkage_factor_and_several_responses():
+    X, y = regression(30, 3)
+    Y = np.column_stack([y, y**2])
+    problem = tl.Problem(X, Y, tl.RowGroups())
+    path, fit = problem.path(points=4, ratio=0.1), problem.constrained(fraction=0.4)
+    t_max = np.linalg.norm(np.linalg.lstsq(X - X.mean(0), Y)[0], axis=1).sum()
+    first, *_, mark = plot.path(path, "fraction", plot.offscreen(), mark=fit).lines
+    assert first.get_xdata() == pytest.approx(path.ts / t_max)
+    assert first.get_ydata() == pytest.approx(np.hypot(*path.coefs[:, 0].T))
+    assert mark.get_xdata() == pytest.approx([0.4, 0.4])
+    bars = plot.coefficients(fit, plot.offscreen()).containers
+    assert {b.get_label(): b.datavalues.tolist() for b in bars} == {
+        "y0": fit.coef[:, 0].tolist(),
+        "y1": fit.coef[:, 1].tolist(),
+    }

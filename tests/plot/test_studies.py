@@ -46,3 +46,16 @@ def test_named_problems_are_overlaid():
     assert names == list(problems) and lines[0].get_color() != lines[1].get_color()
     for line, cv in zip(lines, study.values(), strict=True):
         assert line.get_xydata().T.tolist() == [cv.path.dfs.tolist(), cv.mean.tolist()]
+
+
+def test_two_penalties_are_contours():
+    problem = tl.Problem(X, Y, [tl.Lasso(), tl.Ridge()])
+    cv = tl.cross_validate(problem, folds=2, grid=[(a, b) for a in (0, 3, 30) for b in (1, 10)])
+    ax = plot.cross_validation(cv, plot.offscreen())
+    assert ax.collections[0].levels[[0, -1]] == pytest.approx([cv.mean.min(), cv.mean.max()])
+    assert ax.lines[0].get_xydata()[0].tolist() == cv.best.lam.tolist()
+    assert ax.xaxis_inverted() and ax.yaxis_inverted()
+    ax = plot.tradeoff(problem, t=(3, 4), ax=plot.offscreen(), path=cv.path)
+    assert ax.collections[0].zmin == cv.path.losses.min()
+    with pytest.raises(tl.InputError, match="one line"):
+        plot.tradeoff(problem, ax=plot.offscreen(), path=cv.path[:2])

@@ -6,7 +6,8 @@ import pytest
 from reference import diabetes, error, regression
 from scipy import sparse, stats
 from sklearn import model_selection as ms
-from sklearn.linear_model import LassoCV
+from sklearn.linear_model import LassoCV, LogisticRegression
+from sklearn.metrics import log_loss
 
 import tlambda as tl
 from tlambda.studies import splits
@@ -366,3 +367,22 @@ def test_on_pure_noise_a_learned_penalty_gains_nothing():
     assert error(study["learned"].errors[:, :3], expected) < 1e-9
     with pytest.raises(tl.InputError, match="fixed penalty"):
         tl.leave_one_out(tl.Problem(X, y, tl.learned(lambda X, y: tl.Ridge())))
+
+
+def test_classes_are_stratified_and_a_lone_row_only_trains():
+    X, y = regression(45, 3, noise=3)
+    labels = np.array(["a", "b", "c"])[np.argsort(np.argsort(y)) // 15]
+    labels[0] = "d"
+    problem = tl.Problem(X, labels, tl.Ridge(), loss="multinomial")
+    with pytest.warns(UserWarning, match="least populated"):
+        pairs = list(ms.StratifiedKFold(3, shuffle=True, random_state=0).split(X, labels))
+    losses, wrong = [], []
+    for train, test in ((np.union1d(train, 0), test[test > 0]) for train, test in pairs):
+        model = LogisticRegression(C=45 / train.size / 4, tol=1e-12).fit(X[train], labels[train])
+        losses.append(log_loss(labels[test], model.predict_proba(X[test]), labels=model.classes_))
+        wrong.append(-model.score(X[test], labels[test]))
+    assert error(tl.cross_validate(problem, folds=3, grid=[2]).errors[:, 0], losses) < 1e-6
+    scored = tl.cross_validate(problem, folds=3, grid=[2], scoring="accuracy")
+    assert scored.errors[:, 0] == pytest.approx(wrong)
+    with pytest.raises(tl.InputError, match="fold 0, class 'd' does not occur"):
+        tl.cross_validate(problem, folds=ms.KFold(3), grid=[2])

@@ -34,9 +34,8 @@ def contours(
     steps = np.append(
         steps[:-1] if steps.size > 1 else steps, steps[-1] + 1e-9 * (abs(steps[-1]) or 1)
     )
-    look = {"levels": steps, "cmap": "cividis_r"} | look
-    if look["levels"] is steps:
-        look.setdefault("norm", BoundaryNorm(steps, 256))
+    own: dict[str, Any] = {"levels": steps, "norm": BoundaryNorm(steps, 256)}
+    look = {"cmap": "cividis_r", **({} if "levels" in look else own), **look}
     label, (x, y) = look.pop("label"), points.T
     with users_code("cannot draw the contours", "pass keywords of Matplotlib's tricontourf"):
         filled = ax.tricontourf(Triangulation(x, y, triangles), values, **look)
