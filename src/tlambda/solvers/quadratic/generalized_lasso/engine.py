@@ -6,7 +6,7 @@ close; it stops when none is left to add, which is the KKT condition. `knots` fo
 from one event to the next (Tibshirani and Taylor 2011, The solution path of the generalized lasso).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -84,11 +84,22 @@ class GeneralizedActiveSet(Engine):
         return self._root(crossing)
 
     def knots(self) -> list[Solution]:
+        """Their coefficients are the rows of one array, which grows in place, with no copy."""
+        p, solutions = self.design.p, list[Solution]()
+        self._require_room((1 + self._system.term.order**2) * min(self.design.matrix.shape) // 2)
+        coefs = np.empty((0, p))
+        for count, solution in enumerate(self._follow_path()):
+            if count == len(coefs):
+                self._require_room(count)
+                coefs.resize((count + 64 + count // 32, p), refcheck=False)
+            coefs[count] = solution.coef
+            solutions.append(solution._replace(coef=np.empty(0)))
+        coefs.resize((len(solutions), p), refcheck=False)
+        return [each._replace(coef=row) for each, row in zip(solutions, coefs, strict=True)]
+
+    def _follow_path(self) -> Iterator[Solution]:
         """Events that tie are taken one at a time, and no face is entered twice."""
-        usual_count = (1 + self._system.term.order**2) * min(self.design.matrix.shape) // 2
-        self._require_room(usual_count)
-        face, lam, t = self._top.face, np.inf, 0.0
-        solutions, seen = list[Solution](), set[int]()
+        face, lam, t, seen = self._top.face, np.inf, 0.0, set[int]()
         while True:
             events, sides = self._events(face)
             while events[j := int(events.argmax())] > 0:
@@ -98,15 +109,14 @@ class GeneralizedActiveSet(Engine):
                     break
                 events[j] = 0.0
             else:
-                last = self._unique_least_squares or self._solution(self._drop_all(face, 0.0))
-                return [*solutions, last]
+                yield self._unique_least_squares or self._solution(self._drop_all(face, 0.0))
+                return
             if events[j] < lam * (1 - TIE):
                 fit = self._drop_all(following if face.signs[j] else face, events[j])
                 # Rounding splits ties a little, but a weak column can move far in as short a step.
                 if fit.lam < lam * (1 - NEAR_TIE) or fit.terms.sum() > t * (1 + NEAR_TIE):
                     lam, t = fit.lam, fit.terms.sum()
-                    solutions.append(self._solution(fit))
-                    self._require_room(len(solutions))
+                    yield self._solution(fit)
             face = following
             seen.add(key)
 
