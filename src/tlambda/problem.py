@@ -19,7 +19,7 @@ from tlambda.duality.maps import ends_of, solve_any, t_max_of
 from tlambda.duality.several import Several
 from tlambda.errors import InputError, require_instance
 from tlambda.forms.formulas import encoding_for, plain_model
-from tlambda.losses import Loss, Squared, as_loss
+from tlambda.losses import Loss, as_loss
 from tlambda.model import SideConstraints
 from tlambda.penalties.base import Penalty
 from tlambda.penalties.learned import built
@@ -105,16 +105,13 @@ class Problem(Displayed):
         *,
         loss: Loss | str = "squared",
     ) -> Self:
-        """A problem on more rows than fit in memory, read in one pass.
+        """A problem on more rows than fit in memory.
 
-        `chunks` holds tuples (X, y) or (X, y, weights), or is a function that yields them.
-        Cross-validation reads them once more.
+        `chunks` holds tuples (X, y), (X, y, weights) or (X, y, weights, offset), or is a function
+        that yields them. Squared loss reads them once, and cross-validation once more. A smooth
+        loss reads them at each Newton step.
         """
-        if type(as_loss(loss)) is not Squared:
-            raise InputError(
-                f"chunks take only squared loss, not loss={loss!r}; pass X and y whole"
-            )
-        design = Design.from_chunks(chunks, intercept, scale)
+        design = Design.from_chunks(chunks, intercept, scale, loss=loss)
         return cls.from_design(design, penalty, subject_to)
 
     def _pose(self, design: Design, penalty: Penalties, subject_to: SideConstraints | None) -> None:

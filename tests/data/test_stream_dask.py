@@ -71,7 +71,7 @@ def test_errors_name_the_row_in_the_whole():
     lazy = da.from_array(X, (10, 3))
     for arguments, message in [
         ((lazy, da.from_array(y[1:])), "40 rows but y has length 39"),
-        ((lazy, lazy), "y must be one-dimensional"),
+        ((lazy, da.ones((40, 2, 2))), "y must be one-dimensional"),
         ((lazy[:, 0], y), "two-dimensional"),
     ]:
         with pytest.raises(tl.InputError, match=message):
@@ -101,7 +101,7 @@ def test_a_cluster_reduces_a_shuffled_frame_and_runs_the_folds():
             cv = tl.cross_validate(problem, folds=3, grid=[4])
     assert error(cv.errors, errors) < 1e-6
     names = " ".join(str(model["key"]) for model in stream.data)
-    assert "merge_each" in names
+    assert "reduce" in names
     assert "_fold_errors" in names
 
 

@@ -1,7 +1,6 @@
 """Data with no fit is refused by its cause, and data that is only awkward works."""
 
 import cvxpy as cp
-import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -124,8 +123,6 @@ def test_bad_parameters():
         lambda problem: problem.residual(rss=1),
         lambda problem: tl.refit(problem, problem.penalized(1)),
         lambda problem: tl.convert(problem.penalized(1), "celer"),
-        lambda problem: tl.Problem.from_chunks([APART], tl.Lasso(), loss=problem.loss),
-        lambda problem: tl.Problem(da.ones((4, 1)), da.ones(4), tl.Lasso(), loss=problem.loss),
         tl.information_criteria,
         tl.leave_one_out,
         tl.ridge_svd,

@@ -59,7 +59,10 @@ class Reference:
     def __init__(self, name, X, y, weights, norms, ridge, K):
         self.name, self.K, self.ridge = name, K, Decimal(ridge)
         self.X, self.y = precise(np.column_stack([X, np.ones(len(y))])), precise(y)
-        self.weights, self.norms = precise(weights), [precise(np.pad(D, ((0, 0), (0, K)))) for D in norms]
+        self.weights, self.norms = (
+            precise(weights),
+            [precise(np.pad(D, ((0, 0), (0, K)))) for D in norms],
+        )
         self.is_coef = precise(np.arange((X.shape[1] + 1) * K) < X.shape[1] * K)
 
     def g(self, theta):
@@ -104,7 +107,10 @@ class Reference:
             step, length = solved(hessian + damping, -gradient), Decimal(1)
             if (decrement := -gradient @ step) < eps * min(lam, 1) / 10**6:
                 return theta + step
-            while self.expansion(theta + length * step, lam, eps, False)[0] > value - length * decrement / 4:
+            while (
+                self.expansion(theta + length * step, lam, eps, False)[0]
+                > value - length * decrement / 4
+            ):
                 length /= 3
             theta = theta + length * step
         raise ArithmeticError("the reference did not converge")
@@ -140,7 +146,11 @@ def draw_penalty(p, K, random):
     return name, *{
         "net": (tl.ElasticNet(0.5), list(eye[:, None] / 2), 0.25),
         "ridge": (tl.Ridge(), [], 1),
-        "groups": (tl.GroupLasso(halves, np.ones(halves[-1] + 1)), np.split(eye, range(2, p, 2)), 0),
+        "groups": (
+            tl.GroupLasso(halves, np.ones(halves[-1] + 1)),
+            np.split(eye, range(2, p, 2)),
+            0,
+        ),
         "fused": (tl.FusedLasso(), list(np.diff(eye, axis=0)[:, None]), 0),
     }.get(name, (tl.Lasso(weights), list((eye * np.repeat(weights, K))[:, None]), 0))
 
@@ -168,7 +178,10 @@ def outcomes(seed):
         if kind in ("duplicated", "sparse") or name in ("quantile", "huber") or t < 1e-18:
             return is_least  # the solution need not be unique
         sizes, right = np.repeat(X.std(axis=0), K), theta[:-K]
-        return is_least and abs((fit.coef.ravel() - right) * sizes).max() <= 1e-6 * abs(right * sizes).max()
+        return (
+            is_least
+            and abs((fit.coef.ravel() - right) * sizes).max() <= 1e-6 * abs(right * sizes).max()
+        )
 
     def is_multiplier(t):
         fit = problem.constrained(t)
@@ -188,7 +201,9 @@ def outcomes(seed):
         "lam_max": is_lam_max,
         "penalized": lambda: is_solution(problem.penalized(level())),
         "path": lambda: is_solution(problem.path(lams=level() * np.geomspace(9, 1, 6))[-1]),
-        "constrained": lambda: is_multiplier(problem.penalized(level()).t * random.choice([1, 0.9])),
+        "constrained": lambda: is_multiplier(
+            problem.penalized(level()).t * random.choice([1, 0.9])
+        ),
     }
     for call, check in checks.items():
         try:

@@ -17,8 +17,9 @@ from tlambda.data.misreads import LastRow
 from tlambda.data.offsets import checked_offset
 from tlambda.data.row_space import RowSpace, rank_tolerance
 from tlambda.data.sample import Sample
-from tlambda.data.stream import Chunks, Source, chunk_source, one_per_row
-from tlambda.data.stream_dask import dask_source, is_dask
+from tlambda.data.stream import Chunks, Source, Stream, chunk_stream, one_per_row
+from tlambda.data.stream_dask import dask_stream, is_dask
+from tlambda.data.stream_sample import Outcomes, StreamedSample
 from tlambda.data.transform import Scale, Transform, check_options
 from tlambda.data.triangular import triangular_factor
 from tlambda.errors import InputError
@@ -65,11 +66,7 @@ class Design:
         check_options(intercept, scale)
         loss = as_loss(loss)
         if is_dask(X):
-            if type(loss) is not Squared or offset is not None:
-                raise InputError(
-                    "Dask data takes only squared loss, with no offset; compute X and y first"
-                )
-            return cls.from_source(*dask_source(X, y, weights), intercept, scale)
+            return cls.from_stream(dask_stream(X, y, weights, offset), intercept, scale, loss)
         numeric, features = learn_features(X, y, weights, offset)
         design = cls.from_numbers(numeric, y, features, intercept, scale, weights, loss, offset)
         if is_frame(X) and design.y is not None:
@@ -78,10 +75,15 @@ class Design:
 
     @classmethod
     def from_chunks(
-        cls, chunks: Chunks, intercept: bool, scale: Scale, features: Features | None = None
+        cls,
+        chunks: Chunks,
+        intercept: bool,
+        scale: Scale,
+        features: Features | None = None,
+        loss: Loss | str = "squared",
     ) -> "Design":
         check_options(intercept, scale)
-        return cls.from_source(*chunk_source(chunks, features), intercept, scale)
+        return cls.from_stream(chunk_stream(chunks, features), intercept, scale, as_loss(loss))
 
     @classmethod
     def from_numbers(
@@ -131,13 +133,29 @@ class Design:
         return cls(matrix, target.rows().ravel(), transform, weights=weights, y=y, sample=sample)
 
     @classmethod
-    def from_source(
-        cls, source: Source, features: Features, intercept: bool, scale: Scale
-    ) -> "Design":
-        """From streamed data, once its first pass is over."""
-        _require_some(source.length, features.count)
+    def from_stream(cls, stream: Stream, intercept: bool, scale: Scale, loss: Loss) -> "Design":
+        """All targets but the last ride in the factor as columns of X."""
+        outcomes, p = Outcomes.of(stream, loss, intercept), stream.features.count
+        source = Source(stream, outcomes.targets)
+        _require_some(source.length, p)
         _require_counted(source.whole.n)
-        return replace(cls.from_factor(source.whole, features, intercept, scale), source=source)
+        design = cls.from_factor(source.whole, stream.features, intercept, scale)
+        transform = replace(design.transform, has_offset=source.first.has_offset)
+        if responses := source.first.responses:
+            rows, means, scales = design.matrix.rows(), transform.x_mean, transform.x_scale
+            target = np.column_stack([rows[:, p:] * scales[p:], design.target]).ravel()
+            matrix = KroneckerMatrix.of(design.matrix.take(np.arange(p)), len(responses))
+            design = replace(design, matrix=matrix, target=target)
+            transform = replace(
+                transform,
+                x_mean=means[:p],
+                x_scale=scales[:p],
+                y_mean=np.append(means[p:], transform.y_mean),
+                constant=tuple(j for j in transform.constant if j < p),
+                responses=responses,
+            )
+        sample = None if type(loss) is Squared else StreamedSample(stream, outcomes, transform)
+        return replace(design, transform=transform, source=source, sample=sample)
 
     @classmethod
     def from_factor(

@@ -120,10 +120,13 @@ class Sample:
 
     def value(self, coef: Array, shift: Any) -> float:
         """L."""
-        return self.scan(lambda rows: rows._value(rows.eta(coef, shift)))
+        return float(
+            self.scan(lambda rows: rows._summand(rows.eta(coef, shift))) ** self.loss.growth
+        )
 
-    def _value(self, eta: Array) -> float:
-        return float(self.loss.value(eta, self.y, self.weights))
+    def _summand(self, eta: Array) -> float:
+        """The power of L that adds over blocks of rows."""
+        return float(self.loss.value(eta, self.y, self.weights) ** (1 / self.loss.growth))
 
     @property
     def saturated(self) -> float:
@@ -140,7 +143,7 @@ class Sample:
 
     @cached_property
     def _benchmarks(self) -> Array:
-        return self.scan(_benchmarks)
+        return self.scan(_benchmarks) ** self.loss.growth
 
 
 @np.errstate(all="ignore")  # these η may lie outside the domain of a user's loss
@@ -149,4 +152,4 @@ def _benchmarks(rows: Sample) -> Array:
     offset = np.broadcast_to(rows.offset, rows.base.shape)
     etas = rows.base, rows.loss.rough_predictor(rows.y, offset) + offset
     saturated = rows.loss.saturated(rows.y, rows.weights)
-    return np.array([saturated, *map(rows._value, etas), rows.weights.sum()])
+    return np.array([saturated, *map(rows._summand, etas), rows.weights.sum()])

@@ -1,9 +1,10 @@
-"""Data that is not held in memory: each pass over its chunks gives factors of about p rows."""
+"""Data that is not held in memory: passes over its chunks, and the factors that they give."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -12,10 +13,12 @@ from tlambda.data.factor import Factor, merge, require_room
 from tlambda.data.features import Features, is_frame, learn_features
 from tlambda.data.misreads import LastRow
 from tlambda.errors import InputError
-from tlambda.util.arrays import Indices, as_vector, require_finite
+from tlambda.util.arrays import Array, Indices, as_vector, require_finite
+
+T = TypeVar("T")
 
 Chunks = Callable[[], Iterable[Any]] | Iterable[Any]
-"""Tuples (X, y) or (X, y, weights), or a function that returns them afresh on each call."""
+"""Tuples (X, y), perhaps with weights and then an offset; or a function that returns them anew."""
 
 Selector = Callable[[int, int], Sequence[Indices | slice]]
 """(start, stop) -> for each of some sets of rows, its members' places within that range.
@@ -27,6 +30,58 @@ PIECE_ENTRIES = 250_000
 """Chunks are reduced in pieces of about this many numbers, which stay in the cache."""
 
 
+class Chunk(NamedTuple):
+    """Consecutive rows from row `start` on. X is numeric; y and the offset are as given."""
+
+    start: int
+    X: Any
+    y: Any
+    weights: Array | None
+    offset: Any
+    was_frame: bool
+
+    @classmethod
+    def of(
+        cls, features: Features, start: int, X: Any, y: Any, weights: Any, offset: Any
+    ) -> "Chunk":
+        """Errors count rows in the whole."""
+        if was_frame := is_frame(X):
+            from tlambda.data.frames import as_pandas
+
+            X = as_pandas(X)
+            X = X.set_axis(range(start, start + len(X)))
+        try:
+            X = features.encode(X)
+        except InputError as error:
+            raise InputError(f"{error} (in the chunk that starts at row {start})") from error
+        if weights is not None:
+            weights = as_vector(weights, "weights", nonnegative=True, start=start)
+            one_per_row(weights, "weights", X.shape[0], start)
+        return cls(start, X.tocsr() if sparse.issparse(X) else X, y, weights, offset, was_frame)
+
+    def pieces(self, sets: int = 1) -> Iterator[tuple[slice, Array]]:
+        """Its rows a few at a time, with X dense."""
+        (n, p), X = self.X.shape, self.X
+        step = max(PIECE_ENTRIES // (p + 1), 8 * p) * sets
+        for rows in (slice(at, min(at + step, n)) for at in range(0, n or 1, step)):
+            yield rows, X[rows].toarray() if sparse.issparse(X) else X[rows]
+
+
+@dataclass(frozen=True)
+class Stream:
+    """`scan(visit, merge)` is one pass: it visits each `Chunk`, and merges neighbours' results."""
+
+    scan: Callable[[Callable[[Chunk], Any], Callable[[Any, Any], Any]], Any]
+    features: Features
+    runs_once: bool = False
+
+    def only(self, select: Selector, sets: Sequence[int]) -> "Stream":
+        """With weight 0 for all but some sets of rows."""
+        return replace(
+            self, scan=lambda visit, merge: self.scan(partial(_only, select, sets, visit), merge)
+        )
+
+
 class Reduced(NamedTuple):
     """What is kept of some consecutive rows."""
 
@@ -36,50 +91,54 @@ class Reduced(NamedTuple):
     """The number of rows, those of weight 0 included."""
     last: LastRow | None
     """For the rows of a frame."""
+    responses: tuple[str, ...]
+    has_offset: bool
+
+
+Targets = Callable[[Chunk], tuple[Array, Array, tuple[str, ...]]]
+"""A chunk's y as numbers, the columns to factor beside X, and the names of its responses."""
 
 
 class Source:
-    """Data that `scan` reads once on each call, and what the first reading found."""
+    """A stream, and the factor of [X targets] that its first reading found."""
 
-    def __init__(self, scan: Callable[[Selector], Reduced], first: Reduced | None = None) -> None:
-        first = first or scan(every_row)
+    def __init__(self, stream: Stream, targets: Targets) -> None:
+        self.stream, self.targets = stream, targets
+        self.first = first = self._read(every_row)
         if first.last:
             first.last.refuse_totals("the last row")
-        self.scan, (self.whole,), self.length = scan, first.factors, first.length
+        (self.whole,), self.length = first.factors, first.length
+
+    def _read(self, select: Selector) -> Reduced:
+        return self.stream.scan(partial(_reduced, self.targets, select), _merged)  # type: ignore[no-any-return]
 
     def reread(self, select: Selector, cover: Sequence[int]) -> list[Factor]:
         """A factor for each set of rows. The sets listed in `cover` hold each row once."""
-        again = self.scan(select)
+        again = self._read(select)
         if again.length != self.length:
-            change = f"had {self.length:,} rows and now has {again.length:,}"
-        elif not self.whole.matches(merge([again.factors[i] for i in cover])):
-            change = "now holds other values"
-        else:
-            return again.factors
-        raise InputError(
-            f"the data has changed since the Problem was built: it {change}. Build the Problem "
-            "again, from a source that gives the same rows each time"
-        )
+            raise changed_error(f"had {self.length:,} rows and now has {again.length:,}")
+        if not self.whole.matches(merge([again.factors[i] for i in cover])):
+            raise changed_error("now holds other values")
+        return again.factors
 
 
-def merge_each(*parts: Reduced) -> Reduced:
-    """Consecutive parts as one."""
-    factors = [merge(sets) for sets in zip(*(part.factors for part in parts), strict=True)]
-    lasts = [part.last for part in parts if part.last]
-    last = reduce(LastRow.then, lasts) if lasts else None
-    return Reduced(factors, sum(part.length for part in parts), last)
+def changed_error(change: str) -> InputError:
+    return InputError(
+        f"the data has changed since the Problem was built: it {change}. Build the Problem "
+        "again, from a source that gives the same rows each time"
+    )
 
 
 def every_row(start: int, stop: int) -> list[slice]:
     return [slice(None)]
 
 
-def chunk_source(chunks: Chunks, features: Features | None) -> tuple[Source, Features]:
+def chunk_stream(chunks: Chunks, features: Features | None) -> Stream:
     """Without `features`, the first chunk says what the columns are."""
-    blocks = _read(chunks)
+    begun = list[Iterator[Any]]()
     if features is None:
-        first = next(blocks)
-        blocks = chain([first], blocks)
+        first = next(blocks := _read(chunks))
+        begun.append(chain([first], blocks))
         if is_frame(first[0]):
             from tlambda.data import frames
 
@@ -87,84 +146,90 @@ def chunk_source(chunks: Chunks, features: Features | None) -> tuple[Source, Fea
             frames.require_aligned(frame, y=first[1], weights=first[2])
             counts = []
             if names := frames.text_columns(frame):  # any chunk may bring a new level
-                counts = [frames.count_values(frames.as_pandas(X), names) for X, _, _ in blocks]
-                blocks = _read(chunks)
+                counts = [frames.count_values(frames.as_pandas(X), names) for X, *_ in begun.pop()]
             features = frames.features_of(frame, counts)
         else:
             features = learn_features(first[0])[1]
-    return Source(partial(_scan, chunks, features), _reduce(blocks, features, every_row)), features
+    return Stream(partial(_scan, chunks, begun, features), features, isinstance(chunks, Iterator))
 
 
-def _read(chunks: Chunks) -> Iterator[tuple[Any, Any, Any]]:
+def _read(chunks: Chunks) -> Iterator[tuple[Any, ...]]:
     blocks = chunks() if callable(chunks) else chunks
     if not isinstance(blocks, Iterable):
         raise InputError(f"chunks must give tuples (X, y), but is {type(blocks).__name__}")
     block = None
     for block in blocks:
-        if not isinstance(block, tuple | list) or len(block) not in (2, 3):
+        if not isinstance(block, tuple | list) or len(block) not in (2, 3, 4):
             raise InputError(
-                f"each chunk must be a tuple (X, y) or (X, y, weights), not {type(block).__name__}"
+                "each chunk must be a tuple (X, y), (X, y, weights) or (X, y, weights, offset), "
+                f"not {type(block).__name__}"
             )
-        yield block[0], block[1], block[2] if len(block) == 3 else None
+        yield (*block, None, None)[:4]
     if block is None:
         raise InputError(
-            "there are no chunks. An iterator runs only once, and text columns and "
+            "there are no chunks. An iterator runs only once, and text columns, other losses and "
             "cross-validation need a second pass: pass a function that yields the chunks afresh"
         )
 
 
-def _scan(chunks: Chunks, features: Features, select: Selector) -> Reduced:
-    return _reduce(_read(chunks), features, select)
+def _scan(
+    chunks: Chunks,
+    begun: list[Iterator[Any]],
+    features: Features,
+    visit: Callable[[Chunk], T],
+    merge: Callable[[T, T], T],
+) -> T:
+    """The first pass goes on with any reading that has `begun`."""
+
+    def results() -> Iterator[T]:
+        start = 0
+        for block in begun.pop() if begun else _read(chunks):
+            yield visit(chunk := Chunk.of(features, start, *block))
+            start += chunk.X.shape[0]
+
+    return reduce(merge, results())
 
 
-def _reduce(blocks: Iterator[Any], features: Features, select: Selector) -> Reduced:
-    total = reduce_chunk(features, select, 0, *next(blocks))
-    for block in blocks:
-        total = merge_each(total, reduce_chunk(features, select, total.length, *block))
-    return total
+def _only(select: Selector, sets: Sequence[int], visit: Callable[[Chunk], T], chunk: Chunk) -> T:
+    weights = np.zeros(n := chunk.X.shape[0])
+    members = select(chunk.start, chunk.start + n)
+    for i in sets:
+        weights[members[i]] = 1.0 if chunk.weights is None else chunk.weights[members[i]]
+    return visit(chunk._replace(weights=weights))
 
 
-def reduce_chunk(
-    features: Features, select: Selector, start: int, X: Any, y: Any, weights: Any
-) -> Reduced:
-    """Check and reduce the chunk that begins at row `start`. Errors count rows in the whole."""
-    if was_frame := is_frame(X):
-        from tlambda.data.frames import as_pandas
+def _reduced(targets: Targets, select: Selector, chunk: Chunk) -> Reduced:
+    (n, p), start, weights = chunk.X.shape, chunk.start, chunk.weights
+    y, columns, responses = targets(chunk)
+    require_room(n, p + columns.shape[1])
 
-        X = as_pandas(X)
-        X = X.set_axis(range(start, start + len(X)))
-    try:
-        X = features.encode(X)
-    except InputError as error:
-        raise InputError(f"{error} (in the chunk that starts at row {start})") from error
-    n, p = X.shape
-    require_room(n, p + 1)
-    X = X.tocsr() if sparse.issparse(X) else X
-    y = one_per_row(as_vector(y, "y", start=start), "y", n, start)
-    if weights is not None:
-        weights = as_vector(weights, "weights", nonnegative=True, start=start)
-        one_per_row(weights, "weights", n, start)
-
-    def reduce_piece(first: int, stop: int) -> list[Factor]:
-        table = np.empty((stop - first, p + 1))
-        table[:, :p] = X[first:stop].toarray() if sparse.issparse(X) else X[first:stop]
-        table[:, p] = y[first:stop]
-        require_finite(table, "X", start + first)
+    def factors(piece: slice, X: Array) -> list[Factor]:
+        require_finite(table := np.hstack([X, columns[piece]]), "X", start + piece.start)
         return [
-            Factor.of(table[rows], None if weights is None else weights[first:stop][rows])
-            for rows in select(start + first, start + stop)
+            Factor.of(table[rows], None if weights is None else weights[piece][rows])
+            for rows in select(start + piece.start, start + piece.stop)
         ]
 
-    step = max(PIECE_ENTRIES // (p + 1), 8 * p) * len(select(start, start))
-    pieces = [reduce_piece(at, min(at + step, n)) for at in range(0, n or 1, step)]
-    factors = [merge(parts) for parts in zip(*pieces, strict=True)]
-    return Reduced(factors, n, LastRow.of(X, y) if was_frame and n else None)
+    pieces = [factors(*piece) for piece in chunk.pieces(len(select(start, start)))]
+    last = LastRow.of(chunk.X, y) if chunk.was_frame and n else None
+    merged = [merge(parts) for parts in zip(*pieces, strict=True)]
+    return Reduced(merged, n, last, responses, chunk.offset is not None)
+
+
+def _merged(first: Reduced, second: Reduced) -> Reduced:
+    if first.responses != second.responses or first.has_offset != second.has_offset:
+        raise InputError(
+            "the chunks must all have the same columns of y, and all or none an offset"
+        )
+    factors = [merge(pair) for pair in zip(first.factors, second.factors, strict=True)]
+    last = first.last.then(second.last) if first.last and second.last else first.last or second.last
+    return first._replace(factors=factors, length=first.length + second.length, last=last)
 
 
 def one_per_row(vector: Any, name: str, n: int, start: int | None = None) -> Any:
-    if vector.size != n:
+    if len(vector) != n:
         rows = "X" if start is None else f"the chunk of X at row {start}"
         raise InputError(
-            f"{rows} has {n} rows but {name} has length {vector.size}; they must match"
+            f"{rows} has {n} rows but {name} has length {len(vector)}; they must match"
         )
     return vector

@@ -5,15 +5,15 @@ Dask is optional, so it is imported only once one of its collections has been pa
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from tlambda.data.features import Features, is_frame
-from tlambda.data.stream import Reduced, Selector, Source, merge_each, one_per_row, reduce_chunk
+from tlambda.data.stream import Chunk, Stream, one_per_row
 from tlambda.errors import InputError
-from tlambda.util.arrays import Array, as_floats, as_vector
+from tlambda.util.arrays import Array
 
 FAN_IN = 8
 
@@ -22,15 +22,16 @@ def is_dask(X: Any) -> bool:
     return type(X).__module__.partition(".")[0] == "dask"
 
 
-def dask_source(X: Any, y: Any, weights: Any) -> tuple[Source, Features]:
-    """Rows are paired by position; y and the weights may be chunked otherwise, or in memory."""
+def dask_stream(X: Any, y: Any, weights: Any, offset: Any) -> Stream:
+    """Rows are paired by position; all but X may be chunked otherwise, or in memory."""
     blocks, lengths = _row_blocks(_table(X))
     features = _features(X, blocks) if is_frame(X) else Features(X.shape[1])
-    ys = _cut_like(y, "y", lengths)
-    ws = [None] * len(blocks) if weights is None else _cut_like(weights, "weights", lengths)
+    others = {"y": y, "weights": weights, "offset": offset}
+    pieces = [_cut_like(values, name, lengths) for name, values in others.items()]
     starts = np.cumsum([0, *lengths[:-1]]).tolist()
-    chunks = list(zip(starts, blocks, ys, ws, strict=True))
-    return Source(partial(_scan, chunks, features)), features
+    return Stream(
+        partial(_scan, list(zip(starts, blocks, *pieces, strict=True)), features), features
+    )
 
 
 def predict_lazily(predict: Callable[[Any], Array], X: Any, shape: tuple[int, ...]) -> Any:
@@ -77,30 +78,43 @@ def _row_blocks(collection: Any) -> tuple[list[Any], list[int]]:
 
 
 def _cut_like(values: Any, name: str, lengths: Sequence[int]) -> list[Any]:
-    """One number per row, in pieces of the given lengths."""
+    """One row for each of X's, in pieces of the given lengths. A frame keeps its column names."""
     import dask
     import dask.array as da
+    import pandas as pd
 
-    if not is_dask(values):
-        vector = one_per_row(as_vector(values, name), name, sum(lengths))
-        return np.split(vector, np.cumsum(lengths)[:-1])
-    if values.ndim != 1 and values.shape[1:] != (1,):
-        raise InputError(f"{name} must be one-dimensional, but has shape {values.shape}")
-    pieces = [
-        da.from_delayed(dask.delayed(as_floats)(block, name).ravel(), (length,), float)
-        for block, length in zip(*_row_blocks(values), strict=True)
-    ]
-    whole = one_per_row(da.concatenate(pieces), name, sum(lengths))
-    return list(whole.rechunk((tuple(lengths),)).to_delayed(optimize_graph=False))
+    if values is None:
+        return [None] * len(lengths)
+    if is_dask(values):
+        parts = [
+            da.from_delayed(dask.delayed(np.asarray)(block), (length, *values.shape[1:]), object)
+            for block, length in zip(*_row_blocks(values), strict=True)
+        ]
+        whole = one_per_row(da.concatenate(parts), name, sum(lengths)).rechunk({0: tuple(lengths)})
+        pieces = list(whole.to_delayed(optimize_graph=False).ravel())
+    else:
+        whole = one_per_row(np.asanyarray(np.atleast_1d(values)), name, sum(lengths))
+        pieces = np.split(whole, np.cumsum(lengths)[:-1])
+    if is_frame(values):
+        return [dask.delayed(pd.DataFrame)(piece, columns=list(values.columns)) for piece in pieces]
+    return pieces
 
 
-def _scan(chunks: Sequence[tuple[Any, ...]], features: Features, select: Selector) -> Reduced:
+def _scan(
+    chunks: Sequence[tuple[Any, ...]],
+    features: Features,
+    visit: Callable[[Chunk], Any],
+    merge: Callable[[Any, Any], Any],
+) -> Any:
     import dask
 
-    shared = dask.delayed(partial(reduce_chunk, features, select))  # sent once, not per block
+    shared = dask.delayed(partial(_visited, features, visit))  # sent once, not per block
     level = [dask.delayed(operator.call)(shared, *chunk) for chunk in chunks]
     while len(level) > 1:
         branches = range(0, len(level), FAN_IN)
-        level = [dask.delayed(merge_each)(*level[at : at + FAN_IN]) for at in branches]
-    whole: Reduced = level[0].compute()
-    return whole
+        level = [dask.delayed(reduce)(merge, level[at : at + FAN_IN]) for at in branches]
+    return level[0].compute()
+
+
+def _visited(features: Features, visit: Callable[[Chunk], Any], *chunk: Any) -> Any:
+    return visit(Chunk.of(features, *chunk))

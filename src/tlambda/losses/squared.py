@@ -12,13 +12,13 @@ class Squared(Loss):
     """ℓ = r², for r = y − η: least squares, the default. It sums over the columns of y."""
 
     # A design holds the weights already. These methods take one vector η, or many as rows.
-    name, is_strictly_convex = "squared", True
+    name, is_strictly_convex, separation = "squared", True, ""
 
     def expression(self, eta: Any, y: Array) -> Any:
         return cp.sum_squares(y - eta)
 
     def value(self, eta: Array, y: Array, weights: Any = None) -> Array:
-        return squared_norms(y - eta) if weights is None else (y - eta) ** 2 @ weights
+        return squared_norms(y - eta) if weights is None else (weights @ (y - eta) ** 2).sum()
 
     def rough_predictor(self, y: Array, offset: Array) -> Array:
         return y - offset

@@ -54,16 +54,17 @@ class Iterate(NamedTuple):
             eta, gradient, np.maximum(loss.hessian(eta, rows.y) + LEAST_CURVATURE, floor)
         )
 
-    def towards(self, fit: Solution, length: float) -> "Iterate":
+    def towards(self, fit: "Iterate", length: float) -> "Iterate":
         damping = np.clip(self.damping * (0.01 if length == 1 else 4 / length), LEAST_DAMPING, 1)
         coef = self.coef + length * (fit.coef - self.coef)
         return Iterate(coef, self.shift + length * (fit.shift - self.shift), float(damping))
 
 
 class Step(NamedTuple):
-    """The solution of the quadratic model around `start`."""
+    """To the solution of the quadratic model around `start`."""
 
     start: Iterate
+    end: Iterate
     quadratic: Model
     point: Certified
 
@@ -77,13 +78,14 @@ def proximal_newton(
     for _ in range(MAX_STEPS):
         design, shift_of = least_squares_design(model.design, here.expand, factor)
         point = solve(quadratic := replace(model, design=design))
-        fit = point.solution._replace(shift=shift_of(point.solution.coef))
+        fit = Iterate(point.solution.coef, shift_of(point.solution.coef))
         ahead = here.towards(fit, 1.0) if model.design.source else None
         sums, factor = sample.scan(partial(_survey, here, fit, ahead), _merged)
         loss, miss, size, unsettled, decrement, *slopes = sums
         error = np.sqrt(miss / (size or 1.0))
         if not unsettled and (error <= 4 * ROUNDING or last_error / 2 < error < NEARLY_EXACT):
-            return Step(here, quadratic, point._replace(solution=fit, loss=float(loss)))
+            solution = point.solution._replace(shift=fit.shift)
+            return Step(here, fit, quadratic, point._replace(solution=solution, loss=float(loss)))
         length = 1.0 if error < NEARLY_EXACT else _step_length(sample, here, fit, decrement, slopes)
         here, last_error, factor = here.towards(fit, length), error, factor if length == 1 else None
     raise SolverError(
@@ -94,7 +96,7 @@ def proximal_newton(
 
 @np.errstate(all="ignore")  # a step that overflows is too long, and is cut
 def _survey(
-    here: Iterate, fit: Solution, ahead: Iterate | None, rows: Sample
+    here: Iterate, fit: Iterate, ahead: Iterate | None, rows: Sample
 ) -> tuple[Array, Factor | None]:
     """Sums over some rows that judge the step from `here` to `fit`; and the model `ahead`."""
     loss, y, (eta, gradient, curvature) = rows.smooth, rows.y, here.expand(rows)
@@ -117,7 +119,7 @@ def _merged(first: tuple[Array, Any], second: tuple[Array, Any]) -> tuple[Array,
 
 
 @np.errstate(all="ignore")
-def _slopes(here: Iterate, fit: Solution, lengths: Array, rows: Sample) -> Array:
+def _slopes(here: Iterate, fit: Iterate, lengths: Array, rows: Sample) -> Array:
     """Those of L along the step, less the model's slope at its end."""
     loss, (eta, gradient, curvature) = rows.smooth, here.expand(rows)
     moved = loss.relative(curvature, rows.eta(fit.coef, fit.shift) - eta)
@@ -127,7 +129,7 @@ def _slopes(here: Iterate, fit: Solution, lengths: Array, rows: Sample) -> Array
 
 
 def _step_length(
-    sample: Sample, here: Iterate, fit: Solution, decrement: float, slopes: Any
+    sample: Sample, here: Iterate, fit: Iterate, decrement: float, slopes: Any
 ) -> float:
     """The first of 1, ½, ¼, … that lowers the objective by a fair share of the model's promise.
 

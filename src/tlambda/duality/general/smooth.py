@@ -22,7 +22,7 @@ from tlambda.errors import SolverError
 from tlambda.model import Model
 from tlambda.results.solution import Certified, Form, Solution
 from tlambda.solvers.plan import Request
-from tlambda.solvers.proximal_newton import Step, proximal_newton
+from tlambda.solvers.proximal_newton import Iterate, Step, proximal_newton
 from tlambda.util.arrays import Array
 from tlambda.util.tolerances import (
     ESTIMATED_TOL,
@@ -75,7 +75,7 @@ class SmoothMap(LossMap):
         sample, design = self.model.sample, self.model.design
         if sample.loss.is_strictly_convex:
             return False
-        curved = partial(_curved_rows, fit)
+        curved = partial(_curved_rows, Iterate(fit.coef, fit.shift))
         count = sample.scan(lambda rows: np.atleast_1d(curved(rows).curvature.sum(axis=0)))
         if (count == design.transform.n).all():
             return False
@@ -90,7 +90,7 @@ class SmoothMap(LossMap):
         fit, unit = point.solution, self._unit(point)
 
         def gaps(shrinks: Array) -> Array:
-            return _checked(self.model.sample.scan(partial(_model_gap, step, shrinks.item())))
+            return _checked(self.model.sample.scan(partial(_model_gap, *step[:2], shrinks.item())))
 
         is_at_end = fit.lam == 0 or fit.lam_max is not None
         rigorous, gap = proof.rigorous and (is_at_end or fit.dual is not None), np.inf
@@ -169,7 +169,7 @@ class SmoothMap(LossMap):
             yield self._with_gap(point, gap, form, level)._replace(is_sharp=bool(is_sharp))
 
 
-def _curved_rows(fit: Solution, rows: Sample) -> Expansion:
+def _curved_rows(fit: Iterate, rows: Sample) -> Expansion:
     """Curvature 1 where the loss has some, even after a nudge, and else 0."""
     loss, eta = rows.smooth, rows.eta(fit.coef, fit.shift)
     nudge = RIGOROUS_TOL * loss.step_scale(eta, rows.y)
@@ -177,13 +177,9 @@ def _curved_rows(fit: Solution, rows: Sample) -> Expansion:
     return Expansion(rows.base, 0 * eta, np.sign(least))
 
 
-def _model_gap(step: Step, shrink: float, rows: Sample) -> Array:
+def _model_gap(start: Iterate, fit: Iterate, shrink: float, rows: Sample) -> Array:
     """`_fenchel_gaps` for a multiple of the quadratic model's gradient at its solution."""
-    loss, fit, (eta, gradient, curvature) = (
-        rows.smooth,
-        step.point.solution,
-        step.start.expand(rows),
-    )
+    loss, (eta, gradient, curvature) = rows.smooth, start.expand(rows)
     new = rows.eta(fit.coef, fit.shift)
     slopes = gradient + curvature * loss.relative(curvature, new - eta)
     sizes = np.abs(slopes) + loss.diagonal(curvature) * np.abs(new)
