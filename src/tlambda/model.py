@@ -91,7 +91,7 @@ class Model:
 
     @cached_property
     def piecewise(self) -> Univariate | None:
-        """g within the bounds, if it is separable and has a minimizer.
+        """g within the bounds, if it is separable.
 
         None for a blockwise or quadratic g without side constraints, which has its own engine.
         """
@@ -100,8 +100,7 @@ class Model:
         if self.bounds is None or self.penalty.piecewise is None:
             return None
         g = self.penalty.piecewise.within(*self.bounds)
-        nearest = np.clip(0.0, *g.minimizers)
-        return g if np.isfinite(nearest).all() and (g.lower <= g.upper).all() else None
+        return g if (g.lower <= g.upper).all() else None
 
     @property
     def trusted(self) -> bool:

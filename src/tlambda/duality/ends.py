@@ -8,6 +8,7 @@ import numpy as np
 from tlambda.duality import interpolation, separable
 from tlambda.errors import InfeasibleError, SolverError
 from tlambda.model import Model
+from tlambda.penalties.piecewise import Univariate
 from tlambda.results.solution import Solution
 from tlambda.solvers.conic.engine import ConeEngine, Least, unbounded_error
 from tlambda.solvers.conic.evaluate import Evaluator
@@ -21,6 +22,8 @@ from tlambda.util.tolerances import (
     ROUNDING,
     residual_rounding,
 )
+
+FAR = (1e30, 1e60, 1e90)
 
 
 class Floor(NamedTuple):
@@ -50,8 +53,7 @@ class Ends:
         if self.model.null_space is not None:
             return Floor(0.0, at_zero=True)
         if g := self.model.piecewise:
-            t_min = float(g.value(np.clip(0.0, *g.minimizers)))
-            return Floor(t_min, ROUNDING * abs(t_min))
+            return self._separable_floor(g)
         evaluator, zero = Evaluator(self.model), np.zeros(self.model.design.p)
         if evaluator.is_nonnegative() and evaluator.allows(zero) and evaluator.value(zero) == 0:
             return Floor(0.0, at_zero=True)
@@ -62,6 +64,21 @@ class Ends:
             raise SolverError(f"the least value of {self.model.penalty} could not be found")
         t_min = 0.0 if abs(least.t) <= least.noise else least.t
         return Floor(t_min, least.noise, at_zero=not least.coef.any())
+
+    def _separable_floor(self, g: Univariate) -> Floor:
+        if np.isfinite(nearest := np.clip(0.0, *g.minimizers)).all():
+            return Floor(t_min := float(g.value(nearest)), ROUNDING * abs(t_min))
+        level = g.argmin(0.0, ties=0.0)  # where each slope is 0 to rounding error, if anywhere
+        here, *far = (g.value(np.clip(np.clip(level, -m, m), g.lower, g.upper)) for m in (1, *FAR))
+        self._require_bounded(*far)
+        return Floor(
+            0.0 if abs(far[-1]) < 100 * ROUNDING * abs(here) else float(far[-1]), attained=False
+        )
+
+    def _require_bounded(self, far: float, farther: float, farthest: float) -> None:
+        """Given g at the distances `FAR`, its fall must die away."""
+        if farther - farthest >= (far - farther) / 2 > 0:
+            raise unbounded_error(self.model)
 
     @cached_property
     def _least(self) -> Least:
@@ -74,11 +91,10 @@ class Ends:
         """
         if evaluator.solves or not (ray := self._least.coef).any():
             return None
-        points = [multiple * ray for multiple in (1, 2, 1e30, 1e60, 1e90)]
+        points = [multiple * ray for multiple in (1, 2, *FAR)]
         g = np.array([evaluator.value(b) if evaluator.allows(b) else np.nan for b in points])
         here, doubled, far, farther, farthest = g
-        if farther - farthest >= (far - farther) / 2 > 0:  # the fall does not die away
-            raise unbounded_error(self.model)
+        self._require_bounded(far, farther, farthest)
         if far <= doubled < here and (
             doubled < here - 1e-6 * abs(here) or not self._least.point.error < EPS
         ):
@@ -150,10 +166,12 @@ class Ends:
         """The least loss among the minimizers of g, without its λ; None if g has no minimizer."""
         if self.model.null_space is not None:
             return self._free_fit(np.inf)
+        if not self.floor.attained:
+            return None
         if g := self.model.piecewise:
             with suppress(SolverError):
                 return separable.null_fit(self.model, g)
-        return self._cone_null_fit if self.floor.attained else None
+        return self._cone_null_fit
 
     @cached_property
     def _cone_null_fit(self) -> Solution:

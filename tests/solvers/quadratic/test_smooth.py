@@ -75,3 +75,24 @@ def test_a_norm_up_to_lam_max():
         gradient = 2 * (X - X.mean(axis=0)).T @ (y - fit.predict(X))
         slopes = np.sign(fit.coef) * np.sqrt(np.abs(fit.coef) / fit.t)
         assert fit.solver == "smooth" and error(gradient / fit.lam, slopes) < 1e-8
+
+
+@pytest.mark.parametrize(
+    ("g", "t_min"),
+    [
+        (lambda b: cp.sum(cp.exp(b)), 0),
+        (lambda b: cp.sum(cp.logistic(b) - b) + 5, 5),
+        (lambda b: cp.sum(cp.inv_pos(b)) + cp.abs(b[0] - 1), 1),
+    ],
+)
+def test_a_least_g_that_is_never_attained(g, t_min):
+    X, y = regression(40, 6)
+    problem, b = tl.Problem(X, y, tl.penalty(g)), cp.Variable(6)
+    assert problem.t_min == pytest.approx(t_min, abs=1e-12) and problem.lam_max == np.inf
+    loss = cp.sum_squares(y - y.mean() - (X - X.mean(axis=0)) @ b)
+    objective, fit = (
+        cp.Problem(cp.Minimize(loss + 9 * g(b))).solve(cp.CLARABEL),
+        problem.penalized(9),
+    )
+    assert fit.solver == "smooth" and fit.rss + 9 * fit.t == pytest.approx(objective, rel=1e-7)
+    assert problem.constrained(fit.t).lam == pytest.approx(9, rel=1e-8)

@@ -121,7 +121,9 @@ class _Iterate:
             constraints = constraints.with_budget(
                 program, self.point, self._primal[m], compliance[m]
             )
-        system = KKT(program, self.point.lam, constraints, self._sizes, LEAST_DAMPING)
+        system = KKT(
+            program, self.point.lam, constraints, self._sizes, LEAST_DAMPING, accuracy > 1e-6
+        )
 
         starts = np.cumsum([self._fixed.size, *(w.at.size for w in scalings[:-1])])
 

@@ -119,9 +119,16 @@ class KKT:
     """The system above, factored on first use. `units` size its unknowns, and `terms` its rows."""
 
     def __init__(
-        self, program: ConeProgram, lam: float, rows: Constraints, sizes: Sizes, damping: float
+        self,
+        program: ConeProgram,
+        lam: float,
+        rows: Constraints,
+        sizes: Sizes,
+        damping: float,
+        is_rough: bool = False,
     ) -> None:
-        self.program, self.lam, self.B = program, lam, rows.B
+        """Rough solves take a Schur complement with more damping, whose factor is cheaper."""
+        self.program, self.lam, self.B, self._is_rough = program, lam, rows.B, is_rough
         n = program.y.size
         self.units = np.concatenate([sizes.x, rows.multipliers, np.full(n, sizes.w)])
         self.terms = np.concatenate([sizes.stationarity, rows.terms, np.full(n, sizes.fit)])
@@ -211,8 +218,13 @@ class KKT:
     def _damped_schur(self, multiple: float) -> Any:
         from tlambda.solvers.conic.schur import DAMPING, SchurComplement  # loads Numba
 
-        program, diagonals = self.program, (self._diagonal, self.diagonal(multiple * DAMPING))
-        return SchurComplement(self.lam * program.P, self.B, program.A, *map(abs, diagonals))
+        program, own, floor = (
+            self.program,
+            abs(self._diagonal),
+            abs(self.diagonal(multiple * DAMPING)),
+        )
+        own = np.maximum(own, floor) if self._is_rough else own
+        return SchurComplement(self.lam * program.P, self.B, program.A, own, floor)
 
     @cached_property
     def _lu(self) -> Callable[[Array], Array]:

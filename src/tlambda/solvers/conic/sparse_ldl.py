@@ -15,6 +15,9 @@ from scipy import sparse
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.jit import compiled
 
+STIFF = 1e15
+"""While M's diagonal is within this multiple of ρ, the elimination needs only double precision."""
+
 Compressed = tuple[Indices, Indices, Array]
 """The starts, indices and values of a sparse matrix's rows or columns."""
 
@@ -38,7 +41,8 @@ class Factor(NamedTuple):
         H, B = H[order][:, order], B[:, order]
         work = np.zeros((rho.size, 2)), np.empty((L[2].size, 2)), np.empty((rho.size, 2))
         parts = _compressed(H), rho[order], _compressed(B), _compressed(B.tocsc())
-        _factor(*parts, rows, L, pivots, columns[0].copy(), *work)
+        is_stiff = bool((np.bincount(B.indices, B.data**2, rho.size) > STIFF * rho[order]).any())
+        _factor(is_stiff, *parts, rows, L, pivots, columns[0].copy(), *work)
         return cls(order, L, pivots)
 
     def solve(self, right: Array) -> Array:
@@ -88,6 +92,7 @@ def _add(column: Array, i: int, a: Pair, b: Pair) -> None:
 
 @compiled
 def _factor(
+    is_stiff: bool,
     H: Compressed,
     rho: Array,
     B: Compressed,
@@ -115,7 +120,10 @@ def _factor(
             own, inverse = unused[k], (inverses[k, 0], inverses[k, 1])
             multiple = _plus_product((0.0, 0.0), (-entries[own, 0], -entries[own, 1]), inverse)
             for at in range(own, starts[k + 1]):
-                _add(column, rows[at], (entries[at, 0], entries[at, 1]), multiple)
+                if is_stiff:
+                    _add(column, rows[at], (entries[at, 0], entries[at, 1]), multiple)
+                else:
+                    column[rows[at], 0] += entries[at, 0] * multiple[0]
             unused[k] += 1
 
         pivots[j], rough = column[j, 0], 1 / column[j, 0]

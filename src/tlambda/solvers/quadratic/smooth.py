@@ -71,7 +71,8 @@ class SmoothSeparable(Engine):
         self.f, norms = self._functions(), self.design.matrix.norms
         self._columns = np.ascontiguousarray(self.design.matrix.rows().T)
         self._is_seen, self._norms = norms > 0, np.where(norms > 0, norms, norms.max() or 1.0)
-        self._origin = np.clip(0.0, *self.f.minimizers)
+        nearest = np.clip(0.0, *self.f.minimizers)
+        self._origin = np.where(np.isfinite(nearest), nearest, self.f.argmin(0.0, 1.0))
         self._last = Minimum(self._origin, np.inf, 0.0, *np.zeros((2, norms.size)))
 
     def _functions(self) -> Composite:
