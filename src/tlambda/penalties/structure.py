@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.csgraph import connected_components
 
+from tlambda.penalties.null_space import null_space
 from tlambda.penalties.singular import SingularValues
 from tlambda.penalties.terms import (
     Absolute,
@@ -373,7 +373,7 @@ class Structure:
             return np.asarray(np.polynomial.legendre.legvander(np.linspace(-1, 1, self.p), degree))
         elif free.size <= DENSE_LIMIT:
             rows = rows[:, free]
-            within = _null_space(rows[np.diff(rows.indptr) > 0])
+            within = null_space(rows[np.diff(rows.indptr) > 0])
         else:
             return None
         basis = np.zeros((self.p, within.shape[1]))
@@ -453,15 +453,6 @@ def _penalized(p: int, terms: Iterable[Term]) -> Mask:
         if term.is_plain:
             mask |= term.penalized
     return mask
-
-
-def _null_space(rows: Any) -> Any:
-    """For the edges of a graph it is the connected components, whose ties are then exact."""
-    if (np.diff(rows.indptr) == 2).all() and not rows.sum(axis=1).any():
-        count, labels = connected_components(rows.T @ rows, directed=False)
-        return np.equal.outer(labels, np.arange(count)).astype(float)
-    dense = rows.toarray()
-    return linalg.null_space(dense / np.linalg.norm(dense, axis=1)[:, None])
 
 
 def _penalized_rows(terms: Iterable[Term]) -> Any:

@@ -12,7 +12,7 @@ from tlambda.penalties import CATALOGUE
 from tlambda.results.fit import Setting
 from tlambda.results.path import Path, Provenance
 from tlambda.results.solution import Certified, Df, Form, Solution
-from tlambda.util.arrays import read_only
+from tlambda.util.arrays import Array, read_only
 
 _NAMES = {kind: name for name, kind in CATALOGUE.items()}
 
@@ -36,7 +36,7 @@ def assemble(
     model: Model, setting: Setting, form: Form, points: Sequence[Certified], problem: Any
 ) -> Path:
     solutions = [point.solution for point in points]
-    scaled = np.array([solution.coef for solution in solutions])
+    scaled = _stacked([solution.coef for solution in solutions])
     scaled[:, model.penalty.excluded] = 0.0
     scaled += 0.0  # no −0.0
     (coefs, intercepts), shape = setting.transform.unscale(scaled), setting.transform.shape
@@ -64,3 +64,12 @@ def df_of(model: Model, solution: Solution) -> Df:
     if has_df and solution.df is None and solution.exact_zeros and model.offers("df"):
         return float(model.penalty.df(solution.coef))
     return solution.df
+
+
+def _stacked(rows: Sequence[Array]) -> Array:
+    """Without a copy where they are the rows of one array already, as gigabytes of knots are."""
+    whole = rows[0].base
+    if not isinstance(whole, np.ndarray) or whole.shape != (len(rows), rows[0].size):
+        return np.array(rows)
+    is_whole = len(rows) > 1 and whole.flags.carray and all(map(np.may_share_memory, rows, whole))
+    return whole if is_whole else np.array(rows)
