@@ -15,7 +15,7 @@ from tlambda.duality import solve
 from tlambda.duality.ends import Ends
 from tlambda.duality.general import LossMap
 from tlambda.duality.levels import budget_at, checked_level, checked_levels, default_grid, one_of
-from tlambda.duality.maps import ends_of, solve_any, t_max_of
+from tlambda.duality.maps import ends_of, t_max_of
 from tlambda.duality.several import Several
 from tlambda.errors import InputError, require_instance
 from tlambda.forms.formulas import encoding_for, plain_model
@@ -286,7 +286,7 @@ class Problem(Displayed):
 
     def _solve(self, form: Form, levels: Array, request: Request) -> Path:
         """Any form at checked levels: what the other methods, and the studies, call."""
-        how = self._several.solve if self._several else partial(solve_any, self._ends)
+        how = self._several.solve if self._several else partial(solve.solve, self._ends)
         points = how(form, np.asarray(levels, dtype=float), request)
         return self._assembled(form, points)
 

@@ -8,13 +8,10 @@ from tlambda.duality.general.quantile import QuantileMap
 from tlambda.duality.general.smooth import SmoothMap
 from tlambda.duality.general.square_root import SquareRootMap
 from tlambda.duality.solve import solve
-from tlambda.duality.solve import solve as solve_any
 from tlambda.losses import Quantile, SquareRoot
 from tlambda.losses.base import SmoothLoss
 from tlambda.model import Model
 from tlambda.solvers.plan import Request
-
-__all__ = ["ends_of", "solve_any", "t_max_of"]
 
 MAPS: dict[type, type[Ends]] = {
     SmoothLoss: SmoothMap,

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tlambda.duality.levels import checked_level
+from tlambda.duality.several.map import shown
 from tlambda.errors import InputError, SolverError
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
@@ -27,7 +28,7 @@ def verify_several(problem: Problem, t: Any, lam: Any, solver: str, rtol: float)
             lams = claimed
         elif not _was_rounded(problem, ts, theirs, best, rtol):
             lams = claimed
-            reason = f"t={_shown(ts)} goes with lam={_shown(best.lam)}, not with lam={_shown(lam)}"
+            reason = f"t={shown(ts)} goes with lam={shown(best.lam)}, not with lam={shown(lam)}"
             finding = "different", reason
 
     runs = [run(written, "constrained", ts, solver), run(written, "penalized", lams, solver)]
@@ -111,7 +112,3 @@ def _judged(problem: Problem, lead: Fit, lams: Array, witnesses: tuple[Run, ...]
             "the two forms reach the same L + λ·g; the fitted values are not unique",
         )
     return "equivalent", "the two forms give the same fit"
-
-
-def _shown(levels: Any) -> str:
-    return f"({', '.join(f'{level:.7g}' for level in levels)})"

@@ -2,14 +2,15 @@
 
 Problem: maximize the concave dual D(λ) = min L(b) + Σ λₖ·(gₖ(b) − tₖ) over λ >= 0. Its gradient is
     the excess g(b(λ)) − t.
-Method: projected Newton (Bertsekas 1982), with the Hessian by finite differences and a line search
-    on the slope of D.
+Method: projected Newton (Bertsekas 1982), with a line search on the slope of D. The Hessian is
+    updated by BFGS, and taken afresh by finite differences where a step fails to halve the error.
 Stopping rule: each budget is met to `BUDGET_ACCURACY`, or is slack with λₖ = 0; or rounding
     stalls it at a step far below the accuracy promised for λ. Where b(λ) jumps, D has a kink, and
     this raises.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import scipy  # loads scipy.optimize, which is slow, only on use
@@ -23,26 +24,33 @@ NUDGE = 1e-6
 """The step of the finite differences, as a share of Σλ."""
 
 
-def ascend(excess: Callable[[Array], Array], lam: Array) -> Array:
-    """The λ >= 0 at which excess(λ) <= 0 and λ·excess(λ) = 0, from a start of the right size.
+def ascend(excess: Callable[[Array], Array], lam: Array, hessian: Any = None) -> tuple[Array, Any]:
+    """The λ >= 0 at which excess(λ) <= 0 and λ·excess(λ) = 0, and the Hessian of −D there.
 
-    Each gₖ is in units that make its budget 1.
+    Each gₖ is in units that make its budget 1. The start must be of about the right size.
     """
-    over, hessian, last_error = excess(lam), None, np.inf
+    over, last_error, least = excess(lam), np.inf, lam.sum() / 1e3
     for _ in range(MAX_STEPS):
         error = np.where(lam > 0, np.abs(over), over).max()
         if error <= BUDGET_ACCURACY:
-            return lam
-        if not (np.isfinite(over).all() and lam.any()):
+            return lam, hessian
+        if not (np.isfinite(over).all() and lam.sum() > least):
             break
-        if hessian is None or error > 1e-3 * last_error:
+        has_stalled, is_rounding = error > last_error / 2, error <= RIGOROUS_TOL / 100
+        if hessian is None or (has_stalled and not is_rounding):
             nudges = NUDGE * lam.sum() * np.eye(lam.size)
             hessian = np.array([over - excess(lam + nudge) for nudge in nudges]) / nudges[0, 0]
         target = _newton_point(lam, over, hessian)
-        has_stalled = last_error / 10 < error <= RIGOROUS_TOL / 100
-        if has_stalled and (np.abs(target - lam) <= LAM_ACCURACY / 100 * lam).all():
-            return lam
-        (lam, over), last_error = _line_search(excess, lam, over, target), error
+        is_short = (np.abs(target - lam) <= LAM_ACCURACY / 100 * lam).all()
+        if has_stalled and is_rounding and is_short:
+            return lam, hessian
+        # At λ = 0 the fit would cost a search for t_max.
+        new, there = _line_search(excess, lam, over, target if target.any() else lam / 10)
+        step, fall = new - lam, over - there
+        if min(step @ fall, step @ (bend := hessian @ step)) > 0:
+            hessian = hessian + np.outer(fall, fall) / (step @ fall)
+            hessian -= np.outer(bend, bend) / (step @ bend)
+        lam, over, last_error = new, there, error
     raise SolverError("Newton's method on the multipliers did not converge")
 
 
@@ -64,7 +72,7 @@ def _line_search(
     direction, trial, length = target - lam, target, 1.0
     for _ in range(MAX_CUTS):
         there = excess(trial)
-        if trial.any() and there @ direction >= -0.5 * (over @ direction):
+        if there @ direction >= -0.5 * (over @ direction):
             return trial, there
         zero_at = over @ direction / ((over - there) @ direction or np.inf)
         length *= float(np.clip(np.nan_to_num(zero_at), 0.1, 0.9))

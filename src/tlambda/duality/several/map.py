@@ -6,6 +6,7 @@ program, whose multipliers are then the other λ.
 """
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial, reduce
 from operator import add
@@ -16,8 +17,9 @@ import numpy as np
 
 from tlambda.data.features import Features
 from tlambda.duality.ends import Ends
-from tlambda.duality.maps import ends_of, solve_any
+from tlambda.duality.maps import ends_of
 from tlambda.duality.several.ascent import ascend
+from tlambda.duality.solve import solve
 from tlambda.errors import InfeasibleError, InputError, SolverError
 from tlambda.forms.formulas import listed
 from tlambda.losses import Squared
@@ -48,14 +50,16 @@ class Several:
         if request.encoding is not None:
             raise InputError("an encoding writes one budget; drop it, or pass a single penalty")
         points: list[Certified] = []
+        hessian = np.zeros(2 * (len(self.penalties),))
         for row in rows:
-            near = points[-1] if points else None
             try:
-                how = self._penalized if form == "penalized" else self._constrained
-                points.append(how(row, request, near))
+                if form == "penalized":
+                    points.append(self._penalized(row, request, points[-1] if points else None))
+                else:
+                    points.append(self._constrained(row, request, _nearest(points, row), hessian))
             except SolverError as error:
                 name = "lam" if form == "penalized" else "t"
-                raise SolverError(f"at {name}={_shown(row)}, {error}") from error
+                raise SolverError(f"at {name}={shown(row)}, {error}") from error
         return points
 
     def posed(self, form: Form, row: Array) -> tuple[Model, float]:
@@ -77,15 +81,21 @@ class Several:
         model, level = self.posed("penalized", lams)
         return self._labelled(self._solve(model, "penalized", level, request, near), lams)
 
-    def _constrained(self, ts: Array, request: Request, near: Certified | None) -> Certified:
+    def _constrained(
+        self, ts: Array, request: Request, near: Certified | None, hessian: Array
+    ) -> Certified:
         is_lowest, tried = self._are_lowest(ts), tuple[Attempt, ...]()
         is_ours = request.solver in ("auto", "native")
         try:
             if (ts == np.inf).all():
                 return self._penalized(np.zeros(ts.size), request, near)
             if is_ours and self._is_native and not is_lowest.any():
+                with suppress(SolverError):  # as where these budgets are all slack
+                    if near and (near.lams < np.inf).all() and near.lams[ts < np.inf].any():
+                        return self._by_ascent(ts, request, near, hessian)
                 try:
-                    return self._by_ascent(ts, request, near)
+                    hessian[:] = 0.0
+                    return self._by_ascent(ts, request, self._surrogate(ts, request, near), hessian)
                 except SolverError as error:
                     if request.solver == "native":
                         raise
@@ -93,15 +103,16 @@ class Several:
             point = self._as_side_constraints(ts, request)
         except InfeasibleError as error:
             raise InfeasibleError(
-                f"the budgets t={_shown(ts)} cannot hold together, though each can alone: no "
+                f"the budgets t={shown(ts)} cannot hold together, though each can alone: no "
                 "coefficients meet them all; raise one of them"
             ) from error
         attempts = tried + point.solution.attempts
         return point._replace(solution=point.solution._replace(attempts=attempts))
 
-    def _by_ascent(self, ts: Array, request: Request, near: Certified | None) -> Certified:
+    def _by_ascent(self, ts: Array, request: Request, point: Certified, known: Array) -> Certified:
+        """From a penalized fit. `known` is the Hessian −∂g/∂λ there, or 0; it is updated."""
         spans, counted = ts - self._least, ts < np.inf
-        point = self._surrogate(ts, request, near)
+        block, units = np.ix_(counted, counted), np.outer(spans[counted], spans[counted])
 
         def excess(lams: Array) -> Array:
             nonlocal point
@@ -111,9 +122,10 @@ class Several:
                 point = self._penalized(whole, request, point)
             return np.asarray((point.ts[counted] - ts[counted]) / spans[counted])
 
-        # The last call leaves the solution in `point`.
         start = point.lams[counted] * spans[counted]
-        misses = excess(lams := ascend(excess, start))
+        lams, hessian = ascend(excess, start, known[block] / units if known.any() else None)
+        known[block] = 0.0 if hessian is None else hessian * units
+        misses = excess(lams)  # which leaves the solution in `point`
         # λ·(t − t_min) is less than what the gap is relative to, so this errs on the safe side.
         slackness = float(lams @ np.abs(misses) / (lams.sum() or 1.0))
         proof = point.certificate
@@ -170,7 +182,7 @@ class Several:
         if near and request.solver in ("auto", "native"):
             start = near.solution._replace(lam=1.0, t=None, dual=None, start=None, lam_max=None)
             request = replace(request, near=start)
-        (point,) = solve_any(ends_of(model), form, np.array([level]), request)
+        (point,) = solve(ends_of(model), form, np.array([level]), request)
         return point._replace(solution=point.solution._replace(df=df_of(model, point.solution)))
 
     def _labelled(self, point: Certified, lams: Array) -> Certified:
@@ -249,5 +261,16 @@ class Several:
         return is_smooth and native_kind(self.model) is not None
 
 
-def _shown(levels: Array) -> str:
-    return f"({', '.join(f'{level:.10g}' for level in levels)})"
+def _nearest(points: list[Certified], ts: Array) -> Certified | None:
+    """The last of the fits that come nearest to spending each budget, or to leaving it slack."""
+
+    def miss(point: Certified) -> float:
+        with np.errstate(invalid="ignore"):
+            over = np.nan_to_num((point.ts - ts) / (np.abs(point.ts) + np.abs(ts)), nan=-1.0)
+        return float(np.where(point.lams > 0, np.abs(over), over).max())
+
+    return min(points[:-200:-1], key=miss, default=None)
+
+
+def shown(levels: Any) -> str:
+    return f"({', '.join(f'{level:.7g}' for level in levels)})"
