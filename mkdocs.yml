@@ -29,6 +29,7 @@ nav:
       - Command line: command-line.md
       - API: api.md
       - Accuracy: accuracy.md
+      - Algorithms: algorithms.md
       - Limits: limits.md
       - Benchmarks: benchmarks.md
       - Architecture: architecture.md

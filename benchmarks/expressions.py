@@ -1,27 +1,27 @@
-"""Time penalties that a user writes, beside the catalogue and plain cvxpy, as a Markdown table.
+"""Time penalties that a user writes, beside plain cvxpy and the catalogue, and record the results.
 
 python benchmarks/expressions.py [REGEX] [--limit SECONDS]
 
-Both sides of a row run on one thread, each in a forked process that is stopped at the limit.
+Both sides of a case run on one thread, each in a forked process that is stopped at the limit.
 """
 
 import argparse
 import multiprocessing
 import re
-import resource
 import time
 from functools import cache, partial
 
 import cvxpy as cp
 import numpy as np
-from cases import Data
-from publish import figure
+from record import OURS, Timing, record
+from scipy.signal import lfilter
+from sklearn.datasets import load_diabetes
 from threadpoolctl import threadpool_limits
 
 import tlambda as tl
 
 WIDE, WIDER, WIDEST = (140, 1800), (300, 5000), (500, 20_000)
-TINY, TALL, DIABETES = (60, 300), (5000, 100), (442, 10)
+TINY, DIABETES = (60, 300), (442, 10)
 
 
 def windows(b, overlap=1):
@@ -38,6 +38,8 @@ EXPRESSIONS = {
     "overlapping groups": lambda b: cp.sum(cp.norm(windows(b, 2), axis=1)),
     "lasso + 3 largest": lambda b: cp.norm1(b) + cp.sum_largest(cp.abs(b), 3),
     "power 1.5": lambda b: cp.sum(cp.abs(b) ** 1.5),
+    "2-D total variation": lambda b: cp.tv(cp.reshape(b, (-1, 20), order="C")),
+    "lasso + 1.5-norm": lambda b: cp.norm1(b) / 2 + 3 * cp.pnorm(b, 1.5),
 }
 CATALOGUED = {
     "lasso": (cp.norm1, lambda p: tl.Lasso()),
@@ -54,9 +56,15 @@ CATALOGUED = {
 
 @cache
 def data(shape):
-    """X, y and the lasso's lam_max."""
-    bundled = "diabetes" if shape == DIABETES else None
-    X, y = Data(*shape, 0.5, 0, seed=7, bundled=bundled).arrays()
+    """X, y and the lasso's lam_max. Columns are AR(1), and 50 of them carry a signal."""
+    if shape == DIABETES:
+        X, y = load_diabetes(return_X_y=True)
+        X /= X.std(axis=0)
+    else:
+        random = np.random.default_rng(7)
+        X = lfilter([0.75**0.5], [1, -0.5], random.normal(size=shape))
+        signal = X[:, random.choice(shape[1], 50, replace=False)] @ random.normal(size=50)
+        y = signal + signal.std() / 3 * random.normal(size=shape[0])
     return X, y, tl.Problem(X, y, tl.Lasso()).lam_max
 
 
@@ -97,79 +105,81 @@ def slack_budget(shape):
     tl.Problem(*data(shape)[:2], tl.ElasticNet(0.5)).constrained(1e6)
 
 
-def rows():
-    """The job, its shape, our call, and the peer's name, call and number of such calls."""
-    lasso_path = partial(path, tl.Lasso(), 100)
+def cases():
+    """The job, the case, its shape, our call, and any peer's name, call and number of calls."""
+    job = "Catalogue function as an expression, path"
     for name, (g, make) in CATALOGUED.items():
-        twin = partial(named, make, lambda penalty, shape: path(penalty, 100, shape))
-        yield f"path of 100, {name}", WIDE, partial(path, tl.penalty(g), 100), "catalogue", twin, 1
-    signed = partial(lasso_path, subject_to=lambda b: [b >= 0])
-    yield "path of 100, lasso with b >= 0", WIDE, signed, "catalogue", lasso_path, 1
+        twin = "by name", partial(named, make, lambda penalty, shape: path(penalty, 100, shape)), 1
+        yield job, name, WIDE, partial(path, tl.penalty(g), 100), twin
     for name, g in EXPRESSIONS.items():
         own, peer = tl.penalty(g), partial(plain, g)
-        for shape in WIDE, WIDER, TALL:
-            yield f"one fit, {name}", shape, partial(fit, own), "cvxpy", peer, 1
-        yield f"one fit, {name}", WIDEST, partial(fit, own), None, None, 0
-        yield f"path of 20, {name}", WIDE, partial(path, own, 20), "cvxpy", peer, 20
-        yield f"cross-validation, {name}", DIABETES, partial(cross_validate, own), None, None, 0
+        yield "Own expression, one fit", name, WIDE, partial(fit, own), ("cvxpy", peer, 1)
+        yield "Own expression, path of 20", name, WIDE, partial(path, own, 20), ("cvxpy", peer, 20)
+        if name in ("groups' maxima", "overlapping groups", "power 1.5"):
+            yield (
+                "Own expression, one larger fit",
+                name,
+                WIDER,
+                partial(fit, own),
+                ("cvxpy", peer, 1),
+            )
+            yield "Own expression, one fit, no peer", name, WIDEST, partial(fit, own), None
+            yield (
+                "Own expression, cross-validation",
+                name,
+                DIABETES,
+                partial(cross_validate, own),
+                None,
+            )
     for name, (g, make) in CATALOGUED.items():
-        ours = partial(named, make, verify)
-        yield f"verify, {name}", WIDE, ours, "cvxpy", partial(plain, g, both_forms=True), 1
-        yield f"verify, {name}", WIDEST, ours, None, None, 0
-    for name in "lasso + fused", "groups' maxima":
-        peer = partial(plain, g := EXPRESSIONS[name], both_forms=True)
-        yield f"verify, {name}", WIDE, partial(verify, tl.penalty(g)), "cvxpy", peer, 1
-    yield "slack budget, elastic net", (200, 20_000), slack_budget, None, None, 0
+        both = "cvxpy", partial(plain, g, both_forms=True), 1
+        yield "verify", name, WIDE, partial(named, make, verify), both
+    yield "Slack budget", "elastic net", (200, 20_000), slack_budget, None
 
 
 @cache
 def measure(call, shape, limit):
-    """Seconds, the least of up to five calls, and the process's peak memory in GB."""
+    """Seconds, the least of up to five calls; inf if it was stopped."""
 
     def child(pipe):
-        if shape != DIABETES:  # for the others, loading code would be a large part of one call
-            call(TINY)
+        call(TINY if shape != DIABETES else shape)  # loading code would be much of one call
         data(shape)
         times = []
         while len(times) < 5 and sum(times) < 0.5:
             start = time.perf_counter()
             call(shape)
             times.append(time.perf_counter() - start)
-        pipe.send((min(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6))
+        pipe.send(min(times))
 
     ours, theirs = multiprocessing.Pipe()
     process = multiprocessing.get_context("fork").Process(target=child, args=(theirs,))
     process.start()
     theirs.close()
     try:
-        return ours.recv() if ours.poll(limit) else (np.inf, np.nan)
-    except EOFError:
-        return np.nan, np.nan
+        # The first call and the data take under three seconds, so a stopped one ran for the limit.
+        return ours.recv() if ours.poll(limit + 3) else np.inf
     finally:
         process.kill()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="?", default="", help="such as 'one fit.*140'")
-    parser.add_argument("--limit", type=float, default=60.0)
+    parser.add_argument("jobs", nargs="?", default="", help="such as 'one fit.*power'")
+    parser.add_argument("--limit", type=float, default=30.0)
     options = parser.parse_args()
-    path(tl.Lasso(), 3, TINY)  # loads Numba once, for all the children
+    for g in EXPRESSIONS.values():  # compiles and loads each engine once, for all the children
+        fit(tl.penalty(g), TINY)
 
-    def shown(seconds):
-        return f"> {options.limit:g}" if seconds == np.inf else f"{seconds:.3g}"
+    def timing(library, call, count, shape):
+        seconds = measure(call, shape, options.limit)
+        kind = "stopped" if seconds == np.inf else "accurate"
+        return Timing(library, count * min(seconds, options.limit), kind)
 
-    print("| Job | Data | Seconds | GB | Peer, seconds | Ratio |\n|---|---|--:|--:|--:|--:|")
-    for job, shape, ours, peer, theirs, count in rows():
-        size = "{:,} × {:,}".format(*shape)
-        if re.search(options.jobs, f"{job}: {size}"):
-            (seconds, memory), beside = measure(ours, shape, options.limit), ["", ""]
-            if peer:
-                other = measure(theirs, shape, options.limit)[0]
-                ratio = figure(count * min(other, options.limit) / seconds, down=True) + "×"
-                beside = [f"{peer}, {shown(count * other)}", "> " * (other == np.inf) + ratio]
-            cells = job, size, shown(seconds), f"{memory:.1f}" if memory > 0 else "", *beside
-            print("|", " | ".join(cells), "|", flush=True)
+    for job, name, shape, ours, peer in cases():
+        case = "{}, {} x {}".format(name, *shape)
+        if re.search(options.jobs, f"{job}: {case}"):
+            sides = [(OURS, ours, 1), *([peer] if peer else [])]
+            record(job, case, [timing(*side, shape) for side in sides])
 
 
 if __name__ == "__main__":
