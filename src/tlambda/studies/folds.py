@@ -90,7 +90,8 @@ def make_folds(
         factors = design.source.reread(splits.select, splits.cover)
         return design, partial(_from_factors, design, splits, factors.__getitem__, 0.0)
     sets = [_counted(design, rows) for rows in splits.select(0, row_count(design))]
-    if design.sample or design.transform.responses or needs_rows or scorer is not None:
+    is_wide = design.is_dense and design.transform.n <= design.p  # so a factor saves nothing
+    if design.sample or design.transform.responses or needs_rows or is_wide or scorer is not None:
         return design, partial(_from_rows, design, splits, sets, scorer)
     if not design.is_dense:
         return design, partial(_from_sparse_rows, design, splits, sets)
@@ -174,7 +175,7 @@ def _from_rows(
     design: Design, splits: Splits, sets: Sequence[Indices], scorer: Any
 ) -> Iterator[RowFold]:
     transform, sample = design.transform, design.sample or _squared_sample(design)
-    X, means = sample.X @ sparse.diags_array(transform.x_scale), transform.x_mean
+    X, means = sample.X * transform.x_scale, transform.x_mean
     if sparse.issparse(X):  # of sparse data, only the nearly full columns were centred
         ones, taken = np.ones((X.shape[0], 1)), np.where(sample.origin == 0, means, 0.0)
         X = sparse.csr_array(X + sparse.csr_array(ones) @ sparse.csr_array(taken[None]))

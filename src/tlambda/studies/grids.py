@@ -161,10 +161,10 @@ def _more_lams(
     path: Path,
     errors: Array,
 ) -> Array:
-    """The next decade of λ, upward or downward; 0 where the path ends at its minimum; or none."""
+    """The next stretch of λ, upward or downward; 0 where the path ends at its minimum; or none."""
     best, error, lams, loss = int(errors.argmin()), errors.min(), path.lams, path.losses[-1]
     if best == 0 and not _is_at_t_min(problem, path[0]):
-        return np.asarray(lams[0] * DECADE)
+        return np.asarray(lams[0] * DECADE**3)  # the fits there are all near that at t_min
     is_inside, design = best < lams.size - 1, problem.design
     if resolution is None:
         return np.zeros(0) if is_inside else np.asarray(lams[-1] / DECADE)
