@@ -1,9 +1,12 @@
 """A file as a Design to fit, whole or streamed; or as rows for a fit to predict."""
 
+import pickle
+import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,7 @@ from tlambda.data.design import Design
 from tlambda.data.features import Column, Features, Marks, require_distinct
 from tlambda.data.frames import count_labels, count_values
 from tlambda.data.misreads import NUMERAL, LastRow, is_amount, why_not_categories
+from tlambda.data.stream_sample import can_stream
 from tlambda.data.transform import Scale
 from tlambda.errors import InputError
 from tlambda.files.cells import Spelling
@@ -24,6 +28,8 @@ from tlambda.util.progress import tracked
 
 STREAM_CELLS = 10_000_000
 """A larger table is streamed, if it has more than twice as many rows as columns."""
+MANY_PASSES = 4
+"""A loss that reads the rows at every step streams only a table this many times as large."""
 MAX_LEVELS = 10_000
 """The most levels of a column declared categorical."""
 
@@ -61,7 +67,7 @@ def read_dataset(
     progress: bool = False,
     loss: Loss | str = "squared",
 ) -> tuple[Design, list[str]]:
-    """The data, and notes on what was left out. Only squared loss is streamed."""
+    """The data, and notes on what was left out. A large file is streamed if the loss allows."""
     loss = as_loss(loss)
     lists = [roles.target] if isinstance(roles.target, str) else roles.target
     reader = _Reader(file, [*lists, *",".join(lists).split(",")], Marks(), progress)
@@ -97,12 +103,14 @@ def read_dataset(
                 where = table.where(frame.index[weights.argmin()])
                 raise InputError(f"--weights {roles.weights!r} is negative at {where}")
             X = frame.iloc[:, : len(names)].to_numpy() if is_numeric else features.encode(frame)
-            y = frame[responses if responses[1:] else responses[0]].to_numpy()
+            y = frame[responses] if responses[1:] else frame[responses[0]].to_numpy()
             yield X, y, weights, *known.values()
 
-    is_plain = type(loss) is Squared and offset is None and len(targets) == 1
-    if is_plain and _is_large(table.rows, features.count + len(outcomes)):
-        return Design.from_chunks(chunks, intercept, scale, features), reader.notes()
+    is_one_pass = type(loss) is Squared
+    rows = table.rows if is_one_pass else table.rows // MANY_PASSES
+    if can_stream(loss) and _is_large(rows, features.count + len(outcomes)):
+        source = chunks if is_one_pass or table.text is not None else _Spool(chunks())
+        return Design.from_chunks(source, intercept, scale, features, loss), reader.notes()
     X, y, w, *known = (
         None if p[0] is None else np.concatenate(p) for p in zip(*chunks(), strict=True)
     )
@@ -137,6 +145,22 @@ def predict_file(
                 ]
             )
     return np.concatenate(parts), reader.notes()
+
+
+class _Spool:
+    """Chunks in a temporary file, so that text is parsed once however many passes a fit takes."""
+
+    def __init__(self, chunks: Iterable[Any]) -> None:
+        with NamedTemporaryFile(prefix="tlambda-", delete=False) as file:
+            self.path, self.count = Path(file.name), 0
+            weakref.finalize(self, self.path.unlink)
+            for chunk in chunks:
+                pickle.dump(chunk, file, pickle.HIGHEST_PROTOCOL)
+                self.count += 1
+
+    def __call__(self) -> Iterator[Any]:
+        with self.path.open("rb") as file:
+            yield from (pickle.load(file) for _ in range(self.count))
 
 
 class _Reader:

@@ -20,6 +20,7 @@ from tlambda.studies import grids
 from tlambda.studies.folds import Fold, RowFold, blaming, make_folds, row_count
 from tlambda.studies.grids import Over
 from tlambda.studies.splits import Splits, make_splits
+from tlambda.studies.stream_folds import StreamFold
 from tlambda.util.arrays import Array, read_only
 from tlambda.util.progress import run_all
 
@@ -268,7 +269,7 @@ def _on_splits(
 
 
 def _fold_errors(
-    fold: Fold | RowFold,
+    fold: Fold | RowFold | StreamFold,
     penalty: Penalty,
     subject_to: SideConstraints | None,
     over: Over,

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from tlambda.data.centring import is_constant
 from tlambda.data.design import Design
 from tlambda.data.factor import Factor, merge
 from tlambda.data.matrix import DenseMatrix, Matrix, SparseMatrix
@@ -16,6 +17,7 @@ from tlambda.data.sample import Sample
 from tlambda.errors import InputError, TlambdaError
 from tlambda.results.path import Path
 from tlambda.studies.splits import Partition, Splits
+from tlambda.studies.stream_folds import StreamFold, stream_folds
 from tlambda.util.arrays import Array, Indices
 
 LARGE = 1_000_000
@@ -78,7 +80,7 @@ def row_count(design: Design) -> int:
 
 def make_folds(
     design: Design, splits: Splits, scorer: Any = None, needs_rows: bool = False
-) -> tuple[Design, Callable[[], Iterator[Fold | RowFold]]]:
+) -> tuple[Design, Callable[[], Iterator[Fold | RowFold | StreamFold]]]:
     """All the data in its quickest form, and a function that makes the folds one at a time.
 
     Streamed data is read once, here, however often the folds are made. A fold whose test rows all
@@ -87,6 +89,8 @@ def make_folds(
     if design.source is not None:
         if scorer is not None:
             raise InputError("a scorer needs the rows, which streamed data does not keep")
+        if design.sample or design.transform.responses:
+            return design, partial(stream_folds, design, splits)
         factors = design.source.reread(splits.select, splits.cover)
         return design, partial(_from_factors, design, splits, factors.__getitem__, 0.0)
     sets = [_counted(design, rows) for rows in splits.select(0, row_count(design))]
@@ -189,10 +193,15 @@ def _from_rows(
         train, test = (np.searchsorted(sample.rows, some) for some in rows)
         _require_training_rows(train.size, k)
         if test.size:
-            weights = None if design.weights is None else sample.weights[train]
+            weights, trained_X = None if design.weights is None else sample.weights[train], X[train]
+            if weights is not None and not sparse.issparse(X):
+                # Weighting has left rounding, as large as the mean's, in what was constant here.
+                centred = sample.X[train]
+                constant = is_constant(centred.min(axis=0), centred.max(axis=0))
+                trained_X[:, constant] = trained_X[0, constant]
             with blaming(f"in the training rows of fold {k}"):
                 fitted = Design.from_numbers(
-                    X[train], y[train], *options, weights, sample.loss, sample.offset[train]
+                    trained_X, y[train], *options, weights, sample.loss, sample.offset[train]
                 )
                 if fitted.transform.K < transform.K:
                     absent = np.setdiff1d(y, y[train]).tolist()[0]
