@@ -21,17 +21,9 @@ def adaptive_lasso(X, y):
     return tl.Lasso(1 / np.abs(np.linalg.lstsq(X, y)[0]))
 
 
-# --8<-- [start:bridge]
-def bridge_prox(v, step):
-    """x + 1.5·step·√x = |v| is a quadratic equation in √x."""
-    half = 0.75 * step
-    return np.sign(v) * (np.abs(v) / (half + np.sqrt(half**2 + np.abs(v)))) ** 2
+bridge = tl.penalty(lambda b: cp.sum(cp.abs(b) ** 1.5))
 
 
-bridge = tl.penalty(lambda b: cp.sum(cp.abs(b) ** 1.5), prox=bridge_prox)
-
-
-# --8<-- [end:bridge]
 # --8<-- [start:k_support]
 class KSupport(tl.Penalty):
     """The k-support norm (Argyriou, Foygel and Srebro 2012), through auxiliary variables."""

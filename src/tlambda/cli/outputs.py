@@ -1,15 +1,13 @@
 """Results on standard output or in files, notes on standard error, and the exit status."""
 
+import shutil
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
 from typer import Option
 
 import tlambda
@@ -90,24 +88,7 @@ def is_watched() -> bool:
 
 
 def _as_text(summary: Summary) -> str:
-    facts = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
-    facts.add_column(no_wrap=True)
-    facts.add_column(overflow="fold")
-    for fact in summary.facts:
-        facts.add_row(*map(cell, fact))
-    table, rows = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1)), summary.rows
-    for name, *values in zip(summary.header, *rows[:MAX_ROWS], strict=True):
-        words = all(isinstance(value, str) and not value[:1].isdigit() for value in values)
-        table.add_column(cell(name), justify="left" if words else "right")
-    for row in rows[:MAX_ROWS]:
-        table.add_row(*map(cell, row))
-    console = Console(markup=False, emoji=False, highlight=False)  # a name is only ever text
-    with console.capture() as captured:
-        console.print(cell(summary.title), style="bold")
-        console.print(facts)
-        if rows:
-            console.width = 1_000_000  # a long line is easier to read than a number folded in two
-            console.print("", table)
-        if (rest := len(rows) - MAX_ROWS) > 0:
-            console.print(f"and {rest} more rows, which --json and --output give")
-    return "".join(line.rstrip() + "\n" for line in captured.get().splitlines())
+    shown = replace(summary, rows=summary.rows[:MAX_ROWS])
+    rest = len(summary.rows) - MAX_ROWS
+    more = f"and {rest} more rows, which --json and --output give\n" if rest > 0 else ""
+    return f"{shown.text(shutil.get_terminal_size().columns)}\n{more}"

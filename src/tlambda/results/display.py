@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
+from textwrap import wrap
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,24 @@ class Summary:
     facts: Sequence[tuple[str, Any]] = ()
     header: Sequence[str] = ()
     rows: Sequence[Sequence[Any]] = ()
+
+    def cells(self) -> list[list[str]]:
+        return [list(map(cell, row)) for row in [self.header, *self.rows] if row]
+
+    def text(self, width: int = 1000) -> str:
+        """Facts are folded to `width`. The table is not, so that its numbers stay whole."""
+        names, table = [cell(name) for name, _ in self.facts], self.cells()
+        lines, indent = [cell(self.title)], 4 + max(map(len, names), default=0)
+        for name, (_, value) in zip(names, self.facts, strict=True):
+            folded = wrap(cell(value), max(width - indent, 30), break_on_hyphens=False)
+            lines.append(f"  {name}".ljust(indent) + ("\n" + " " * indent).join(folded))
+        columns = []
+        for texts in zip(*table, strict=True):
+            is_words = all(text[:1].isalpha() for text in texts if text) or not columns
+            room = max(map(len, texts))
+            columns.append([text.ljust(room) if is_words else text.rjust(room) for text in texts])
+        rows = [f"  {'  '.join(row)}".rstrip() for row in zip(*columns, strict=True)]
+        return "\n".join([*lines, *([""] if rows else []), *rows])
 
 
 def cell(value: Any) -> str:
@@ -36,32 +55,24 @@ class Displayed(ABC):
     def summary(self) -> Summary:
         """The result as a title, some named facts and a table."""
 
-    def _shown(self) -> tuple[Summary, list[list[str]]]:
+    def _shown(self) -> Summary:
         summary = self.summary()
         rows, half = list(summary.rows), MAX_ROWS // 2
         if len(rows) > MAX_ROWS:
             rows[half:-half] = [["…"] * len(summary.header)]
-        return summary, [[cell(value) for value in row] for row in [summary.header, *rows] if row]
+        return replace(summary, rows=rows)
 
     def __repr__(self) -> str:
-        summary, table = self._shown()
-        width = max((len(name) for name, _ in summary.facts), default=0)
-        lines = [cell(summary.title)]
-        lines += [f"  {name:<{width}}  {cell(value)}" for name, value in summary.facts]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines += [""] if table else []
-        for first, *rest in table:
-            lines.append("  ".join(["", first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]))
-        return "\n".join(lines)
+        return self._shown().text()
 
     def _repr_html_(self) -> str:
-        summary, table = self._shown()
+        summary = self._shown()
 
         def row(cells: Sequence[str], tag: str = "td") -> str:
             return "<tr>" + "".join(f"<{tag}>{escape(c)}</{tag}>" for c in cells) + "</tr>"
 
         facts = "".join(row([name, cell(value)]) for name, value in summary.facts)
-        body = "".join(row(cells, "td" if i else "th") for i, cells in enumerate(table))
+        body = "".join(row(cells, "td" if i else "th") for i, cells in enumerate(summary.cells()))
         # The classes keep a notebook from reading a $ in a column's name as mathematics.
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><strong>{escape(summary.title)}</strong>'

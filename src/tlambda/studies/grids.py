@@ -71,7 +71,7 @@ def crossed_grid(problem: Problem, over: Over, **options: Any) -> tuple[Array, P
     axes = [np.union1d(_first_path(each, points, **options).lams, 0)[::-1] for each in alone]
     rows = list(product(*axes))
     path = problem.path(lams=rows[:-1] or rows, **options)  # the last has no penalty at all
-    return levels_of(problem, over, path), path
+    return levels_of(over, path), path
 
 
 def solve_grid(problem: Problem, over: Over, grid: Array, **options: Any) -> Path:
@@ -80,11 +80,8 @@ def solve_grid(problem: Problem, over: Over, grid: Array, **options: Any) -> Pat
     return problem.path(ts=grid if over == "t" else _budgets(problem, grid), **options)
 
 
-def levels_of(problem: Problem, over: Over, path: Path) -> Array:
-    if over == "fraction":
-        span = _budgets(problem, 1.0) - problem.t_min
-        return np.asarray(np.clip((path.ts - problem.t_min) / (span or 1.0), 0, 1))
-    return path.lams if over == "lam" else path.ts
+def levels_of(over: Over, path: Path) -> Array:
+    return path.fractions if over == "fraction" else path.lams if over == "lam" else path.ts
 
 
 def strength(over: Over, grid: Array) -> Array:
@@ -123,17 +120,17 @@ def search(
             about the errors.
     """
     path, least_loss = _first_path(problem, POINTS, **options), cache(partial(_least_loss, problem))
-    scores = score(levels_of(problem, over, path), path)
+    scores = score(levels_of(over, path), path)
     with suppress(SolverError):  # the grid then ends there, and `is_at_edge` tells if that matters
         for _ in range(EDGE_ROUNDS if resolution is None else MAX_ROUNDS):
             wanted = [_more_lams(problem, least_loss, resolution, path, e) for e in errors(scores)]
             if not (more := np.setdiff1d(np.concatenate(wanted), path.lams)).size:
                 break
             new = problem.path(lams=more, **options)
-            scores = np.hstack([scores, score(levels_of(problem, over, new), new)])
+            scores = np.hstack([scores, score(levels_of(over, new), new)])
             path, order = merged(path, new)
             scores = scores[:, order]
-    return levels_of(problem, over, path), path, scores
+    return levels_of(over, path), path, scores
 
 
 def merged(path: Path, more: Path) -> tuple[Path, Indices]:
