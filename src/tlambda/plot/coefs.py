@@ -45,7 +45,9 @@ def path(
         look: keywords for the lines. With a `label` they all take the Axes' next colour, so that
             paths can be overlaid.
     """
-    path = trace(path) if isinstance(path, Problem) else path
+    given = path  # fractions need the problem to live on
+    path = trace(given) if isinstance(given, Problem) else given
+    require_instance(path, Path, "path")
     x, coefs = levels_along(path, against).reshape(len(path), -1)[:, 0], path.scaled_coefs
     coefs = np.linalg.norm(coefs, axis=2) if coefs.ndim == 3 else coefs
     if path.setting.several:

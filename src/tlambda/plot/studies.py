@@ -58,7 +58,7 @@ def cross_validation(
     Named problems are overlaid, and a problem with two penalties is a contour plot. `against` is
     by default what the grid holds.
     """
-    named = dict(cv) if isinstance(cv, Mapping) else {"": cv}
+    named: dict[str, Any] = dict(cv) if isinstance(cv, Mapping) and cv else {"": cv}
     for each in named.values():
         require_instance(each, CrossValidation, "cv")
     first, ax = next(iter(named.values())), axes(ax)

@@ -29,7 +29,7 @@ class Summary:
         for name, (_, value) in zip(names, self.facts, strict=True):
             folded = wrap(cell(value), max(width - indent, 30), break_on_hyphens=False)
             lines.append(f"  {name}".ljust(indent) + ("\n" + " " * indent).join(folded))
-        columns = []
+        columns: list[list[str]] = []
         for texts in zip(*table, strict=True):
             is_words = all(text[:1].isalpha() for text in texts if text) or not columns
             room = max(map(len, texts))
