@@ -36,6 +36,8 @@ PENALTIES = {
     "berhu": lambda p: tl.Berhu(1),
     "own prox": lambda p: opaque(cp.norm1, prox=soft),
     "own expression": lambda p: tl.penalty(lambda b: cp.sum(cp.huber(b))),
+    "bridge": lambda p: tl.penalty(lambda b: cp.sum(cp.abs(b) ** 1.5)),
+    "1.5-norm": lambda p: tl.Norm(1.5),
     "opaque": lambda p: opaque(lambda b: cp.norm1(b) + cp.norm(b)),
 }
 FLAWS = [
@@ -203,6 +205,7 @@ ROUTES = [
         "homotopy",
         "quadratic.homotopy.restricted:Restricted._gram",
     ),
+    ("bridge", (20, 60), "float64", None, "smooth", "quadratic.smooth:Hessian.df"),
     ("lasso", (60, 150), "sparse", "mostly zero", "coordinate", WORKING_SET),
     (
         "ridge",

@@ -7,10 +7,12 @@ edge it meets and drops none, so it stops at the minimum on the edges met.
 from typing import Any
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 from tlambda.errors import SolverError
+from tlambda.solvers.quadratic.vectors import add_multiple, assign, clear, dot
 from tlambda.util.arrays import EPS, Array
+from tlambda.util.jit import kernel, vectorized
 
 
 def bounded_step(hessian: Array, gradient: Array, edges: Any, room: Array) -> Array:
@@ -19,30 +21,83 @@ def bounded_step(hessian: Array, gradient: Array, edges: Any, room: Array) -> Ar
     With Hessian RᵀR, and in the coordinates R·u, keeping to an edge is an orthogonal projection:
     it costs two triangular solves, and no new factor.
     """
-    factor, m = cholesky(hessian), gradient.size
-    downhill = blas.dtrsv(factor, -gradient, trans=1)
-    moved, normals, length = np.zeros(m), np.empty((room.size, m)), blas.dnrm2(downhill)
+    step, m = np.zeros(gradient.size), gradient.size
+    rows = edges.data.astype(float), edges.indices.astype(np.intp), edges.indptr.astype(np.intp)
+    normals, work = np.empty((room.size, m)), np.array([-gradient, step])
+    _slide(cholesky(hessian).T, rows, room.astype(float), normals, work, step)
+    return step
+
+
+@vectorized
+def _slide(
+    lower: Array,
+    edges: tuple[Array, Any, Any],
+    room: Array,
+    normals: Array,
+    work: Array,
+    step: Array,
+) -> None:
+    """`lower` is Rᵀ, and work[0] starts as −gradient."""
+    (values, places, starts), downhill, direction = edges, work[0], work[1]
+    _solve_lower(lower, downhill)
+    length = np.sqrt(dot(downhill, downhill))
     for met in range(room.size + 1):
-        direction = blas.dtrsv(factor, downhill)
-        closing = -(edges @ direction)
-        blocking = np.flatnonzero(closing > room)
-        if not blocking.size:
+        assign(direction, downhill)
+        for i in range(step.size - 1, -1, -1):
+            direction[i] /= lower[i, i]
+            add_multiple(direction[:i], -direction[i], lower[i])
+        edge, share = -1, 1.0
+        for e in range(room.size):
+            closing, left = 0.0, room[e]
+            for at in range(starts[e], starts[e + 1]):
+                closing -= values[at] * direction[places[at]]
+                left += values[at] * step[places[at]]
+            if share * closing > max(left, 0.0):
+                edge, share = e, max(left, 0.0) / closing
+        add_multiple(step, share, direction)
+        if edge < 0:
+            return
+        room[edge], normal = np.inf, normals[met]
+        clear(normal)
+        for at in range(starts[edge], starts[edge + 1]):
+            normal[places[at]] = values[at]
+        _solve_lower(lower, normal)
+        _scale(normal, 1 / (_orthogonalize(normal, normals[:met]) or 1.0))
+        add_multiple(downhill, -dot(normal, downhill), normal)
+        if (
+            dot(downhill, downhill) < length**2 / 100
+        ):  # cancellation has magnified earlier roundings
+            length = _orthogonalize(downhill, normals[: met + 1])
+        _scale(downhill, 1 - share)
+        length *= 1 - share
+
+
+@kernel
+def _solve_lower(lower: Array, x: Array) -> None:
+    first = 0
+    while first < x.size and x[first] == 0:
+        first += 1
+    for i in range(first, x.size):
+        x[i] = (x[i] - dot(x[first:i], lower[i, first:])) / lower[i, i]
+
+
+@kernel
+def _scale(x: Array, factor: float) -> None:
+    for i in range(x.size):
+        x[i] *= factor
+
+
+@kernel
+def _orthogonalize(x: Array, orthonormal: Array) -> float:
+    """Make x orthogonal to some rows, and give its length. A second pass undoes cancellation."""
+    after = dot(x, x)
+    for _ in range(2):
+        for row in orthonormal:
+            add_multiple(x, -dot(row, x), row)
+        before, after = after, dot(x, x)
+        if after > before / 100:
             break
-        edge = blocking[np.argmin(room[blocking] / closing[blocking])]
-        share = room[edge] / closing[edge]
-        moved += share * direction
-        room = np.maximum(room - share * closing, 0)
-        room[edge] = np.inf
-        row, stored = np.zeros(m), slice(*edges.indptr[edge : edge + 2])
-        row[edges.indices[stored]] = edges.data[stored]
-        normal = _orthogonal_part(blas.dtrsv(factor, row, trans=1), normals[:met])
-        normals[met] = normal / (blas.dnrm2(normal) or 1.0)
-        downhill -= (normals[met] @ downhill) * normals[met]
-        if blas.dnrm2(downhill) < length / 10:  # cancellation has magnified earlier roundings
-            downhill = _orthogonal_part(downhill, normals[: met + 1])
-            length = blas.dnrm2(downhill)
-        downhill, length = (1 - share) * downhill, (1 - share) * length
-    return moved + direction  # type: ignore[no-any-return]
+    return float(np.sqrt(after))
 
 
 def degrees_of_freedom(loss_hessian: Array, hessian: Array) -> float:
@@ -62,11 +117,3 @@ def cholesky(hessian: Array) -> Array:
         if not failed and (factor.diagonal() ** 2 > 64 * EPS * units).all():
             return factor  # type: ignore[no-any-return]
     raise SolverError("the Hessian is not positive semidefinite, so g may not be convex")
-
-
-def _orthogonal_part(vector: Array, orthonormal: Array) -> Array:
-    """The part orthogonal to some rows. A second pass removes what cancellation left."""
-    rest = vector - (orthonormal @ vector) @ orthonormal
-    if blas.dnrm2(rest) < blas.dnrm2(vector) / 10:
-        rest -= (orthonormal @ rest) @ orthonormal
-    return rest

@@ -1,19 +1,31 @@
 """min ‖z − A·b‖² + λ·g(b), for any g that offers a prox.
 
-FISTA (Beck and Teboulle, "A fast iterative shrinkage-thresholding algorithm for linear inverse
-problems", 2009). Where that is slow, Newton steps on a face of g or, if g names none, the proximal
-point method. It stops at a fixed point of the proximal gradient step.
+Douglas–Rachford splitting or, on data too large to factor, FISTA (Beck and Teboulle, "A fast
+iterative shrinkage-thresholding algorithm for linear inverse problems", 2009). Where that is slow,
+Newton steps on a face of g or, if g names none, the proximal point method. It stops at a fixed
+point of the proximal gradient step.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 
+from tlambda.model import Model
+from tlambda.penalties.terms import Sorted
 from tlambda.solvers.quadratic.proximal_point import ProximalPoint
-from tlambda.solvers.quadratic.subproblem import DENSE_ENTRIES, STEPS, Descent, Subproblem
-from tlambda.solvers.quadratic.working_set import WorkingSetEngine
+from tlambda.solvers.quadratic.splitting import ROUND, Prox, Splitting
+from tlambda.solvers.quadratic.subproblem import (
+    CHECK_COST,
+    DENSE_ENTRIES,
+    STEPS,
+    Descent,
+    Subproblem,
+)
+from tlambda.solvers.quadratic.working_set import ROUGH, WorkingSetEngine
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.tolerances import ROUNDING
 
@@ -23,8 +35,11 @@ NUDGE = 1e-7
 COARSEST = 1e-9
 """The most that a large column's rounding error may loosen a small one's relative tolerance."""
 
+FACTOR_LIMIT = 1200
+"""The largest Gram matrix whose eigenvalues repay their cost."""
 
-class Proximal(WorkingSetEngine[Subproblem]):
+
+class Proximal(WorkingSetEngine["ProximalSubproblem"]):
     name = "proximal"
 
     @cached_property
@@ -35,8 +50,8 @@ class Proximal(WorkingSetEngine[Subproblem]):
         spreads = (self.penalty.prox(v.copy(), step)[v == 0].any() for step in (1e-3, 0.1, 1.0))
         return super().takes_all or (not self.penalty.absolute and any(spreads))
 
-    def restrict(self, chosen: Indices) -> Subproblem:
-        return ProximalSubproblem(self.model, chosen)
+    def restrict(self, chosen: Indices) -> "ProximalSubproblem":
+        return ProximalSubproblem(self.model, chosen, self._active)
 
     def violations(self, coef: Array, gradient: Array, lam: float) -> Array:
         step = 0.5 / (self.design.matrix.norms.max() ** 2 or 1.0)
@@ -52,6 +67,22 @@ class Proximal(WorkingSetEngine[Subproblem]):
 
 
 class ProximalSubproblem(Subproblem):
+    def __init__(self, model: Model, columns: Indices, before: "ProximalSubproblem | None") -> None:
+        super().__init__(model, columns)
+        self._can_split = min(self.matrix.shape) <= FACTOR_LIMIT
+        self._splitting: Splitting | None = None
+        self._step: float = before._step if before else 0.5 / float(np.mean(self.norms**2))
+        """That of the splitting, which adapts along the path."""
+        terms = model.structure.terms if model.structure else []
+        is_slope = [type(term) for term in terms] == [Sorted]
+        self._slope = Sorted(terms[0].weights[: columns.size]) if is_slope else None
+
+    @property
+    def check_cost(self) -> float:
+        if self._can_split:
+            return ROUND * (CHECK_COST / 2 + min(self.matrix.shape) * self.columns.size / 8)
+        return CHECK_COST + STEPS * self.matrix.stored / 2
+
     def value(self, coef: Array) -> float:
         return float(self.penalty.value(self.embed(coef)))
 
@@ -71,7 +102,7 @@ class ProximalSubproblem(Subproblem):
     def newton_cost(self, coef: Array) -> float:
         if self.penalty.offers("face"):
             m = int(self.penalty.df(coef))
-            return self.face_cost(m) + m / 8 * (5e4 + m**2)  # it meets many edges
+            return self.face_cost(m) + m**3 / 12  # it meets many edges
         n, k = self.matrix.shape
         fits = n <= 1000 and n * k <= DENSE_ENTRIES
         return 30 * n * (2e4 + 2 * self.p + n * (n + k) / 20) if fits else np.inf
@@ -93,17 +124,37 @@ class ProximalSubproblem(Subproblem):
         return ProximalPoint(rows, self.target, prox, solve).minimize(coef, self._steps[0], error)
 
     def descend(self, coef: Array, lam: float, precision: float) -> Descent:
-        """FISTA, restarted uphill as in O'Donoghue and Candès (2015)."""
+        def prox(v: Array, step: float) -> Array:
+            return self._prox(v, step * lam)
+
+        # FISTA often finds a rough answer in less time than the splitting's factor would take.
+        tries = min(self.matrix.shape) // 20 if precision >= ROUGH else 0
+        for turn, (b, gradient) in enumerate(self._fista(coef, prox)):
+            error = self._error(b, lam, precision, gradient)
+            if error <= 1 or not self._can_split:
+                yield b, error
+            elif self._splitting or turn >= tries:
+                break
+        self._splitting = self._splitting or Splitting(self.matrix)
+        for x, at_x, step in self._splitting.iterates(b, gradient, self._step, self.gradient, prox):
+            self._step = step
+            yield x, self._error(x, lam, precision, at_x)
+
+    def _fista(self, coef: Array, prox: Prox) -> Iterator[tuple[Array, Array]]:
+        """b and ∇L. It restarts when it goes uphill, as in O'Donoghue and Candès (2015)."""
         step, ahead, run = self._steps[0], coef, 0
-        while True:
-            for _ in range(STEPS):
-                before, coef = coef, self._prox(ahead - step * self.gradient(ahead), step * lam)
+        # After a Newton step, a few steps are often all that is needed: they make zeros exact.
+        for count in chain([3], repeat(STEPS)):
+            for _ in range(count):
+                before, coef = coef, prox(ahead - step * self.gradient(ahead), step)
                 moved = coef - before
                 run = run + 1 if (coef - ahead) @ moved >= 0 else 0
                 ahead = coef + run / (run + 3) * moved
-            yield coef, self._error(coef, lam, precision)
+            yield coef, self.gradient(coef)
 
     def _prox(self, v: Array, step: float) -> Array:
+        if self._slope:  # it has no need of the zeros
+            return self._slope.prox(v, step)
         if v.size == self.p:
             return self.penalty.prox(v, step)
         return self.penalty.prox(self.embed(v), step)[self.columns]
@@ -116,9 +167,10 @@ class ProximalSubproblem(Subproblem):
             steps.append(1e3 * steps[-1])
         return steps
 
-    def _error(self, coef: Array, lam: float, precision: float) -> float:
+    def _error(self, coef: Array, lam: float, precision: float, gradient: Any = None) -> float:
         """The minimum is a fixed point for every step, but a short one rounds small moves away."""
-        gradient, ceiling = self.gradient(coef), 2 * COARSEST * self.target_norm * self.norms
+        gradient = self.gradient(coef) if gradient is None else gradient
+        ceiling = 2 * COARSEST * self.target_norm * self.norms
         rounding = np.minimum(self.rounding(coef).max(), ceiling)
         allowed = self.tolerance(gradient, precision) + rounding
         for step in self._steps:

@@ -79,10 +79,9 @@ class Subproblem(ABC):
         return 2 * self.matrix.gram() if self._has_hessian else None
 
     @property
+    @abstractmethod
     def check_cost(self) -> float:
-        """That of each iterate of `descend`, by default one of `STEPS` gradients."""
-        entries = self.columns.size**2 if self._has_hessian else 2 * self.matrix.stored
-        return CHECK_COST + STEPS * entries / 5
+        """That of each iterate of `descend`."""
 
     @abstractmethod
     def value(self, coef: Array) -> float:
