@@ -32,7 +32,7 @@ BATCH = 8
 CONTINUATION = 4.0 ** np.arange(1, 26)
 """The multiples of a distant λ that may be solved first, as warm starts."""
 
-MARGIN = 0.85
+MARGIN = 0.9
 """Columns that are heading to enter at this share of λ are taken too, which saves rounds."""
 
 Part = TypeVar("Part", bound=Subproblem)
