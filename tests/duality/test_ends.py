@@ -155,3 +155,10 @@ def test_unbounded_below(g):
 def test_contradictory_constraints():
     with pytest.raises(tl.InfeasibleError, match="contradict"):
         posed(tl.Lasso(), subject_to=lambda b: [b >= 1, cp.sum(b) <= 1]).penalized(1)
+
+
+@pytest.mark.parametrize("side", [None, lambda b: [cp.sum(b) == 0.3]])
+def test_the_fit_at_the_least_divergence_is_the_prior(side):
+    problem = posed(lambda b: cp.sum(cp.kl_div(b, 0.05)), subject_to=side)
+    assert problem.penalized(np.inf).coef == pytest.approx(np.full(6, 0.05), rel=1e-9)
+    assert problem.lam_max == np.inf

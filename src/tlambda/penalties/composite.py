@@ -118,10 +118,10 @@ def _curve(kind: float, q: float, u: float) -> tuple[float, float, float]:
 def _at(table: Table, j: int, x: float, is_left: bool, tilt: float) -> tuple[float, float, float]:
     """fⱼ(x), fⱼ′(x) + tilt and fⱼ″(x). Where f is curved at all, the last is not 0.
 
-    The slope is exactly 0 where it cancels to rounding error, as `Piecewise`'s is.
+    The others are exactly 0 where they cancel to rounding error, as `Piecewise`'s are.
     """
     starts, curves, knots, pieces = table
-    value, slope, bend, size = 0.0, tilt, 0.0, abs(tilt)
+    value, terms, slope, bend, size = 0.0, 0.0, tilt, 0.0, abs(tilt)
     for i in range(starts[j], starts[j + 1]):
         k = 0
         while k < knots.shape[1] and (knots[i, k] < x if is_left else knots[i, k] <= x):
@@ -130,7 +130,7 @@ def _at(table: Table, j: int, x: float, is_left: bool, tilt: float) -> tuple[flo
         u = pieces[1, i, k] + away * (pieces[2, i, k] + curvature / 2 * away)
         rise = pieces[2, i, k] + curvature * away
         height, first, second = _curve(curves[i, 1], curves[i, 2], u)
-        value += w * height
+        value, terms = value + w * height, terms + abs(w * height)
         if rise:
             slope, size = slope + w * first * rise, size + abs(w * first * rise)
             is_straight = curves[i, 1] == POWER and curves[i, 2] == 1
@@ -138,6 +138,7 @@ def _at(table: Table, j: int, x: float, is_left: bool, tilt: float) -> tuple[flo
         if curvature:
             bend += w * first * curvature + 1e-300
     size += abs(x) * bend if bend < np.inf else 0.0
+    value = 0.0 if abs(value) < 2 * EPS * terms else value
     return value, 0.0 if abs(slope) < 2 * EPS * size else slope, bend
 
 

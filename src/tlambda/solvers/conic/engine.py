@@ -165,11 +165,12 @@ class ConeEngine(Engine):
         minimizers, frame = Minimizers(least.solver.program, least.point), least.solver.frame
         G = (minimizers.program.G @ sparse.diags_array(1 / frame.units)).tocsr()
         natural = replace(minimizers.program, G=G, A=self._main.natural.A, y=self.design.target)
-        within = Rescaled(
-            self.model, natural, Scaling.around(self.model, least.coef, Scaling.of_data(self.model))
-        )
+        scaling = Scaling.of_data(self.model)
+        if least.coef.any():
+            scaling = Scaling.around(self.model, least.coef, scaling)
+        within = Rescaled(self.model, natural, scaling, like=self._main.natural)
         point = self._solve(within, 0.0)
-        if point.error > ESTIMATED_TOL:
+        if point.error > (ESTIMATED_TOL if least.solver.program.is_semidefinite else NEARLY_EXACT):
             raise SolverError(f"the best fit at t_min was found only to {point.error:.0e}")
         z = within.frame.to_natural(point).z[natural.h.size - minimizers.rows.shape[0] :]
         # The multipliers that hold g at its minimum grow with λ.

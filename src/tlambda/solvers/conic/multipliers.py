@@ -31,14 +31,18 @@ class Minimizers:
         squares = program.P[np.diff(program.P.indptr) > 0]
         self.rows = face.rows("active", "curved", "inactive")
         """The last constraints of `program`, as combinations of the original slacks."""
+        self.rows.data[np.abs(self.rows.data) < KKT_TOL] = 0.0  # no variable is sized by noise
         fixed = Zero(squares.shape[0] + face.binding.shape[0])
-        G = sparse.vstack([squares, self.rows @ program.G], format="csr")
+        # A curved face is known only roughly, so it is moved to pass through the minimizer.
+        shift = self.rows @ slack
+        shift[face.binding.shape[0] :] = 0.0
+        shift[np.abs(shift) <= KKT_TOL * (abs(self.rows) @ sizes.slack)] = 0.0
         self.program = replace(
             program,
             P=0 * program.P[:, :],
             c=0 * program.c,
-            G=G,
-            h=np.append(G[: fixed.count] @ least.x, face.rows("inactive") @ program.h),
+            G=sparse.vstack([squares, self.rows @ program.G], format="csr"),
+            h=np.append(squares @ least.x, self.rows @ program.h - shift),
             cones=(fixed, *(cone for cone, _ in face.cones("inactive") if cone)),
         )
 

@@ -71,8 +71,15 @@ class Scaling:
 class Rescaled:
     """A model's cone program, kept equilibrated for its latest answer, `point`."""
 
-    def __init__(self, model: Model, natural: ConeProgram, scaling: Scaling | None = None) -> None:
-        self.model, self.natural = model, natural
+    def __init__(
+        self,
+        model: Model,
+        natural: ConeProgram,
+        scaling: Scaling | None = None,
+        like: ConeProgram | None = None,
+    ) -> None:
+        """`like` has the same variables, in constraints that tell their sizes better."""
+        self.model, self.natural, self._like = model, natural, like
         self.point: Point | None = None
         self.rescale(scaling or Scaling.of_data(model))
 
@@ -82,6 +89,8 @@ class Rescaled:
         least = np.zeros(self.natural.c.size)
         if start is not None:
             least[sizes.size :] = np.abs(start.x[sizes.size :])
+        if self._like is not None:
+            sizes = Equilibrated(self._like, sizes, least).units
         self.frame = Equilibrated(self.natural, sizes, least)
         self.point = None if start is None else self.frame.from_natural(start)
         self._earlier: list[Point] = []
