@@ -162,3 +162,11 @@ def test_the_fit_at_the_least_divergence_is_the_prior(side):
     problem = posed(lambda b: cp.sum(cp.kl_div(b, 0.05)), subject_to=side)
     assert problem.penalized(np.inf).coef == pytest.approx(np.full(6, 0.05), rel=1e-9)
     assert problem.lam_max == np.inf
+
+
+@pytest.mark.parametrize("q", [2.5, 6])
+def test_a_minimum_that_is_flat_to_rounding_error(q):
+    problem = posed(lambda b: cp.sum(cp.abs(cp.diff(b)) ** q))
+    level = A.sum(axis=1) @ Z / np.sum(A.sum(axis=1) ** 2)
+    assert problem.penalized(np.inf).coef == pytest.approx(np.full(6, level), rel=1e-10)
+    assert problem.lam_max == np.inf

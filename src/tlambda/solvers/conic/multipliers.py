@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from tlambda.errors import SolverError
-from tlambda.solvers.conic.cones import Nonnegative, Zero
+from tlambda.solvers.conic.cones import Nonnegative, Power, Zero
 from tlambda.solvers.conic.exact import solve_exactly
 from tlambda.solvers.conic.kkt import Sizes
 from tlambda.solvers.conic.newton import Face
@@ -26,8 +26,8 @@ class Minimizers:
     """
 
     def __init__(self, program: ConeProgram, least: Point) -> None:
-        sizes, slack = Sizes.at(program, least), program.slack(least.x)
-        face = Face(program, slack, least.z, sizes, bias=-NEARLY_EXACT)
+        sizes = Sizes.at(program, least)
+        face, slack = _face(program, least.x, least.z, sizes, bias=-NEARLY_EXACT)
         squares = program.P[np.diff(program.P.indptr) > 0]
         self.rows = face.rows("active", "curved", "inactive")
         """The last constraints of `program`, as combinations of the original slacks."""
@@ -45,6 +45,23 @@ class Minimizers:
             h=np.append(squares @ least.x, self.rows @ program.h - shift),
             cones=(fixed, *(cone for cone, _ in face.cones("inactive") if cone)),
         )
+
+
+def _face(
+    program: ConeProgram, x: Array, z: Array, sizes: Sizes, bias: float
+) -> tuple[Face, Array]:
+    """The face at x, and its slack. Where a power is level to rounding error, it is at 0.
+
+    No tolerance on the KKT conditions holds u near 0 in |u|⁶, whose slope is tiny even at 0.01.
+    """
+    slack, z = program.slack(x), z.copy()
+    normals = Face(program, slack, z, sizes, bias).z
+    for at in (at for cone, at in program.blocks if isinstance(cone, Power)):
+        is_large = np.abs(normals[at]) > NEARLY_EXACT * normals[at].max(axis=1, keepdims=True)
+        level = at[is_large.sum(axis=1) == 1]
+        is_large = is_large[is_large.sum(axis=1) == 1]
+        slack[level[:, 2]] = slack[level[is_large]] = z[level[~is_large]] = 0.0
+    return Face(program, slack, z, sizes, bias), slack
 
 
 def loss_gradient(program: ConeProgram, point: Point, sizes: Sizes, p: int) -> Array:
@@ -94,8 +111,9 @@ def _extreme_multiplier(
     """One try, as a cone program in μ and the multipliers active at x; and its KKT error."""
     costs = (linear_sizes(program, x, part).stationarity for part in (fixed, size * varying))
     sizes = linear_sizes(program, x, np.add(*costs) + terms)
-    face = Face(program, program.slack(x), 0 * program.h, sizes, bias=KKT_TOL)
+    face = _face(program, x, 0 * program.h, sizes, bias=KKT_TOL)[0]
     active, kinds = face.rows("active"), [(Nonnegative(1), 1), *face.cones("active")]
+    active.data[np.abs(active.data) < EPS**2] = 0.0  # a corner of a smooth cone is only approached
     is_bounded = np.repeat([cone is not None for cone, _ in kinds], [count for _, count in kinds])
     count = is_bounded.size
     stationarity = sparse.hstack([varying[:, None], (active @ program.G).T], format="csr")
