@@ -6,7 +6,7 @@ are at no kink or bound. Where those outnumber the rows, the proximal point meth
 the KKT residual.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from tlambda.data.row_space import RowSpace
 from tlambda.errors import SolverError
 from tlambda.model import Model
 from tlambda.penalties.piecewise import Pieces, Piecewise, Univariate
-from tlambda.results.solution import Solution
+from tlambda.results.solution import Deferred, Df, Solution
 from tlambda.solvers.quadratic.descent import CoordinateDescent
 from tlambda.solvers.quadratic.newton import bounded_step, cholesky, degrees_of_freedom
 from tlambda.solvers.quadratic.proximal_point import ProximalPoint
@@ -165,8 +165,10 @@ class Separable(WorkingSetEngine[SeparableSubproblem]):
     def violations(self, coef: Array, gradient: Array, lam: float) -> Array:
         return np.abs(_nearest_zero(*(gradient + lam * slopes for slopes in self._at_zero)))
 
-    def df(self, active: SeparableSubproblem, coef: Array, lam: float) -> float | None:
-        return active.df(coef[active.columns], lam)
+    def df(self, active: SeparableSubproblem, coef: Array, lam: float) -> Df:
+        """Deferred where all the points share one subproblem, which it then keeps."""
+        find = partial(active.df, coef[active.columns], lam)
+        return Deferred(find) if self.takes_all and self.design.p > FEW else find()
 
     def least_squares(self) -> Solution | None:
         """Where it is unique, so that g has no say."""
