@@ -10,7 +10,7 @@ import numpy as np
 import scipy  # loads scipy.optimize, which is slow, only on use
 from scipy import sparse
 
-from tlambda.util.arrays import Array, Indices, Mask, reciprocal, soft_threshold
+from tlambda.util.arrays import Array, Indices, Mask, reciprocal, soft_threshold, squared_norms
 from tlambda.util.tolerances import ROUNDING
 
 
@@ -185,7 +185,15 @@ class Groups(Term):
     def sums(self, x: Array) -> Any:
         return (self._members @ x.T).T
 
+    @cached_property
+    def _run(self) -> int:
+        """The groups' size where they are equal runs in order, as a matrix's rows are; or 0."""
+        size = self.labels.size // self.weights.size
+        return size * np.array_equal(self.labels, np.arange(self.weights.size).repeat(size))
+
     def norms(self, x: Array) -> Any:
+        if self._run:
+            return np.sqrt(squared_norms(x.reshape(*x.shape[:-1], self.weights.size, self._run)))
         return np.sqrt(self.sums(x**2))
 
     def dual_norm(self, v: Array) -> Any:

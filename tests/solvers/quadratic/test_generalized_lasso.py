@@ -186,7 +186,7 @@ def test_a_fused_signal_gains_one_piece_at_each_knot():
 
 def test_knots_that_could_not_fit_in_memory_are_refused():
     problem = tl.Problem(sparse.eye_array(100_000), signal(100_000), tl.FusedLasso())
-    with pytest.raises(tl.InputError, match="limit of 1,000,000,000 numbers; use path"):
+    with pytest.raises(tl.InputError, match="limit of 1,250,000,000 numbers; use path"):
         problem.knots()
 
 

@@ -32,8 +32,8 @@ TIE = 1e-12
 NEAR_TIE = 1e-9
 """Knots this close in both λ and t are reported once."""
 
-KNOTS_LIMIT = 1_000_000_000
-"""The most coefficients that `knots` returns, which take 8 GB."""
+KNOTS_LIMIT = 1_250_000_000
+"""The most coefficients that `knots` returns, which take 10 GB."""
 
 LARGE = 500
 """With more rows and columns than this, dense factors are slower than a prox or a sparse solver."""
