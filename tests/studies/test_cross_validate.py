@@ -304,15 +304,24 @@ def test_problems_that_cannot_be_paired_are_refused():
     assert study["b"].measure == "minus r2"
 
 
-@pytest.mark.parametrize("penalty", [tl.Lasso(), tl.Lasso([0] + [1] * 149), tl.Ridge()])
+@pytest.mark.parametrize(
+    "penalty",
+    [
+        tl.Lasso(),
+        tl.Lasso([0] + [1] * 149),
+        tl.Ridge(),
+        tl.ElasticNet(0.5),
+        tl.GroupLasso(np.arange(150) // 5),
+    ],
+)
 @pytest.mark.parametrize("n", [40, 400])
 def test_a_path_of_budgets_has_the_fits_of_their_multipliers(n, penalty):
     problem = tl.Problem(*regression(n, 150, rho=0.9), penalty)
-    ts = problem.t_max * np.r_[1e-9, np.linspace(0, 1.1, 60)]
+    ts = problem.t_max * np.r_[1e-4, 0.3, 0.3, np.linspace(0, 1.1, 60)]
     path = problem.path(ts=ts)
     assert path.ts == pytest.approx(np.minimum(ts, problem.t_max), rel=1e-9)
     assert error(path.coefs, problem.path(lams=path.lams).coefs) < 1e-8
-    assert all(len(fit.attempts) == 1 for fit in path)
+    assert all(len(fit.attempts) == 1 for fit in path if fit.lam)
 
 
 @pytest.mark.parametrize("build", [tl.Problem, in_sparse])

@@ -1,7 +1,7 @@
 """What the duality module asks of an engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tlambda.model import Model
 from tlambda.penalties.structure import Structure
@@ -59,8 +59,11 @@ class Engine(ABC):
         """
         return None
 
-    def constrained_path(self, ts: Sequence[float]) -> Sequence[Solution | None]:
-        """`constrained` at each of a rising sequence, or None for a budget to be solved alone."""
+    def constrained_path(self, ts: Sequence[float]) -> Iterable[Solution | None]:
+        """`constrained` at each of a rising sequence, or None for a budget to be solved alone.
+
+        The caller deals with each before it asks for the next.
+        """
         return [None] * len(ts)
 
     def residual(self, rss: float) -> Solution | None:

@@ -120,6 +120,9 @@ def search(
             about the errors.
     """
     path, least_loss = _first_path(problem, POINTS, **options), cache(partial(_least_loss, problem))
+    if over == "t" and problem.design.n <= problem.design.p and problem.lam_max < np.inf:
+        # At the last budgets a fold would interpolate its fewer rows: slow, and seldom best.
+        path = path[: 1 + 3 * len(path) // 4]
     scores = score(levels_of(over, path), path)
     with suppress(SolverError):  # the grid then ends there, and `is_at_edge` tells if that matters
         for _ in range(EDGE_ROUNDS if resolution is None else MAX_ROUNDS):

@@ -36,6 +36,15 @@ MEMORY = 8
 DROP, DRIFT = 2e-3, 32
 """A new anchor is due once the error has fallen by this factor, or after this many sweeps."""
 
+QUICK = 200
+"""A λ that takes more sweeps than this is left to a method that can take Newton steps."""
+
+SECANT_STEPS, FAR = 10, 1e3
+"""The most steps for a budget, and the most lengths of the secant that one may go."""
+
+LEAD = 1e-3
+"""After a relative step of δ in λ, the descent stops at a precision of LEAD·δ²."""
+
 
 class Work(NamedTuple):
     """The data, and what a descent keeps between sweeps."""
@@ -232,3 +241,35 @@ def solve(
         if not error <= 1:
             return i, error
     return lams.size, error
+
+
+@vectorized
+def spend(work: Work, g: Any, lams: Array, ts: Array, coefs: Array, precision: float) -> int:
+    """Meet each budget from the third on, by the secant method in λ; return how many are met.
+
+    The first two of `lams`, `ts` and `coefs` are solutions, and each is followed by the next. Each
+    descent goes only a little further than the budget is still missed.
+    """
+    coef = work.coefs[0]
+    for i in range(2, ts.size):
+        # The secant runs from an older solution, in row i, to the newest, in `coef`.
+        assign(coefs[i], coefs[i - 2])
+        assign(coef, coefs[i - 1])
+        lams[i], old_t, lam, t, asked = lams[i - 2], ts[i - 2], lams[i - 1], ts[i - 1], 1.0
+        for step in range(SECANT_STEPS + 1):
+            share = (ts[i] - t) / (t - old_t) if t != ts[i] else 0.0
+            new = lam + share * (lam - lams[i])
+            if step == SECANT_STEPS or not (lam / 4 < new < 4 * lam and abs(share) < FAR):
+                return i - 2
+            for j in range(coef.size):
+                near = coef[j]
+                coef[j], coefs[i, j] = near + share * (near - coefs[i, j]) if near else 0.0, near
+            if asked == precision and abs(new / lam - 1) <= 2 * precision and abs(share) <= 2:
+                break  # this step is below the descent's own error
+            asked = max(precision, LEAD * (new / lam - 1) ** 2)
+            if not descend(work, g, new, asked, 0, QUICK) <= 1:
+                return i - 2
+            lams[i], old_t, lam, t = lam, t, new, value(g, coef)
+        lams[i] = new
+        assign(coefs[i], coef)
+    return ts.size - 2

@@ -120,31 +120,39 @@ class WorkingSetEngine(Engine, Generic[Part]):
 
     def _solve(self, lams: Sequence[float], is_rough: bool = False) -> list[Solution]:
         """Grow a working set until it holds the solutions at all of these."""
-        active = self._first_set(lams[-1])
+        active: Part | None = self._first_set(lams[-1])
         solutions: list[Solution] = []
-        while True:
-            self._active, held = active, active.columns
-            coefs = self._minimize(active, lams, is_rough)
-            slopes: Sequence[tuple[Array, Array] | None] = [None] * len(lams)
-            if held.size < self.design.p:
-                w = 2 * (active.matrix.dot(coefs) - self.design.target)
-                gradients = self.design.matrix.tdot(w)
-                self._gradients.update(zip(lams, gradients, strict=True))
-                slopes = list(zip(w, gradients, strict=True))
-            for i, (lam, slope) in enumerate(zip(lams, slopes, strict=True)):
-                coef = self._known[lam]
-                if slope and (larger := self._larger_set(active, lams[i:], is_rough)):
-                    active, lams = larger, lams[i:]
-                    break
-                df = None if is_rough else self.df(active, coef, lam)
-                solutions.append(Solution(coef, lam, df, slope=slope))
-            else:
-                return solutions
+        while active:
+            rest = lams[len(solutions) :]
+            coefs = self._minimize(active, rest, is_rough)
+            found, active = self._checked(active, rest, coefs, is_rough)
+            solutions += found
+        return solutions
+
+    def _checked(
+        self, active: Part, lams: Sequence[float], coefs: Array, is_rough: bool = False
+    ) -> tuple[list[Solution], Part | None]:
+        """The leading solutions that no other column improves, and a larger set for any others."""
+        self._active, solutions = active, list[Solution]()
+        slopes: Sequence[tuple[Array, Array] | None] = [None] * len(lams)
+        if active.columns.size < self.design.p:
+            w = 2 * (active.matrix.dot(coefs) - self.design.target)
+            gradients = self.design.matrix.tdot(w)
+            self._gradients.update(zip(lams, gradients, strict=True))
+            slopes = list(zip(w, gradients, strict=True))
+        for i, (lam, slope) in enumerate(zip(lams, slopes, strict=True)):
+            if slope and (larger := self._larger_set(active, lams[i:], is_rough)):
+                return solutions, larger
+            df = None if is_rough else self.df(active, self._known[lam], lam)
+            solutions.append(Solution(self._known[lam], lam, df, slope=slope))
+        return solutions, None
+
+    def _fine(self, active: Part) -> float:
+        return min(FINEST if active.columns.size <= FEW else self.precision, self.tol / 10)
 
     def _minimize(self, active: Part, lams: Sequence[float], is_rough: bool) -> Array:
         held = active.columns
-        fine = min(FINEST if held.size <= FEW else self.precision, self.tol / 10)
-        precision = ROUGH if is_rough else fine
+        precision = ROUGH if is_rough else self._fine(active)
         starts = np.array([self._warm_start(lam, held) for lam in lams[:2]])
         coefs = list(active.follow(starts, lams, precision))
         for i, lam in enumerate(lams):

@@ -4,24 +4,23 @@ Block coordinate descent, and where that is slow, Newton steps on the support. I
 residual.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from tlambda.model import Model
-from tlambda.results.solution import Deferred, Df
+from tlambda.results.solution import Deferred, Df, Solution
+from tlambda.solvers.quadratic import sweeps
 from tlambda.solvers.quadratic.blocks.axes import LARGEST_BLOCK, Axes, turned
 from tlambda.solvers.quadratic.blocks.df import divergence
 from tlambda.solvers.quadratic.blocks.dual_newton import dual_newton
 from tlambda.solvers.quadratic.blocks.grouping import Blocks, Grouping
 from tlambda.solvers.quadratic.descent import CoordinateDescent
 from tlambda.solvers.quadratic.subproblem import DENSE_ENTRIES, Descent
-from tlambda.solvers.quadratic.working_set import FEW, WorkingSetEngine
+from tlambda.solvers.quadratic.working_set import BATCH, FEW, WorkingSetEngine
 from tlambda.util.arrays import Array, Indices
-
-QUICK = 200
-"""A λ that takes more sweeps than this is left to `minimize`, which can take Newton steps."""
+from tlambda.util.threads import one_pool
 
 CHEAP = 4e5
 """Up to this cost of one sweep, a whole path returns soon enough for Ctrl-C to be heard."""
@@ -58,8 +57,15 @@ class BlockSubproblem(CoordinateDescent):
             return starts[:0]
         coefs = np.zeros((len(lams), self.columns.size))
         coefs[:2] = self._turned(starts)
-        done, _ = self.sweep(np.array(lams, dtype=float), coefs, precision, (0, QUICK))
+        done, _ = self.sweep(np.array(lams, dtype=float), coefs, precision, (0, sweeps.QUICK))
         return self._turned(coefs[:done], back=True)
+
+    def spend(self, starts: Array, lams: Array, ts: Array, precision: float) -> Array:
+        """The solutions at the first few budgets after the two `starts`. Their λ go in `lams`."""
+        coefs = np.zeros((ts.size if self.sweep_cost <= CHEAP else 3, self.columns.size))
+        coefs[:2] = self._turned(starts)
+        done = sweeps.spend(self.work, self.blocks, lams, ts[: len(coefs)], coefs, precision)
+        return self._turned(coefs[2 : 2 + done], back=True)
 
     def newton_step(self, coef: Array, lam: float, precision: float) -> Array:
         if self._is_wide(coef):
@@ -105,6 +111,39 @@ class BlockDescent(WorkingSetEngine[BlockSubproblem]):
         labels, is_chosen = self._groups.labels, np.zeros(self._groups.weights.size, dtype=bool)
         is_chosen[labels[chosen]] = True
         return BlockSubproblem(self.model, self._order[is_chosen[labels[self._order]]], self._axes)
+
+    def constrained_path(self, ts: Sequence[float]) -> Iterator[Solution | None]:
+        """Each budget from the two before it. Where that fails, the caller finds one by itself."""
+        met: list[tuple[float, float]] = []
+        while rest := ts[len(met) :]:
+            found = self._spend(met[-2:], np.array(rest)) if met[1:] else []
+            yield from found
+            met += zip((solution.lam for solution in found), rest, strict=False)
+            if not found:
+                yield None
+                lam = next(reversed(self._known), np.inf)  # the caller's last solve
+                met.append((lam, self.penalty.value(self._known[lam]) if lam < np.inf else 0.0))
+
+    @one_pool
+    def _spend(self, before: list[tuple[float, float]], ts: Array) -> list[Solution]:
+        """As many budgets as one working set gets right, given the λ and t of two solutions."""
+        lams, spent = np.array(before).T
+        if not (np.inf > lams[0] > lams[1] and spent[0] < spent[1]):
+            return []
+        guesses = lams[1] * (lams[1] / lams[0]) ** ((ts - spent[1]) / np.ptp(spent))
+        is_whole = self.takes_all and self._is_tall
+        count = len(ts) if is_whole else np.count_nonzero(guesses[:BATCH] >= lams[1] / 3)
+        levels, budgets = np.append(lams, guesses[:count]), np.append(spent, ts[:count])
+        active, solutions = self._first_set(levels[-1]) if count else None, list[Solution]()
+        while active and not solutions:
+            starts = np.array([self._known[lam][active.columns] for lam in lams])
+            coefs = active.spend(starts, levels, budgets, self._fine(active))
+            if not len(coefs):
+                break
+            found = levels[2 : 2 + len(coefs)].tolist()
+            self._known.update(zip(found, map(active.embed, coefs), strict=True))
+            solutions, active = self._checked(active, found, coefs)
+        return solutions
 
     def violations(self, coef: Array, gradient: Array, lam: float) -> Array:
         """Equal within a group, so that groups enter whole."""

@@ -5,7 +5,7 @@ budget or a residual bound is a secular equation in λ (Hansen, "Rank-Deficient 
 Ill-Posed Problems", 1998). That, and LSMR on large sparse data, iterate down to rounding error.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -72,9 +72,9 @@ class Spectral(Engine):
         if self._mixes_units:
             slack = self.least_squares()
             return slack if t >= self.penalty.value(slack.coef) * (1 - 64 * EPS) else None
-        return self.constrained_path([t])[0]
+        return next(iter(self.constrained_path([t])))
 
-    def constrained_path(self, ts: Sequence[float]) -> Sequence[Solution | None]:
+    def constrained_path(self, ts: Sequence[float]) -> Iterable[Solution | None]:
         found = self._roots(lambda s: s.lams_for_budgets(ts, self._guess)) if ts else []
         return found or super().constrained_path(ts)
 
