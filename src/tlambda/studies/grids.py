@@ -120,6 +120,7 @@ def search(
             about the errors.
     """
     path, least_loss = _first_path(problem, POINTS, **options), cache(partial(_least_loss, problem))
+    first = path.lams
     if over == "t" and problem.design.n <= problem.design.p and problem.lam_max < np.inf:
         # At the last budgets a fold would interpolate its fewer rows: slow, and seldom best.
         path = path[: 1 + 3 * len(path) // 4]
@@ -129,6 +130,8 @@ def search(
             wanted = [_more_lams(problem, least_loss, resolution, path, e) for e in errors(scores)]
             if not (more := np.setdiff1d(np.concatenate(wanted), path.lams)).size:
                 break
+            if len(path) < first.size and more[0] < path.lams[-1]:
+                more = first[len(path) :]
             new = problem.path(lams=more, **options)
             scores = np.hstack([scores, score(levels_of(over, new), new)])
             path, order = merged(path, new)
