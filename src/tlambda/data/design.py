@@ -265,10 +265,9 @@ class Design:
         if isinstance(matrix, KroneckerMatrix):
             columns = self.target.reshape(-1, matrix.K)
             factor, target, constant = triangular_factor(base, columns, base.tdot(columns.T).T)
-            matrix = replace(matrix, base=DenseMatrix(factor, base.norms))
+            matrix = replace(matrix, base=factor)
         else:
-            factor, target, constant = triangular_factor(base, self.target, self.correlations)
-            matrix = DenseMatrix(factor, base.norms)
+            matrix, target, constant = triangular_factor(base, self.target, self.correlations)
         return Design(matrix, target.ravel(), self.transform, self.offset + constant)
 
     @cached_property

@@ -78,6 +78,8 @@ class Matrix(ABC):
 class DenseMatrix(Matrix):
     array: Array
     norms: Array
+    known_gram: Array | None = None
+    """That of a triangular factor, which was made from it."""
 
     @classmethod
     def of(cls, array: Array) -> "DenseMatrix":
@@ -120,6 +122,8 @@ class DenseMatrix(Matrix):
         return self.array[rows]
 
     def gram(self, other: Any = None) -> Array:
+        if other is None and self.known_gram is not None:
+            return self.known_gram.copy()
         return self.array.T @ (other or self).array
 
     def row_gram(self, scales: Array) -> Array:
@@ -174,7 +178,7 @@ class SparseMatrix(Matrix):
             return self._transpose @ residuals  # type: ignore[no-any-return]
         product = np.empty((len(residuals), self.shape[1]))
         for start in range(0, len(residuals), 16):  # few enough to stay in the cache
-            product[start : start + 16] = (self.entries.T @ residuals[start : start + 16].T).T
+            product[start : start + 16] = (self._transpose @ residuals[start : start + 16].T).T
         return product
 
     @cached_property

@@ -5,28 +5,32 @@ from contextlib import nullcontext
 import numpy as np
 from scipy.linalg import lapack
 
-from tlambda.data.matrix import BLOCK_ENTRIES, Matrix
+from tlambda.data.matrix import BLOCK_ENTRIES, DenseMatrix, Matrix
 from tlambda.util.arrays import Array
 from tlambda.util.threads import one_pool
 
 
-def triangular_factor(matrix: Matrix, target: Array, pulls: Array) -> tuple[Array, Array, float]:
-    """R, c and the constant, given `pulls` = Aᵀz: by Cholesky where that is safe, else by QR.
+def triangular_factor(
+    matrix: Matrix, target: Array, correlations: Array
+) -> tuple[Matrix, Array, float]:
+    """R, c and the constant, given Aᵀz: by Cholesky where that is safe, else by QR.
 
     z may have several columns, and c then has too.
     """
-    p, factor = matrix.shape[1], safe_cholesky(matrix.gram(), matrix.norms)
+    p, gram = matrix.shape[1], matrix.gram()
+    factor = safe_cholesky(gram.copy(), matrix.norms)
     if factor is None:
         rows = compressed_rows(matrix, target)
-        rotated = rows[:p, p:].reshape(pulls.shape)
-        return rows[:p, :p].copy(), rotated.copy(), float(np.sum(rows[p:, p:] ** 2))
+        rotated = rows[:p, p:].reshape(correlations.shape)
+        rest = float(np.sum(rows[p:, p:] ** 2))
+        return DenseMatrix(rows[:p, :p].copy(), matrix.norms), rotated.copy(), rest
     solvable = factor + np.diag(matrix.norms == 0)
-    rotated = lapack.dtrtrs(solvable, pulls, trans=1)[0]
+    rotated = lapack.dtrtrs(solvable, correlations, trans=1)[0]
     constant = (total := np.vdot(target, target)) - np.vdot(rotated, rotated)
     if constant < 1e-3 * total:  # the subtraction cancelled
         residual = target - matrix.dot(lapack.dtrtrs(solvable, rotated)[0].T).T
         constant = np.vdot(residual, residual)
-    return factor, rotated, float(constant)
+    return DenseMatrix(factor, matrix.norms, gram), rotated, float(constant)
 
 
 @one_pool

@@ -30,9 +30,9 @@ def duality_gaps(
     ts: Array,
     fitted: Array,
     w: Array,
+    gradients: Array | None = None,
     noise: float = 0.0,
     dual_norms: Array | None = None,
-    gradients: Array | None = None,
 ) -> Array:
     """The gap above for each row, where `ts` holds g(b), and `gradients` may hold Aᵀw.
 
@@ -100,7 +100,7 @@ def tighter_gaps(
         )
         rounding = 2 * ROUNDING * float(np.linalg.norm(residual))
         yield (
-            float(duality_gaps(model, *point, -2 * residual[None], rounding)[0]),
+            float(duality_gaps(model, *point, -2 * residual[None], noise=rounding)[0]),
             gap_rounding + 2 * rounding * spread,
         )
     elif known.is_quadratic and design.is_dense and design.p <= FACTOR_LIMIT:
@@ -110,7 +110,7 @@ def tighter_gaps(
         stacked = np.concatenate([residual, -root @ coef])
         yield float(squared_norms(stacked @ space.left)), gap_rounding
     elif known.is_absolute:
-        gap = duality_gaps(model, *point, -2 * residual[None], 2 * noise)[0]
+        gap = duality_gaps(model, *point, -2 * residual[None], noise=2 * noise)[0]
         yield float(gap), noise * (noise + 4 * spread)
     elif model.offers("dual_norm"):
         # The plain gap again, with what rounding does to the dual norm and to g allowed for.

@@ -21,7 +21,7 @@ from tlambda.results.solution import Certified, DualPoint, Form, Solution
 from tlambda.solvers.conic.engine import ConeEngine
 from tlambda.solvers.conic.evaluate import Evaluator
 from tlambda.solvers.conic.ordering import ordered_as
-from tlambda.util.arrays import EPS, Array
+from tlambda.util.arrays import EPS, Array, squared_norms
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import (
     ESTIMATED_TOL,
@@ -53,6 +53,8 @@ class _Measured(NamedTuple):
     complementarity: float
     """What missing the budget or the bound on the loss adds to its gap."""
     infeasibility: float
+    gap: float
+    """Its duality gap in closed form; inf where g's conjugate is unknown."""
 
 
 class Certifier:
@@ -104,14 +106,14 @@ class Certifier:
         infeasibility = np.where(np.isfinite(ts) | (lams == 0), infeasibility, np.inf)
 
         gaps = self._closed_form_gaps(solutions, coefs, lams, ts, fitted, noise)
-        figures = np.array([lams, ts, units, noise, gap_rounding, complementarity, infeasibility])
-        certified = []
-        for i, row in enumerate(figures.T.tolist()):
-            m = _Measured(solutions[i], fitted[i], *row)
-            solution, certificate = self._best(m, gaps[i])
-            gap = gaps[i] if gaps[i] < np.inf else certificate.gap * m.unit
-            bounds_lam = max(gap, gap_rounding[i]) <= LAM_ACCURACY * penalty_terms[i]
-            is_sharp = bool(bounds_lam or not between_ends[i]) or solution.dual is not None
+        figures = lams, ts, units, noise, gap_rounding, complementarity, infeasibility, gaps
+        measured = map(_Measured, solutions, fitted, *(figure.tolist() for figure in figures))
+        allowed, certified = (LAM_ACCURACY * penalty_terms).tolist(), []
+        for i, m in enumerate(measured):
+            solution, certificate = self._prove(m)
+            gap = m.gap if m.gap < np.inf else certificate.gap * m.unit
+            bounds_lam = max(gap, m.gap_rounding) <= allowed[i]
+            is_sharp = bounds_lam or not between_ends[i] or solution.dual is not None
             certified.append(Certified(solution, m.t, float(losses[i]), certificate, is_sharp))
         return certified
 
@@ -138,48 +140,69 @@ class Certifier:
             return separable.duality_gaps(model, model.piecewise, coefs, lams, fitted, w, noise)
         if model.lasso or bounds.has_closed_form(model):
             known = np.array([solution.dual_norm for solution in solutions], dtype=float)
-            gradients = None
-            if any(solution.slope for solution in solutions):
-                slopes = [
-                    s.slope or (own, self.design.matrix.tdot(own))
-                    for s, own in zip(solutions, w, strict=True)
-                ]
-                w, gradients = map(np.array, zip(*slopes, strict=True))
-            return bounds.duality_gaps(model, coefs, lams, ts, fitted, w, 0.0, known, gradients)
+            slopes = self._slopes(solutions, w)
+            return bounds.duality_gaps(model, coefs, lams, ts, fitted, *slopes, dual_norms=known)
         return np.full(len(coefs), np.inf)
 
-    def _best(self, m: _Measured, gap: float) -> tuple[Solution, Certificate]:
-        """The first bound that passes, cheapest first; or else the one that comes nearest."""
-        model, solution, best = self.model, m.solution, self._certificate(m, np.inf, 0.0)
-        is_unchecked = not model.trusted and solution.dual is None
-        if is_unchecked and solution.exact_zeros and m.lam and solution.lam_max is None:
-            # It came from a user's prox, and the user's closed forms cannot be its proof too.
+    def _slopes(self, solutions: Sequence[Solution], w: Array) -> tuple[Array, Array | None]:
+        """Rows of w and of Aᵀw, where an engine has found most of those products already."""
+        if 2 * sum(solution.slope is not None for solution in solutions) < len(solutions):
+            return w, None
+        tdot = self.design.matrix.tdot
+        pairs = [s.slope or (own, tdot(own)) for s, own in zip(solutions, w, strict=True)]
+        return np.array([pair[0] for pair in pairs]), np.array([pair[1] for pair in pairs])
+
+    def _prove(self, m: _Measured) -> tuple[Solution, Certificate]:
+        """The first certificate that passes, cheapest first; or else the one that comes nearest."""
+        if self._is_from_users_prox(m):  # whose own closed forms cannot be its proof too
             if self.design.reduced.matrix.stored > CONE_CHECK_LIMIT:
-                return solution, self._by_users_functions(m, gap)
-        else:
-            for certificate in self._candidates(m, gap):
-                if (best := min(best, certificate, key=lambda c: c.miss)).passed:
-                    return solution, best
-        has_tried_all = model.penalty.trusted and bounds.has_closed_form(model)
-        if solution.dual or ((solution.exact_zeros or self._near) and has_tried_all):
-            return solution, best
-        with suppress(SolverError):  # the cone program's dual point at this λ bounds this gap too
+                return m.solution, self._by_users_functions(m)
+            return self._by_cone_program(m, [])
+        failed = []
+        for certificate in self._without_solving(m):
+            if certificate.passed:
+                return m.solution, certificate
+            failed.append(certificate)
+        if self._has_no_better_dual_point(m.solution):
+            return m.solution, self._nearest(m, failed)
+        return self._by_cone_program(m, failed)
+
+    def _is_from_users_prox(self, m: _Measured) -> bool:
+        s = m.solution
+        if self.model.trusted or s.dual is not None:
+            return False
+        return s.exact_zeros and m.lam != 0 and s.lam_max is None
+
+    def _has_no_better_dual_point(self, solution: Solution) -> bool:
+        """Whether it has the cone program's already, or the closed forms have had an exact one."""
+        has_formula = self.model.penalty.trusted and bounds.has_closed_form(self.model)
+        return bool(solution.dual or (has_formula and (solution.exact_zeros or self._near)))
+
+    def _nearest(self, m: _Measured, tried: list[Certificate]) -> Certificate:
+        return min([self._certificate(m, np.inf, 0.0), *tried], key=lambda c: c.miss)
+
+    def _by_cone_program(
+        self, m: _Measured, failed: list[Certificate]
+    ) -> tuple[Solution, Certificate]:
+        """The cone program's dual point at this λ bounds this gap too. It also supplies df."""
+        solution, tried = m.solution, list(failed)
+        with suppress(SolverError):
             if solution.start is not None:
                 self._exact.start_from(solution)
             exact = self._exact.penalized(m.lam) if m.lam else self._exact.least_squares()
             if exact.dual is not None:
-                best = min(best, self._by_dual_point(m, exact.dual), key=lambda c: c.miss)
+                tried.append(self._by_dual_point(m, exact.dual))
             if solution.exact_zeros and solution.df is None:
                 solution = solution._replace(df=exact.df)
-        return solution, best
+        return solution, self._nearest(m, tried)
 
-    def _candidates(self, m: _Measured, gap: float) -> Iterator[Certificate]:
+    def _without_solving(self, m: _Measured) -> Iterator[Certificate]:
         """The certificates that need no further solve, cheapest first."""
         model, solution = self.model, m.solution
         if solution.dual is not None:
             yield self._by_dual_point(m, solution.dual)
         if model.trusted:
-            yield self._certificate(m, gap, m.gap_rounding)
+            yield self._certificate(m, m.gap, m.gap_rounding)
         if self._near and m.lam and not solution.exact_zeros:
             yield self._by_neighbour(m, self._near)
         if solution.lam_max is not None and model.null_space is not None:
@@ -210,27 +233,33 @@ class Certifier:
         point = m.solution.coef[None], np.array([m.lam]), np.array([m.t]), m.fitted[None], w[None]
         return self._certificate(m, float(bounds.duality_gaps(model, *point)[0]), m.gap_rounding)
 
-    def _by_users_functions(self, m: _Measured, gap: float) -> Certificate:
-        """A user's prox or dual norm says that v = −∇L/λ is a subgradient. If so, no step from b
-        can lower g(b) − v·b; the expression is tried along the steps that a slip would reveal."""
-        design, coef, rigorous = self.design, m.solution.coef, bool(gap < np.inf)
-        v = -design.matrix.tdot(self.model.loss.gradient(m.fitted, design.target)) / m.lam
-        sizes, random = self._evaluator.sizes(coef), np.random.default_rng(0)
-        if not rigorous:  # estimate the gap from the length of a proximal gradient step
-            step = m.lam / (2 * design.matrix.norms.max() ** 2)
-            moved = self.model.penalty.prox(coef + step * v, step) - coef
-            gap = m.lam * float(np.linalg.norm((abs(moved) + ROUNDING * abs(coef)) / step * sizes))
-        entering = np.abs(v) * (coef == 0)
-        steps = [coef * random.uniform(0.5, 1.5) ** (coef > 0), sizes * v / np.abs(v).max(), coef]
-        steps += [sizes * np.sign(v) * (entering == entering.max()), sizes * np.sign(coef)]
-        for trial in np.vstack([1e-3 * np.array(steps), -1e-3 * np.array(steps)]):
-            gain = m.lam * (m.t + v @ trial - self._evaluator.written_value(coef + trial))
-            moved_fit = design.matrix.dot(trial)
-            if (
-                gain > m.gap_rounding
-            ):  # the best part of that step lowers the objective by this much
-                gap = max(gap, gain * min(1.0, gain / (2 * moved_fit @ moved_fit)) / 2)
-        return self._certificate(m, gap, m.gap_rounding, rigorous)
+    def _by_users_functions(self, m: _Measured) -> Certificate:
+        """b is optimal if v = −∇L/λ is a subgradient of g there.
+
+        The user's functions say how nearly it is. They may be wrong, so the expression has a say.
+        """
+        w = self.model.loss.gradient(m.fitted, self.design.target)
+        v, sizes = -self.design.matrix.tdot(w) / m.lam, self._evaluator.sizes(m.solution.coef)
+        is_rigorous = m.gap < np.inf
+        claimed = m.gap if is_rigorous else self._estimated_gap(m, v, sizes)
+        found = max(self._descent(m, v, step) for step in _probes(m.solution.coef, v, sizes))
+        return self._certificate(m, max(claimed, found), m.gap_rounding, is_rigorous)
+
+    def _estimated_gap(self, m: _Measured, v: Array, sizes: Array) -> float:
+        """The KKT residual that one proximal gradient step shows, times the size of b."""
+        coef, step = m.solution.coef, m.lam / (2 * self.design.matrix.norms.max() ** 2)
+        moved = self.model.penalty.prox(coef + step * v, step) - coef
+        residual = m.lam * (np.abs(moved) + ROUNDING * np.abs(coef)) / step
+        return float(np.linalg.norm(residual * sizes))
+
+    def _descent(self, m: _Measured, v: Array, step: Array) -> float:
+        """How much some share of a step lowers the objective, by the expression. A gap is more."""
+        gain = m.lam * (m.t + v @ step - self._evaluator.written_value(m.solution.coef + step))
+        if not gain > m.gap_rounding:
+            return 0.0
+        # A share s gains at least s·gain − s²·‖A·step‖².
+        share = min(1.0, float(gain / (2 * squared_norms(self.design.matrix.dot(step)))))
+        return float(share * gain / 2)
 
     @cached_property
     def _exact(self) -> ConeEngine:
@@ -254,7 +283,8 @@ class Certifier:
         """g at each solution, by the expression unless a formula of the library's is known."""
         evaluator = self._evaluator
         if self.model.trusted:
-            ts, finer = evaluator.values(coefs), np.array([s.t for s in solutions], dtype=float)
+            ts = evaluator.values(coefs)
+            finer = np.array([s.t if s.lam_max is None else None for s in solutions], dtype=float)
             known = self.model.penalty.structure
             if np.isfinite(finer).any() and known and (term := known.generalized_lasso):
                 # The engine's own g has more digits, but is believed only within rounding error.
@@ -280,6 +310,19 @@ class Certifier:
                 changes = np.abs(self._evaluator.values(coefs[i] + [step, -step]) - ts[i])
                 sizes[i] = np.max(changes, where=changes < np.inf, initial=sizes[i])
         return np.where(over > 0, over / sizes, 0.0)
+
+
+def _probes(coef: Array, v: Array, sizes: Array) -> Array:
+    """Short steps from b, there and back, along which a slip in a prox would show."""
+    excess = np.abs(v) * (coef == 0)
+    ways = [
+        coef,  # a wrong scale
+        coef * np.random.default_rng(0).uniform(0.5, 1.5) ** (coef > 0),  # for one sign only
+        sizes * np.sign(coef),  # a wrong threshold
+        sizes * np.sign(v) * (excess == excess.max()),  # a zero that should not be one
+        sizes * v / np.abs(v).max(),  # anything else that the gradient sees
+    ]
+    return np.vstack([sign * 1e-3 * way for sign in (1, -1) for way in ways])
 
 
 def engine_near(model: Model, near: Solution) -> ConeEngine:

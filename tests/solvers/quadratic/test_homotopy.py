@@ -211,3 +211,16 @@ def test_a_working_set_may_keep_the_last_ones_products(monkeypatch):
     after = restricted.Restricted(design, weights, cone, columns, coef, True, before)
     A = design.matrix.rows()[:, columns]
     assert error(after.tableau.gram, A.T @ A) < 1e-14
+
+
+@pytest.mark.parametrize("share", [0.05, 1e-3])
+def test_one_level_on_many_columns_is_on_the_path(share, monkeypatch):
+    X, y = regression(60, 400)
+    problem = lasso(np.hstack([X, X[:, :50]]), y)
+    lam = share * problem.lam_max
+    on_path = problem.path(lams=[2 * lam, lam], solver="native")[1]
+    monkeypatch.setattr("tlambda.solvers.quadratic.homotopy.engine.LARGE", 0)
+    for fit in problem.penalized(lam, "native"), problem.constrained(on_path.t, "native"):
+        assert (fit.solver, fit.df) == ("homotopy", on_path.df)
+        assert (fit.lam, fit.t, fit.rss) == pytest.approx((lam, on_path.t, on_path.rss), rel=1e-9)
+    assert problem.constrained(1e-100, "native").t == pytest.approx(1e-100, rel=1e-12, abs=0)

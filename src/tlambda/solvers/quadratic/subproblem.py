@@ -173,6 +173,8 @@ class Subproblem(ABC):
         if not m or m * (m if self.is_dense else max(n, k)) > DENSE_ENTRIES:
             return inf
         forming = 2 * m * k if self._has_hessian else n * (k + m**2 / 100)
+        if self._has_hessian and "hessian" not in vars(self):  # the first step forms it
+            forming += self.matrix.stored * k / 50
         return 6e5 + forming + 4 * m**2 + m**3 / 150
 
     def backtracked(self, coef: Array, gradient: Array, step: Array, lam: float) -> Array:

@@ -47,6 +47,7 @@ class WorkingSetEngine(Engine, Generic[Part]):
         self._known: dict[float, Array] = {}
         self._gradients: dict[float, Array] = {}
         self._active: Part | None = None
+        self._most_used = 0
         self._convergence = Convergence()
 
     @classmethod
@@ -104,6 +105,16 @@ class WorkingSetEngine(Engine, Generic[Part]):
 
     def _is_foreseeable(self, lam: float) -> bool:
         return len(self._gradients) > 1 and any(abs(log(lam / k)) < 0.5 for k in self._gradients)
+
+    @one_pool
+    def screen(self, lam: float) -> Indices:
+        """The columns that a rough solution at λ uses, or nearly does."""
+        for level in [*self._continuation(lam), lam]:
+            (rough,) = self._solve([level], is_rough=True)
+        if rough.slope is None:
+            return np.arange(self.design.p)
+        nearly = self.violations(rough.coef, rough.slope[1], 0.97 * lam)
+        return np.flatnonzero((nearly > 0) | (rough.coef != 0))
 
     def _continuation(self, lam: float) -> list[float]:
         """Values of λ to pass through. On wide data, a long fall in one step loses the support."""
@@ -165,11 +176,15 @@ class WorkingSetEngine(Engine, Generic[Part]):
     def _larger_set(self, active: Part, lams: Sequence[float], is_rough: bool) -> Part | None:
         """None if the first λ is solved. Otherwise the columns that any of them is missing."""
         points = [(self._known[lam], self._gradients[lam], lam) for lam in lams]
-        violations = self.violations(*points[0])
+        violations = self.violations(*points[0][:2], lams[0] * (1 + 30 * ROUGH * is_rough))
         violations[active.columns] = 0.0
         if violations.any():
             violations += self.violations(*points[-1][:2], MARGIN * lams[-1])
-            return self._grown(active.columns, violations)
+            # Idle columns are dropped only while the support grows, so that the rounds end.
+            used, before = np.flatnonzero(points[0][0]), self._most_used
+            self._most_used = max(used.size, before)
+            may_drop = is_rough and used.size > before
+            return self._grown(used if may_drop else active.columns, violations, used.size)
         is_solved = is_rough or self.is_solved(active, *points[0])
         return None if is_solved else self.restrict(np.arange(self.design.p))
 
@@ -183,16 +198,17 @@ class WorkingSetEngine(Engine, Generic[Part]):
             return self._active
         else:
             coef, gradient = _along_line(self._known, lam)[0], _along_line(self._gradients, lam)[1]
-        return self._grown(np.flatnonzero(coef), self.violations(coef, gradient, MARGIN * lam))
+        used = np.flatnonzero(coef)
+        return self._grown(used, self.violations(coef, gradient, MARGIN * lam), used.size // 2)
 
-    def _grown(self, held: Indices, violations: Array) -> Part:
-        """The problem on `held` and the worst violators."""
+    def _grown(self, held: Indices, violations: Array, more: int) -> Part:
+        """The problem on `held` and at least `more` of the worst violators."""
         violations[held] = 0.0
         wanted, taken = np.flatnonzero(violations), np.zeros(self.design.p, dtype=bool)
-        count = max(FEW, held.size // 2) + (self.points > 1) * self.design.p // 50
+        count = max(FEW, more) + (self.points > 1) * self.design.p // 50
         entering = wanted[np.argsort(-violations[wanted])[:count]]
         taken[held] = taken[entering] = True
-        is_small = 0 < 2 * taken.sum() <= taken.size
+        is_small = 0 < taken.sum() <= (0.5 if self.points > 1 else 0.9) * taken.size
         return self.restrict(np.flatnonzero(taken) if is_small else np.arange(taken.size))
 
     def _warm_start(self, lam: float, columns: Indices) -> Array:

@@ -7,6 +7,8 @@ is on the right piece. A sign constraint only keeps a column from entering with 
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +17,15 @@ from tlambda.errors import SolverError
 from tlambda.model import Model
 from tlambda.results.solution import Solution
 from tlambda.solvers.base import Engine
+from tlambda.solvers.quadratic.blocks import BlockDescent
 from tlambda.solvers.quadratic.homotopy.active_set import AT_KNOT
 from tlambda.solvers.quadratic.homotopy.tracer import FEW_COLUMNS, Segment, Tracer
-from tlambda.util.arrays import Array
+from tlambda.util.arrays import Array, reciprocal
 
 FEW_POINTS = 3
-ROOT_STEPS = 500
+LARGE, DEEPEST = 1_000_000, 5e-3
+"""Coordinate descent screens X of this many entries, down to this share of lam_max."""
+FEW_MOVES, ROOT_STEPS = 6, 500
 PAST_KNOT = 10 * AT_KNOT
 """The least relative step in λ that is sure to leave a knot behind."""
 SOLVER_ZERO = 1e-7
@@ -60,8 +65,23 @@ class Homotopy(Engine):
         return self.penalized_path([lam])[0]
 
     def penalized_path(self, lams: Sequence[float]) -> list[Solution]:
+        if self._is_cold_and_far(lams):
+            self._jump(max(lams[0], DEEPEST * self._lam_max))
         coefs = self._tracer.solve(np.array(lams, dtype=float))
-        return list(map(self._solution, coefs, lams))
+        slopes, self._tracer.slopes = self._tracer.slopes, {}
+        return list(map(self._solution, coefs, lams, map(slopes.get, lams)))
+
+    def _is_cold_and_far(self, lams: Sequence[float]) -> bool:
+        """Whether following the path to one λ would take many large Gram matrices."""
+        (n, p), is_cold = self.design.matrix.shape, not self._tracer.segment.coef.any()
+        is_plain = self.design.is_dense and self.model.is_lasso and bool(self._weights.all())
+        is_large = n * p > LARGE and n < 2 * p
+        return len(lams) == 1 and is_large and is_plain and is_cold and lams[0] < self._lam_max / 10
+
+    def _jump(self, lam: float) -> None:
+        """Rough coordinate descent tells the columns, for a fraction of that cost."""
+        with suppress(SolverError):
+            self._tracer.move(lam, columns=BlockDescent(self.model, self.tol, 1).screen(lam))
 
     def least_squares(self) -> Solution:
         return self.penalized(0.0)
@@ -117,9 +137,13 @@ class Homotopy(Engine):
         """Newton's method in a bracket. `crossing` is where a piece, extended, meets the level."""
         tracer, low, high = self._tracer, 0.0, self._lam_max
         piece = tracer.segment
+        guess = self._guess(t)
+        # On many columns, the first long moves meet t within their working set, which saves checks.
+        aim = t if self.design.p > FEW_COLUMNS and guess < 0.9 * high else None
         if not tracer.is_settled:
-            piece = tracer.move(piece.lam if 0 < piece.lam < high else tracer.next_stop)
-        for _ in range(ROOT_STEPS):
+            start = max(min(guess, high / 2), tracer.next_stop)
+            piece = tracer.move(piece.lam) if 0 < piece.lam < high else tracer.move(start, aim)
+        for turn in range(ROOT_STEPS):
             lam = crossing(piece) if piece.rate > 0 else 0.0
             if lam >= self._lam_max * (1 - PAST_KNOT) and piece.lam >= self._lam_max / 2:
                 first = self._first_piece()
@@ -131,10 +155,22 @@ class Homotopy(Engine):
             if piece.end == 0 and lam <= 1e-15 * piece.lam:
                 return self.least_squares()
             probe = self._probe(piece, lam, low, high)
-            before, piece = piece, tracer.move(probe)
-            if probe == lam and piece.has_signs_of(before):
+            is_long = turn < FEW_MOVES and abs(probe - piece.lam) > probe / 100
+            before, piece = piece, tracer.move(probe, aim if is_long else None)
+            if piece.lam == lam and piece.has_signs_of(before):
                 return self._on_piece(piece, crossing(piece), t)
         raise SolverError(f"no λ between {low:g} and {high:g} meets the constraint")
+
+    def _guess(self, t: float | None) -> float:
+        """The λ that would spend t if the columns were orthogonal."""
+        if t is None or self.design.p <= FEW_COLUMNS:
+            return 0.0
+        entries = 2 * np.abs(self.design.correlations) * reciprocal(self._weights)
+        rates = (self._weights * reciprocal(self.design.matrix.norms)) ** 2 / 2
+        top = np.argsort(-entries)
+        # Any k columns spend at most t, and the right k spend just that.
+        lams = (np.cumsum((entries * rates)[top]) - t) * reciprocal(np.cumsum(rates[top]))
+        return float(lams.max())
 
     def _probe(self, piece: Segment, lam: float, low: float, high: float) -> float:
         """Where to solve next. Over many pieces t is nearer to linear in log λ than in λ."""
@@ -156,8 +192,8 @@ class Homotopy(Engine):
         step = max(self._lam_max - lam, 0.0) if t is None else t / first.rate
         return self._solution(self.model.free_fit + step * first.direction, self._lam_max - step)
 
-    def _solution(self, coef: Array, lam: float) -> Solution:
-        return Solution(coef, lam, lasso_df(self.model, self._weights, coef))
+    def _solution(self, coef: Array, lam: float, slope: Any = None) -> Solution:
+        return Solution(coef, lam, lasso_df(self.model, self._weights, coef), slope=slope)
 
 
 def lasso_df(model: Model, weights: Array, coef: Array) -> int:

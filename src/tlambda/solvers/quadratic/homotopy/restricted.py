@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from tlambda.data.design import Design
 from tlambda.data.triangular import compressed_rows
@@ -139,9 +139,8 @@ class Restricted:
         k, tableau = self.size, self.tableau
         direction = np.zeros(self.columns.size)
         if k:
-            direction[tableau.order[:k]] = solve_triangular(
-                tableau.rows[:k, :k], tableau.rows[:k, U]
-            )
+            factor, u = tableau.rows[:k, :k], tableau.rows[:k, U]
+            direction[tableau.order[:k]] = blas.dtrsv(factor.T, u, lower=True, trans=1)
         return direction
 
     def embed(self, values: Array) -> Array:

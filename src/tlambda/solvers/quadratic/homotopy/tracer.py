@@ -113,6 +113,8 @@ class Tracer:
         self._by_gram = True
         self._working: Restricted | None = None
         self._missed: Indices = np.zeros(0, dtype=np.intp)
+        self.slopes: dict[float, tuple[Array, Array]] = {}
+        """For each λ that was checked against all columns, a `Solution.slope`."""
 
     @one_pool
     def restart(self, coef: Array, lam: float | None = None) -> None:
@@ -142,9 +144,11 @@ class Tracer:
         coefs: list[Array] = []
         while (pending := lams[len(coefs) :]).size:
             stop = self.next_stop
-            if self.is_settled and stop == 0 and pending[0] < self.segment.lam:
+            if self.is_settled and pending[0] == self.segment.lam:
+                coefs.append(self.segment.coef)
+            elif self.is_settled and stop == 0 and pending[0] < self.segment.lam:
                 coefs += self._finish(pending)
-            elif pending[0] < stop or (pending[0] == 0 and not self.is_settled):
+            elif pending[0] < stop / 2 or (pending[0] == 0 and not self.is_settled):
                 self._advance(np.array([stop]))
             else:
                 lowest = pending[0] * (1e-4 if self._takes_all else BATCH_SPAN)
@@ -162,10 +166,10 @@ class Tracer:
         coefs = self._advance(lams, budgets) if lams.size else []
         return list(zip(coefs, lams.tolist(), strict=False))
 
-    def move(self, lam: float) -> Segment:
-        """Go straight to λ."""
-        while not self._advance(np.array([lam])):
-            pass
+    def move(self, lam: float, t: float | None = None, columns: Indices | None = None) -> Segment:
+        """Go straight to λ, or to the budget t if that is near. `columns` are tried first."""
+        budgets = NO_BUDGETS if t is None else np.array([t])
+        self._advance(np.array([lam]), budgets, columns)
         return self.segment
 
     @one_pool
@@ -179,15 +183,18 @@ class Tracer:
             return []
 
     @one_pool
-    def _advance(self, lams: Array, budgets: Array = NO_BUDGETS) -> list[Array]:
+    def _advance(
+        self, lams: Array, budgets: Array = NO_BUDGETS, likely: Indices | None = None
+    ) -> list[Array]:
         """The solutions at as many of the levels as one working set gets right."""
-        self._missed = self._missed[:0]
+        self._missed, guesses = self._missed[:0], lams.copy()
         while True:
             try:
                 if self._working is None or not self._working.is_complete:
-                    columns = self._candidates(lams[-1])
+                    columns, likely = self._candidates(lams[-1]) if likely is None else likely, None
                     if self._working is None or columns is not self._working.columns:
                         self._working = self._build(columns)
+                lams[:] = guesses  # budgets overwrite them, and may go only so far below
                 coefs = self._working.solve(lams, budgets)
             except IllConditionedError:
                 self._switch_to_reflections()
@@ -202,10 +209,9 @@ class Tracer:
     def _may_hide_columns(self) -> bool:
         """Near λ = 0 a Gram matrix cannot tell a dependent column from a nearly dependent one."""
         segment, rows = self.segment, self.design.matrix.shape[0]
-        if not self.is_settled or segment.end > 0:
-            return False
         orthogonal = np.count_nonzero((segment.base == 0) & (self.norms > 0))
-        return segment.support.size < min(rows, int(orthogonal))
+        has_more = segment.support.size < min(rows, int(orthogonal))
+        return self.is_settled and has_more and not segment.end > 0
 
     def _switch_to_reflections(self) -> None:
         n, p = self.design.matrix.shape
@@ -257,6 +263,7 @@ class Tracer:
             if (wrong := excess.max(axis=1) > 0).any():
                 right, self.is_settled = int(np.argmax(wrong)), False
                 self._remember(excess[right], columns)
+            self.slopes |= {lams[i]: (-2 * images[i], -2 * products[i]) for i in range(right)}
         base[columns], slope[columns] = tableau.base, tableau.slope
         distances, residual = tableau.distances[:-1], tableau.distances[-1]
         rounding[columns] = error * distances + ROUNDING * residual * tableau.norms
