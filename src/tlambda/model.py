@@ -77,7 +77,7 @@ class Model:
     def bounds(self) -> Array | None:
         """The lower and upper bounds on b; None where the side constraints say anything else."""
         if self.subject_to is None:
-            return np.outer([-np.inf, np.inf], np.ones(self.design.p))
+            return np.array([[-np.inf], [np.inf]]).repeat(self.design.p, axis=1)
         return self.box.bounds * self.design.transform.units if self.box else None
 
     @cached_property
@@ -86,6 +86,8 @@ class Model:
         known, bounds = self.penalty.structure, self.bounds
         if known is None or not known.is_lasso or bounds is None:
             return None
+        if self.subject_to is None:
+            return known.l1, bounds
         is_absent = bounds == [[-np.inf], [np.inf]]
         return (known.l1, bounds) if (is_absent | ((bounds == 0) & (known.l1 > 0))).all() else None
 

@@ -74,11 +74,14 @@ def solve(ends: Ends, form: Form, levels: Array, request: Request) -> list[Certi
     # The certificates assume the recognised structure, so that is checked against the expression.
     if misreading(ends.model, points[order[-1]].solution.coef):
         return solve(type(ends)(ends.model.as_written), form, levels, request)
+    t_min = ends.floor.t_min
     return [
         point._replace(
-            solution=point.solution._replace(attempts=attempts[i] or point.solution.attempts),
+            solution=point.solution._replace(
+                attempts=attempts[i] or point.solution.attempts, slope=None
+            ),
             # Rounding across the edge of a constraint can put g below t_min, where it is no budget.
-            t=max(point.t, ends.floor.t_min) if point.certificate.passed else point.t,
+            t=t_min if point.t < t_min and point.certificate.passed else point.t,
         )
         for i, point in enumerate(points)
     ]
@@ -103,8 +106,8 @@ def _verdict(
     solution, certificate = answer.solution, answer.certificate
     accepts_lam = answer.is_sharp or is_last
     outcome = "passed" if accepts_lam else "passed, but its gap cannot vouch for λ"
-    last = Attempt(solution.solver, outcome if certificate.passed else str(certificate))
-    return certificate.passed and accepts_lam, (*solution.attempts, last)
+    last = Attempt(solution.solver, outcome if (passed := certificate.passed) else str(certificate))
+    return passed and accepts_lam, (*solution.attempts, last)
 
 
 def _answers(
@@ -170,7 +173,7 @@ def certify(
         )
     # An exact engine's λ needs no gap to bound it, and an unpolished one is returned as it is.
     keeps_lam = engine.is_exact or isinstance(engine, CvxpyRoute)
-    return [point._replace(is_sharp=True) for point in certified] if keeps_lam else certified
+    return [p._replace(is_sharp=True) if keeps_lam and not p.is_sharp else p for p in certified]
 
 
 def multipliers(ends: Ends, t: float, request: Request) -> tuple[float, float]:

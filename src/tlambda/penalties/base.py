@@ -91,7 +91,10 @@ class Penalty(ABC):
 
     def _owner(self, name: str) -> Any:
         """The instance or the class from which an attribute comes."""
-        return next((home for home in (self, *type(self).__mro__) if name in vars(home)), Penalty)
+        for home in self, *type(self).__mro__:
+            if name in vars(home):
+                return home
+        return Penalty
 
     def _is_outdated(self, name: str) -> bool:
         """Whether an attribute was written for an expression that has since been overridden."""

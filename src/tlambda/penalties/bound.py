@@ -41,7 +41,11 @@ class Bound(Penalty):
         self.given, self.features, self.recognises, self.K = penalty, features, recognise, K
         self.p = p = features.count * K
         self.written = flattened(penalty.bind(features), K)
-        self.known = self.written._known(p, read if recognise else None)
+        self.known = self.written._known(p, None)
+        self.is_users = self.known.structure is None
+        """Whether some part of it declares no structure, so that any it has was recognised."""
+        if self.is_users and recognise:
+            self.known = self.written._known(p, read)
         if not recognise:
             self.known = replace(self.known, own={})
         self.structure = self.known.structure
@@ -67,11 +71,6 @@ class Bound(Penalty):
     def _known(self, p: int, read: Reader | None) -> Known:
         """As a term of a sum it is not read again."""
         return self.known if read else self.written._known(p, None)
-
-    @cached_property
-    def is_users(self) -> bool:
-        """Whether some part of it declares no structure, so that any it has was recognised."""
-        return self.written._known(self.p, None).structure is None
 
     @cached_property
     def encodings(self) -> Mapping[str, Encoding]:

@@ -60,8 +60,8 @@ class Structure:
     ) -> None:
         self.p, self.lower, self.upper = p, lower, upper
         is_zero = (lower == 0) & (upper == 0)
-        self._excludes = bool(np.any(is_zero))
-        self.excluded: Mask = np.broadcast_to(is_zero, p)
+        self._excludes = bool(np.count_nonzero(is_zero))
+        self.excluded: Mask = np.full(p, is_zero)
         """The coefficients held at 0."""
         self.terms = _merged(self._decoupled(terms) if self._excludes else terms)
 

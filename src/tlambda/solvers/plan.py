@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pkgutil import resolve_name
 from typing import NamedTuple
 
@@ -147,9 +147,12 @@ ENGINES: tuple[tuple[Callable[[Model], bool], str], ...] = (
 )
 
 
+_loaded = cache(resolve_name)
+
+
 def native_kind(model: Model) -> type[Engine] | None:
     """The first engine that can take the model, if any."""
-    kinds = (resolve_name(name) for suits, name in ENGINES if suits(model))
+    kinds = (_loaded(name) for suits, name in ENGINES if suits(model))
     return next((kind for kind in kinds if kind.accepts(model)), None)
 
 
