@@ -117,7 +117,7 @@ class Problem(Displayed):
     def _pose(self, design: Design, penalty: Penalties, subject_to: SideConstraints | None) -> None:
         self.design, self.loss, self.subject_to = design, design.loss, subject_to
         self.penalty: Any = list(penalty) if isinstance(penalty, list | tuple) else penalty
-        self._built = built(self.penalty, design.observations)
+        self._built = built(self.penalty, design)
         self._several = None
         if isinstance(self.penalty, list):
             if not self.penalty:

@@ -1,13 +1,16 @@
+import cvxpy as cp
 import numpy as np
 import pytest
 from reference import arrays, error, needs_reference, published, regression
 from scipy import sparse
 from sklearn.datasets import load_iris, load_wine
 from sklearn.linear_model import LogisticRegression, MultiTaskLasso
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.svm import SVC
 
 import tlambda as tl
 from tlambda.data import design
-from tlambda.estimators import IndicatorClassifier, RegularizedClassifier
+from tlambda.estimators import IndicatorClassifier, RegularizedClassifier, RegularizedClassifierCV
 
 X, y = load_iris(return_X_y=True)
 
@@ -85,3 +88,15 @@ def test_three_classes_are_multinomial_regression(loss):
     assert model.coef_ == pytest.approx(other.coef_, abs=1e-7)
     assert model.predict_proba(X) == pytest.approx(other.predict_proba(X), abs=1e-7)
     assert (model.predict(X) == other.predict(X)).all()
+
+
+def test_a_users_loss_is_tuned_on_accuracy_with_stratified_folds(tmp_path):
+    hinge = tl.loss(lambda eta, y: cp.pos(1 - cp.multiply(2 * y - 1, eta)))
+    rows, names = X[50::2], np.array(["", "versicolor", "virginica"])[y[50::2]]
+    options = {"cv": 2, "grid": [1.0], "scoring": "accuracy"}
+    model = RegularizedClassifierCV(tl.Ridge(), loss=hinge, **options).fit(rows, names)
+    folds = StratifiedKFold(2, shuffle=True, random_state=0)
+    svm = SVC(kernel="linear", C=1, tol=1e-9)  # half the rows have half the λ, and C = 1/(2λ)
+    assert abs(model.cv_.mean) == pytest.approx(cross_val_score(svm, rows, names, cv=folds).mean())
+    tl.save(model.fit_, tmp_path / "model.json")
+    assert tl.load(tmp_path / "model.json").classes.tolist() == ["versicolor", "virginica"]

@@ -61,6 +61,22 @@ def test_it_sees_only_the_rows_that_count_and_cannot_change_them(kind):
     assert fit.coef == pytest.approx(tl.Problem(X, y, tl.Ridge(), weights=w).penalized(1).coef)
 
 
+def test_weights_and_an_offset_mean_what_they_do_for_any_penalty():
+    X, y = regression(40, 5)
+    w, offset = np.arange(40) % 3, 5 * X[:, 3]
+    fit = tl.Problem(X, y + offset + 100, adaptive, weights=w, offset=offset).penalized(3)
+    repeated = tl.Problem(np.repeat(X, w, axis=0), np.repeat(y, w), adaptive).penalized(3)
+    assert fit.coef == pytest.approx(repeated.coef, rel=1e-9)
+    shifted = tl.Problem(X, y + offset, adaptive, offset=offset).penalized(3)
+    assert shifted.coef == pytest.approx(tl.Problem(X, y, adaptive).penalized(3).coef, rel=1e-9)
+    with pytest.raises(tl.InputError, match="argument called offset"):
+        tl.Problem(X, abs(y), adaptive, loss="poisson", offset=offset)
+    seen = []
+    mine = tl.learned(lambda X, y, offset: seen.append(offset) or tl.Ridge())
+    tl.Problem(X, abs(y), mine, loss="poisson", offset=offset / 9)
+    assert seen[0] == pytest.approx(offset / 9)
+
+
 def test_it_pickles_as_a_decorator():
     assert pickle.loads(pickle.dumps(adaptive)) is adaptive
 

@@ -10,9 +10,17 @@ from sklearn.utils.metaestimators import available_if
 from tlambda.errors import InputError
 from tlambda.estimators.classifier import indicators
 from tlambda.estimators.levels import ChosenLevel, GivenLevel, LossEstimator
-from tlambda.losses import Loss, as_loss
+from tlambda.losses import Logistic, Loss, as_loss
+from tlambda.losses.function import FunctionLoss
 from tlambda.results.fit import Fit
 from tlambda.util.arrays import Array
+
+
+class _OnTwoClasses(FunctionLoss):
+    """A user's loss that knows y to hold labels, so that folds and scorers do too."""
+
+    def encode(self, y: Any) -> tuple[Array, Any]:
+        return Logistic().encode(y)
 
 
 class _Classifier(ClassifierMixin, LossEstimator):  # type: ignore[misc]
@@ -29,6 +37,8 @@ class _Classifier(ClassifierMixin, LossEstimator):  # type: ignore[misc]
                 f"Only binary classification is supported by loss {loss}, and y has "
                 f"{self.classes_.size} classes; use loss='multinomial'"
             )
+        if isinstance(loss, FunctionLoss):
+            return y, _OnTwoClasses(loss.function, loss.label, loss.columns)
         return columns[:, 1] if loss.name == "custom" else y, loss
 
     def _keep(self, fit: Fit) -> Self:

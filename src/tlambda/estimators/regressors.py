@@ -19,7 +19,7 @@ class _Regressor(RegressorMixin, LossEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.positive_only = isinstance(self.loss, Poisson) or self.loss == "poisson"
-        tags.target_tags.multi_output = getattr(self.loss, "name", self.loss) in (None, "squared")
+        tags.target_tags.multi_output = True
         return tags
 
     def predict(self, X: Any, offset: Any = None) -> Array:

@@ -186,7 +186,9 @@ def _setting(record: dict[str, Any]) -> Setting:
     if (loss := _typed(record, "loss_name", str)) not in (*LOSSES, "custom"):
         raise ValueError(f"loss_name is {loss!r}")
     classes, responses = record["classes"], _texts(record, "responses") or ()
-    if np.shape(classes) != {"logistic": (2,), "multinomial": (len(responses),)}.get(loss, ()):
+    count = len(responses) if loss == "multinomial" else 2
+    needs_classes = loss == "multinomial" or (loss == "logistic" and not responses)
+    if np.shape(classes) != (count,) and (needs_classes or classes is not None):
         raise ValueError(f"classes is {classes!r}")
     check_options(record["has_intercept"], record["scale"])
     transform = Transform(

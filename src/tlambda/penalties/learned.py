@@ -4,12 +4,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+from scipy import sparse
+
+from tlambda.data.design import Design
 from tlambda.errors import InputError, users_code
 from tlambda.penalties.base import Multiple, Penalty, Sum, changed
 from tlambda.penalties.function import Decorated
-
-Rows = Callable[[], tuple[Any, Any, Any]]
-"""Gives X, y and the weights."""
 
 
 class Learned(Decorated):
@@ -22,21 +23,49 @@ class Learned(Decorated):
     def expression(self, b: Any) -> Any:
         raise InputError(f"{self} has no expression until it sees data; pass it to tl.Problem")
 
-    def build(self, X: Any, y: Any, weights: Any) -> Penalty:
-        takes_weights = "weights" in inspect.signature(self.function).parameters
+    def build(self, design: Design) -> Penalty:
+        X, y, extras = self._arguments(design)
         with users_code(f"penalty {self} failed", "it takes (X, y) and returns a penalty"):
-            built = self.function(X, y, weights=weights) if takes_weights else self.function(X, y)
+            built = self.function(X, y, **extras)
         if not isinstance(built, Penalty) or is_learned(built):
             raise InputError(f"{self} must return a penalty such as tl.Lasso(w), not {built!r}")
         return built
+
+    def _arguments(self, design: Design) -> tuple[Any, Any, dict[str, Any]]:
+        """Copies of the rows that count. Weights and an offset are never dropped in silence."""
+        if design.y is None or design.source is not None:
+            raise InputError(f"{self} needs the rows in memory, not chunks or Dask data")
+        takes, sample = inspect.signature(self.function).parameters, design.sample
+        weights = np.ones(len(design.y)) if design.weights is None else design.weights
+        kept, X = np.flatnonzero(weights), design.base.parts().entries
+        weights, X, y = weights[kept], X[kept], design.y[kept]
+        extras = {"weights": weights if (weights != 1).any() else None, "offset": None}
+        if sample and design.transform.has_offset:
+            extras["offset"] = sample.offset.copy()
+        if sample is None:
+            target = design.target.reshape(design.y.shape)[kept]
+            if extras["weights"] is not None and "weights" not in takes:
+                return X, target, {"offset": None} if "offset" in takes else {}
+            if design.transform.has_offset:
+                y = (target.T / np.sqrt(weights)).T + design.transform.y_mean
+        for name, value in extras.items():
+            if value is not None and name not in takes:
+                raise InputError(
+                    f"the problem has {name}, which {self} would ignore; give its function an "
+                    f"argument called {name}"
+                )
+        X = X if extras["weights"] is None else sparse.diags_array(weights**-0.5) @ X
+        return X, y, {name: value for name, value in extras.items() if name in takes}
 
 
 def learned(function: Callable[..., Penalty]) -> Penalty:
     """A penalty that depends on the data. Each fold builds its own, from its training rows alone.
 
     `function(X, y)` returns a penalty. X is a NumPy array, centred and scaled as the penalty sees
-    it; sparse X stays sparse, and so is only scaled. A function with an argument `weights` also
-    gets the rows' weights, or None. For example, the adaptive lasso:
+    it; sparse X stays sparse, and so is only scaled. Classes arrive as 0, 1, …. The function also
+    gets `weights` and `offset`, or None, if it has arguments of those names, as it must where the
+    problem has them. Squared loss needs neither: the offset is taken off y, and without `weights`
+    each row of X and of the centred y is multiplied by its weight's root. The adaptive lasso is:
 
         tl.learned(lambda X, y: tl.Lasso(1 / abs(np.linalg.lstsq(X, y)[0])))
     """
@@ -53,14 +82,14 @@ def is_learned(penalty: Any) -> bool:
     return isinstance(penalty, Learned) or (is_combined and is_learned([*vars(penalty).values()]))
 
 
-def built(penalty: Any, rows: Rows) -> Any:
-    """The same penalty, with each learned part built from the rows."""
+def built(penalty: Any, design: Design) -> Any:
+    """The same penalty, with each learned part built from the design's rows."""
     if not is_learned(penalty):
         return penalty
     if isinstance(penalty, Learned):
-        return penalty.build(*rows())
+        return penalty.build(design)
     if isinstance(penalty, list):
-        return [built(each, rows) for each in penalty]
+        return [built(each, design) for each in penalty]
     if isinstance(penalty, Multiple):
-        return Multiple(penalty.factor, built(penalty.penalty, rows))
-    return changed(penalty, left=built(penalty.left, rows), right=built(penalty.right, rows))
+        return Multiple(penalty.factor, built(penalty.penalty, design))
+    return changed(penalty, left=built(penalty.left, design), right=built(penalty.right, design))

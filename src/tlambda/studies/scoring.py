@@ -57,4 +57,5 @@ class _Classifier(ClassifierMixin, _Fitted):  # type: ignore[misc]
         return chances if chances.ndim == 2 else np.column_stack([1 - chances, chances])
 
     def predict(self, X: Any) -> Any:
-        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+        eta = self.decision_function(X)
+        return self.classes_[eta.argmax(axis=1) if eta.ndim == 2 else (eta > 0).astype(int)]
