@@ -18,9 +18,15 @@ from tlambda.results.fit import Fit, Setting
 from tlambda.util.arrays import as_number
 
 Arguments = dict[str, Any]
-_SPELLINGS = {"lambda_": "lambda", "penalty_factor": "penalty.factor"}
+_SPELLINGS = {
+    "lambda_": "lambda",
+    "penalty_factor": "penalty.factor",
+    "type_multinomial": "type.multinomial",
+}
 """Keywords for the names that Python cannot write."""
-_OTHER_LOSSES = {"glmnet": ("logistic", "poisson"), "sklearn": ("logistic", "poisson", "quantile")}
+_FAMILIES = {"logistic": "binomial", "multinomial": "multinomial", "poisson": "poisson"}
+"""glmnet's."""
+_OTHER_LOSSES = {"glmnet": [*_FAMILIES], "sklearn": [*_FAMILIES, "quantile"]}
 
 
 def convert(fit: Fit, to: str) -> Arguments:
@@ -79,6 +85,14 @@ def _library(name: str, setting: Setting) -> str:
         raise InputError(f"the library {name!r} is unknown; use one of: {', '.join(known)}")
     if not setting.is_squared and setting.loss_name not in _OTHER_LOSSES.get(library, ()):
         raise InputError(f"convert has no equivalent of loss {setting.loss} in {library}")
+    if setting.several:
+        raise InputError(f"a list of penalties has no equivalent in {library}; convert one penalty")
+    takes_columns = library in _OTHER_LOSSES and setting.loss_name in ("squared", "multinomial")
+    if setting.transform.responses and not takes_columns:
+        raise InputError(
+            f"convert has no equivalent of several responses under loss {setting.loss} in "
+            f"{library}; convert a problem with one response"
+        )
     if setting.has_side_constraints:
         raise InputError(f"subject_to has no equivalent in {library}; convert a problem without it")
     return library
@@ -97,7 +111,8 @@ def _arguments(library: str, setting: Setting, lam: float) -> Arguments:
     convention = _CONVENTIONS[library]
     arguments = convention.arguments(setting, lam)
     if arguments is None:
-        known = f", which has {convention.penalties}" if setting.is_squared else ""
+        is_plain = setting.is_squared and not setting.transform.responses
+        known = f", which has {convention.penalties}" if is_plain else ""
         raise InputError(f"{setting.title} has no equivalent in {library}{known}")
     if obstacle := _obstacle(library, setting, arguments):
         raise InputError(f"{library} cannot give the same fit: {obstacle}")
@@ -111,6 +126,10 @@ def _obstacle(library: str, setting: Setting, arguments: Arguments) -> str | Non
     match library:
         case _ if transform.has_offset and library != "glmnet" and not setting.is_squared:
             return "it takes no offset"
+        case "sklearn" if setting.loss_name == "multinomial" and transform.K == 2:
+            return "for two classes it fits one column of coefficients; use loss='logistic'"
+        case "glmnet" if np.shape(weights) not in ((1,), (len(names),)):
+            return "it takes one penalty weight for each feature"
         case "glmnet" if transform.constant:
             return (
                 f"it drops the constant column {names[transform.constant[0]]!r} even without an "
@@ -203,7 +222,7 @@ def _same(given: Any, expected: Any) -> bool:
 
 def _response_scale(setting: Setting) -> float:
     """What glmnet divides y by, which weakens its ridge part by the same factor."""
-    if not setting.is_squared:
+    if not setting.is_squared or setting.transform.responses:
         return 1.0
     if setting.tss == 0:
         raise InputError("y is constant, and glmnet refuses that; there is no equivalent setting")
@@ -226,11 +245,11 @@ def _sklearn_by_loss(setting: Setting, lam: float) -> Arguments | None:
     """For LogisticRegression, PoissonRegressor and QuantileRegressor."""
     inverse = 1 / lam if lam else np.inf
     match setting.loss_name, setting.penalty_name, setting.penalty_parameters:
-        case "logistic", "lasso", {"weights": None}:
+        case "logistic" | "multinomial", "lasso", {"weights": None}:
             return {"C": inverse, "l1_ratio": 1.0}
-        case "logistic", "ridge", {"weights": None}:
+        case "logistic" | "multinomial", "ridge", {"weights": None}:
             return {"C": inverse / 2, "l1_ratio": 0.0}
-        case "logistic", "elastic_net", {"l1_ratio": a}:
+        case "logistic" | "multinomial", "elastic_net", {"l1_ratio": a}:
             return {"C": inverse, "l1_ratio": a}
         case "poisson", "ridge", {"weights": None}:
             return {"alpha": 2 * _strength(setting, lam)}
@@ -243,7 +262,7 @@ def _sklearn(setting: Setting, lam: float) -> Arguments | None:
     if not setting.is_squared:
         return _sklearn_by_loss(setting, lam)
     match setting.penalty_name, setting.penalty_parameters:
-        case "lasso", {"weights": None}:
+        case "lasso" | "row_groups", {"weights": None}:  # the latter for MultiTaskLasso
             return {"alpha": _strength(setting, lam)}
         case "ridge", {"weights": None}:
             return {"alpha": lam}
@@ -292,8 +311,11 @@ def _sortedl1(setting: Setting, lam: float) -> Arguments | None:
 
 
 def _glmnet(setting: Setting, lam: float) -> Arguments | None:
+    family = _FAMILIES.get(setting.loss_name, "mgaussian" if setting.transform.responses else None)
     match setting.penalty_name, setting.penalty_parameters:
-        case "lasso", {"weights": factors}:
+        case "lasso" | "elastic_net", _ if family == "mgaussian":  # which is always grouped
+            return None
+        case "lasso" | "row_groups", {"weights": factors}:
             l1, l2 = 1.0, 0.0
         case "ridge", {"weights": factors}:
             l1, l2 = 0.0, 2.0
@@ -306,8 +328,11 @@ def _glmnet(setting: Setting, lam: float) -> Arguments | None:
     if factors is not None:  # glmnet rescales them to a mean of 1, with an excluded one as 1
         arguments["lambda"] *= float(np.where(np.isinf(factors), 1.0, factors).mean())
         arguments["penalty.factor"] = np.array(factors)
-    if not setting.is_squared:
-        arguments["family"] = {"logistic": "binomial", "poisson": "poisson"}[setting.loss_name]
+    if family:
+        arguments["family"] = family
+    if family == "multinomial":
+        is_grouped = setting.penalty_name == "row_groups"
+        arguments["type.multinomial"] = "grouped" if is_grouped else "ungrouped"
     return arguments | {"standardize": setting.transform.scale == "standard"}
 
 
