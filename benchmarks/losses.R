@@ -7,7 +7,12 @@ read <- function(name) {
   readBin(path, "double", file.size(path) / 8)
 }
 n <- as.integer(arguments["n"])
-X <- matrix(read("X"), n)
+X <- if (file.exists(file.path(arguments["folder"], "rows"))) {
+  Matrix::sparseMatrix(read("rows"), p = read("starts"), x = read("X"), index1 = FALSE,
+                       dims = c(n, as.integer(arguments["p"])))
+} else {
+  matrix(read("X"), n)
+}
 y <- drop(matrix(read("y"), n))
 lams <- read("lams")
 

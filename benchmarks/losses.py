@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 from record import OURS, Timing, record
+from scipy import sparse
 from scipy.special import expit, logsumexp, xlogy
 from threadpoolctl import threadpool_limits
 
@@ -47,16 +48,23 @@ class Case(NamedTuple):
     ratio: float
     """The least λ over lam_max."""
     penalty: str = "lasso"
+    per_column: int = 0
+    """For sparse X, the mean number of entries in a column."""
 
     def __str__(self):
-        return f"{self.loss}, {self.penalty}, {self.n} x {self.p}, correlation {self.rho}"
+        kind = "sparse" if self.per_column else f"correlation {self.rho}"
+        return f"{self.loss}, {self.penalty}, {self.n} x {self.p}, {kind}"
 
     def arrays(self):
-        """AR(1) columns, of which up to 50 matter."""
+        """AR(1) or sparse columns, of which up to 50 matter."""
         random, (n, p) = np.random.default_rng(self.n + self.p), self[1:3]
-        X = random.normal(size=(p, n)).T
-        for j in range(1, p):
-            X[:, j] = self.rho * X[:, j - 1] + np.sqrt(1 - self.rho**2) * X[:, j]
+        if self.per_column:
+            X = sparse.random_array((n, p), density=self.per_column / n, format="csc", rng=random)
+            X.data = random.normal(size=X.nnz)
+        else:
+            X = random.normal(size=(p, n)).T
+            for j in range(1, p):
+                X[:, j] = self.rho * X[:, j - 1] + np.sqrt(1 - self.rho**2) * X[:, j]
         coef, count = np.zeros((p, CLASSES)), min(p // 5, 50)
         coef[random.choice(p, count, replace=False)] = random.normal(size=(count, CLASSES))
         signals = X @ coef / (X @ coef).std(axis=0)
@@ -111,6 +119,7 @@ JOBS = {
         GLM,
         [Case(loss, *shape) for loss in ("logistic", "poisson") for shape in (WIDE, SQUARE)],
     ),
+    "Logistic lasso path, sparse": (2, GLM, [Case("logistic", 4000, 40_000, 0, 1e-2, "lasso", 10)]),
     "Multinomial path": (
         2,
         GLM,
@@ -197,8 +206,11 @@ def measure(job, case, options):
     timings = [Timing(OURS, min(times), error=max(fit.certificate.gap for fit in path))]
     cap = max(options.patience * target * min(times), 2.0)
     with tempfile.TemporaryDirectory() as folder:
-        for name, array in {"X": X.T, "y": y.T, "lams": lams}.items():
-            array.tofile(Path(folder, name))
+        parts = (
+            {"X": X.data, "rows": X.indices, "starts": X.indptr} if case.per_column else {"X": X.T}
+        )
+        for name, array in (parts | {"y": y.T, "lams": lams}).items():
+            np.ascontiguousarray(array, float).tofile(Path(folder, name))
         for name in peers:
             timings += race(case, Path(folder), name, options.adelie, cap, excess)
     record(job, str(case), timings)

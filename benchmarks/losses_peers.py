@@ -9,6 +9,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 
 MANY = 10**6
 
@@ -23,13 +24,13 @@ def adelie(X, y, lams, loss, penalty, tol):
     family = {"logistic": "binomial", "squared": "multigaussian"}.get(loss, loss)
     (n, p), K = X.shape, y.size // len(y)
     state = ad.grpnet(
-        X,
+        ad.matrix.sparse(X) if sparse.issparse(X) else X,
         getattr(ad.glm, family)(np.ascontiguousarray(y)),
         penalty=np.ones(p),
         lmda_path=lams / (n * K * (2 if loss == "squared" else 1)),
         early_exit=False,
         progress_bar=False,
-        **({"tol": tol, "irls_tol": max(tol, 1e-9), "max_iters": 100 * MANY} if tol else {}),
+        **({"tol": tol, "irls_tol": tol, "max_iters": 100 * MANY} if tol else {}),
     )
     return np.column_stack([state.betas.toarray(), state.intercepts])
 
@@ -62,7 +63,14 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     name, folder, loss, penalty, n, p = sys.argv[1:]
     X, y, lams = (np.fromfile(Path(folder, each)) for each in ("X", "y", "lams"))
-    X, y = X.reshape(int(p), int(n)).T, y.reshape(-1, int(n)).T.squeeze()
+    y = y.reshape(-1, int(n)).T.squeeze()
+    if Path(folder, "rows").exists():
+        rows, starts = (
+            np.fromfile(Path(folder, each)).astype(np.int32) for each in ("rows", "starts")
+        )
+        X = sparse.csc_matrix((X, rows, starts), (int(n), int(p)))
+    else:
+        X = X.reshape(int(p), int(n)).T
     peer = {"adelie": adelie, "skglm": skglm, "scikit-learn": scikit_learn}[name]
     peer(X, y, lams[1:3], loss, penalty, 1e-4)  # loads and compiles it
     print("ready", flush=True)

@@ -1,7 +1,6 @@
 """A smooth loss: the map is that of its quadratic model at the solution."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -17,8 +16,6 @@ from tlambda.duality.ends import Ends
 from tlambda.duality.general.base import LossMap, Quick, solved
 from tlambda.duality.general.conic import ConicMap
 from tlambda.duality.general.gaps import duality_gaps
-from tlambda.duality.root import RootFinder
-from tlambda.errors import SolverError
 from tlambda.model import Model
 from tlambda.results.solution import Certified, Form, Solution
 from tlambda.solvers.plan import Request
@@ -107,12 +104,10 @@ class SmoothMap(LossMap):
         )
 
     def _quick(self, form: Form, points: int) -> Quick | None:
-        """`BatchNewton` takes a blockwise g on data in memory. It meets budgets by root-finding,
-        which repays only the larger quadratic models of K columns."""
-        model, design, K = self.model, self.model.design, self.model.sample.K
+        """`BatchNewton` takes a blockwise g on data in memory."""
+        model, design = self.model, self.model.design
         is_blockwise = model.structure is not None and model.structure.is_blockwise
-        is_large = design.matrix.stored * K > SMALL
-        pays = {"penalized": is_large or points > 1, "constrained": is_large and K > 1}.get(form)
+        pays = form != "residual" and (points > 1 or design.matrix.stored * model.sample.K > SMALL)
         suits = is_blockwise and model.trusted and design.source is None
         return Quick("batch newton", self._by_batches) if suits and pays else None
 
@@ -120,26 +115,15 @@ class SmoothMap(LossMap):
         from tlambda.solvers.batch_newton import BatchNewton  # loads Numba
 
         design, engine = self.model.design, BatchNewton(self.model, tol)
-        if form == "constrained":
-            fits = self._roots(engine, levels)
-        elif 0 < levels[0] < np.inf:
-            fits = engine.path(levels, self._at_t_min.solution)
-        else:
+        if not 0 < levels[0] < np.inf:
             fits = engine.null_fit() if levels[0] else []
-        step = max(BLOCK_ENTRIES // 4 // max(design.matrix.shape), 8)
+        else:
+            null = self._at_t_min.solution
+            fits = engine.path(levels, null, form == "constrained") if null.lam else []
+        rows, columns = design.matrix.shape
+        step = max(BLOCK_ENTRIES // max(4 * rows, columns), 8)
         for at in range(0, len(fits), step):
             yield from self._certify_batch(engine, fits[at : at + step], form, levels[at:])
-
-    def _roots(self, engine: "BatchNewton", budgets: list[float]) -> list[Solution]:
-        engine.known.append(null := self._at_t_min.solution)
-        finder, fits = RootFinder(engine, lambda fit: self._g(fit.coef)), list[Solution]()
-        guess = null.lam / 2 if null.lam < np.inf else self.model.sample.size / budgets[0]
-        with suppress(SolverError):
-            for t in budgets if guess else []:
-                if not (fit := finder.root(t, guess, False, lambda lam: lam < 1e-5 * guess)):
-                    break
-                fits.append(fit)
-        return fits
 
     @np.errstate(all="ignore")
     def _certify_batch(
@@ -166,6 +150,7 @@ class SmoothMap(LossMap):
         found = duality_gaps(model, points, w, gaps)
         for point, gap, level in zip(points, found, levels, strict=False):
             is_sharp = level == np.inf or gap <= LAM_ACCURACY * point.solution.lam * point.t
+            is_sharp &= not (form == "constrained" and self._is_near_slack(point))
             yield self._with_gap(point, gap, form, level)._replace(is_sharp=bool(is_sharp))
 
 

@@ -5,6 +5,8 @@ rest of the difference. Only changes in η and in the gradient are computed in s
 that their error shrinks with the steps, as in iterative refinement.
 """
 
+from typing import Any
+
 import numpy as np
 
 from tlambda.data.sample import Sample
@@ -13,56 +15,73 @@ from tlambda.solvers.batch_newton.blocks import Blocks
 from tlambda.solvers.batch_newton.steps import steps_for
 from tlambda.solvers.batch_newton.working_set import WorkingSet
 from tlambda.util.arrays import Array, Indices, Mask, squared_norms
-from tlambda.util.tolerances import ROUNDING
+from tlambda.util.tolerances import KKT_TOL, ROUNDING
 
 DAMPING = 1e-3
 """A row's least curvature, beside its gradient. Huber's outliers have none of their own."""
+
+FALL, PROBE = 4.0, 1e-2
+"""How far a budget's λ may fall on one working set; and a step in log λ that gives a slope."""
 
 
 class Batch:
     """θ has a row for each λ, and `lams` is a column."""
 
     def __init__(
-        self, sample: Sample, quick: WorkingSet, g: Blocks, norms: Array, theta: Array, lams: Array
+        self,
+        sample: Sample,
+        quick: WorkingSet,
+        g: Blocks,
+        norms: Array,
+        theta: Array,
+        lams: Array,
+        budgets: Array | None = None,
     ) -> None:
-        self.quick, self.g, self.norms, self.theta, self.lams = quick, g, norms, theta, lams
+        """With `budgets`, `lams` are only guesses."""
+        self.quick, self.g, self.norms, self.theta, self.lams = quick, g, norms, theta, lams.copy()
         self.loss, self.weights = loss, weights = sample.smooth, sample.weights[:, None]
         self.y, self.base = (each.reshape(len(weights), -1) for each in (sample.y, sample.base))
-        self.anderson = Anderson(theta.shape, norms)
-        self.evaluate(quick)
-        self.gradient = quick.gradient(self.slopes)
-        eta, sizes = self.eta, np.abs(self.slopes) / weights
+        self.budgets, self.least, self.rates = budgets, lams[:, 0] / FALL, np.zeros(lams.size)
+        self.anderson = Anderson((lams.size, norms.size + 1), np.append(norms, 0.0))
+        self.refresh(quick)
+        eta, sizes = self.eta, np.abs(self.slopes)
         floor = DAMPING * sizes / loss.step_scale(eta, self.y)
-        curvatures = weights * np.maximum(loss.hessian(eta, self.y), floor) + 1e-300
+        curvatures = np.maximum(weights * loss.hessian(eta, self.y), floor) + 1e-300
         diagonals = loss.diagonal(curvatures)
-        self.reach = self._length(sizes)
-        self.rounding = ROUNDING * self._length(sizes + diagonals / weights * np.abs(eta))
+        self.reach = self.length(sizes) * norms
+        self.rounding = ROUNDING * self.length(sizes + diagonals * np.abs(eta)) * norms
         scales = diagonals.sum(axis=(1, 2))[:, None]
         self.scales = scales / scales.mean()
         curvature = (curvatures / self.scales[:, :, None]).mean(axis=0)
         lam = float((lams / self.scales).mean())
         self.step = steps_for(quick, g, loss, curvature, norms, theta, lam)
 
-    def _length(self, slopes: Array) -> Array:
-        """The largest gradient in each entry that slopes of these sizes could give."""
-        lengths = np.sqrt(squared_norms(slopes) @ self.weights)
-        return lengths * self.norms
+    def length(self, slopes: Array) -> Array:
+        """The largest gradient that these slopes could give a column of norm 1."""
+        return np.sqrt(squared_norms(slopes) @ (1 / self.weights))
 
-    def evaluate(self, columns: WorkingSet) -> None:
-        """η and the slopes afresh."""
+    def refresh(self, columns: WorkingSet) -> None:
+        """η, the weighted slopes ℓ′ and the gradient, afresh."""
         self.anderson.interrupt()
         self.eta = columns.product(self.theta)
         self.eta += self.base
         self.slopes = self.weights * self.loss.gradient(self.eta, self.y)
+        self.gradient = columns.gradient(self.slopes)
+        self.residual = self.g.kkt_residual(self.theta, self.gradient, self.lams)
 
-    def errors(self, precision: Array | float) -> Array:
+    def errors(self, precision: Any) -> Array:
         """Each row's greatest KKT residual, as a multiple of what is allowed."""
         g, gradient = self.g, self.gradient
         pull = np.where(g.slopes > 0, self.lams * g.slopes, abs(gradient).max(1, keepdims=True))
         allowed = precision * np.minimum(pull, self.reach) + self.rounding + 1e-300
-        return np.max(abs(g.kkt_residual(self.theta, gradient, self.lams)) / allowed, axis=1)  # type: ignore[no-any-return]
+        errors: Array = np.max(np.abs(self.residual) / allowed, axis=1)
+        if self.budgets is None:
+            return errors
+        misses = np.abs(g.terms(self.theta).sum(axis=1) - self.budgets)
+        units = np.minimum(self.budgets, 100 * np.abs(self.rates))  # λ must be right too
+        return np.fmax(errors, misses / units / np.ravel(precision / 30 + KKT_TOL))  # type: ignore[no-any-return]
 
-    def converge(self, precision: Array | float, steps: int, enough: float = 0.0) -> None:
+    def converge(self, precision: Any, steps: int, enough: float = 0.0) -> None:
         """Advance the rows that are short of `precision`, until all are at least near `enough`."""
         for _ in range(steps):
             rows = np.flatnonzero(self.errors(precision) > 0.5)
@@ -72,13 +91,35 @@ class Batch:
 
     def _advance(self, rows: Indices) -> None:
         """Where the extrapolated step would raise the objective, the plain one is cut in halves."""
-        theta, scales = self.theta, self.scales[rows]
-        target = self.step(theta[rows], self.gradient[rows] / scales, self.lams[rows] / scales)
-        trial, length = self.anderson(rows, theta[rows], target), 1.0
+        old, lams = np.hstack([self.theta[rows], self.lams[rows]]), self.lams[rows]
+        target = self._target(rows, lams)
+        if self.budgets is not None:
+            target, lams = self._meeting(rows, target, self.budgets[rows])
+        trial, length = self.anderson(rows, old, np.hstack([target, lams])), 1.0
+        self.lams[rows], trial = trial[:, -1:], trial[:, :-1]
         while (rises := ~self._accept(rows, trial)).any() and length > 1e-9:
-            rows, target, length = rows[rises], target[rises], length / 2
+            rows, target, lams, length = rows[rises], target[rises], lams[rises], length / 2
             self.anderson.forget(rows)
-            trial = theta[rows] + length * (target - theta[rows])
+            self.lams[rows], trial = lams, self.theta[rows] + length * (target - self.theta[rows])
+        self.residual = self.g.kkt_residual(self.theta, self.gradient, self.lams)
+
+    def _target(self, rows: Indices, lams: Array) -> Array:
+        scales = self.scales[rows]
+        return self.step(self.theta[rows], self.gradient[rows] / scales, lams / scales)
+
+    def _meeting(self, rows: Indices, target: Array, budgets: Array) -> tuple[Array, Array]:
+        """Another target and its λ, by a secant step in log λ towards the budget."""
+        t, lams, rates = self.g.terms(target).sum(axis=1), self.lams[rows], self.rates[rows]
+        if not rates.all():
+            rates = (
+                self.g.terms(self._target(rows, lams * np.exp(-PROBE))).sum(axis=1) - t
+            ) / PROBE
+        falls = np.where(rates > 0, (budgets - t) / rates, np.sign(budgets - t) * 0.2)
+        falls = falls.clip(-0.5, np.log(lams[:, 0] / self.least[rows]))
+        target = self._target(rows, lams := lams * np.exp(-falls)[:, None])
+        secants = (self.g.terms(target).sum(axis=1) - t) / falls
+        self.rates[rows] = np.where(np.abs(falls) > PROBE, secants, rates)
+        return target, lams
 
     def _accept(self, rows: Indices, trial: Array) -> Mask:
         """Move the rows whose objective falls, by the trapezoid rule, and say which."""
@@ -91,11 +132,7 @@ class Batch:
         rise = after - before + moved * (self.gradient[rows] + change / 2)
         noise = ROUNDING * before + np.abs(moved) * self.rounding[rows]
         falls: Mask = rise.sum(axis=1) <= noise.sum(axis=1)
-        for i in np.flatnonzero(falls):
-            self.theta[rows[i]], self.eta[rows[i]], self.slopes[rows[i]] = (
-                trial[i],
-                eta[i],
-                slopes[i],
-            )
-            self.gradient[rows[i]] += change[i]
+        for i, row in zip(np.flatnonzero(falls), rows[falls], strict=True):
+            self.theta[row], self.eta[row], self.slopes[row] = trial[i], eta[i], slopes[i]
+            self.gradient[row] += change[i]
         return falls

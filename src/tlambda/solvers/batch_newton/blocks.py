@@ -44,12 +44,13 @@ class Blocks(NamedTuple):
 
     def terms(self, theta: Array) -> Array:
         """g, shared out among the entries."""
-        shares = self.radii * self.lengths(theta) / np.diff(self.starts)[self.labels]
-        return self.l1 * np.abs(theta) + self.l2 / 2 * theta**2 + shares
+        return theta * (self.gradient(theta) - self.l2 / 2 * theta)
 
     def gradient(self, theta: Array) -> Array:
         """∇g, taken as 0 at a kink."""
-        curvature = self.l2 + self.radii * reciprocal(self.lengths(theta))
+        curvature = self.l2
+        if self.radii.any():
+            curvature = curvature + self.radii * reciprocal(self.lengths(theta))
         return self.l1 * np.sign(theta) + curvature * theta
 
     def hessian(self, theta: Array) -> Array:
@@ -69,6 +70,11 @@ class Blocks(NamedTuple):
             radii = lams * self.radii * (self.lengths(theta) == 0)
             residual *= np.maximum(1 - radii * reciprocal(self.lengths(residual)), 0)
         return residual
+
+    def excess(self, gradient: Array) -> Array:
+        """For a group at 0 and λ = 1, its KKT residual as a share of its weights."""
+        residual = self.lengths(np.maximum(np.abs(gradient) - self.l1, 0)) - self.radii
+        return np.maximum(residual, 0) / np.maximum(self.lengths(self.l1) + self.radii, 1e-300)
 
     def is_smooth_between(self, old: Array, new: Array) -> Mask:
         """Whether, in every row, an entry keeps its sign and its group keeps well away from 0."""

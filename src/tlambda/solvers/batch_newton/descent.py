@@ -1,18 +1,21 @@
 """Block coordinate descent on min gradient·d + ½dᵀHd + λ·g(θ + d), for a blockwise g.
 
-H is a dense array, or is left as the columns of X and the rows' curvatures. It stops when a sweep
-adds little to the step so far, since the Newton step that it serves need not be exact.
+H is a dense array, or is left as the columns of X and the rows' curvatures. Steps are over-relaxed.
+It stops when a sweep adds little to the step so far, since a Newton step need not be exact.
 """
 
 import math
 from typing import Any, NamedTuple
 
 from tlambda.solvers.batch_newton.blocks import Blocks
+from tlambda.solvers.quadratic.vectors import add_multiple, soft
 from tlambda.util.arrays import Array, Indices
-from tlambda.util.jit import kernel, vectorized
+from tlambda.util.jit import inlined, vectorized
 
-FULL_SWEEPS = 4
+FULL_SWEEPS = 6
 """Groups at 0 are visited in only one of this many sweeps."""
+
+RELAXATION = 1.4
 
 
 class Columns(NamedTuple):
@@ -20,119 +23,96 @@ class Columns(NamedTuple):
 
     values: Array
     starts: Indices
-    places: Indices
+    stops: Indices
     classes: Indices
     units: Array
     curvature: Array
-    shares: Array
-    """Empty unless the loss couples the classes."""
     moved: Array
-    """Work space: the change in η, and last its mean under `shares`."""
+    """Work space: the change in η, and last its mean under the shares."""
 
 
 @vectorized
 def descend(
-    thetas: Array,
-    gradients: Array,
-    lams: Array,
-    blocks: Blocks,
+    theta: Array,
+    gradient: Array,
+    g: Blocks,
     metric: Array,
     hessian: Any,
     columns: Any,
     rows: Any,
-    work: Array,
+    shares: Any,
+    first: Array,
+    new: Array,
+    active: Indices,
     accuracy: float,
     sweeps: int,
-    relaxation: float,
 ) -> None:
-    """Overwrite each row of `thetas`. Within a group `metric` is equal, and dominates H.
+    """Overwrite θ, for λ = 1. Within a group `metric` is equal, and dominates H and g's squares.
 
-    Either `hessian` or `columns` is None, as is `rows`, the row indices, if those are dense.
+    Either `hessian` or `columns` is None. So are `rows`, the row indices, if the columns are dense;
+    and `shares` unless the loss couples the classes. `first` is a copy of θ.
     """
-    l1, l2, radii, _, starts = blocks
-    new, first = work[0], work[1]
-    for b in range(lams.size):
-        theta, gradient, lam = thetas[b], gradients[b], lams[b]
-        for e in range(theta.size):
-            first[e] = theta[e]
-        if columns is not None:
-            columns.moved.fill(0.0)
-        for sweep in range(sweeps):
-            latest = total = 0.0
-            for k in range(starts.size - 1):
-                group, length, squares = range(starts[k], starts[k + 1]), 0.0, 0.0
-                for e in group:
-                    length += abs(theta[e])
-                if length == 0 and sweep % FULL_SWEEPS:
+    l1, l2, radii, _, starts = g
+    count = 0
+    for sweep in range(sweeps):
+        latest = total = 0.0
+        is_full = sweep % FULL_SWEEPS == 0
+        visits, count = starts.size - 1 if is_full else count, 0
+        for visit in range(visits):
+            k = visit if is_full else active[visit]
+            start, stop, squares = starts[k], starts[k + 1], 0.0
+            scale = metric[start] / RELAXATION if theta[start] else metric[start]
+            for e in range(start, stop):
+                slope = gradient[e] + l2[e] * theta[e]
+                if columns is not None:
+                    slope += _column_dot(columns, rows, shares, e)
+                new[e] = soft(scale * theta[e] - slope, l1[e])
+                squares += new[e] ** 2
+            shrink = max(1 - radii[start] / math.sqrt(squares), 0.0) if radii[start] else 1.0
+            active[count], count = k, count + (squares * shrink > 0)
+            for e in range(start, stop):
+                value = shrink / scale * new[e]
+                step, theta[e] = value - theta[e], value
+                latest += scale * step**2
+                total += scale * (value - first[e]) ** 2
+                if step == 0:
                     continue
-                scale = metric[starts[k]] / (relaxation if length else 1.0)
-                for e in group:
-                    slope = gradient[e] + lam * l2[e] * theta[e]
-                    if columns is not None:
-                        slope += _column_dot(columns, rows, e)
-                    v = scale * theta[e] - slope
-                    new[e] = v - min(max(v, -lam * l1[e]), lam * l1[e])
-                    squares += new[e] ** 2
-                radius = lam * radii[starts[k]]
-                shrink = max(1 - radius / math.sqrt(squares), 0.0) if radius else 1.0
-                for e in group:
-                    value = shrink * new[e] / scale
-                    step, theta[e] = value - theta[e], value
-                    latest += scale * step**2
-                    total += scale * (value - first[e]) ** 2
-                    if step == 0:
-                        continue
-                    if hessian is not None:
-                        _add_multiple(gradient, step, hessian[e])
-                    if columns is not None:
-                        _add_column(columns, rows, e, step)
-            if latest <= accuracy**2 * total:
-                break
+                if hessian is not None:
+                    add_multiple(gradient, step, hessian[e])
+                if columns is not None:
+                    _add_column(columns, rows, shares, e, step)
+        if latest <= accuracy**2 * total:
+            break
 
 
 @vectorized
-def dominate(bounds: Array, starts: Indices, columns: Columns, rows: Any) -> None:
+def dominate(bounds: Array, starts: Indices, columns: Columns, rows: Any, shares: Any) -> None:
     """Add each entry's Gershgorin bound within its group's block of H."""
     for k in range(starts.size - 1):
         for e in range(starts[k], starts[k + 1]):
-            _add_column(columns, rows, e, 1.0)
+            _add_column(columns, rows, shares, e, 1.0)
             for f in range(starts[k], starts[k + 1]):
-                bounds[e] += abs(_column_dot(columns, rows, f))
-            _add_column(columns, rows, e, -1.0)
+                bounds[e] += abs(_column_dot(columns, rows, shares, f))
+            _add_column(columns, rows, shares, e, -1.0)
 
 
-@kernel
-def _add_multiple(y: Array, factor: float, x: Array) -> None:
-    for i in range(y.size):
-        y[i] += factor * x[i]
-
-
-@kernel
-def _column_dot(columns: Columns, rows: Any, e: int) -> float:
-    j, k, total = columns.places[e], columns.classes[e], 0.0
-    start, stop = columns.starts[j], columns.starts[j + 1]
-    x, curvature = columns.values[start:stop], columns.curvature[k]
-    moved, mean = columns.moved[k], columns.moved[-1]
-    if columns.shares.size:
-        for at in range(x.size):
-            i = at if rows is None else rows[start + at]
-            total += x[at] * curvature[i] * (moved[i] - mean[i])
-    else:
-        for at in range(x.size):
-            i = at if rows is None else rows[start + at]
-            total += x[at] * curvature[i] * moved[i]
+@inlined
+def _column_dot(columns: Columns, rows: Any, shares: Any, e: int) -> float:
+    k, start, total = columns.classes[e], columns.starts[e], 0.0
+    curvature, moved, mean = columns.curvature[k], columns.moved[k], columns.moved[-1]
+    for at in range(start, columns.stops[e]):
+        i = at - start if rows is None else rows[at]
+        change = moved[i] if shares is None else moved[i] - mean[i]
+        total += columns.values[at] * curvature[i] * change
     return total * columns.units[e]  # type: ignore[no-any-return]
 
 
-@kernel
-def _add_column(columns: Columns, rows: Any, e: int, step: float) -> None:
-    j, k, step = columns.places[e], columns.classes[e], step * columns.units[e]
-    start, stop = columns.starts[j], columns.starts[j + 1]
-    x, moved, mean = columns.values[start:stop], columns.moved[k], columns.moved[-1]
-    for at in range(x.size):
-        moved[at if rows is None else rows[start + at]] += step * x[at]
-    if columns.shares.size:
-        shares = columns.shares[k]
-        for at in range(x.size):
-            i = at if rows is None else rows[start + at]
-            mean[i] += step * x[at] * shares[i]
+@inlined
+def _add_column(columns: Columns, rows: Any, shares: Any, e: int, step: float) -> None:
+    k, start, factor = columns.classes[e], columns.starts[e], step * columns.units[e]
+    moved, mean = columns.moved[k], columns.moved[-1]
+    for at in range(start, columns.stops[e]):
+        i, change = at - start if rows is None else rows[at], factor * columns.values[at]
+        moved[i] += change
+        if shares is not None:
+            mean[i] += change * shares[k, i]

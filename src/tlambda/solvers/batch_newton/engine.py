@@ -3,13 +3,14 @@
 Method: proximal Newton (Lee, Sun and Saunders, 2014) on a working set, for a batch of neighbouring
     λ at once: one matrix product gives all their gradients, and one Hessian serves them all. After
     each round of steps all columns are checked, and the batch slides past the λ that are solved.
+    For budgets, each λ is one more unknown.
 Stopping rule: each entry's KKT residual is within a small share of λ, or its own rounding error.
 """
 
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,6 +40,9 @@ ROUGH, FINE, FINEST = 1e-3, 2e-9, 1e-12
 FEW = 100
 """So many entries cost almost nothing: they may enter at once, and are solved to more digits."""
 
+GROWTH, SHARE = 3, 0.35
+"""Or this multiple of those that entered in the last round, or this share of those in use."""
+
 MARGIN = 0.9
 """Entries that would enter at this share of λ are taken too, which saves rounds."""
 
@@ -54,19 +58,19 @@ class Iterate(NamedTuple):
     theta: Array
     gradient: Array
     df: Df = None
+    t: float = 0.0
 
 
 class BatchNewton:
     """θ holds the coefficients in order of their groups, and then the intercepts."""
 
-    name, noise = "batch newton", 1e-10
+    name = "batch newton"
 
     def __init__(self, model: Model, tol: float) -> None:
         assert model.structure is not None
         known, design, sample = model.structure, model.design, model.sample
         self.sample, self.loss, self.tol = sample, sample.smooth, tol
         self.y, self.weights = sample.y.reshape(len(sample.y), -1), sample.weights[:, None]
-        self.known: list[Solution] = []
         groups, self.p, K = known.groups, design.p, sample.K
         order = np.argsort(groups.labels, kind="stable")
         order = order[design.matrix.norms[order] > 0]
@@ -79,33 +83,46 @@ class BatchNewton:
         self.entries = np.append(order, self.p + np.arange(count))
         self.norms = np.append(design.matrix.norms[order], [self.weights.sum() ** 0.5] * count)
         self.exact = WorkingSet(sample.X, np.ones(self.p // K), K, *np.divmod(self.entries, K))
-        self._column_norms = design.matrix.norms.reshape(-1, K).max(axis=1)
+        self._entered = 0
 
     @one_pool
     @np.errstate(all="ignore")  # a step that overflows is too long, and is cut
-    def path(self, lams: Sequence[float], start: Solution) -> list[Solution]:
-        """Solutions at falling λ, from one at any λ. It stops at the first that stalls."""
-        levels, solutions = _with_steps(start.lam, lams), list[Solution]()
-        slopes = self.weights * self.loss.gradient(self._eta(theta := self._theta([start])), self.y)
-        solved = [Iterate(start.lam, theta[0], self.exact.gradient(slopes)[0])]
-        pending, rounds = list[Iterate](), 0
+    def path(self, levels: Sequence[float], null: Solution, are_budgets: bool) -> list[Solution]:
+        """Solutions at falling λ or rising budgets. It stops at the first that stalls."""
+        slopes = self.weights * self.loss.gradient(self._eta(theta := self._theta([null])), self.y)
+        solved = [Iterate(null.lam, theta[0], self.exact.gradient(slopes)[0])]
+        left = np.array(levels if are_budgets else _with_steps(null.lam, levels))
+        solutions, pending, rounds = list[Solution](), list[Iterate](), 0
         with suppress(SolverError):
-            while levels and rounds < ROUNDS:
-                batch = [lam for lam in levels[: BATCH >> rounds or 1] if lam * SPAN >= levels[0]]
-                is_asked = np.isin(batch, lams)
-                found, count = self._round(batch, is_asked, solved, pending[: len(batch)])
+            while left.size and rounds < ROUNDS:
+                # With few rows for each coefficient, the Hessian changes faster along the path.
+                known, used = (solved + pending)[-2:], np.count_nonzero(solved[-1].theta)
+                size = BATCH if len(self.y) > 10 * used else BATCH * 2 // 3
+                batch = left[: size >> rounds or 1]
+                lams = self._multipliers(known, batch) if are_budgets else batch.copy()
+                lams[: len(pending)] = [iterate.lam for iterate in pending[: lams.size]]
+                lams = lams[np.cumprod(lams * SPAN >= lams[0], dtype=bool)]
+                budgets, is_asked = batch[: lams.size], np.isin(batch[: lams.size], levels)
+                found, count = self._round(
+                    lams, budgets if are_budgets else None, is_asked, known, pending
+                )
                 solutions += [self._solution(found[i]) for i in np.flatnonzero(is_asked[:count])]
                 solved, pending = (solved + found[:count])[-2:], found[count:]
-                levels, rounds = levels[count:], 0 if count else rounds + 1
+                left, rounds = left[count:], 0 if count else rounds + 1
+        vars(self).pop("_single", None)  # its memory is needed for the certificates
         return solutions
 
-    def penalized(self, lam: float) -> Solution:
-        """From the nearest of the `known` solutions."""
-        found = self.path([lam], min(self.known, key=lambda fit: abs(np.log(fit.lam / lam))))
-        if not found:
-            raise SolverError(f"stalled at lam={lam:.10g}")
-        self.known += found
-        return found[0]
+    def _multipliers(self, known: list[Iterate], budgets: Array) -> Array:
+        """Guesses, with log λ linear in t. Where that would reach too far, the batch ends."""
+        far, near = known[0], known[-1]
+        if near.lam == np.inf:  # then b is about −∇L/(λ·l2)
+            lams = np.sqrt(near.gradient**2 @ reciprocal(self.g.l2) / 2 / budgets[:1])
+        elif far.t < near.t and near.lam < far.lam < np.inf:
+            lams = near.lam * (near.lam / far.lam) ** ((budgets - near.t) / (near.t - far.t))
+            lams[0] = max(lams[0], near.lam / SPAN)
+        else:
+            lams = np.array([0.8 * near.lam])
+        return np.pad(lams, (0, budgets.size - lams.size))
 
     @np.errstate(all="ignore")
     def null_fit(self) -> list[Solution]:
@@ -142,53 +159,66 @@ class BatchNewton:
         return eta, slopes
 
     def _round(
-        self, levels: list[float], is_asked: Mask, solved: list[Iterate], pending: list[Iterate]
+        self,
+        lams: Array,
+        budgets: Array | None,
+        is_asked: Mask,
+        known: list[Iterate],
+        pending: list[Iterate],
     ) -> tuple[list[Iterate], int]:
         """New iterates for a batch, and how many of the first are solved."""
-        g, known, lams = self.g, solved + pending, np.array(levels)[:, None]
-        guesses = pending + [_extrapolated(known[-2:], lam) for lam in levels[len(pending) :]]
-        theta = np.array([guess.theta for guess in guesses])
-        chosen = self._chosen(theta, [known[-1], *pending[:1], guesses[-1]], levels[-1])
+        (theta, ahead), pending = _extrapolated(known, lams), pending[: lams.size]
+        for row, iterate in zip(theta, pending, strict=False):
+            row[:] = iterate.theta
+        chosen = self._chosen(theta, [known[-1], *pending[:1], ahead], lams[-1])
         is_large = len(self.y) * chosen.size**2 > LARGE
         fine = min(FINE if is_large or chosen.size > FEW else FINEST, self.tol / 5)
         precision = np.where(is_asked, fine, ROUGH)[:, None]
-        is_large &= not self.sample.is_sparse
-        whole, exact = self._single if is_large else self.exact, self.exact.take(chosen, 0.25)
-        quick = whole.take(chosen, 0.8) if is_large else exact
-        batch = Batch(
-            self.sample, quick, g.take(chosen), self.norms[chosen], theta[:, chosen], lams
-        )
-
-        def count_solved(precision: Array | float) -> int:
-            batch.gradient, largest = gradient[:, chosen], np.abs(gradient).max(axis=0)
-            is_near = g.lengths(g.kkt_residual(0 * largest, largest, levels[-1])) > 0
-            is_near[chosen] = False
-            missed = g.take(is_near).kkt_residual(theta[:, is_near], gradient[:, is_near], lams)
-            is_whole = (np.abs(missed) <= precision * lams * g.slopes[is_near]).all(axis=1)
-            return int(np.cumprod(is_whole & (batch.errors(precision) <= 1)).sum())
+        whole, exact = self.exact, self.exact.take(chosen, 0.25)
+        g, norms, quick = self.g.take(chosen), self.norms[chosen], exact
+        if is_large and not self.sample.is_sparse:
+            whole = self._single
+            quick = whole.take(chosen, 0.8) if exact.X is self.exact.X else exact.single(norms)
+        batch = Batch(self.sample, quick, g, norms, theta[:, chosen], lams[:, None], budgets)
 
         # A λ that is still far off, or needs other columns, is left for the next round.
         batch.converge(precision, STEPS, enough=ROUGH / 2)
-        batch.evaluate(exact)
-        gradient, slopes = self.exact.gradient(batch.slopes), batch.slopes.copy("K")
-        if count := count_solved(ROUGH):
+        batch.refresh(exact)
+        gradient, slopes = whole.gradient(batch.slopes), batch.slopes.copy("K")
+        near = self._near(chosen, gradient, batch.lams)
+        if count := self._count_solved(batch, ROUGH, near, gradient[:, near]):
             precision[count:] = np.inf
             batch.converge(precision, STEPS)
-            gradient[:count] += whole.gradient(batch.slopes[:count] - slopes[:count])
-            count = min(count, count_solved(precision))
-        theta[:, chosen] = batch.theta
-        dfs = [self._df(batch, i, chosen) if i < count else None for i in range(len(levels))]
-        return list(map(Iterate, levels, theta, gradient, dfs)), count
+            # The other columns' gradients have changed by no more than Cauchy and Schwarz allow.
+            doubt = batch.length(batch.slopes - slopes) + 1e-6 * batch.length(slopes)
+            near = self._near(chosen, gradient[:count], batch.lams[:count], doubt[:count])
+            gradient[:, near] = self.exact.take(near, 0.25).gradient(batch.slopes)
+            count = min(count, self._count_solved(batch, precision, near, gradient[:, near]))
+        self._entered = np.count_nonzero(batch.theta.any(axis=0) & ~theta[:, chosen].any(axis=0))
+        theta[:, chosen], ts = batch.theta, g.terms(batch.theta).sum(axis=1)
+        dfs = [self._df(batch, i, chosen) if i < count else None for i in range(lams.size)]
+        return list(map(Iterate, batch.lams.ravel().tolist(), theta, gradient, dfs, ts)), count
+
+    def _near(
+        self, chosen: Indices, gradient: Array, lams: Array, doubt: Array | float = 0.0
+    ) -> Indices:
+        """The other groups that may enter, if each gradient is in doubt by this times its norm."""
+        largest = (np.abs(gradient) / lams).max(axis=0) + np.max(doubt / lams) * self.norms
+        is_near = self.g.excess(largest) > 0
+        is_near[chosen] = False
+        return np.flatnonzero(is_near)
+
+    def _count_solved(self, batch: Batch, precision: Any, near: Indices, gradient: Array) -> int:
+        is_whole = self.g.take(near).excess(gradient / batch.lams) <= precision
+        return int(np.cumprod(is_whole.all(axis=1) & (batch.errors(precision) <= 1)).sum())
 
     def _chosen(self, theta: Array, guides: list[Iterate], lam: float) -> Indices:
         """The groups in use, and those that some guide's gradient would soonest bring in."""
-        g = self.g
-        is_used = g.lengths(1.0 * (theta.any(axis=0) | (g.slopes == 0))) > 0
-        sizes = np.max([np.abs(it.gradient) * lam / it.lam for it in guides], axis=0)
-        sizes = np.maximum(sizes, np.abs(guides[0].gradient) * (lam / guides[0].lam) ** 0.5)
-        excess = g.lengths(g.kkt_residual(0 * sizes, sizes, MARGIN * lam) * reciprocal(g.slopes))
-        excess[is_used] = 0.0
-        room = max(FEW, int(is_used.sum()))
+        is_used = self.g.lengths(1.0 * (theta.any(axis=0) | (self.g.slopes == 0))) > 0
+        # A gradient may stay as it is while λ falls, or fall with it. This takes the mean.
+        sizes = [np.abs(it.gradient) / np.sqrt(min(it.lam, SPAN**2 * lam) * lam) for it in guides]
+        excess = self.g.excess(np.max(sizes, axis=0) / MARGIN) * ~is_used
+        room = max(FEW, int(GROWTH * self._entered), int(SHARE * is_used.sum()))
         least = np.partition(excess, -room)[-room] if np.count_nonzero(excess) > room else 0.0
         return np.flatnonzero(is_used | ((excess > 0) & (excess >= least)))
 
@@ -199,14 +229,15 @@ class BatchNewton:
         used = chosen[is_used]
         intercepts = int(np.count_nonzero(self.entries[used] >= self.p))
         if not (g.l2.any() or g.radii.any()):
-            return batch.step.rank(is_used) - intercepts
+            flat = np.count_nonzero(np.bincount(batch.quick.places[is_used]) == self.sample.K)
+            return batch.step.rank(is_used) - intercepts - int(flat) * self.loss.is_shift_invariant
         at = used, theta[is_used], batch.lams[row].item()
         find = partial(_curved_df, self.sample, self.exact, self.g, self.norms, *at, intercepts)
         return Deferred(find) if used.size <= DF_LIMIT else None
 
     @cached_property
     def _single(self) -> WorkingSet:
-        return self.exact.single(self._column_norms)
+        return self.exact.single(self.norms)
 
     def _eta(self, theta: Array) -> Array:
         used = np.flatnonzero(theta.any(axis=0))
@@ -249,16 +280,18 @@ def _curved_df(
     return float(np.trace(np.linalg.solve(both, of_loss)) - intercepts)
 
 
-def _extrapolated(known: list[Iterate], lam: float) -> Iterate:
-    """Along the line in log λ through two iterates, but not through 0."""
+def _extrapolated(known: list[Iterate], lams: Array) -> tuple[Array, Iterate]:
+    """θ at each λ, linear in log λ but not through 0; and the gradient at the last, linear in λ."""
     far, near = known[0], known[-1]
+    theta, used = np.tile(near.theta, (lams.size, 1)), np.flatnonzero(near.theta)
     if not near.lam < far.lam < np.inf:
-        return near
-    share = min(np.log(lam / near.lam) / np.log(near.lam / far.lam), 2 * BATCH)
-    theta = near.theta + share * (near.theta - far.theta)
-    slope = (near.gradient - far.gradient) / (near.lam - far.lam)
-    gradient = near.gradient + (lam - near.lam) * slope
-    return Iterate(lam, np.where(theta * near.theta > 0, theta, 0.0), gradient)
+        return theta, near
+    shares = np.minimum(np.log(lams / near.lam) / np.log(near.lam / far.lam), 2 * BATCH)
+    guesses = near.theta[used] + np.outer(shares, near.theta[used] - far.theta[used])
+    theta[:, used] = np.where(guesses * near.theta[used] > 0, guesses, 0.0)
+    share = min((lams[-1] - near.lam) / (near.lam - far.lam), 2 * BATCH)
+    gradient = near.gradient + share * (near.gradient - far.gradient)
+    return theta, Iterate(lams[-1], theta[-1], gradient)
 
 
 def _with_steps(start: float, lams: Sequence[float]) -> list[float]:

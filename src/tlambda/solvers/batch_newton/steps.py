@@ -3,6 +3,8 @@
 Each returns, for every row of θ, about argmin gradient·d + ½dᵀHd + λ·g(θ + d), plus θ.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import linalg, sparse
 
@@ -13,10 +15,14 @@ from tlambda.solvers.batch_newton.descent import Columns, descend, dominate
 from tlambda.solvers.batch_newton.working_set import WorkingSet
 from tlambda.util.arrays import Array, Mask
 
-ACCURACY, SWEEPS, RELAXATION = 0.01, 200, 1.4
-COLUMN_ACCURACY, COLUMN_SWEEPS, COLUMN_RELAXATION = 0.02, 40, 1.4
+ACCURACY, SWEEPS, COLUMN_SWEEPS = 0.02, 200, 18
+"""Coordinate descent stops when a sweep adds this share to the step, or after so many sweeps."""
 
-WIDE = 4
+WIDE = 6
+"""With this many times more entries than a column holds numbers, H is not worth forming."""
+
+FLAT = 1e-3
+"""The curvature given to a direction that the loss ignores, beside that of its entries."""
 
 
 def steps_for(
@@ -34,6 +40,10 @@ def steps_for(
     if m > max(WIDE * per_column, 500):
         return ColumnSteps(active, g, loss, curvature)
     hessian = active.hessian(loss, curvature / size, norms)
+    if loss.is_shift_invariant:  # a feature in every class has a flat direction, so damp that
+        is_whole = np.bincount(active.places)[active.places] == active.K
+        i, j = np.nonzero((active.places[:, None] == active.places) & is_whole)
+        hessian[i, j] += FLAT * np.sqrt(hessian[i, i] * hessian[j, j])
     return SchurSteps(hessian, norms * np.sqrt(size), g, theta, lam)
 
 
@@ -61,7 +71,8 @@ class SchurSteps:
         least = 100 * np.finfo(self.dtype).eps * schur.diagonal() + np.finfo(self.dtype).tiny
         schur -= self.coupling.T @ self.coupling
         schur.flat[:: rest.size + 1] += least
-        self.schur = schur * np.outer(self.units[rest], self.units[rest])
+        self.schur = schur * self.units[rest]
+        self.schur *= self.units[rest, None]
         self.metric = _dominating(self.schur, self.of_rest)
 
     def rank(self, is_used: Mask) -> int:
@@ -87,22 +98,9 @@ class SchurSteps:
             size = np.abs(residual).max(initial=0.0) or 1.0  # keeps float32 within its range
             half = self._solve(residual.T / size, "T")
             if rest.any():
-                found = np.ascontiguousarray(theta[:, rest])
                 slopes = gradient[:, rest] - size * self.units[rest] * (half.T @ self.coupling)
-                descend(
-                    found,
-                    np.ascontiguousarray(slopes),
-                    lams.ravel(),
-                    self.of_rest,
-                    self.metric + lams.max() * _largest(self.of_rest.l2, self.of_rest),
-                    self.schur,
-                    None,
-                    None,
-                    np.empty((2, found.shape[1])),
-                    ACCURACY,
-                    SWEEPS,
-                    RELAXATION,
-                )
+                of_loss = self.schur, None, None, None
+                found = _descended(theta[:, rest], slopes, lams, self.of_rest, self.metric, of_loss)
                 new[:, rest], moved = found, (found - theta[:, rest]) * self.units[rest] / size
                 half += self.coupling @ moved.T.astype(self.dtype)
             new[:, smooth] -= size / self.units[smooth] * self._solve(half, "N").T
@@ -115,35 +113,39 @@ class ColumnSteps:
     """Coordinate descent on the columns themselves, where H would be far larger than they are."""
 
     def __init__(self, active: WorkingSet, g: Blocks, loss: SmoothLoss, curvature: Array) -> None:
-        X, (n, K) = active.with_ones(), curvature.shape
+        X, (n, K), places = active.with_ones(), curvature.shape, active.places
         if sparse.issparse(X):
-            values, starts, self.rows = (
-                X.data,
-                X.indptr.astype(np.intp),
-                X.indices.astype(np.uint32),
-            )
+            values, starts, rows = X.data, X.indptr.astype(np.uintp), X.indices.astype(np.uint32)
         else:
-            values, starts, self.rows = X.ravel("F"), n * np.arange(X.shape[1] + 1), None
-        shares = (curvature / curvature.sum(axis=1, keepdims=True)).T[: K * loss.is_shift_invariant]
-        by_class = curvature.T.copy(), shares.copy(), np.zeros((K + 1, n))
-        units = np.append(active.units, 1.0)[active.places]
-        self.columns = Columns(values, starts, active.places, active.classes, units, *by_class)
-        self.g, bounds = g, np.zeros(units.size)
-        dominate(bounds, g.starts, self.columns, self.rows)
+            values, starts, rows = X.ravel("F"), n * np.arange(X.shape[1] + 1, dtype=np.uintp), None
+        units, curvature = np.append(active.units, 1.0)[places], curvature.T.copy()
+        extents = starts[places], starts[places + 1]
+        columns = Columns(values, *extents, active.classes, units, curvature, np.zeros((K + 1, n)))
+        shares = curvature / curvature.sum(axis=0) if loss.is_shift_invariant else None
+        self.g, self.of_loss, bounds = g, (None, columns, rows, shares), np.zeros(units.size)
+        dominate(bounds, g.starts, columns, rows, shares)
         self.metric = _largest(bounds, g)
 
     def rank(self, is_used: Mask) -> int:
         """That of H on some entries, if the columns are in general position."""
-        counts, K = np.bincount(self.columns.places[is_used]), len(self.columns.shares)
-        return int(counts.sum() - np.count_nonzero(counts == K) * (K > 0))
+        return int(is_used.sum())
 
     def __call__(self, theta: Array, gradient: Array, lams: Array) -> Array:
-        new, work = theta.copy(), np.empty((2, theta.shape[1]))
-        metric = self.metric + lams.max() * _largest(self.g.l2, self.g)
-        of_loss = None, self.columns, self.rows
-        settings = COLUMN_ACCURACY, COLUMN_SWEEPS, COLUMN_RELAXATION
-        descend(new, gradient.copy(), lams.ravel(), self.g, metric, *of_loss, work, *settings)
-        return new
+        return _descended(theta, gradient, lams, self.g, self.metric, self.of_loss)
+
+
+def _descended(
+    theta: Array, gradient: Array, lams: Array, g: Blocks, metric: Array, of_loss: Any
+) -> Array:
+    new, columns, squares = theta.copy("C"), of_loss[1], _largest(g.l2, g)
+    work = np.empty(metric.size), np.empty(metric.size, np.intp), ACCURACY
+    for row, slopes, lam in zip(new, gradient.copy("C"), lams, strict=True):
+        if columns:
+            columns.moved.fill(0.0)
+        times = Blocks(lam * g.l1, lam * g.l2, lam * g.radii, g.labels, g.starts)
+        sweeps = COLUMN_SWEEPS if columns else SWEEPS
+        descend(row, slopes, times, metric + lam * squares, *of_loss, row.copy(), *work, sweeps)
+    return new
 
 
 def _beyond(near: Array, far: Array) -> Array:

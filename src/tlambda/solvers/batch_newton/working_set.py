@@ -28,10 +28,11 @@ class WorkingSet:
     classes: Indices
 
     def single(self, norms: Array) -> "WorkingSet":
-        """In float32, where products take a third of the time. `norms` keep it within range."""
-        X = np.empty_like(self.X, np.float32)
-        np.multiply(self.X, reciprocal(norms), out=X, casting="same_kind")
-        return replace(self, X=X, units=norms)
+        """In float32, where products take a third of the time. Each entry's norm keeps it in range."""
+        X, units = np.empty_like(self.X, np.float32), np.zeros(self.X.shape[1] + 1)
+        units[self.places] = norms
+        np.multiply(self.X, reciprocal(units[:-1]), out=X, casting="same_kind")
+        return replace(self, X=X, units=units[:-1])
 
     def take(self, entries: Indices, share: float) -> "WorkingSet":
         """Some entries. Their columns are copied if they are at most this share of all."""
@@ -43,18 +44,23 @@ class WorkingSet:
         return replace(self, places=places, classes=classes)
 
     def product(self, theta: Array) -> Array:
-        (n, width), rows = self.X.shape, len(theta) * self.K
+        n, width = self.X.shape
         whole = np.zeros((len(theta), self.K, width + 1))
         whole[:, self.classes, self.places] = theta
-        flat = _times(whole[..., :width].reshape(rows, width) * self.units, self.X.T)
-        eta = np.add(flat.reshape(-1, self.K, n), whole[..., width:], order="C")
-        return eta.swapaxes(1, 2)
+        flat = whole[..., :width].reshape(len(theta) * self.K, width) * self.units
+        eta = np.empty((len(flat), n))
+        _multiply(flat, self.X.T, 1.0, eta)
+        eta += whole[..., width].reshape(-1, 1)
+        return eta.reshape(-1, self.K, n).swapaxes(1, 2)
 
     def gradient(self, slopes: Array) -> Array:
         """In θ, from that in η."""
-        flat = slopes.swapaxes(1, 2).reshape(-1, self.X.shape[0])
-        whole = np.column_stack([_times(flat, self.X) * self.units, flat.sum(axis=1)])
-        return whole.reshape(len(slopes), self.K, -1)[:, self.classes, self.places]
+        n, width = self.X.shape
+        flat = slopes.swapaxes(1, 2).reshape(-1, n)
+        whole = np.empty((len(flat), width + 1))
+        _multiply(flat, self.X, self.units, whole[:, :-1])
+        whole[:, -1] = flat.sum(axis=1)
+        return whole.reshape(len(slopes), -1).take(self.classes * (width + 1) + self.places, axis=1)  # type: ignore[no-any-return]
 
     def hessian(self, loss: SmoothLoss, curvature: Array, norms: Array) -> Array:
         """That in θ·norms, from the rows' weighted curvatures, n × K."""
@@ -108,10 +114,10 @@ def _columns(X: Any, some: Indices) -> Any:
     )
 
 
-def _times(rows: Array, X: Any) -> Array:
-    """rows·X, in the precision of X."""
-    if X.dtype == rows.dtype:
-        return rows @ X  # type: ignore[no-any-return]
-    size = max(rows.max(initial=0.0), -rows.min(initial=0.0)) or np.float64(1.0)
-    single = np.multiply(rows, 1 / size, out=np.empty_like(rows, X.dtype), casting="same_kind")
-    return size * (single @ X)  # type: ignore[no-any-return]
+def _multiply(rows: Array, X: Any, units: Array | float, out: Array) -> None:
+    """out = rows·X·units, in the precision of X. The rows are first brought within its range."""
+    size = 1.0
+    if X.dtype != rows.dtype:
+        size = max(rows.max(initial=0.0), -rows.min(initial=0.0)) or 1.0
+        rows = np.multiply(rows, 1 / size, out=np.empty_like(rows, X.dtype), casting="same_kind")
+    np.multiply(rows @ X, np.float64(size) * units, out=out)
