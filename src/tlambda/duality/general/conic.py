@@ -1,18 +1,24 @@
 """A loss that is only an expression, or has kinks: everything comes from the joint cone program."""
 
 from contextlib import suppress
+from functools import partial
 from math import inf
+from typing import Any
 
 from tlambda.duality.general.base import LossMap
 from tlambda.errors import InputError, SolverError
-from tlambda.results.solution import Certified, Form
+from tlambda.model import Model
+from tlambda.results.solution import Certified, Deferred, Form
+from tlambda.solvers.conic.evaluate import Evaluator
 from tlambda.solvers.conic.joint import Answer, Joint
 from tlambda.util.tolerances import KKT_TOL, NEARLY_EXACT, RIGOROUS_TOL
 
 
 class ConicMap(LossMap):
     def _optimum(self, form: Form, level: float, start: Certified | None) -> Certified:
-        joint = Joint(self.model)
+        joint = start and start.solution.start  # with its compiled loss, and a warm start
+        if not (isinstance(joint, Joint) and joint.model is self.model):
+            joint = Joint(self.model)
         if form == "constrained":
             answer = joint.constrained(level, self.floor.t_min)
             lam = answer.solution.lam and joint.multiplier(answer, 1, answer.solution.lam)
@@ -20,10 +26,19 @@ class ConicMap(LossMap):
         elif level == inf:
             answer = joint.null_fit()
             fit, bound = answer.solution._replace(lam_max=self._lam_max(answer)), answer.bound
+            fit = fit._replace(duals=self._duals(fit.lam_max) if self.model.subject_to else ())
         else:
             answer = joint.penalized(level) if level else joint.unpenalized()
             fit, bound = answer.solution, answer.bound
+        df = Deferred(partial(_df, self.model, fit.lam))
+        fit = fit._replace(df=df, start=joint if 0 < level < inf else None)
         return self._certified(fit, bound, form, level)
+
+    def _duals(self, lam_max: Any) -> tuple[Any, ...]:
+        """Those of the side constraints at t_min. Where lam_max is inf none exist, and 0 stands."""
+        if lam_max == inf:
+            return Evaluator(self.model).slack_duals()
+        return (Joint(self.model).penalized(lam_max) if lam_max else self._at_t_max).solution.duals
 
     def _lam_max(self, null_fit: Answer) -> float:
         try:
@@ -59,3 +74,9 @@ class ConicMap(LossMap):
 
     def _require_native(self) -> None:
         raise InputError(f"no native engine takes {self.model.sample.loss}; use solver='auto'")
+
+
+def _df(model: Model, lam: float) -> float | None:
+    with suppress(SolverError):
+        return Joint(model).df(lam)
+    return None

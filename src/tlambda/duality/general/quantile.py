@@ -10,7 +10,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
 
 from tlambda.duality.general.base import Quick
 from tlambda.duality.general.conic import ConicMap
@@ -116,20 +115,6 @@ class QuantileMap(ConicMap):
                 simplex, lam = self._simplex(), point.solution.lam
                 return simplex.vertex(lam * (1 + NUDGE)).t, simplex.vertex(lam * (1 - NUDGE)).t
         return super()._budgets(point)
-
-    def _optimum(self, form: Form, level: float, start: Certified | None) -> Certified:
-        """Its df is the number of rows that it interpolates (Li and Zhu, 2008), less any ties."""
-        point, sample = super()._optimum(form, level, start), self.model.sample
-        fit, intercept = point.solution, self.model.design.transform.intercept
-        coef, eta = sample.shaped(fit.coef), sample.eta(fit.coef, fit.shift)
-        sizes = abs(sample.X) @ abs(coef) + abs(sample.base) + abs(fit.shift)
-        is_met = (np.abs(sample.y - eta) <= RIGOROUS_TOL * sizes).reshape(len(eta), -1)
-        df = 0
-        for rows, used in zip(is_met.T, coef.reshape(len(coef), -1).T != 0, strict=True):
-            X = sparse.csr_array(sample.X[rows][:, used]).toarray()
-            X = X - X[:1] * intercept
-            df += np.linalg.matrix_rank(X / (abs(X).max(axis=0) + 1e-300)) if X.size else 0
-        return point._replace(solution=fit._replace(df=float(df)))
 
     def _require_native(self) -> None:
         if not self._quick("penalized", 1):

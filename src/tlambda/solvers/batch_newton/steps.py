@@ -135,7 +135,12 @@ class ColumnSteps:
 
 
 def _descended(
-    theta: Array, gradient: Array, lams: Array, g: Blocks, metric: Array, of_loss: Any
+    theta: Array,
+    gradient: Array,
+    lams: Array,
+    g: Blocks,
+    metric: Array,
+    of_loss: tuple[Any, Any, Any, Any],
 ) -> Array:
     new, columns, squares = theta.copy("C"), of_loss[1], _largest(g.l2, g)
     work = np.empty(metric.size), np.empty(metric.size, np.intp), ACCURACY

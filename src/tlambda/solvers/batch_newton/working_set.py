@@ -28,7 +28,7 @@ class WorkingSet:
     classes: Indices
 
     def single(self, norms: Array) -> "WorkingSet":
-        """In float32, where products take a third of the time. Each entry's norm keeps it in range."""
+        """In float32, where products take a third of the time. The norms keep it in range."""
         X, units = np.empty_like(self.X, np.float32), np.zeros(self.X.shape[1] + 1)
         units[self.places] = norms
         np.multiply(self.X, reciprocal(units[:-1]), out=X, casting="same_kind")

@@ -24,9 +24,9 @@ from tlambda.solvers.conic.cones import Nonnegative, Zero
 from tlambda.solvers.conic.cvxpy_route import LAZY_ROUNDS
 from tlambda.solvers.conic.engine import ConeEngine, compiled, with_exact_ties
 from tlambda.solvers.conic.exact import solve_exactly
-from tlambda.solvers.conic.kkt import Sizes
+from tlambda.solvers.conic.kkt import KKT, LEAST_DAMPING, Sizes
 from tlambda.solvers.conic.multipliers import Minimizers, extreme_multiplier
-from tlambda.solvers.conic.newton import finish
+from tlambda.solvers.conic.newton import Face, finish
 from tlambda.solvers.conic.posed import Posed
 from tlambda.solvers.conic.program import ConeProgram, Equilibrated, Point
 from tlambda.solvers.conic.scaling import Rescaled, Scaling
@@ -53,6 +53,7 @@ class Joint:
         require_room(model.design.matrix)
         self.model, self.p = model, model.design.p
         self._scaling: Scaling | None = None
+        self._last: Point | None = None
 
     def penalized(self, lam: float) -> Answer:
         g, count = compiled(self.model)
@@ -132,6 +133,28 @@ class Joint:
             solution=best.solution._replace(duals=fit.solution.duals), bound=fit.bound
         )
 
+    def df(self, lam: float) -> float:
+        """The trace of −∂(X·b)/∂offset, less the intercepts, on the face of the solution at λ.
+
+        For a smooth loss it is the df of weighted least squares, and for quantile loss the number
+        of rows that are interpolated (Li and Zhu, 2008).
+        """
+        if lam == 0:
+            domain = compiled(self.model, has_g=False)[0].program
+            solver, point = self._solve(self._join(domain, self.loss_program))
+        else:
+            solver, point = (self.penalized(lam) if lam < np.inf else self.null_fit())[2:]
+        program, sample, count = solver.program, self.model.sample, self._shifts.shape[1]
+        sizes, (rows, width) = Sizes.at(program, point), program.G.shape
+        face = Face(program, program.slack(point.x), point.z, sizes, bias=KKT_TOL)
+        system = KKT(program, 1.0, face.constraints, sizes, LEAST_DAMPING)
+        of_fit, df = np.r_[: self.p, width - count - sample.K : width], -float(count)
+        for link in range(rows - sample.K - sample.base.size, rows - sample.K):
+            moved = face.binding @ np.eye(1, rows, link)[0]
+            step = system.solve(np.pad(moved, (width, 0)), KKT_TOL)
+            df += program.G[[link]].toarray()[0, of_fit] @ step[of_fit]
+        return max(0.0, round(df, 6))
+
     def extreme_solution(self, answer: Answer, sign: int) -> Answer:
         """Of all the `penalized` solutions, that of least g (sign 1), or of least loss (−1)."""
         g, same = compiled(self.model)[0].program, _minimizers(answer.solver, answer.point)
@@ -200,7 +223,7 @@ class Joint:
         Just beside a kink, an interior point cannot tell which of two faces holds the solution.
         Each face reaches the kink from its own side, so a solution further out is a warm start.
         """
-        solver, point = self._solve(pose(0.0))
+        solver, point = self._solve(pose(0.0), self._last)
         for share in SIDES:
             if point.error <= KKT_TOL:
                 break
@@ -209,10 +232,15 @@ class Joint:
             with np.errstate(all="ignore"):
                 found = finish(solver.program, start, None, 4)
             point = min(point, found, key=lambda candidate: candidate.error)
+        self._last = solver.frame.to_natural(point)
         return solver, point
 
-    def _solve(self, natural: ConeProgram) -> tuple[Rescaled, Point]:
+    def _solve(self, natural: ConeProgram, warm: Point | None = None) -> tuple[Rescaled, Point]:
         solver = Rescaled(self.model, natural, self._scaling)
+        if warm and (warm.x.size, warm.z.size) == (natural.c.size, natural.h.size):
+            with np.errstate(all="ignore"):
+                near = finish(solver.program, solver.frame.from_natural(warm), None, 2)
+            solver.point = near if near.error <= KKT_TOL else None
 
         def method() -> Point:
             start = solver.point

@@ -147,7 +147,8 @@ def _by_cones(model: Model, holds_g: bool) -> bool:
     if not _reaches_one(mean, [*constraints, *own, (x[: b.size] - b) / _sizes(model) == 0]):
         return False
     # Such a cone may have ceased to matter, as under a maximum. So the loss itself is asked too.
-    ray = x.value / (growth @ x.value).max()
+    rates = growth @ x.value
+    ray = x.value / rates[rates > 1e-4 * rates.max()].min()
     shift = ray[-sample.K :].squeeze() * model.design.transform.intercept
     near, far = (sample.value(length * ray[: b.size], length * shift) for length in (8, 16))
     return not near - far <= BROKEN * sample.size
