@@ -87,7 +87,7 @@ class Simplex:
 
     def _entering(self, costs: Array) -> Indices:
         """The columns outside the basis that are nearest to entering it."""
-        excess = (np.abs(self.correlations) - 0.8 * costs) * reciprocal(self.norms)
+        excess = np.maximum(np.abs(self.correlations) - 0.8 * costs, 0) * reciprocal(self.norms)
         excess[self.l1 == 0] = np.inf
         excess[self.columns] = excess[self.norms == 0] = -1.0
         wanted = np.flatnonzero(excess > 0)

@@ -69,12 +69,15 @@ class Batch:
         self.gradient = columns.gradient(self.slopes)
         self.residual = self.g.kkt_residual(self.theta, self.gradient, self.lams)
 
+    def allowed(self, precision: Any) -> Array:
+        """Each entry's KKT residual: a share of its weight in λ·g, or of the gradient's size."""
+        largest = np.abs(self.gradient).max(axis=1, keepdims=True)
+        sizes = np.where(self.g.slopes > 0, self.lams * self.g.slopes, largest)
+        return precision * np.minimum(sizes, self.reach) + self.rounding + 1e-300
+
     def errors(self, precision: Any) -> Array:
         """Each row's greatest KKT residual, as a multiple of what is allowed."""
-        g, gradient = self.g, self.gradient
-        pull = np.where(g.slopes > 0, self.lams * g.slopes, abs(gradient).max(1, keepdims=True))
-        allowed = precision * np.minimum(pull, self.reach) + self.rounding + 1e-300
-        errors: Array = np.max(np.abs(self.residual) / allowed, axis=1)
+        errors: Array = np.max(np.abs(self.residual) / self.allowed(precision), axis=1)
         if self.budgets is None:
             return errors
         misses = np.abs(g.terms(self.theta).sum(axis=1) - self.budgets)

@@ -46,6 +46,9 @@ GROWTH, SHARE = 3, 0.35
 MARGIN = 0.9
 """Entries that would enter at this share of λ are taken too, which saves rounds."""
 
+SINGLE = 5e-7
+"""The relative error of a product in single precision."""
+
 LARGE = 2e7
 """Where the Hessian takes more multiplications than this, steps are in single precision."""
 
@@ -181,6 +184,9 @@ class BatchNewton:
             quick = whole.take(chosen, 0.8) if exact.X is self.exact.X else exact.single(norms)
         batch = Batch(self.sample, quick, g, norms, theta[:, chosen], lams[:, None], budgets)
 
+        if quick is not exact and (SINGLE * batch.reach > batch.allowed(ROUGH)).any():
+            batch.refresh(exact)
+
         # A λ that is still far off, or needs other columns, is left for the next round.
         batch.converge(precision, STEPS, enough=ROUGH / 2)
         batch.refresh(exact)
@@ -190,7 +196,7 @@ class BatchNewton:
             precision[count:] = np.inf
             batch.converge(precision, STEPS)
             # The other columns' gradients have changed by no more than Cauchy and Schwarz allow.
-            doubt = batch.length(batch.slopes - slopes) + 1e-6 * batch.length(slopes)
+            doubt = batch.length(batch.slopes - slopes) + SINGLE * batch.length(slopes)
             near = self._near(chosen, gradient[:count], batch.lams[:count], doubt[:count])
             gradient[:, near] = self.exact.take(near, 0.25).gradient(batch.slopes)
             count = min(count, self._count_solved(batch, precision, near, gradient[:, near]))
