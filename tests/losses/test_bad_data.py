@@ -132,3 +132,32 @@ def test_bad_parameters():
 def test_what_is_only_about_least_squares_refuses(call):
     with pytest.raises(tl.InputError, match=r"squared loss|no equivalent of loss"):
         call(logistic([[0, 1], [1, 1], [2, 0], [1, 3]], [0, 1, 0, 1], tl.Ridge()))
+
+
+def test_a_users_loss_is_tested_for_separation():
+    def cox(eta, y):
+        return sum(cp.log_sum_exp(eta[y >= time]) for time in y) - cp.sum(eta)
+
+    def at_zero(loss, X=APART[0], y=APART[1]):
+        return tl.Problem(X, y, tl.Lasso(), False, loss=tl.loss(loss)).penalized(0)
+
+    def exponential(eta, y):
+        return cp.exp(cp.multiply(1 - 2 * y, eta))
+
+    for separated in (exponential,), (cox, [[3], [2], [1]], [1, 2, 3]):
+        with pytest.raises(tl.InputError, match=r"lam=0.*separation"):
+            at_zero(*separated)
+    assert at_zero(cox, [[3], [1], [2]], [1, 2, 3]).t < np.inf
+    # These reach their least value, so the fit is that of least g.
+    assert at_zero(lambda eta, y: cp.pos(1 - cp.multiply(2 * y - 1, eta))).t == pytest.approx(1)
+    assert at_zero(lambda eta, y: cp.maximum(exponential(eta, y), 0.1)).t == pytest.approx(
+        np.log(10)
+    )
+
+
+def test_side_constraints_have_duals_at_t_min():
+    X, y = [[0, 1], [1, 1], [2, 0], [1, 3]], [3.0, 2.5, 0.0, 4.0]
+    problem = tl.Problem(
+        X, y, tl.Lasso(), loss="quantile", subject_to=lambda b: [b[0] >= 0, b[1] <= 9]
+    )
+    assert problem.constrained(0).duals[1] == 0

@@ -12,6 +12,8 @@ import tlambda as tl
 
 FILE = FOLDER / "losses/cases.json"
 CASES = json.loads(FILE.read_text()) if FILE.exists() else []
+HARD_FILE = FOLDER.parent / "loss_cases.json"
+HARD = json.loads(HARD_FILE.read_text()) if HARD_FILE.exists() else []
 
 
 def hinge(eta, y):
@@ -52,3 +54,25 @@ def test_both_forms_give_the_reference_fit(case):
     interval = case.get("lam_interval", [case["lam"]] * 2)
     assert fit.lam == pytest.approx(interval[0], rel=1e-6)
     assert problem.multipliers(case["t"]) == pytest.approx(interval, rel=1e-6)
+
+
+@pytest.mark.parametrize("case", HARD, ids=lambda case: case["name"])
+def test_cases_on_which_other_libraries_fail(case):
+    def solved():
+        penalty = {"lasso": tl.Lasso(), "ridge": tl.Ridge()}.get(case["penalty"], tl.RowGroups())
+        loss = tl.losses.LOSSES[case["loss"]](**case["loss_args"])
+        problem = tl.Problem(case["X"], case["y"], penalty, loss=loss, **case["options"])
+        return problem, problem.constrained(case["t"]) if case["t"] else problem.penalized(
+            case["lam"]
+        )
+
+    if case["expect"] != "fit":
+        with pytest.raises(tl.InputError, match=r"separation|one class|are zero"):
+            solved()
+        return
+    problem, fit = solved()
+    assert fit.loss + (case["lam"] or 0) * fit.t == pytest.approx(case["objective"], 1e-9)
+    found = {"coef": fit.coef, "intercept": fit.intercept, "multiplier": fit.lam}
+    found |= {"lam_max": problem.lam_max, "probabilities": fit.predict(case["X"])}
+    for name, value in found.items():
+        assert case.get(name) is None or value == pytest.approx(np.array(case[name]), 1e-9, 1e-12)

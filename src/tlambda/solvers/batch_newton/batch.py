@@ -73,14 +73,14 @@ class Batch:
         """Each entry's KKT residual: a share of its weight in λ·g, or of the gradient's size."""
         largest = np.abs(self.gradient).max(axis=1, keepdims=True)
         sizes = np.where(self.g.slopes > 0, self.lams * self.g.slopes, largest)
-        return precision * np.minimum(sizes, self.reach) + self.rounding + 1e-300
+        return precision * np.minimum(sizes, self.reach) + self.rounding + 1e-300  # type: ignore[no-any-return]
 
     def errors(self, precision: Any) -> Array:
         """Each row's greatest KKT residual, as a multiple of what is allowed."""
         errors: Array = np.max(np.abs(self.residual) / self.allowed(precision), axis=1)
         if self.budgets is None:
             return errors
-        misses = np.abs(g.terms(self.theta).sum(axis=1) - self.budgets)
+        misses = np.abs(self.g.terms(self.theta).sum(axis=1) - self.budgets)
         units = np.minimum(self.budgets, 100 * np.abs(self.rates))  # λ must be right too
         return np.fmax(errors, misses / units / np.ravel(precision / 30 + KKT_TOL))  # type: ignore[no-any-return]
 

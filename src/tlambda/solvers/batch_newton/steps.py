@@ -18,8 +18,8 @@ from tlambda.util.arrays import Array, Mask
 ACCURACY, SWEEPS, COLUMN_SWEEPS = 0.02, 200, 18
 """Coordinate descent stops when a sweep adds this share to the step, or after so many sweeps."""
 
-WIDE = 6
-"""With this many times more entries than a column holds numbers, H is not worth forming."""
+WIDE, FEW_ENTRIES = 6, 500
+"""H is formed for few entries, or for up to this many times the numbers in a column."""
 
 FLAT = 1e-3
 """The curvature given to a direction that the loss ignores, beside that of its entries."""
@@ -37,7 +37,7 @@ def steps_for(
     """`theta` holds guesses at the solutions, and `lam` is in their midst."""
     X, m, size = active.X, norms.size, curvature.mean()
     per_column = 4 * X.nnz / max(X.shape[1], 1) if sparse.issparse(X) else X.shape[0]
-    if m > max(WIDE * per_column, 500):
+    if m > max(WIDE * per_column, FEW_ENTRIES):
         return ColumnSteps(active, g, loss, curvature)
     hessian = active.hessian(loss, curvature / size, norms)
     if loss.is_shift_invariant:  # a feature in every class has a flat direction, so damp that
