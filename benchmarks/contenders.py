@@ -22,7 +22,6 @@ class Case(NamedTuple):
     lams: np.ndarray
     ts: np.ndarray
     slope_weights: np.ndarray
-    threads: int = 1
 
     @property
     def alphas(self):
@@ -74,40 +73,28 @@ def centred(case, order="F"):
     return X, case.y - y_mean, implicit, lambda coefs: (coefs, y_mean - coefs @ x_mean)
 
 
-def berhu(b):
-    import cvxpy as cp
+def penalty_of(case):
+    import tlambda as tl
 
-    return cp.norm1(b) + cp.sum_squares(cp.pos(cp.abs(b) - 1)) / 2
-
-
-def berhu_value(b):
-    return np.abs(b).sum() + (np.maximum(np.abs(b) - 1, 0) ** 2).sum() / 2
-
-
-def berhu_prox(v, step):
-    return np.sign(v) * np.clip(np.abs(v) - step, 0, np.abs(v) / (1 + step))
+    return {
+        "lasso": tl.Lasso,
+        "ridge": tl.Ridge,
+        "elastic_net": lambda: tl.ElasticNet(L1_RATIO),
+        "group_lasso": lambda: tl.GroupLasso(np.arange(case.X.shape[1]) // GROUP_SIZE),
+        "row_groups": tl.RowGroups,
+        "slope": lambda: tl.Slope(case.slope_weights),
+    }[case.penalty]()
 
 
 def ours(case, tol):
     import tlambda as tl
 
-    penalty = {
-        "lasso": tl.Lasso,
-        "ridge": tl.Ridge,
-        "elastic_net": lambda: tl.ElasticNet(L1_RATIO),
-        "group_lasso": lambda: tl.GroupLasso(np.arange(case.X.shape[1]) // GROUP_SIZE),
-        "slope": lambda: tl.Slope(case.slope_weights),
-        "prox": lambda: tl.penalty(berhu, value=berhu_value, prox=berhu_prox),
-        "expression": lambda: tl.penalty(berhu),
-    }[case.penalty]()
-    problem = tl.Problem(case.X, case.y, penalty)
+    problem = tl.Problem(case.X, case.y, penalty_of(case))
     if case.task == "cv":
         return (tl.cross_validate(problem, folds=case.folds, grid=case.lams).mean,)
-    if case.task == "loo":
-        return (tl.leave_one_out(problem, case.lams).mean,)
     if case.lams.size > 1:
-        path = problem.path(ts=case.ts) if case.ts.size else problem.path(lams=case.lams)
-        return path.coefs, path.intercepts
+        path = problem.path(lams=case.lams)
+        return path.coefs.reshape(len(path), -1), path.intercepts
     fit = problem.constrained(case.ts[0]) if case.ts.size else problem.penalized(case.lams[0])
     return fit.coef[None], [fit.intercept]
 
@@ -164,16 +151,7 @@ def lasso_cv(case, tol):
     from sklearn.linear_model import LassoCV
 
     model = LassoCV(alphas=case.alphas, cv=case.folds, **tuned(tol, max_iter=MANY))
-    if tol and not case.suits_gram:  # descent on X itself uses one core, so share out the folds
-        model.n_jobs = case.threads
     return (model.fit(case.X, case.y).mse_path_.mean(axis=1),)
-
-
-def ridge_cv(case, tol):
-    from sklearn.linear_model import RidgeCV
-
-    model = RidgeCV(case.lams, store_cv_results=True).fit(case.X, case.y)
-    return (model.cv_results_.mean(axis=0),)
 
 
 def celer(case, tol):
@@ -181,9 +159,6 @@ def celer(case, tol):
 
     X, y, options, finish = centred(case)
     options |= tuned(tol, max_iter=1000, prune=1) | {"pb": "lasso", "alphas": case.alphas}
-    if case.penalty == "group_lasso":
-        options |= {"pb": "grouplasso", "groups": GROUP_SIZE}
-        options["alphas"] = case.alphas * np.sqrt(GROUP_SIZE)
     return finish(celer_path(X, y, l1_ratio=case.l1_ratio, **options)[1].T)
 
 
@@ -192,10 +167,6 @@ def skglm(case, tol):
 
     X, y, implicit, finish = centred(case)
     options = tuned(tol, max_iter=1000) | {"fit_intercept": bool(implicit)}
-    if case.penalty == "group_lasso":
-        model = skglm.GroupLasso(GROUP_SIZE, warm_start=True, **options)
-        alphas = case.alphas * np.sqrt(GROUP_SIZE)
-        return finish(np.array([model.set_params(alpha=a).fit(X, y).coef_.copy() for a in alphas]))
     kind = skglm.Lasso if case.l1_ratio == 1 else partial(skglm.ElasticNet, l1_ratio=L1_RATIO)
     return finish(kind(**options).path(X, y, case.alphas)[1][: X.shape[1]].T)
 
@@ -206,15 +177,15 @@ def adelie(case, tol, by_covariance=False):
     size = GROUP_SIZE if case.penalty == "group_lasso" else 1
     options = tuned(tol, max_iters=10**8) | {"early_exit": False, "progress_bar": False}
     options |= {"groups": np.arange(0, case.X.shape[1], size), "alpha": case.l1_ratio}
-    options |= {"lmda_path": case.alphas, "n_threads": case.threads}
+    options |= {"lmda_path": case.alphas}
     if by_covariance:
         X, y, _, finish = centred(case, "K")
         return finish(ad.gaussian_cov((X.T @ X).T / y.size, y @ X / y.size, **options).betas)
-    if sparse.issparse(case.X):
-        X = ad.matrix.sparse(case.X, n_threads=case.threads)
-    else:
-        X = np.asfortranarray(case.X)
-    state = ad.grpnet(X, ad.glm.gaussian(case.y), **options)
+    X = ad.matrix.sparse(case.X) if sparse.issparse(case.X) else np.asfortranarray(case.X)
+    if case.y.ndim == 2:
+        options["penalty"] = np.ones(case.X.shape[1])
+    family = ad.glm.gaussian if case.y.ndim == 1 else ad.glm.multigaussian
+    state = ad.grpnet(X, family(case.y), **options)
     return state.betas, state.intercepts
 
 
@@ -235,51 +206,32 @@ def spgl1(case, tol):
     return finish(spg_lasso(X, y, case.ts[0], **options)[0][None])
 
 
-def plain_cvxpy(solver, tolerances, case, tol):
-    import cvxpy as cp
-
-    b, b0, level = cp.Variable(case.X.shape[1]), cp.Variable(), cp.Parameter(nonneg=True)
-    rss = cp.sum_squares(case.y - b0 - case.X @ b)
-    g = cp.norm1(b) if case.penalty == "lasso" else berhu(b)
-    model = cp.Problem(cp.Minimize(rss), [g <= level])
-    if not case.ts.size:
-        model = cp.Problem(cp.Minimize(rss + level * g))
-    answers = []
-    for level.value in case.ts if case.ts.size else case.lams:
-        model.solve(solver, **(dict.fromkeys(tolerances, tol) if tol else {}))
-        answers.append((b.value, b0.value))
-    return tuple(zip(*answers, strict=True))
-
-
 class Peer(NamedTuple):
     label: str
     call: Callable | None
     loosest: int | None = None
     """The search starts at a tolerance of 10^-loosest. None for a direct method."""
-    default: int = 16
-    """Its own tolerance is 10^-default."""
     runs_in: str = "python"
 
+    @property
+    def default_is_loose(self):
+        """adelie and glmnet are timed at their own tolerances too."""
+        return self.runs_in != "python"
 
-clarabel = partial(plain_cvxpy, "CLARABEL", ["tol_gap_abs", "tol_gap_rel", "tol_feas"])
-osqp = partial(plain_cvxpy, "OSQP", ["eps_abs", "eps_rel"])
 
 PEERS = {
     "ours": Peer("tlambda", ours),
     "gram": Peer("centring and XᵀX", gram),
     "lars_path": Peer("scikit-learn lars_path", lars_path),
-    "enet_path": Peer("scikit-learn lasso_path, enet_path", enet_path, 3, 4),
+    "enet_path": Peer("scikit-learn enet_path", enet_path, 3),
     "ridge": Peer("scikit-learn Ridge", ridge),
-    "ridge_cg": Peer("scikit-learn Ridge, sparse_cg", partial(ridge, solver="sparse_cg"), 2, 4),
-    "lasso_cv": Peer("scikit-learn LassoCV", lasso_cv, 3, 4),
-    "ridge_cv": Peer("scikit-learn RidgeCV", ridge_cv),
-    "celer": Peer("celer", celer, 3, 6),
-    "skglm": Peer("skglm", skglm, 2, 4),
-    "sortedl1": Peer("sortedl1", sortedl1, 3, 4),
-    "spgl1": Peer("spgl1", spgl1, 2, 4),
-    "adelie": Peer("adelie", adelie, 7, 7, "adelie"),
-    "adelie_cov": Peer("adelie, covariance", partial(adelie, by_covariance=True), 7, 7, "adelie"),
-    "glmnet": Peer("glmnet", None, 7, 7, "R"),
-    "clarabel": Peer("plain cvxpy, Clarabel", clarabel, 6, 8),
-    "osqp": Peer("plain cvxpy, OSQP", osqp, 3, 5),
+    "ridge_cg": Peer("scikit-learn sparse_cg", partial(ridge, solver="sparse_cg"), 2),
+    "lasso_cv": Peer("scikit-learn LassoCV", lasso_cv, 3),
+    "celer": Peer("celer", celer, 3),
+    "skglm": Peer("skglm", skglm, 2),
+    "sortedl1": Peer("sortedl1", sortedl1, 3),
+    "spgl1": Peer("spgl1", spgl1, 2),
+    "adelie": Peer("adelie", adelie, 7, "adelie"),
+    "adelie_cov": Peer("adelie gaussian_cov", partial(adelie, by_covariance=True), 7, "adelie"),
+    "glmnet": Peer("glmnet", None, 7, "R"),
 }

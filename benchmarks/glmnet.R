@@ -6,14 +6,18 @@ read_npy <- function(folder, name, what = "double") {
   on.exit(close(input))
   readBin(input, "raw", 8)
   header <- readChar(input, readBin(input, "integer", size = 2), useBytes = TRUE)
-  structure(readBin(input, what, file.size(path) / 4), by_row = grepl("False", header))
+  columns <- as.integer(regmatches(header, regexec("[0-9], ([0-9]+)\\)", header))[[1]][2])
+  values <- readBin(input, what, file.size(path) / 4)
+  structure(values, by_row = grepl("False", header), columns = columns)
 }
 
 read_case <- function(folder) {
-  y <- c(read_npy(folder, "y"))
+  y <- read_npy(folder, "y")
+  K <- max(attr(y, "columns"), 1, na.rm = TRUE)
+  y <- if (K > 1) matrix(y, ncol = K, byrow = TRUE) else c(y)
   X <- if (file.exists(file.path(folder, "X.npy"))) {
     values <- read_npy(folder, "X")
-    matrix(values, length(y), byrow = attr(values, "by_row"))
+    matrix(values, NROW(y), byrow = attr(values, "by_row"))
   } else {
     starts <- c(read_npy(folder, "indptr", "integer"))
     Matrix::sparseMatrix(c(read_npy(folder, "indices", "integer")), p = starts, index1 = FALSE,
@@ -24,11 +28,12 @@ read_case <- function(folder) {
 }
 
 fit <- function(case, tol) {
-  mix <- switch(case$penalty, lasso = c(1, 0), ridge = c(0, 2), elastic_net = c(0.5, 0.5))
+  mix <- if (case$penalty == "elastic_net") c(0.5, 0.5) else c(1, 0)
   total <- mix[1] + mix[2] * sqrt(mean((case$y - mean(case$y))^2))
   call <- function(...) {
-    glmnet::glmnet(case$X, case$y, alpha = mix[1] / total, standardize = FALSE,
-                   lambda = case$lams * total / (2 * length(case$y)), ...)
+    glmnet::glmnet(case$X, case$y, if (is.matrix(case$y)) "mgaussian" else "gaussian",
+                   alpha = mix[1] / total, standardize = FALSE,
+                   lambda = case$lams * total / (2 * NROW(case$y)), ...)
   }
   if (tol == 0) return(call())
   # The covariance method pays only along a path, where its inner products are used again.
@@ -48,7 +53,7 @@ within_cap <- function(call, cap) {
   answer[[1]]
 }
 
-measure <- function(case, folder, tol, cap, window) {
+measure <- function(case, folder, tol, cap) {
   timed <- function() {
     start <- Sys.time()
     model <- fit(case, tol)
@@ -57,9 +62,12 @@ measure <- function(case, folder, tol, cap, window) {
   first <- within_cap(timed, cap)
   if (is.null(first)) return("stopped")
   times <- c()
-  while (sum(times) < window) times <- c(times, timed()$seconds)
-  writeBin(c(rbind(as.matrix(first$model$beta), first$model$a0)), file.path(folder, "answer"))
-  if (window > 0) min(times) else first$seconds
+  while (first$seconds < 1 && sum(times) < 0.2) times <- c(times, timed()$seconds)
+  betas <- if (is.list(first$model$beta)) first$model$beta else list(first$model$beta)
+  intercepts <- matrix(first$model$a0, length(betas))
+  rows <- sapply(seq_along(betas), function(k) c(rbind(as.matrix(betas[[k]]), intercepts[k, ])))
+  writeBin(c(t(rows)), file.path(folder, "answer"))
+  min(first$seconds, times)
 }
 
 requests <- file("stdin", "r")
@@ -67,14 +75,14 @@ loaded <- ""
 while (length(line <- readLines(requests, 1))) {
   request <- strsplit(line, "\t")[[1]]
   folder <- request[2]
-  numbers <- as.numeric(request[3:6])
+  numbers <- as.numeric(request[3:4])
   reply <- if (!requireNamespace("glmnet", quietly = TRUE)) "not installed" else tryCatch({
     if (loaded != folder) {
       fit(read_case(file.path(folder, "tiny")), 0)
       case <- read_case(file.path(folder, "case"))
       loaded <- folder
     }
-    measure(case, folder, numbers[1], numbers[3], numbers[4])
+    measure(case, folder, numbers[1], numbers[2])
   }, error = function(error) paste("failed:", gsub("\\s+", " ", conditionMessage(error))))
   cat(reply, "\n", sep = "")
   flush(stdout())

@@ -17,7 +17,7 @@ class Timing(NamedTuple):
     seconds: float
     kind: str = "accurate"
     """Or "stopped", where `seconds` is a lower bound; "default", at its own loose tolerance; or
-    "floor", for work that any method must do."""
+    "floor", for work that any method must do. An "inaccurate" one is kept, but never counts."""
     tolerance: float | None = None
     error: float | None = None
     """How far its objective is above the best, relatively, at its worst point."""
