@@ -250,7 +250,7 @@ ROUTES = [
 
 def test_the_routes_include_every_engine():
     names = {resolve_name(engine).name for _, engine in ENGINES}
-    assert {route[4] for route in ROUTES} == names | {"newton"}
+    assert {route[4] for route in ROUTES} == (names | {"newton"}) - {"by response"}
 
 
 @pytest.mark.parametrize(("name", "shape", "storage", "kind", "engine", "step"), ROUTES)

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, lsmr
 
 from tlambda.data.centring import centre, constant_columns, divisors, is_constant
@@ -210,16 +209,6 @@ class Design:
     @property
     def loss(self) -> Loss:
         return self.sample.loss if self.sample else Squared()
-
-    def observations(self) -> tuple[Any, Any, Array | None]:
-        """The scaled X, centred unless it is sparse; y; and the weights; on the rows that count."""
-        if self.y is None:
-            raise InputError("a learned penalty needs the rows in memory, not chunks or Dask data")
-        X, weights = self.base.parts().entries, self.weights
-        if weights is None:
-            return X.copy(), self.y.copy(), None
-        kept = np.flatnonzero(weights)
-        return sparse.diags_array(weights[kept] ** -0.5) @ X[kept], self.y[kept], weights[kept]
 
     def require_squared(self, what: str, remedy: str = "") -> None:
         if self.sample is not None:

@@ -1,0 +1,71 @@
+"""Several responses under a g that is a sum over single entries: one problem for each response.
+
+They share X and its factors, and each is solved to its own rounding error, whatever its units.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import cast
+
+import numpy as np
+
+from tlambda.data.design import Design
+from tlambda.data.kronecker import KroneckerMatrix
+from tlambda.model import Model
+from tlambda.penalties import Lasso, Ridge
+from tlambda.penalties.bound import Bound
+from tlambda.results.solution import Deferred, Df, Solution, found
+from tlambda.solvers.base import Engine
+from tlambda.solvers.plan import native_engine
+from tlambda.solvers.quadratic.homotopy import Homotopy
+
+
+class ByResponse(Engine):
+    name = "by response"
+
+    def __init__(self, model: Model, tol: float, points: int) -> None:
+        super().__init__(model, tol, points)
+        parts = map(self._part, range(self.design.transform.K))
+        self._engines = [cast(Engine, native_engine(part, tol, points)) for part in parts]
+        self.is_exact = all(engine.is_exact for engine in self._engines)
+
+    @classmethod
+    def accepts(cls, model: Model) -> bool:
+        return isinstance(model.design.matrix, KroneckerMatrix)
+
+    def _part(self, k: int) -> Model:
+        design, known, own = self.design, self.structure, slice(k, None, self.design.transform.K)
+        l1, l2, excluded = known.l1[own], known.l2[own], np.where(known.excluded[own], np.inf, 0)
+        g = Lasso(l1 + excluded) + Ridge(l2) if l1.any() else Ridge(l2 + excluded)
+        transform = replace(design.transform, responses=(), y_mean=0.0)
+        one = Design(design.base, design.target[own].copy(), transform)
+        return Model(one, Bound(g, transform.features))
+
+    def start_from(self, solution: Solution) -> None:
+        for k, engine in enumerate(self._engines):
+            engine.start_from(Solution(solution.coef[k :: len(self._engines)].copy(), solution.lam))
+
+    def penalized(self, lam: float) -> Solution:
+        return self.penalized_path([lam])[0]
+
+    def penalized_path(self, lams: Sequence[float]) -> list[Solution]:
+        paths = [engine.penalized_path(lams) for engine in self._engines]
+        return list(map(self._joined, zip(*paths, strict=True)))
+
+    def least_squares(self) -> Solution | None:
+        parts = [part for engine in self._engines if (part := engine.least_squares())]
+        return self._joined(parts) if len(parts) == len(self._engines) else None
+
+    def knots(self) -> list[Solution]:
+        return Homotopy(self.model, self.tol, 100).knots()
+
+    def _joined(self, parts: Sequence[Solution]) -> Solution:
+        coef = np.column_stack([part.coef for part in parts]).ravel()
+        df = Deferred(partial(_total, [part.df for part in parts]))
+        return Solution(coef, parts[0].lam, df, solver=self._engines[0].name)
+
+
+def _total(dfs: Sequence[Df]) -> float:
+    """NaN if any is unknown."""
+    return float(np.sum(np.array(list(map(found, dfs)), dtype=float)))
