@@ -293,6 +293,7 @@ def test_problems_that_cannot_be_paired_are_refused():
     for other, message in (
         (tl.Problem(X[::-1], y[::-1], tl.Ridge()), "differ in y"),
         (streamed(X[1:], y[1:], tl.Ridge()), "differ in y"),
+        (streamed(X, 10 * y, tl.Ridge()), "differ in y"),
         (huber, "different losses.*scoring="),
         (tl.Ridge(), "problem 'b' must be a Problem"),
     ):
@@ -393,5 +394,22 @@ def test_classes_are_stratified_and_a_lone_row_only_trains():
     assert error(tl.cross_validate(problem, folds=3, grid=[2]).errors[:, 0], losses) < 1e-6
     scored = tl.cross_validate(problem, folds=3, grid=[2], scoring="accuracy")
     assert scored.errors[:, 0] == pytest.approx(wrong)
+    scored = tl.cross_validate(problem, folds=3, grid=[2], scoring="neg_log_loss")
+    assert error(scored.errors[:, 0], losses) < 1e-6
     with pytest.raises(tl.InputError, match="fold 0, class 'd' does not occur"):
         tl.cross_validate(problem, folds=ms.KFold(3), grid=[2])
+
+
+def test_a_number_of_folds_suits_any_classes():
+    X, y = regression(12, 2, noise=3)
+    labels, options = y > np.median(y), {"penalty": tl.Ridge(), "loss": "logistic"}
+
+    def errors(problem, folds):
+        return np.sort(tl.cross_validate(problem, folds=folds, grid=[2]).errors[:, 0])
+
+    whole = tl.Problem(X, labels, **options)
+    assert errors(whole, 12) == pytest.approx(errors(whole, ms.LeaveOneOut()))
+    assert errors(streamed(X, labels, **options), 3) == pytest.approx(errors(whole, SHUFFLED))
+    three, weights = np.r_[2, 2, labels[2:]], np.r_[0, np.ones(11)]
+    lone = tl.Problem(X, three, tl.Ridge(), weights=weights, loss="multinomial")
+    assert np.isfinite(errors(lone, 3)).all()

@@ -75,7 +75,7 @@ def tradeoff(
             fit = fit_at(problem, t, lam)
             label = f"t = {style.number(fit.t)}, λ = {style.number(fit.lam)}"
             ax.plot(*fit.t, label=label, color=style.RED, **style.POINT)
-            style.legend(ax, loc="upper right")
+            style.legend(ax, loc="lower center", bbox_to_anchor=(0.5, 1))
         return ax
     t, fit = point = marked(problem, t, lam)
     ts, rss = loss_curve(path or trace(problem), point)

@@ -41,10 +41,7 @@ def html_report(
 
     cv, design = None, problem.design
     if t is None and lam is None:
-        most = design.transform.n
-        if problem._setting.classes is not None and design.y is not None:
-            most = np.unique(design.y, return_counts=True)[1].max()  # stratified folds share it out
-        cv = cross_validate(problem, folds=min(FOLDS, int(most)))
+        cv = cross_validate(problem, folds=min(FOLDS, design.transform.n))
         lam = cv.best.lam
     fit = fit_at(problem, t, lam, solver=solver)
     try:

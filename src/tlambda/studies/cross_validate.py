@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
+from math import isclose
 from typing import TYPE_CHECKING, Any, get_args, overload
 
 import numpy as np
@@ -215,8 +216,10 @@ def cross_validate(
         raise InputError(f"grid has the key {unknown[0]!r}, which names no problem; remove it")
     # Classes decide the folds if any problem has them.
     first = max(named.values(), key=lambda each: each._setting.classes is not None)
-    has_classes, design = first._setting.classes is not None, first.design
-    splits = make_splits(folds, seed, groups, row_count(design), design.y, has_classes)
+    design, counted = first.design, None
+    if first._setting.classes is not None and design.y is not None:  # a stream keeps no y
+        counted = np.ones(len(design.y), bool) if design.weights is None else design.weights > 0
+    splits = make_splits(folds, seed, groups, row_count(design), design.y, counted)
     run = partial(run_all, total=splits.count, n_jobs=n_jobs, progress=progress)
     options, results = {"solver": solver, "tol": tol}, {}
     for name, each in named.items():
@@ -240,7 +243,7 @@ def _on_splits(
     if scoring is not None:
         from tlambda.studies.scoring import checked_scorer
 
-        scorer = checked_scorer(scoring)
+        scorer = checked_scorer(scoring, problem._setting.classes)
         measure = f"minus {scoring if isinstance(scoring, str) else 'the score'}"
     whole, each_fold = make_folds(design, splits, scorer, is_learned(problem.penalty))
     if whole is not design:
@@ -313,9 +316,15 @@ def _have_same_rows(one: Problem, other: Problem) -> bool:
         y = design.y if classes is None else classes[design.y.astype(int)]
         return y, np.ones(len(y)) if design.weights is None else design.weights
 
-    if one.design.y is None or other.design.y is None:  # streamed rows are not kept
-        return row_count(one.design) == row_count(other.design)
-    return all(map(np.array_equal, rows(one), rows(other)))
+    if one.design.y is not None and other.design.y is not None:
+        return all(map(np.array_equal, rows(one), rows(other)))
+    # Streamed rows are not kept, so what is known of their sums must do.
+    a, b = (problem.design.transform for problem in (one, other))
+    pairs = [(row_count(one.design), row_count(other.design)), (a.total_weight, b.total_weight)]
+    is_plain = one._setting.is_squared and other._setting.is_squared
+    if is_plain and a.intercept == b.intercept and not (a.has_offset or b.has_offset):
+        pairs.append((one.design.tss, other.design.tss))
+    return all(isclose(x, y, rel_tol=1e-9) for x, y in pairs)
 
 
 def named_levels(fit: Fit) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import get_scorer
+from sklearn.metrics import get_scorer, log_loss, make_scorer
 
 from tlambda.errors import InputError, users_code
 from tlambda.results.fit import Fit
@@ -12,7 +12,10 @@ from tlambda.results.path import Path
 from tlambda.util.arrays import Array
 
 
-def checked_scorer(scoring: Any) -> Any:
+def checked_scorer(scoring: Any, classes: Any) -> Any:
+    if scoring == "neg_log_loss" and classes is not None:  # a fold's test rows may lack a class
+        how = {"response_method": "predict_proba", "greater_is_better": False}
+        return make_scorer(log_loss, labels=classes, **how)
     try:
         return get_scorer(scoring)
     except (TypeError, ValueError) as error:
@@ -38,6 +41,9 @@ class _Fitted(BaseEstimator):  # type: ignore[misc]
         self.result, self.offset = result, offset
         self.coef_, self.intercept_ = result.coef.T, result.intercept
 
+    def decision_function(self, X: Any) -> Array:
+        return self.result.linear_predictor(X, self.offset)
+
 
 class _Regressor(RegressorMixin, _Fitted):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
@@ -48,9 +54,6 @@ class _Classifier(ClassifierMixin, _Fitted):  # type: ignore[misc]
     @property
     def classes_(self) -> Any:
         return self.result.classes
-
-    def decision_function(self, X: Any) -> Array:
-        return self.result.linear_predictor(X, self.offset)
 
     def predict_proba(self, X: Any) -> Array:
         chances = self.result.predict(X, self.offset)

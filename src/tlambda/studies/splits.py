@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tlambda.errors import InputError
-from tlambda.util.arrays import Indices
+from tlambda.util.arrays import Indices, Mask
 
 SHUFFLE_LIMIT = 2**25
 """Past this many rows, the shuffled pattern of folds repeats."""
@@ -65,10 +65,11 @@ class Listed:
 Splits = Partition | Listed
 
 
-def make_splits(
-    folds: Any, seed: Any, groups: Any, n: int, y: Any, stratify: bool = False
-) -> Splits:
-    """From a number of folds, a scikit-learn splitter, or pairs of training and test rows."""
+def make_splits(folds: Any, seed: Any, groups: Any, n: int, y: Any, counted: Any = None) -> Splits:
+    """From a number of folds, a scikit-learn splitter, or pairs of training and test rows.
+
+    `counted`, which marks the rows of positive weight, asks for a number of folds to be stratified.
+    """
     if hasattr(folds, "split") and not isinstance(folds, str):
         try:
             return _from_pairs(folds.split(np.empty((n, 0)), y, groups), n)
@@ -79,20 +80,23 @@ def make_splits(
     if isinstance(folds, Iterable) and not isinstance(folds, str):
         return _from_pairs(folds, n)
     plain = _shuffled(folds, seed, n)
-    return _stratified(plain.count, int(seed), y) if stratify else plain
+    return plain if counted is None else _stratified(plain.count, int(seed), y.astype(int), counted)
 
 
-def _stratified(count: int, seed: int, y: Any) -> Splits:
-    """The only row of a class trains every fold, since no other could predict it."""
+def _stratified(count: int, seed: int, y: Indices, counted: Mask) -> Splits:
+    """A class that no other row could teach a fold, as with its only row, trains it untested."""
     from sklearn.model_selection import StratifiedKFold
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class")  # a test fold may lack one
-        splitter = StratifiedKFold(count, shuffle=True, random_state=seed)
-        splits = make_splits(splitter, seed, None, y.size, y)
-    if not (is_alone := np.bincount(codes := y.astype(int))[codes] == 1).any():
-        return splits
-    tests = [rows[~is_alone[rows]] for rows in splits.select(0, y.size)]
+    if count <= np.bincount(y).max():
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The least populated class")
+            splitter = StratifiedKFold(count, shuffle=True, random_state=seed)
+            tests = [test for _, test in splitter.split(y, y)]
+    else:  # which scikit-learn refuses: deal out the rows, class by class
+        order = np.lexsort((np.random.default_rng(seed).random(y.size), y))
+        tests = [order[k::count] for k in range(count)]
+    sizes = np.bincount(y, counted)
+    tests = [t[(np.bincount(y[t], counted[t], sizes.size) < sizes)[y[t]]] for t in tests]
     return _from_pairs(((np.delete(np.arange(y.size), test), test) for test in tests), y.size)
 
 
