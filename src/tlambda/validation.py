@@ -95,11 +95,11 @@ def require_convex(model: Model) -> None:
 @exclusive
 def _require_convex_loss(design: Design) -> None:
     assert design.sample is not None
-    name, eta = f"loss {design.loss}", cp.Variable(len(design.sample.y))
+    name, eta = f"loss {design.loss}", cp.Variable(design.sample.base.shape)
     terms = design.loss.expression(eta, design.sample.y)
     if not isinstance(terms, cp.Expression):
         raise InputError(f"{name} must return a cvxpy expression, not {type(terms).__name__}")
-    if terms.shape not in ((), eta.shape):
+    if terms.shape not in ((), eta.shape[:1], eta.shape):
         raise InputError(
             f"{name} must give one value a row or one scalar, but has shape {terms.shape}"
         )

@@ -105,6 +105,11 @@ def _is_blockwise(model: Model) -> bool:
     return model.structure is not None and model.structure.is_blockwise
 
 
+def _has_entrywise_responses(model: Model) -> bool:
+    known = model.structure if model.design.transform.K > 1 else None
+    return known is not None and known.is_blockwise and not known.groups.weights.any()
+
+
 def _is_piecewise_quadratic(model: Model) -> bool:
     return isinstance(model.piecewise, Piecewise)
 
@@ -134,6 +139,7 @@ _GENERALIZED = "tlambda.solvers.quadratic.generalized_lasso:GeneralizedActiveSet
 
 # In order of preference. Named rather than imported, so only the engine in use loads Numba.
 ENGINES: tuple[tuple[Callable[[Model], bool], str], ...] = (
+    (_has_entrywise_responses, "tlambda.solvers.quadratic.by_response:ByResponse"),
     (_is_lasso, "tlambda.solvers.quadratic.sparse_lasso:SparseLasso"),
     (_is_lasso, "tlambda.solvers.quadratic.homotopy:Homotopy"),
     (lambda model: model.is_quadratic, "tlambda.solvers.quadratic.spectral:Spectral"),
