@@ -88,7 +88,7 @@ def test_what_cannot_be_streamed_is_refused():
     with pytest.raises(tl.InputError, match="one class"):
         tl.Problem.from_chunks([(X, NOISY > 0, 1.0 * (NOISY > 0))], tl.Lasso(), loss="logistic")
     problem = tl.Problem.from_chunks(chunks, tl.Lasso(), loss="huber")
-    with pytest.raises(tl.InputError, match="needs the rows in memory"):
+    with pytest.raises(tl.InputError, match="need the rows in memory"):
         problem.penalized(1, solver="clarabel")
     chunks[0] = X, NOISY + 1
     with pytest.raises(tl.InputError, match="has changed"):

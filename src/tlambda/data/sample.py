@@ -83,6 +83,11 @@ class Sample:
         assert isinstance(self.loss, SmoothLoss)
         return self.loss
 
+    @property
+    def room(self) -> int:
+        """How many η to work on at once, so that their temporaries take about as much as X."""
+        return max(int(max(self.X.size / 8, 200_000) / self.base.size), 3)
+
     def intercepts(self, intercept: bool) -> int:
         """How many are free. A loss that ignores a common shift has the last held at 0."""
         return intercept * (self.K - self.loss.is_shift_invariant)

@@ -53,6 +53,7 @@ class Simplex:
         self.rows = self.columns = np.zeros(0, np.intp)
         self.correlations, self.lam, self.top = np.zeros(self.l1.size), np.inf, np.inf
         self.known = list[Vertex]()
+        """Those found so far, without their slopes."""
         self.null = self.vertex(np.inf)
         sizes = np.abs(self.correlations) * reciprocal(self.l1) * (self.norms > 0)
         self.top = self.lam = float(sizes.max())
@@ -71,7 +72,7 @@ class Simplex:
             excess = np.abs(self.correlations) - costs - ROUNDING * self.norms * self.norms[-1]
             excess[np.r_[held, self.columns]] = 0.0
             if not (excess[self.norms > 0] > 0).any():
-                self.known.append(vertex)
+                self.known.append(vertex._replace(slopes=np.zeros(0)))
                 return vertex
         raise SolverError(f"the simplex method did not finish at lam={lam:.10g}")
 

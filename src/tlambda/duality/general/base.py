@@ -9,20 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from tlambda.duality.ends import Ends
-from tlambda.duality.root import RootFinder
+from tlambda.duality.general.cvxpy_route import ByCvxpy
 from tlambda.duality.solve import PlannedEnds, Route, solve
 from tlambda.errors import InfeasibleError, InputError, SolverError
 from tlambda.forms.formulas import encoding_for
 from tlambda.results.certificate import Certificate
-from tlambda.results.solution import Attempt, Certified, Form, Solution
+from tlambda.results.solution import Certified, Form, Solution
 from tlambda.solvers.conic import backend
 from tlambda.solvers.conic.evaluate import Evaluator
-from tlambda.solvers.conic.joint import Joint
 from tlambda.solvers.conic.separation import is_separated
 from tlambda.solvers.plan import Request, native_kind
 from tlambda.util.arrays import Array
 from tlambda.util.threads import cached_property
-from tlambda.util.tolerances import BUDGET_ACCURACY, ESTIMATED_TOL, KKT_TOL, RIGOROUS_TOL, ROUNDING
+from tlambda.util.tolerances import BUDGET_ACCURACY, KKT_TOL, RIGOROUS_TOL, ROUNDING
 
 NEAR_SLACK = 1e-5
 """Where λ·(t − t_min) is below this share of the loss, λ may really be 0."""
@@ -61,7 +60,7 @@ class LossMap(PlannedEnds, ABC):
         """The least g with L <= bound, if there is a direct way to it."""
         return None
 
-    def _quick(self, form: Form, points: int) -> Quick | None:
+    def _quick(self, form: Form, points: int, is_warm: bool = False) -> Quick | None:
         return None
 
     @cached_property
@@ -95,16 +94,15 @@ class LossMap(PlannedEnds, ABC):
         self._require_minimum(np.inf)
         if request.solver in ("auto", "native") and request.encoding is None:
             methods = {"newton": partial(self._in_turn, form, self._exact, request.near)}
-            if quick := self._quick(form, points):
+            if quick := self._quick(form, points, request.near is not None):
                 methods = {quick.name: partial(self._at_once, quick, form, request.tol)} | methods
         else:
             names = [request.solver]
             if request.solver in ("auto", "cvxpy"):
                 names = [name for name in ("clarabel", "ecos") if name in backend.installed()]
-            solvers = {name: _Cvxpy(self, name, request, encoding) for name in names}
             methods = {
-                name: partial(self._in_turn, form, partial(self._through_cvxpy, solver), None)
-                for name, solver in solvers.items()
+                name: partial(self._in_turn, form, ByCvxpy(self, name, request, encoding), None)
+                for name in names
             }
         return [Route(name, partial(self._finished, m, request.tol)) for name, m in methods.items()]
 
@@ -198,9 +196,9 @@ class LossMap(PlannedEnds, ABC):
     def _end(self, lam: float) -> Certified:
         quick = self._quick("penalized", 1)
         point = quick and next(quick.answers("penalized", [lam], RIGOROUS_TOL), None)
-        return (
-            point if point and point.certificate.passed else self._optimum("penalized", lam, None)
-        )
+        if point and point.certificate.passed:
+            return point
+        return self._optimum("penalized", lam, None)
 
     def _end_at(self, form: Form, level: float) -> Certified | None:
         """The fit, if the level is at an end that is cheap to test for."""
@@ -253,6 +251,7 @@ class LossMap(PlannedEnds, ABC):
             point = self._within(t, None)
         else:
             point = self._at_t_min if self.lam_max < np.inf else self._exact("penalized", 1.0)
+        last_step = np.inf
         for _ in range(MAX_STEPS):
             excess, lam = point.loss - bound, point.solution.lam
             if lam == 0 or (point.t > t_min and self._is_near_slack(point)):
@@ -265,64 +264,20 @@ class LossMap(PlannedEnds, ABC):
                 if bound <= least + noise:
                     return self._at_t_max
             t = max(point.t + excess / lam if lam else t_min, t_min + (point.t - t_min) / 16)
-            if abs(excess) <= noise or abs(t - point.t) <= KKT_TOL * abs(t):
+            step = abs(t - point.t)
+            is_noise = last_step / 2 < step <= RIGOROUS_TOL / 10 * abs(t)
+            if abs(excess) <= noise or step <= KKT_TOL * abs(t) or is_noise:
                 return point
-            point = self._within(t, point.solution)
+            point, last_step = self._within(t, point.solution), step
         raise SolverError(f"no budget was found whose loss is {bound:.10g}")
 
     def _within(self, t: float, near: Solution | None) -> Certified:
         point = solve(self, "constrained", np.array([t]), Request(near=near))[0]
         return point._replace(solution=point.solution._replace(attempts=()))
 
-    def _through_cvxpy(
-        self, solver: "_Cvxpy", form: Form, level: float, start: Certified | None
-    ) -> Certified:
-        """The solver's own answer; or, polished, the exact one with the solver's figures."""
-        (exact,) = solve(self, form, np.array([level]), Request())
-        fit = exact.solution._replace(attempts=())
-        is_lowest = level == np.inf if form == "penalized" else fit.lam_max is not None
-        if not (is_lowest or (form == "residual" and fit.lam == 0)):
-            raw = self._raw(form, level, exact, solver)
-            if not solver.request.polish:
-                return raw
-            tried = (Attempt(solver.name, "gave the start"),)
-            fit = fit._replace(stats=raw.solution.stats, attempts=tried)
-        return exact._replace(solution=fit)
-
-    def _raw(self, form: Form, level: float, exact: Certified, solver: "_Cvxpy") -> Certified:
-        """A solver's answer, certified at its own λ by the exact solution there."""
-        if form == "constrained" and exact.solution.lam == 0:
-            # Any slack budget is the same problem, and a vast one would only strain the solver.
-            span = exact.t - self.floor.t_min
-            fit = solver.solve(form, min(level, exact.t + (span or 1.0)))
-            fit = fit._replace(lam=0.0)
-        elif form == "constrained" and solver.request.by_root:
-            guess = exact.solution.lam
-            found = RootFinder(solver, lambda s: self._g(s.coef)).root(
-                level, guess, True, lambda lam: lam < 1e-6 * guess
-            )
-            if found is None:
-                raise SolverError("no λ meets the budget")
-            fit = found
-        else:
-            fit = solver.solve(form, level)
-        # A λ within a solver's error of the exact one may be all but tied with it, and ill posed.
-        is_same = abs(fit.lam - exact.solution.lam) <= ESTIMATED_TOL / 10 * fit.lam
-        best = (
-            exact
-            if is_same
-            else solve(self, "penalized", np.array([fit.lam]), Request(near=exact.solution))[0]
-        )
-        lam, fit = fit.lam, fit._replace(lam=best.solution.lam)
-        bound = best.loss + (fit.lam * best.t if fit.lam else 0.0)
-        point = self._certified(fit, bound - best.certificate.gap * self._unit(best), form, level)
-        rigorous = best.certificate.rigorous
-        certificate = replace(point.certificate, rigorous=rigorous, tol=ESTIMATED_TOL)
-        return point._replace(solution=fit._replace(lam=lam), certificate=certificate)
-
-    def _certified(self, fit: Solution, bound: float, form: Form, level: float) -> Certified:
+    def certified(self, fit: Solution, bound: float, form: Form, level: float) -> Certified:
         """`bound` is below the least L + λ·g; at t_min, below the least L there."""
-        t = self.floor.t_min if fit.lam_max is not None else self._g(fit.coef)
+        t = self.floor.t_min if fit.lam_max is not None else self.g(fit.coef)
         point = self._unproved(fit, t, self.model.sample.value(fit.coef, fit.shift))
         penalty = fit.lam * t if fit.lam and fit.lam_max is None else 0.0
         return self._with_gap(point, point.loss + penalty - bound, form, level)
@@ -336,7 +291,7 @@ class LossMap(PlannedEnds, ABC):
         (fit, t, loss, *_), t_min = point, self.floor.t_min
         lam, unit, gap = (
             0.0 if fit.lam_max is not None else fit.lam,
-            self._unit(point),
+            self.unit(point),
             max(gap, 0.0),
         )
         infeasibility = Evaluator(self.model).violation(fit.coef) if self.model.subject_to else 0.0
@@ -351,13 +306,13 @@ class LossMap(PlannedEnds, ABC):
             certificate=Certificate(float(gap), float(infeasibility), True, RIGOROUS_TOL)
         )
 
-    def _unit(self, point: Certified) -> float:
+    def unit(self, point: Certified) -> float:
         sample, lam, span = self.model.sample, point.solution.lam, point.t - self.floor.t_min
         left = abs(point.loss - sample.saturated) + (lam * span if lam and span else 0.0)
         rounding = 10 * ROUNDING * abs(point.loss) / RIGOROUS_TOL
         return max(min(left, sample.size), LEAST_UNIT * sample.size, rounding)
 
-    def _g(self, coef: np.ndarray) -> float:
+    def g(self, coef: np.ndarray) -> float:
         return Evaluator(self.model).checked_value(coef)
 
     def _require_native(self) -> None:
@@ -366,22 +321,6 @@ class LossMap(PlannedEnds, ABC):
                 f"no native engine takes {self.model.penalty} under this loss and these "
                 "constraints; use solver='auto'"
             )
-
-
-class _Cvxpy:
-    """One cvxpy solver on one model."""
-
-    noise = 1e-13
-
-    def __init__(self, ends: LossMap, name: str, request: Request, encoding: str | None) -> None:
-        self.joint, self.name, self.request = Joint(ends.model), name, request
-        self.encoding = encoding
-
-    def solve(self, form: Form, level: float) -> Solution:
-        return self.joint.by_cvxpy(form, level, self.name, self.encoding, self.request.accuracy)
-
-    def penalized(self, lam: float) -> Solution:
-        return self.solve("penalized", lam)
 
 
 def solved(squares: Ends, form: Form, levels: Iterable[float]) -> list[Certified]:

@@ -32,7 +32,7 @@ class ConicMap(LossMap):
             fit, bound = answer.solution, answer.bound
         df = Deferred(partial(_df, self.model, fit.lam))
         fit = fit._replace(df=df, start=joint if 0 < level < inf else None)
-        return self._certified(fit, bound, form, level)
+        return self.certified(fit, bound, form, level)
 
     def _duals(self, lam_max: Any) -> tuple[Any, ...]:
         """Those of the side constraints at t_min. Where lam_max is inf none exist, and 0 stands."""
@@ -51,7 +51,7 @@ class ConicMap(LossMap):
 
     def _budget_near(self, bound: float) -> float | None:
         with suppress(SolverError):  # as at or below the least loss
-            return max(self._g(Joint(self.model).residual(bound).solution.coef), self.floor.t_min)
+            return max(self.g(Joint(self.model).residual(bound).solution.coef), self.floor.t_min)
         return None
 
     def _highest_multiplier(self, point: Certified, t: float) -> float:
@@ -63,7 +63,7 @@ class ConicMap(LossMap):
     def _budgets(self, point: Certified) -> tuple[float, float]:
         answer = (joint := Joint(self.model)).penalized(point.solution.lam)
         ends = [joint.extreme_solution(answer, sign) for sign in (1, -1)]
-        low, high = (self._g(end.solution.coef) for end in ends)
+        low, high = (self.g(end.solution.coef) for end in ends)
         # A lone solution on curved cones is a set with no interior, and is found less exactly.
         error = max(end.point.error for end in ends)
         if high - low <= max(RIGOROUS_TOL, 10 * error) * abs(high):

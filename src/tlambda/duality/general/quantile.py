@@ -27,7 +27,7 @@ NUDGE = 10 * BUDGET_ACCURACY
 
 
 class QuantileMap(ConicMap):
-    def _quick(self, form: Form, points: int) -> Quick | None:
+    def _quick(self, form: Form, points: int, is_warm: bool = False) -> Quick | None:
         model = self.model
         is_linear = model.is_lasso and model.trusted and model.sample.K == 1
         return Quick("simplex", self._by_simplex) if is_linear and form != "residual" else None
@@ -38,20 +38,17 @@ class QuantileMap(ConicMap):
         return Simplex(self.model)
 
     def _by_simplex(self, form: Form, levels: list[float], tol: float) -> Iterator[Certified]:
-        simplex, found = self._simplex(), list[tuple[Solution, Array]]()
         with suppress(SolverError):
+            simplex = self._simplex()
             for level in levels:
                 if form == "constrained":
-                    found.append(self._on_edge(simplex, level, level * (1 + BUDGET_ACCURACY)))
+                    fit, slopes = self._on_edge(simplex, level, level * (1 + BUDGET_ACCURACY))
                 elif level == np.inf:
-                    lam_max = self._on_edge(simplex, 0.0, 0.0)[0].lam
-                    null = simplex.null
-                    found.append((null.fit._replace(lam_max=lam_max), null.slopes))
+                    fit, _, slopes = simplex.null
+                    fit = fit._replace(lam_max=self._on_edge(simplex, 0.0, 0.0)[0].lam)
                 else:
-                    vertex = simplex.vertex(level) if level else self._last_vertex(simplex)
-                    found.append((vertex.fit, vertex.slopes))
-        if found:
-            yield from self._certify(found, form, levels)
+                    fit, _, slopes = simplex.vertex(level) if level else self._last_vertex(simplex)
+                yield self._certify(fit, slopes, form, level)
 
     def _on_edge(self, simplex: "Simplex", t: float, side: float) -> tuple[Solution, Array]:
         """The fit at t, and its dual point, on the edge whose budgets span `side`."""
@@ -60,7 +57,7 @@ class QuantileMap(ConicMap):
         while True:
             lam = simplex.slope(inner, outer) if outer else min(inner.fit.lam, simplex.top) / 2
             if not lam > RIGOROUS_TOL * simplex.top:
-                if t < self.t_max if side else True:
+                if not side or t < self.t_max:
                     raise SolverError("λ is too near 0 for the simplex method")
                 return self._at_t_max.solution, simplex.vertex(0.0).slopes
             new = simplex.vertex(lam)
@@ -83,25 +80,19 @@ class QuantileMap(ConicMap):
             inner = new
         return last._replace(fit=inner.fit._replace(lam=0.0))
 
-    def _certify(
-        self, found: list[tuple[Solution, Array]], form: Form, levels: list[float]
-    ) -> Iterator[Certified]:
-        fits, slopes = [fit for fit, _ in found], np.array([slopes for _, slopes in found])
+    def _certify(self, fit: Solution, slopes: Array, form: Form, level: float) -> Certified:
         sample, tau = self.model.sample, self.model.sample.loss.parameters["tau"]
-        residuals = np.array([sample.y - sample.eta(fit.coef, fit.shift) for fit in fits])
+        residuals, inside = sample.y - sample.eta(fit.coef, fit.shift), slopes.clip(-tau, 1 - tau)
         terms = np.maximum(tau * residuals, (tau - 1) * residuals)
-        ts = self.model.penalty.value(np.array([fit.coef for fit in fits]))
-        points = list(map(self._unproved, fits, ts, terms @ sample.weights))
-        inside = slopes.clip(-tau, 1 - tau)
-        is_feasible = np.abs(slopes - inside).mean(axis=1) <= 1e2 * KKT_TOL
+        point = self._unproved(fit, self.model.penalty.value(fit.coef), sample.total(terms))
+        if not np.abs(slopes - inside).mean() <= 1e2 * KKT_TOL:
+            return point
 
         def of_loss(shrinks: Array) -> Array:
-            gaps = (terms + shrinks[:, None] * inside * residuals) @ sample.weights
-            return np.where(is_feasible, gaps, np.inf)
+            return np.array([sample.total(terms + shrinks * inside * residuals)])
 
-        gaps = duality_gaps(self.model, points, sample.in_design_rows(slopes), of_loss)
-        for point, gap, level in zip(points, gaps, levels, strict=False):
-            yield self._with_gap(point, gap, form, level)
+        gaps = duality_gaps(self.model, [point], sample.in_design_rows(slopes[None]), of_loss)
+        return self._with_gap(point, gaps[0], form, level)
 
     def _highest_multiplier(self, point: Certified, t: float) -> float:
         if point.solution.solver == "simplex":

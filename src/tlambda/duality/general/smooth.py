@@ -84,7 +84,7 @@ class SmoothMap(LossMap):
     def _certify(self, step: Step) -> Certified:
         """The quadratic model's dual point serves L too, at the cost of L's own Fenchel gap."""
         point, proof = step.point, step.point.certificate
-        fit, unit = point.solution, self._unit(point)
+        fit, unit = point.solution, self.unit(point)
 
         def gaps(shrinks: Array) -> Array:
             return _checked(self.model.sample.scan(partial(_model_gap, *step[:2], shrinks.item())))
@@ -103,11 +103,13 @@ class SmoothMap(LossMap):
             certificate=replace(proof, gap=float(gap), rigorous=bool(rigorous), tol=tol)
         )
 
-    def _quick(self, form: Form, points: int) -> Quick | None:
+    def _quick(self, form: Form, points: int, is_warm: bool = False) -> Quick | None:
         """`BatchNewton` takes a blockwise g on data in memory."""
         model, design = self.model, self.model.design
         is_blockwise = model.structure is not None and model.structure.is_blockwise
-        pays = form != "residual" and (points > 1 or design.matrix.stored * model.sample.K > SMALL)
+        K = model.sample.K
+        is_large = design.matrix.stored * K > SMALL and (K > 1 or not is_warm)
+        pays = form != "residual" and (points > 1 or is_large)
         suits = is_blockwise and model.trusted and design.source is None
         return Quick("batch newton", self._by_batches) if suits and pays else None
 
@@ -120,8 +122,7 @@ class SmoothMap(LossMap):
         else:
             null = self._at_t_min.solution
             fits = engine.path(levels, null, form == "constrained") if null.lam else []
-        rows, columns = design.matrix.shape
-        step = max(BLOCK_ENTRIES // max(4 * rows, columns), 8)
+        step = min(self.model.sample.room, max(BLOCK_ENTRIES // design.p, 8))
         for at in range(0, len(fits), step):
             yield from self._certify_batch(engine, fits[at : at + step], form, levels[at:])
 

@@ -37,7 +37,7 @@ class SquareRootMap(ConicMap):
     def _interpolates(self, point: Certified) -> bool:
         return bool(point.loss <= (INTERPOLATES * self.model.sample.size) ** 2)
 
-    def _quick(self, form: Form, points: int) -> Quick | None:
+    def _quick(self, form: Form, points: int, is_warm: bool = False) -> Quick | None:
         return None if form == "residual" else Quick("least squares", self._by_squares)
 
     def _by_squares(self, form: Form, levels: list[float], tol: float) -> Iterator[Certified]:

@@ -101,7 +101,7 @@ class BatchNewton:
                 # With few rows for each coefficient, the Hessian changes faster along the path.
                 known, used = (solved + pending)[-2:], np.count_nonzero(solved[-1].theta)
                 size = BATCH if len(self.y) > 10 * used else BATCH * 2 // 3
-                batch = left[: size >> rounds or 1]
+                batch = left[: min(size, self.sample.room) >> rounds or 1]
                 lams = self._multipliers(known, batch) if are_budgets else batch.copy()
                 lams[: len(pending)] = [iterate.lam for iterate in pending[: lams.size]]
                 lams = lams[np.cumprod(lams * SPAN >= lams[0], dtype=bool)]
