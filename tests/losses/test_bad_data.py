@@ -161,3 +161,10 @@ def test_side_constraints_have_duals_at_t_min():
         X, y, tl.Lasso(), loss="quantile", subject_to=lambda b: [b[0] >= 0, b[1] <= 9]
     )
     assert problem.constrained(0).duals[1] == 0
+
+
+def test_separation_among_many_rows():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(3000, 2)), random.random(3000) < 0.5
+    assert logistic(X, y).t_max < np.inf
+    assert logistic(np.column_stack([X, np.arange(3000) == 2999]), y).t_max == np.inf

@@ -107,8 +107,8 @@ class StreamedSample(Sample):
 
     def _refuse(self) -> NoReturn:
         raise InputError(
-            f"under loss {self.loss}, cvxpy's solvers and the cone program need the rows in memory, "
-            "and these are streamed; pass X and y whole, or a sample of their rows"
+            f"under loss {self.loss}, cvxpy's solvers and the cone program need the rows in "
+            "memory, and these are streamed; pass X and y whole, or a sample of the rows"
         )
 
     X = y = weights = offset = base = rows = property(_refuse)

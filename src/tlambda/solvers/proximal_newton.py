@@ -70,12 +70,15 @@ class Step(NamedTuple):
 
 
 def proximal_newton(
-    model: Model, start: Solution | None, solve: Callable[[Model], Certified]
+    model: Model,
+    start: Solution | None,
+    solve: Callable[[Model], Certified],
+    steps: int = MAX_STEPS,
 ) -> Step:
     """`solve` answers the form in hand for a least-squares model. The point's loss is L."""
     sample, last_error, factor = model.sample, np.inf, None
     here = Iterate(start.coef, start.shift) if start else Iterate(np.zeros(model.design.p), 0.0)
-    for _ in range(MAX_STEPS):
+    for _ in range(steps):
         design, shift_of = least_squares_design(model.design, here.expand, factor)
         point = solve(quadratic := replace(model, design=design))
         fit = Iterate(point.solution.coef, shift_of(point.solution.coef))
@@ -89,7 +92,7 @@ def proximal_newton(
         length = 1.0 if error < NEARLY_EXACT else _step_length(sample, here, fit, decrement, slopes)
         here, last_error, factor = here.towards(fit, length), error, factor if length == 1 else None
     raise SolverError(
-        f"Newton's method on {sample.loss} did not converge in {MAX_STEPS} steps, as happens when "
+        f"Newton's method on {sample.loss} did not converge in {steps} steps, as happens when "
         "λ is too small for double precision"
     )
 

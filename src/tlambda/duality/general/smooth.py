@@ -1,6 +1,7 @@
 """A smooth loss: the map is that of its quadratic model at the solution."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -16,11 +17,14 @@ from tlambda.duality.ends import Ends
 from tlambda.duality.general.base import LossMap, Quick, solved
 from tlambda.duality.general.conic import ConicMap
 from tlambda.duality.general.gaps import duality_gaps
+from tlambda.errors import SolverError
 from tlambda.model import Model
 from tlambda.results.solution import Certified, Form, Solution
+from tlambda.solvers.conic.separation import ROWS
 from tlambda.solvers.plan import Request
-from tlambda.solvers.proximal_newton import Iterate, Step, proximal_newton
+from tlambda.solvers.proximal_newton import MAX_STEPS, Iterate, Step, proximal_newton
 from tlambda.util.arrays import Array
+from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import (
     ESTIMATED_TOL,
     KKT_TOL,
@@ -34,6 +38,9 @@ if TYPE_CHECKING:
 SMALL = 50_000
 """Up to this many entries in a quadratic model, one level is not worth a working set."""
 
+HASTY = 15
+"""Newton's method seldom takes more steps to a minimum that exists."""
+
 
 class SmoothMap(LossMap):
     def _optimum(self, form: Form, level: float, start: Certified | None) -> Certified:
@@ -45,11 +52,25 @@ class SmoothMap(LossMap):
             return ConicMap(self.model)._optimum(form, level, start)
         return self._certify(step)
 
-    def _newton(self, form: Form, level: float, start: Certified | None) -> Step:
+    @cached_property
+    def has_minimum(self) -> bool:
+        """On tall data, finding one is far quicker than the linear program. Rows whose curvature
+        has all but vanished could hide a separation, so then it proves nothing."""
+        sample, design = self.model.sample, self.model.design
+        if sample.loss.separation and design.n > max(ROWS, 2 * design.p):
+            with suppress(SolverError):
+                end = self._newton("penalized", 0.0, None, HASTY).end
+                if sample.scan(lambda rows: end.expand(rows).curvature.min(), min) > 1e-10:
+                    return True
+        return super().has_minimum
+
+    def _newton(
+        self, form: Form, level: float, start: Certified | None, steps: int = MAX_STEPS
+    ) -> Step:
         def least_squares(quadratic: Model) -> Certified:
             return solved(self._ends_of(quadratic), form, [level])[0]
 
-        return proximal_newton(self.model, start and start.solution, least_squares)
+        return proximal_newton(self.model, start and start.solution, least_squares, steps)
 
     def _ends_of(self, quadratic: Model) -> Ends:
         ends = Ends(quadratic)

@@ -9,6 +9,7 @@ A loss that is only an expression has the same test on its cone program: a minim
 some curved cone's slack can grow without end at no cost (Slater's condition for the dual).
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ import numpy as np
 from scipy import sparse
 
 from tlambda.data.sample import Sample
+from tlambda.errors import SolverError
 from tlambda.forms.formulas import require_room
 from tlambda.losses.base import Loss, SmoothLoss
 from tlambda.model import Model
@@ -50,7 +52,11 @@ def is_separated(model: Model, holds_g: bool) -> bool:
         holds_g and model.null_space is not None and not model.null_space.size
     ):
         return False
-    return _by_rows(model, holds_g) if isinstance(loss, SmoothLoss) else _by_cones(model, holds_g)
+    if isinstance(loss, SmoothLoss):
+        return _by_rows(model, holds_g)
+    with suppress(SolverError):  # curved cones may leave the directions no interior
+        return _by_cones(model, holds_g)
+    return False
 
 
 def _by_rows(model: Model, holds_g: bool) -> bool:
