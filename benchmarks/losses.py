@@ -30,14 +30,8 @@ HERE, ACCURACY, CLASSES = Path(__file__).parent, 1e-8, 5
 START_UP = 120
 """The seconds that a peer may take to load and compile."""
 
-TOLERANCES = {
-    "glmnet": 10.0 ** -np.arange(9, 15),
-    "adelie": 10.0 ** -np.arange(9, 15),
-    "skglm": 10.0 ** -np.arange(4, 11),
-    "scikit-learn": [0.0],
-    "quantreg": [0.0, 1e-9],
-}
-"""In the order in which they are tried. 0 stands for a peer's defaults."""
+LOOSEST, TIGHTEST = {"glmnet": 1e-8, "adelie": 1e-8, "skglm": 1e-3, "quantreg": 1e-6}, 1e-15
+"""The first tolerance that is tried, and the last. scikit-learn's linear programs take none."""
 
 
 class Case(NamedTuple):
@@ -164,23 +158,25 @@ def race(case, folder, name, python, cap, excess):
             print(tolerance, file=peer.stdin, flush=True)
             if (line := reply(cap)) is None:
                 return Timing(name, cap, "stopped", tolerance)
-            error = excess(np.fromfile(folder / "answer")) if line else np.inf
-            return Timing(name, float(line or "nan"), kind, tolerance, error)
+            return Timing(
+                name, float(line), kind, tolerance, excess(np.fromfile(folder / "answer"))
+            )
 
         try:
             if not reply(START_UP):
                 return print(f"{name} did not start") or []
             timings = [run(0.0, "default")] if name in GLM else []
-            for tolerance in TOLERANCES[name]:
-                if timings and (timings[-1].kind == "stopped" or np.isnan(timings[-1].seconds)):
-                    break
-                if (
-                    timing := run(tolerance, "accurate")
-                ).kind == "stopped" or timing.error <= ACCURACY:
+            if timings and timings[0].kind == "stopped":
+                return timings
+            tolerance = LOOSEST.get(name, TIGHTEST)
+            while tolerance > TIGHTEST / 2:
+                timing = run(tolerance, "accurate")
+                if timing.kind == "stopped" or timing.error <= ACCURACY:
                     return [*timings, timing]
-                if np.isnan(timing.seconds):
-                    break
-            print(f"{name} was stopped at its defaults, or never came within {ACCURACY:g}")
+                # The error falls about as the tolerance does, or for skglm as its square.
+                digits = np.log10(timing.error / ACCURACY) / (2 if name == "skglm" else 1)
+                tolerance /= 10 ** max(np.floor(digits), 1)
+            print(f"{name} never came within {ACCURACY:g}")
             return timings
         finally:
             peer.kill()
@@ -212,6 +208,8 @@ def measure(job, case, options):
         for name, array in (parts | {"y": y.T, "lams": lams}).items():
             np.ascontiguousarray(array, float).tofile(Path(folder, name))
         for name in peers:
+            if (name, case.loss, case.penalty) == ("adelie", "multinomial", "lasso"):
+                continue  # it has only row groups
             timings += race(case, Path(folder), name, options.adelie, cap, excess)
     record(job, str(case), timings)
 
@@ -222,7 +220,7 @@ def main():
     add("--adelie", default=os.environ.get("ADELIE_PYTHON", ""), help="a Python that has adelie")
     add("--only", default="", help="run only the cases whose name has this text")
     add("--shrink", type=int, default=1, help="divide n and p by this")
-    add("--patience", type=float, default=2, help="stop a peer at this multiple of the target")
+    add("--patience", type=float, default=1.5, help="stop a peer at this multiple of the target")
     options = parser.parse_args()
     for job, (_, _, cases) in JOBS.items():
         for case in (case for case in cases if options.only in str(case)):

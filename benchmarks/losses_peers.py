@@ -14,12 +14,10 @@ from scipy import sparse
 MANY = 10**6
 
 
-def adelie(X, y, lams, loss, penalty, tol):
+def adelie(X, y, lams, loss, tol):
     import adelie as ad
 
     if loss == "multinomial":
-        if penalty == "lasso":
-            raise SystemExit("adelie has only row groups for several classes")
         y = 1.0 * np.equal.outer(y, np.unique(y))
     family = {"logistic": "binomial", "squared": "multigaussian"}.get(loss, loss)
     (n, p), K = X.shape, y.size // len(y)
@@ -35,7 +33,7 @@ def adelie(X, y, lams, loss, penalty, tol):
     return np.column_stack([state.betas.toarray(), state.intercepts])
 
 
-def skglm(X, y, lams, loss, penalty, tol):
+def skglm(X, y, lams, loss, tol):
     from skglm.datafits import Huber
     from skglm.experimental.sqrt_lasso import SqrtQuadratic
     from skglm.penalties import L1
@@ -52,7 +50,7 @@ def skglm(X, y, lams, loss, penalty, tol):
     return np.array(answer[1:])
 
 
-def scikit_learn(X, y, lams, loss, penalty, tol):
+def scikit_learn(X, y, lams, loss, tol):
     from sklearn.linear_model import QuantileRegressor
 
     fits = [QuantileRegressor(alpha=lam / len(y)).fit(X, y) for lam in lams]
@@ -61,7 +59,7 @@ def scikit_learn(X, y, lams, loss, penalty, tol):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    name, folder, loss, penalty, n, p = sys.argv[1:]
+    name, folder, loss, _, n, p = sys.argv[1:]
     X, y, lams = (np.fromfile(Path(folder, each)) for each in ("X", "y", "lams"))
     y = y.reshape(-1, int(n)).T.squeeze()
     if Path(folder, "rows").exists():
@@ -72,11 +70,11 @@ if __name__ == "__main__":
     else:
         X = X.reshape(int(p), int(n)).T
     peer = {"adelie": adelie, "skglm": skglm, "scikit-learn": scikit_learn}[name]
-    peer(X, y, lams[1:3], loss, penalty, 1e-4)  # loads and compiles it
+    peer(X, y, lams[1:3], loss, 1e-4)  # loads and compiles it
     print("ready", flush=True)
     for line in sys.stdin:
         start = time.process_time()
-        answer = peer(X, y, lams, loss, penalty, float(line))
+        answer = peer(X, y, lams, loss, float(line))
         seconds = time.process_time() - start
         answer.tofile(Path(folder, "answer"))
         print(seconds, flush=True)

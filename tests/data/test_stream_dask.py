@@ -64,6 +64,8 @@ def test_predictions_stay_lazy():
         assert isinstance(lazy, da.Array)
         assert lazy.shape == result.predict(frame).shape
         assert error(lazy.compute(), result.predict(frame)) < 1e-6  # means of 1e9 cancel
+    lazy = path[0].predict(dd.from_pandas(frame, npartitions=4), offset=y)
+    assert error(lazy.compute(), path[0].predict(frame) + y) < 1e-6
 
 
 def test_errors_name_the_row_in_the_whole():

@@ -195,3 +195,11 @@ def test_the_quantile_map_on_tied_data_is_that_of_the_linear_program(seed):
         by_lam = slopes(lambda lam: linprog(loss + lam * g, A_eq=rows, b_eq=y).fun, level)
         assert problem.multipliers(level) == pytest.approx(by_t, abs=1e-6)
         assert problem.budgets(level) == pytest.approx(by_lam, abs=1e-6)
+
+
+def test_the_cone_program_on_wide_sparse_data():
+    lams = [
+        tl.Problem(data, NOISY[:3], tl.Slope([3, 2, 2, 1]), loss="quantile").lam_max
+        for data in (X[:3], sparse.csr_array(X[:3]))
+    ]
+    assert lams[1] == pytest.approx(lams[0])

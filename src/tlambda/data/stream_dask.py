@@ -34,14 +34,18 @@ def dask_stream(X: Any, y: Any, weights: Any, offset: Any) -> Stream:
     )
 
 
-def predict_lazily(predict: Callable[[Any], Array], X: Any, shape: tuple[int, ...]) -> Any:
+def predict_lazily(
+    predict: Callable[..., Array], X: Any, offset: Any, shape: tuple[int, ...]
+) -> Any:
     """A Dask array of `predict` on each block of X's rows; `shape` is that of one row's answer."""
     import dask
     import dask.array as da
 
+    blocks, lengths = _row_blocks(_table(X))
+    offsets = _cut_like(offset, "offset", lengths)
     answers = [
-        da.from_delayed(dask.delayed(predict)(block), (length, *shape), float)
-        for block, length in zip(*_row_blocks(_table(X)), strict=True)
+        da.from_delayed(dask.delayed(predict)(block, offset=known), (length, *shape), float)
+        for block, known, length in zip(blocks, offsets, lengths, strict=True)
     ]
     return da.concatenate(answers)
 

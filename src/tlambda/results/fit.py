@@ -10,7 +10,6 @@ from tlambda.data.centring import require_finite_entries
 from tlambda.data.offsets import checked_offset
 from tlambda.data.stream_dask import is_dask, predict_lazily
 from tlambda.data.transform import Transform
-from tlambda.errors import InputError
 from tlambda.losses import LOSSES, Loss
 from tlambda.results.certificate import Certificate
 from tlambda.results.display import Displayed, Summary
@@ -72,10 +71,8 @@ class Setting:
     ) -> Array:
         """Without `link`, the linear predictor. Its shape is (rows, *intercepts.shape)."""
         if is_dask(X):
-            if offset is not None:
-                raise InputError("Dask data takes no offset; add it to linear_predictor(X)")
             by_block = partial(self.predict, coefs=coefs, intercepts=intercepts, link=link)
-            return predict_lazily(by_block, X, np.shape(intercepts))  # type: ignore[no-any-return]
+            return predict_lazily(by_block, X, offset, np.shape(intercepts))  # type: ignore[no-any-return]
         matrix, K = self.transform.features.encode(X), len(self.transform.responses)
         require_finite_entries(matrix)
         columns = np.moveaxis(coefs, -2 if K else -1, 0).reshape(matrix.shape[1], -1)

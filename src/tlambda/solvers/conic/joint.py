@@ -99,11 +99,11 @@ class Joint:
 
     def null_fit(self) -> Answer:
         """The least loss among the minimizers of g."""
-        least = ConeEngine(self.model).least_penalty()
-        return self._answer(
-            *self._solve(self._join(_minimizers(least.solver, least.point), self.loss_program)),
-            np.inf,
-        )
+        least, size = ConeEngine(self.model).least_penalty(), compiled(self.model)[0].program.c.size
+        same = _minimizers(least.solver, least.point)
+        own = np.r_[: self.p, same.c.size - size + self.p : same.c.size]  # not sparse X's centring
+        same = replace(same, P=same.P[own][:, own], c=same.c[own], G=same.G[:, own])
+        return self._answer(*self._solve(self._join(same, self.loss_program)), np.inf)
 
     def lam_max(self, null_fit: Answer) -> float:
         """1/τ, for the greatest τ with τ·∇L + ∇g + Gᵀz = 0. It must be known to be positive."""
