@@ -209,6 +209,7 @@ class Piecewise(Univariate):
     def _slopes(self, x: Array, side: Any) -> Any:
         return _slope(self._at(x, side), x)
 
+    @np.errstate(invalid="ignore")
     def face(self, x: Array, among: Mask) -> Pieces:
         (left, right), knots = self.subdifferential(x), self.knots.T
         is_smooth = (left == right) | (right - left < ROUNDING * np.abs(left))

@@ -82,7 +82,7 @@ class ConeEngine(Engine):
         if point.lam == 0 or (point.error > NEARLY_EXACT and not was_near):
             return None
         sensitivity = Sensitivity(main.program, point)
-        if not sensitivity.determines_lam():
+        if not sensitivity.determines_lam(self.design.offset):
             cause = "rounding errors in this data"
             if point.error > NEARLY_EXACT:
                 cause = f"KKT residuals of {point.error:.0e}, which it could not lower,"
@@ -189,7 +189,8 @@ class ConeEngine(Engine):
         tau, z = extreme_multiplier(frame.program, x, slope, gradient, 1 / size, -1)
         if tau == 0:
             return null_fit
-        return null_fit._replace(lam=1 / tau, duals=self._duals(frame.natural_z(z / tau)))
+        lam = 1 / tau if slope.any() else 0.0  # without a slope of g, every multiple of τ serves
+        return null_fit._replace(lam=lam, duals=self._duals(frame.natural_z(z / tau)))
 
     def _kkt_terms(self, solution: Solution) -> tuple[Equilibrated, Array, Array, Array, float]:
         """The program and x at a fit, ∇L and ∇g there, and a λ at which g outweighs all of ∇L."""

@@ -253,11 +253,12 @@ class KKT:
 def _stationarity_sizes(program: ConeProgram, point: Point, x: Array, w: float) -> Array:
     """For sizes x and w. `costs` are a variable's own terms in the objective's gradient."""
     costs, others = point.lam * np.abs(program.c), point.lam * (program.abs_P @ np.abs(point.x))
+    by_curvature = point.lam * (program.abs_P @ x)  # it judges a slope of g that vanishes
     if program.has_loss:
-        costs[: program.p] += program.norms * w
-    else:  # a slope of g that vanishes is then judged by its curvature
-        costs += point.lam * (program.abs_P @ x)
+        by_curvature[: program.p] = program.norms * w
+    else:
         others[: program.p] += program.norms * w
+    costs += by_curvature
     costs = costs if costs.all() else _inherited_costs(program, costs)
     sizes: Array = costs + others + program.abs_Gt @ np.abs(point.z)
     return sizes

@@ -157,12 +157,18 @@ class Sensitivity:
         by_damping = point.lam * self._system.damping_share(response)
         return rate <= 1e3 * by_damping + LAM_ACCURACY / 100 * self.program.g_terms(point.x)
 
-    def determines_lam(self) -> bool:
-        """Whether errors as large as the KKT residuals leave a budget's λ accurate."""
+    def determines_lam(self, least_loss: float) -> bool:
+        """Whether errors as large as the KKT residuals leave a budget's λ accurate.
+
+        Reducing tall data rounded it against a residual that the program no longer has.
+        """
         program, point = self.program, self.point
         if point.error > LAM_ACCURACY / 100 and not program.is_semidefinite:
             return False  # its face is then in doubt, and so are the derivatives on it
         response, rate = self._response
         residual = point.error if point.error > KKT_TOL else finish(program, point, None, -1).error
         error = max(residual, EPS) * float(np.linalg.norm(response * self._system.terms))
-        return error <= LAM_ACCURACY * rate + BUDGET_ACCURACY * program.g_terms(point.x)
+        error += (
+            EPS * float(np.linalg.norm(response[: program.p] * program.norms)) * least_loss**0.5
+        )
+        return bool(error <= LAM_ACCURACY * rate + BUDGET_ACCURACY * program.g_terms(point.x))

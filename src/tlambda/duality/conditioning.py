@@ -1,0 +1,33 @@
+"""Whether rounding errors in the data leave a budget's λ accurate, for any native engine.
+
+An error e in the gradient of L moves t by e·db/dλ. Rounding the entries of A makes two such: one
+through the residual, and one through the fit. db/dλ is a finite difference.
+"""
+
+import numpy as np
+
+from tlambda.errors import SolverError
+from tlambda.results.solution import Solution
+from tlambda.solvers.base import Engine
+from tlambda.solvers.conic.evaluate import Evaluator
+from tlambda.util.arrays import EPS
+from tlambda.util.tolerances import BUDGET_ACCURACY, LAM_ACCURACY
+
+STEP = 0.01
+"""The share of λ in the finite difference."""
+
+
+def require_accurate_lam(engine: Engine, fit: Solution) -> None:
+    """It takes a solve, but only where the terms of the fit cancel enough to matter."""
+    model, matrix, length = engine.model, engine.design.matrix, np.linalg.norm
+    terms = length(fit.coef * matrix.norms)
+    if not fit.lam or EPS * terms <= BUDGET_ACCURACY / 10 * np.sqrt(engine.design.tss):
+        return
+    other = engine.penalized(fit.lam * (1 - STEP)).coef
+    change, (t, beside) = other - fit.coef, Evaluator(model).values(np.array([fit.coef, other]))
+    by_residual = length(change * matrix.norms) * np.sqrt(model.losses(fit.coef))
+    error = EPS * (by_residual + length(matrix.dot(change)) * terms) / fit.lam
+    if error > LAM_ACCURACY * abs(beside - t) + BUDGET_ACCURACY * STEP * abs(t):
+        raise SolverError(
+            f"rounding errors in this data move λ by more than {LAM_ACCURACY:g} of itself"
+        )
