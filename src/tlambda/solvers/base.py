@@ -41,8 +41,12 @@ class Engine(ABC):
 
     @classmethod
     def prefers_reduced(cls, model: Model, points: int) -> bool:
-        """Whether tall data is worth reducing to its triangular factor first."""
-        return True
+        """Whether tall data is worth reducing to its triangular factor first.
+
+        Nearly square data gains little, and is often so ill-conditioned as to need a slow QR.
+        """
+        n, p = model.design.base.shape
+        return p <= 100 or 2 * n >= 3 * p
 
     @abstractmethod
     def penalized(self, lam: float) -> Solution:

@@ -52,8 +52,8 @@ class WorkingSetEngine(Engine, Generic[Part]):
 
     @classmethod
     def prefers_reduced(cls, model: Model, points: int) -> bool:
-        n, p = model.design.matrix.shape
-        return p <= FEW or (points > 1 and n >= 2 * p)
+        is_whole = points > 1 or model.design.p <= FEW
+        return is_whole and super().prefers_reduced(model, points)
 
     @abstractmethod
     def restrict(self, chosen: Indices) -> Part:

@@ -51,7 +51,8 @@ class Homotopy(Engine):
     @classmethod
     def prefers_reduced(cls, model: Model, points: int) -> bool:
         """One fit seldom needs every column, and so not the whole Gram matrix."""
-        return points > FEW_POINTS or model.design.p <= FEW_COLUMNS
+        is_whole = points > FEW_POINTS or model.design.p <= FEW_COLUMNS
+        return is_whole and super().prefers_reduced(model, points)
 
     def start_from(self, solution: Solution) -> None:
         """The next solve refits on this support, then repairs it until it is optimal."""
