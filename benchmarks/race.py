@@ -66,14 +66,14 @@ class Race:
         tiny._replace(lams=tiny.lams[:10]).save(folder / "tiny")
         self.judge, self.scores = Judge(case), {}
 
-    def timings(self, digits):
-        """`digits` has the tolerance at which each peer starts, and gets the one it ends at."""
+    def timings(self, digits, hints):
+        """`digits` has each peer's tolerance on this case, or gets it. `hints` are from others."""
         ours = self.run("ours", None, 10 * LONGEST)
         timings, limit = [], min(LOST * ours.seconds, LONGEST)
         cap = limit
         for name in self.job.peers.split():
             try:
-                timings.append(timing := self.search(name, digits, cap))
+                timings.append(timing := self.search(name, digits, hints, cap))
                 if PEERS[name].default_is_loose:
                     default = self.run(name, None, limit)
                     timings += [default._replace(kind="default")] * (default.kind != "stopped")
@@ -102,17 +102,18 @@ class Race:
         kind = "accurate" if error <= ACCURACY else "inaccurate"
         return Timing(label, float(reply), kind, tol, error)
 
-    def search(self, name, known, cap):
+    def search(self, name, known, hints, cap):
         """Tighten to the first power of ten that is accurate, or too slow."""
         if PEERS[name].loosest is None:
             return self.run(name, TIGHTEST, cap)._replace(tolerance=None)
-        digits = known.get(name, PEERS[name].loosest)
-        timing, too_loose = self.run(name, digits, cap), digits - 1
+        least = known.get(name, PEERS[name].loosest)
+        digits = known.get(name, hints.get(name, least))
+        timing, too_loose = self.run(name, digits, cap), least - 1
         while timing.kind == "inaccurate" and digits < TIGHTEST and math.isfinite(timing.error):
             stride = max(1, round(0.6 * math.log10(timing.error / ACCURACY)))
             too_loose, digits = digits, min(digits + stride, TIGHTEST)
             timing = self.run(name, digits, cap)
-        while digits - 1 > too_loose:  # a stride may have gone too far
+        while digits - 1 > too_loose:  # a stride or a hint may have gone too far
             if (looser := self.run(name, digits - 1, cap)).kind == "inaccurate":
                 break
             timing, digits = looser, digits - 1

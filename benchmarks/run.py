@@ -42,20 +42,24 @@ def parse_options():
 
 def main():
     options = parse_options()
-    tolerances = json.loads(TOLERANCES.read_text()) if TOLERANCES.exists() else {}
+    tolerances = json.loads(TOLERANCES.read_text("utf-8")) if TOLERANCES.exists() else {}
     # One thread here, so that no idle BLAS thread spins while a worker is being timed.
     with closing(Workers(options.adelie)) as workers, threadpool_limits(1):
         for seed in options.seeds:
             for job in options.jobs:
                 data = job.draw(seed).shrunk(options.shrink)
+                digits = tolerances.setdefault(f"{job}: {data}", {})
+                hints = next(v for k, v in tolerances.items() if k.startswith(f"{job}: "))
                 with tempfile.TemporaryDirectory() as folder:
-                    digits = tolerances.setdefault(f"{job}: {data}", {})
-                    timings = Race(job, data, Path(folder), workers).timings(digits)
+                    timings = Race(job, data, Path(folder), workers).timings(digits, hints)
                 if options.shrink > 1:
                     print(job, data, *timings, sep="\n  ")
                     continue
                 record(str(job), str(data), timings)
-                lines = (f"{json.dumps(k)}: {json.dumps(v)}" for k, v in tolerances.items())
+                lines = (
+                    f"{json.dumps(k, ensure_ascii=False)}: {json.dumps(v)}"
+                    for k, v in tolerances.items()
+                )
                 write_atomically(TOLERANCES, "{\n" + ",\n".join(lines) + "\n}\n")
     if options.shrink == 1:
         publish()

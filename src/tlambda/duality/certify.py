@@ -35,6 +35,9 @@ from tlambda.util.tolerances import (
 CONE_CHECK_LIMIT = 300_000
 """Up to this many entries of X, an answer from a user's prox is proved by the cone program."""
 
+LONG_ROW = 3000
+"""From this many columns, solutions that bring their gradients are quicker one at a time."""
+
 
 class _Measured(NamedTuple):
     """One solution's figures, with sizes in units of the loss."""
@@ -138,19 +141,19 @@ class Certifier:
         w = model.loss.gradient(fitted, self.design.target)
         if model.piecewise and not model.lasso:
             return separable.duality_gaps(model, model.piecewise, coefs, lams, fitted, w, noise)
-        if model.lasso or bounds.has_closed_form(model):
-            known = np.array([solution.dual_norm for solution in solutions], dtype=float)
-            slopes = self._slopes(solutions, w)
-            return bounds.duality_gaps(model, coefs, lams, ts, fitted, *slopes, dual_norms=known)
-        return np.full(len(coefs), np.inf)
+        if not (model.lasso or bounds.has_closed_form(model)):
+            return np.full(len(coefs), np.inf)
+        known = np.array([solution.dual_norm for solution in solutions], dtype=float)
 
-    def _slopes(self, solutions: Sequence[Solution], w: Array) -> tuple[Array, Array | None]:
-        """Rows of w and of Aᵀw, where an engine has found most of those products already."""
-        if 2 * sum(solution.slope is not None for solution in solutions) < len(solutions):
-            return w, None
-        tdot = self.design.matrix.tdot
-        pairs = [s.slope or (own, tdot(own)) for s, own in zip(solutions, w, strict=True)]
-        return np.array([pair[0] for pair in pairs]), np.array([pair[1] for pair in pairs])
+        def gaps(at: slice, w: Array, gradients: Array | None = None) -> Array:
+            point = coefs[at], lams[at], ts[at], fitted[at], w, gradients
+            return bounds.duality_gaps(model, *point, dual_norms=known[at])
+
+        has_slopes = 2 * sum(s.slope is not None for s in solutions) > len(solutions)
+        if not (has_slopes and self.design.p >= LONG_ROW):
+            return gaps(slice(None), w)
+        slopes = ([part[None] for part in s.slope or [w[i]]] for i, s in enumerate(solutions))
+        return np.concatenate([gaps(slice(i, i + 1), *slope) for i, slope in enumerate(slopes)])
 
     def _prove(self, m: _Measured) -> tuple[Solution, Certificate]:
         """The first certificate that passes, cheapest first; or else the one that comes nearest."""
