@@ -1,7 +1,7 @@
 """Every loss on random and hard data, against a 70-digit reference that shares nothing with it.
 
-`python tests/losses/test_loss_battery.py 500` runs that many seeds, and prints the counts of
-docs/losses.md. The reference is Newton's method, with each norm smoothed to √(‖·‖² + ε²).
+`PYTHONPATH=tests python tests/losses/test_loss_battery.py 240` runs that many seeds, and prints the
+counts of docs/losses.md. The reference is Newton's method, with each norm smoothed to √(‖·‖² + ε²).
 """
 
 import sys
@@ -10,11 +10,11 @@ from decimal import Decimal, localcontext
 
 import numpy as np
 import pytest
+from precise import _solve, precise
 from scipy import sparse
 
 import tlambda as tl
 
-precise = np.vectorize(lambda value: Decimal(float(value)), otypes=[object])
 exp = np.vectorize(lambda value: min(value, Decimal(10**5)).exp(), otypes=[object])
 
 LOSSES = "logistic", "multinomial", "poisson", "huber", "quantile", "sqrt"
@@ -41,16 +41,6 @@ def by_row(name, eta, y, eps):
         inner = r if name == "sqrt" else max(min(r, Decimal(M)), Decimal(-M))
         parts = inner * (2 * r - inner), -2 * inner, Decimal(2 * (inner == r))
     return parts[0], np.array([parts[1]]), np.array([[parts[2]]])
-
-
-def solved(A, b):
-    """By Gauss and Jordan, for a positive definite A."""
-    table = np.column_stack([A, b])
-    for i in range(len(b)):
-        row = table[i] / table[i, i]
-        table = table - np.outer(table[:, i], row)
-        table[i] = row
-    return table[:, -1]
 
 
 class Reference:
@@ -104,7 +94,7 @@ class Reference:
         for _ in range(300):
             value, gradient, hessian = self.expansion(theta, lam, eps)
             damping = np.diag(Decimal("1e-50") * hessian.diagonal() + Decimal("1e-30"))
-            step, length = solved(hessian + damping, -gradient), Decimal(1)
+            step, length = _solve(hessian + damping, -gradient), Decimal(1)
             if (decrement := -gradient @ step) < eps * min(lam, 1) / 10**6:
                 return theta + step
             while (

@@ -33,7 +33,7 @@ from tlambda.util.tolerances import (
 )
 
 if TYPE_CHECKING:
-    from tlambda.solvers.batch_newton import BatchNewton
+    from tlambda.solvers.batch_newton import Objective
 
 SMALL = 50_000
 """Up to this many entries in a quadratic model, one level is not worth a working set."""
@@ -135,9 +135,9 @@ class SmoothMap(LossMap):
         return Quick("batch newton", self._by_batches) if suits and pays else None
 
     def _by_batches(self, form: Form, levels: list[float], tol: float) -> Iterator[Certified]:
-        from tlambda.solvers.batch_newton import BatchNewton  # loads Numba
+        from tlambda.solvers.batch_newton import BatchNewton, Objective  # loads Numba
 
-        design, engine = self.model.design, BatchNewton(self.model, tol)
+        design, engine = self.model.design, BatchNewton(Objective(self.model), tol)
         if not 0 < levels[0] < np.inf:
             fits = engine.null_fit() if levels[0] else []
         else:
@@ -145,15 +145,17 @@ class SmoothMap(LossMap):
             fits = engine.path(levels, null, form == "constrained") if null.lam else []
         step = min(self.model.sample.room, max(BLOCK_ENTRIES // design.p, 8))
         for at in range(0, len(fits), step):
-            yield from self._certify_batch(engine, fits[at : at + step], form, levels[at:])
+            yield from self._certify_batch(
+                engine.objective, fits[at : at + step], form, levels[at:]
+            )
 
     @np.errstate(all="ignore")
     def _certify_batch(
-        self, engine: "BatchNewton", fits: list[Solution], form: Form, levels: list[float]
+        self, objective: "Objective", fits: list[Solution], form: Form, levels: list[float]
     ) -> Iterator[Certified]:
         """With ∇L as the dual point. The gap must be small beside λ·g too, to vouch for λ."""
         model, sample = self.model, self.model.sample
-        loss, y, (eta, slopes) = sample.smooth, engine.y, engine.dual_points(fits)
+        loss, y, (eta, slopes) = sample.smooth, objective.y, objective.dual_points(fits)
         w = sample.in_design_rows(slopes)
         if fits[0].lam == np.inf:
             v = -model.design.matrix.tdot(w[0])

@@ -17,6 +17,7 @@ from tlambda.duality.general.gaps import duality_gaps
 from tlambda.errors import InfeasibleError, SolverError
 from tlambda.results.solution import Certified, Form
 from tlambda.solvers.plan import Request
+from tlambda.util.arrays import Array
 from tlambda.util.threads import cached_property
 
 INTERPOLATES = 1e-6
@@ -69,20 +70,13 @@ class SquareRootMap(ConicMap):
             reached, guesses = 4 * np.array([point.loss for point in points]) * tried, []
             for i in set(range(len(lams))) - set(found):
                 misses = reached / wanted[i] - 1
-                (near, *others), is_short = np.argsort(np.abs(misses))[:2], misses < 0
-                low, high = tried[is_short].max(initial=0), tried[~is_short].min(initial=np.inf)
-                if abs(misses[near]) <= ACCURACY or high <= low * (1 + ACCURACY):
-                    found[i] = points[near]
+                low, high = tried[misses < 0].max(initial=0), tried[misses >= 0].min(initial=np.inf)
+                if np.abs(misses).min() <= ACCURACY or high <= low * (1 + ACCURACY):
+                    found[i] = points[np.abs(misses).argmin()]
                 elif high == np.inf and self._interpolates(points[-1]):
                     found[i] = next(filter(self._interpolates, points))
                 else:
-                    run, rise = (
-                        v[others[0]] - v[near] if others else v[near] for v in (tried, reached)
-                    )
-                    guess = tried[near] + (wanted[i] - reached[near]) * run / (rise or np.nan)
-                    limits = low or high / 100, min(high, 100 * low or np.inf)
-                    fallback = limits[1] if high == np.inf else np.sqrt(np.prod(limits))
-                    guesses.append(guess if limits[0] < guess < limits[1] else fallback)
+                    guesses.append(_secant(tried, misses, low, high))
             if not guesses:
                 break
             mus = np.array(guesses) ** -0.5
@@ -132,6 +126,17 @@ class SquareRootMap(ConicMap):
 
     def _require_native(self) -> None:
         LossMap._require_native(self)
+
+
+def _secant(tried: Array, misses: Array, low: float, high: float) -> float:
+    """A root through the two least misses, if that is inside the bracket and not far beyond."""
+    near, other = np.argsort(np.abs(misses := np.append(misses, -1.0)))[:2]
+    a, b = np.append(tried, 0.0)[[near, other]]  # at μ = inf the miss is −1
+    limits = low or high / 100, min(high, 100 * low or np.inf)
+    guess = a - misses[near] * (b - a) / (misses[other] - misses[near] or np.nan)
+    if limits[0] < guess < limits[1]:
+        return float(guess)
+    return limits[1] if high == np.inf else float(np.sqrt(limits[0] * limits[1]))
 
 
 def _divided(dual: Any, divisor: float) -> Any:

@@ -10,20 +10,18 @@ Stopping rule: each entry's KKT residual is within a small share of λ, or its o
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tlambda.data.sample import Sample
 from tlambda.errors import SolverError
-from tlambda.model import Model
 from tlambda.results.solution import Deferred, Df, Solution
 from tlambda.solvers.batch_newton.batch import Batch
-from tlambda.solvers.batch_newton.blocks import Blocks
+from tlambda.solvers.batch_newton.objective import Objective
 from tlambda.solvers.batch_newton.working_set import WorkingSet
 from tlambda.util.arrays import Array, Indices, Mask, reciprocal
 from tlambda.util.threads import one_pool
-from tlambda.util.tolerances import KKT_TOL
 
 BATCH, SPAN = 12, 2.5
 """The most values of λ in a batch, and the greatest ratio between them."""
@@ -41,7 +39,7 @@ FEW = 100
 """So many entries cost almost nothing: they may enter at once, and are solved to more digits."""
 
 GROWTH, SHARE = 3, 0.35
-"""Or this multiple of those that entered in the last round, or this share of those in use."""
+"""More may enter: this multiple of those that did in the last round, or this share of all used."""
 
 MARGIN = 0.9
 """Entries that would enter at this share of λ are taken too, which saves rounds."""
@@ -65,34 +63,17 @@ class Iterate(NamedTuple):
 
 
 class BatchNewton:
-    """θ holds the coefficients in order of their groups, and then the intercepts."""
-
-    name = "batch newton"
-
-    def __init__(self, model: Model, tol: float) -> None:
-        assert model.structure is not None
-        known, design, sample = model.structure, model.design, model.sample
-        self.sample, self.loss, self.tol = sample, sample.smooth, tol
-        self.y, self.weights = sample.y.reshape(len(sample.y), -1), sample.weights[:, None]
-        groups, self.p, K = known.groups, design.p, sample.K
-        order = np.argsort(groups.labels, kind="stable")
-        order = order[design.matrix.norms[order] > 0]
-        count = sample.intercepts(design.transform.intercept)
-        parts = known.l1, 2 * known.l2, groups.weights[groups.labels]
-        l1, l2, radii = (np.pad(part[order], (0, count)) for part in parts)
-        labels = np.append(groups.labels[order], groups.weights.size + np.arange(count))
-        self.g = Blocks.of(l1, l2, radii, labels)
-        self.free = np.flatnonzero(self.g.slopes + self.g.l2 == 0)
-        self.entries = np.append(order, self.p + np.arange(count))
-        self.norms = np.append(design.matrix.norms[order], [self.weights.sum() ** 0.5] * count)
-        self.exact = WorkingSet(sample.X, np.ones(self.p // K), K, *np.divmod(self.entries, K))
-        self._entered = 0
+    def __init__(self, objective: Objective, tol: float) -> None:
+        self.objective, self.tol, self._entered = objective, tol, 0
+        self.sample, self.g, self.norms = objective.sample, objective.g, objective.norms
+        self.exact, self.n = objective.exact, len(objective.y)
 
     @one_pool
     @np.errstate(all="ignore")  # a step that overflows is too long, and is cut
     def path(self, levels: Sequence[float], null: Solution, are_budgets: bool) -> list[Solution]:
         """Solutions at falling λ or rising budgets. It stops at the first that stalls."""
-        slopes = self.weights * self.loss.gradient(self._eta(theta := self._theta([null])), self.y)
+        objective, theta = self.objective, self.objective.theta([null])
+        slopes = objective.weights * objective.loss.gradient(objective.eta(theta), objective.y)
         solved = [Iterate(null.lam, theta[0], self.exact.gradient(slopes)[0])]
         left = np.array(levels if are_budgets else _with_steps(null.lam, levels))
         solutions, pending, rounds = list[Solution](), list[Iterate](), 0
@@ -100,7 +81,7 @@ class BatchNewton:
             while left.size and rounds < ROUNDS:
                 # With few rows for each coefficient, the Hessian changes faster along the path.
                 known, used = (solved + pending)[-2:], np.count_nonzero(solved[-1].theta)
-                size = BATCH if len(self.y) > 10 * used else BATCH * 2 // 3
+                size = BATCH if self.n > 10 * used else BATCH * 2 // 3
                 batch = left[: min(size, self.sample.room) >> rounds or 1]
                 lams = self._multipliers(known, batch) if are_budgets else batch.copy()
                 lams[: len(pending)] = [iterate.lam for iterate in pending[: lams.size]]
@@ -109,7 +90,8 @@ class BatchNewton:
                 found, count = self._round(
                     lams, budgets if are_budgets else None, is_asked, known, pending
                 )
-                solutions += [self._solution(found[i]) for i in np.flatnonzero(is_asked[:count])]
+                wanted = compress(found[:count], is_asked)
+                solutions += [objective.solution(it.theta, it.lam, it.df) for it in wanted]
                 solved, pending = (solved + found[:count])[-2:], found[count:]
                 left, rounds = left[count:], 0 if count else rounds + 1
         vars(self).pop("_single", None)  # its memory is needed for the certificates
@@ -130,9 +112,9 @@ class BatchNewton:
     @np.errstate(all="ignore")
     def null_fit(self) -> list[Solution]:
         """The least loss with only the unpenalized entries, unless that stalls."""
-        free, theta = self.free, np.zeros(self.entries.size)
+        free, theta = self.objective.free, np.zeros(self.norms.size)
         if not free.size:
-            return [self._solution(Iterate(np.inf, theta, theta, 0))]
+            return [self.objective.solution(theta, np.inf, 0)]
         columns, g, norms = self.exact.take(free, 1.0), self.g.take(free), self.norms[free]
         with suppress(SolverError):
             for _ in range(ROUNDS):
@@ -140,26 +122,8 @@ class BatchNewton:
                 batch.converge(0.0, STEPS)
                 theta[free] = batch.theta[0]
                 if batch.errors(0.0)[0] <= 1:
-                    df = self._df(batch, 0, free)
-                    return [self._solution(Iterate(np.inf, theta, theta, df))]
+                    return [self.objective.solution(theta, np.inf, self._df(batch, 0, free))]
         return []
-
-    def dual_points(self, fits: Sequence[Solution]) -> tuple[Array, Array]:
-        """Each fit's η, and ℓ′(η) after a Newton step in the unpenalized entries alone.
-
-        That step must leave the gradient 0 in them, as a dual point has it; else it gives NaN.
-        """
-        loss, weights, eta = self.loss, self.weights, self._eta(self._theta(fits))
-        slopes, curvatures = loss.gradient(eta, self.y), loss.hessian(eta, self.y)
-        if self.free.size:
-            free, norms = self.exact.take(self.free, 1.0), self.norms[self.free]
-            hessians = np.array([free.hessian(loss, weights * q, norms) for q in curvatures])
-            gradients = free.gradient(weights * slopes) / norms
-            steps = (np.linalg.pinv(hessians, hermitian=True) @ gradients[..., None])[..., 0]
-            slopes -= curvatures * loss.relative(curvatures, free.product(steps / norms))
-            left = np.abs(free.gradient(weights * slopes) / norms).max(axis=1)
-            slopes[left**2 > KKT_TOL**2 * (weights * slopes**2).sum(axis=(1, 2))] = np.nan
-        return eta, slopes
 
     def _round(
         self,
@@ -174,7 +138,7 @@ class BatchNewton:
         for row, iterate in zip(theta, pending, strict=False):
             row[:] = iterate.theta
         chosen = self._chosen(theta, [known[-1], *pending[:1], ahead], lams[-1])
-        is_large = len(self.y) * chosen.size**2 > LARGE
+        is_large = self.n * chosen.size**2 > LARGE
         fine = min(FINE if is_large or chosen.size > FEW else FINEST, self.tol / 5)
         precision = np.where(is_asked, fine, ROUGH)[:, None]
         whole, exact = self.exact, self.exact.take(chosen, 0.25)
@@ -233,57 +197,16 @@ class BatchNewton:
         g, theta = batch.g, batch.theta[row]
         is_used = (theta != 0) | (g.slopes == 0)
         used = chosen[is_used]
-        intercepts = int(np.count_nonzero(self.entries[used] >= self.p))
         if not (g.l2.any() or g.radii.any()):
-            flat = np.count_nonzero(np.bincount(batch.quick.places[is_used]) == self.sample.K)
-            return batch.step.rank(is_used) - intercepts - int(flat) * self.loss.is_shift_invariant
-        at = used, theta[is_used], batch.lams[row].item()
-        find = partial(_curved_df, self.sample, self.exact, self.g, self.norms, *at, intercepts)
+            counts = np.bincount(batch.quick.places[is_used])
+            flat = int(np.sum(counts == self.sample.K)) * self.sample.loss.is_shift_invariant
+            return batch.step.rank(is_used) - flat - self.objective.intercepts(used)
+        find = partial(self.objective.df, used, theta[is_used], batch.lams[row].item())
         return Deferred(find) if used.size <= DF_LIMIT else None
 
     @cached_property
     def _single(self) -> WorkingSet:
         return self.exact.single(self.norms)
-
-    def _eta(self, theta: Array) -> Array:
-        used = np.flatnonzero(theta.any(axis=0))
-        eta = self.exact.take(used, 0.25).product(theta[:, used])
-        eta += self.sample.base.reshape(len(self.y), -1)
-        return eta
-
-    def _theta(self, fits: Sequence[Solution]) -> Array:
-        sample, thetas = self.sample, []
-        for fit in fits:
-            level = np.atleast_1d(fit.shift - sample.origin @ sample.shaped(fit.coef))
-            thetas.append(np.append(fit.coef, level - level[-1] * self.loss.is_shift_invariant))
-        return np.array(thetas)[:, self.entries]
-
-    def _solution(self, iterate: Iterate) -> Solution:
-        sample, theta = self.sample, np.zeros(self.p + self.sample.K)
-        theta[self.entries] = iterate.theta
-        coef, level = theta[: self.p], theta[self.p :].reshape(sample.base.shape[1:])
-        shift = level + sample.origin @ sample.shaped(coef)
-        return Solution(coef, iterate.lam, iterate.df, solver=self.name, shift=shift)
-
-
-def _curved_df(
-    sample: Sample,
-    whole: WorkingSet,
-    g: Blocks,
-    norms: Array,
-    used: Indices,
-    theta: Array,
-    lam: float,
-    intercepts: int,
-) -> float:
-    """tr((H + λ∇²g)⁻¹H) on the entries in use. A slight ridge drops any flat directions."""
-    columns, norms, n = whole.take(used, 1.0), norms[used], len(sample.y)
-    eta = columns.product(theta[None])[0] + sample.base.reshape(n, -1)
-    curvature = sample.weights[:, None] * sample.smooth.hessian(eta, sample.y.reshape(n, -1))
-    of_loss = columns.hessian(sample.smooth, curvature, norms)
-    of_g = lam * g.take(used).hessian(theta) / norms / norms[:, None]
-    both = of_loss + of_g + np.diag(1e-11 * of_loss.diagonal() + 1e-300)
-    return float(np.trace(np.linalg.solve(both, of_loss)) - intercepts)
 
 
 def _extrapolated(known: list[Iterate], lams: Array) -> tuple[Array, Iterate]:
