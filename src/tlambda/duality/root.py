@@ -1,7 +1,8 @@
 """λ*(t) by root-finding on the active constraint.
 
 Problem: g(b(λ)) = t, or L(b(λ)) = s, where b(λ) solves the penalized form.
-Method: a geometric search for a bracket, then Brent's (1973) method.
+Method: secant steps from the nearest solves, which along a path of levels are close. Where they
+    falter, a geometric search for a bracket, then Brent's (1973) method.
 Stopping rule: the level is met to the engine's noise, or the bracket has no digits left.
 """
 
@@ -14,9 +15,12 @@ import scipy  # loads scipy.optimize, which is slow, only on use
 from tlambda.errors import SolverError
 from tlambda.results.solution import Solution
 from tlambda.util.arrays import EPS
+from tlambda.util.tolerances import KKT_TOL
 
 BRACKET_STEPS = 100
 """The most steps in the search for a bracket. Each moves λ by up to a factor of 10."""
+
+SECANT_STEPS = 6
 
 
 class Solver(Protocol):
@@ -34,6 +38,7 @@ class RootFinder:
     def __init__(self, engine: Solver, measure: Callable[[Solution], float]) -> None:
         self._engine, self._measure = engine, measure
         self._solved: dict[float, tuple[Solution, float]] = {}
+        self._latest: list[float] = []
 
     def remember(self, solution: Solution) -> None:
         self._solved[solution.lam] = solution, self._measure(solution)
@@ -50,9 +55,12 @@ class RootFinder:
         def excess(lam: float) -> float:
             if lam not in self._solved:
                 self.remember(self._engine.penalized(lam))
+                self._latest = [*self._latest[-1:], lam]
             over = self._solved[lam][1] - level
             return over if abs(over) > noise else 0.0
 
+        if not (is_close or self._engine.noise) and (near := self._by_secants(level, excess)):
+            return near
         if is_close or not self._solved:
             excess(guess)
         factor = 1.001 if is_close else 2.0
@@ -72,6 +80,19 @@ class RootFinder:
         rtol = 1e-8 if self._engine.noise else 1e-11
         found = scipy.optimize.brentq(excess, low, high, xtol=1e-300, rtol=rtol, disp=False)
         return self._solved[found][0] if excess(found) == 0 else self._between(excess)
+
+    def _by_secants(self, level: float, excess: Callable[[float], float]) -> Solution | None:
+        for _ in range(SECANT_STEPS if len(self._latest) == 2 else 0):
+            before, last = self._latest
+            if abs(excess(last)) <= KKT_TOL * abs(level):
+                return self._solved[last][0]
+            if not (slope := (excess(last) - excess(before)) / (last - before)) < 0:
+                break
+            lam = last - excess(last) / slope
+            if not last / 2 < lam < 2 * last or lam in self._solved:
+                break
+            excess(lam)
+        return None
 
     def _bracket(self, excess: Callable[[float], float]) -> tuple[float, float]:
         """The nearest solved λ on each side of the root; 0 or inf where there is none."""
