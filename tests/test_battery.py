@@ -172,7 +172,7 @@ def outcomes(seed):
         )
 
 
-@pytest.mark.parametrize("seed", [*range(7), 159])
+@pytest.mark.parametrize("seed", [*range(7), 159, 290])
 def test_never_wrong_and_refused_only_on_hard_data(seed):
     for kind, what, verdict in outcomes(seed):
         assert verdict == "right" or (verdict != "wrong" and kind not in WELL_CONDITIONED), what

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tlambda.duality import separable
+from tlambda.duality.conditioning import require_accurate_lam
 from tlambda.duality.ends import Ends
 from tlambda.duality.root import RootFinder
 from tlambda.errors import InfeasibleError, SolverError
@@ -97,6 +98,8 @@ class DualityMap:
             solution = self._with_lowest_lam(self._root(self._g_roots, t, is_slack), t)
         if solution is None or is_slack(solution.lam):
             return self._unpenalized(t)
+        if not isinstance(self.engine, ConeEngine | CvxpyRoute):
+            require_accurate_lam(self.engine, solution)
         return solution
 
     def _residual(self, loss: float) -> Solution:
