@@ -136,3 +136,10 @@ def test_too_many_indicators_are_refused():
     frame = pd.DataFrame({"id": pd.Categorical(range(30_000)), "y": 1.0})
     with pytest.raises(tl.InputError, match=r"past the limit.*'id'"):
         ridge(frame)
+
+
+def test_a_new_offset_in_another_order_is_refused():
+    frame = pd.DataFrame({"a": [1.0, 2.0, 4.0]})
+    fit = tl.Problem(frame, [1, 0, 2], tl.Lasso(), offset=frame.a).penalized(1)
+    with pytest.raises(tl.InputError, match="offset has the row labels of X in another order"):
+        fit.predict(frame, offset=frame.a[::-1])

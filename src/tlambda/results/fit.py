@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tlambda.data.centring import require_finite_entries
+from tlambda.data.features import is_frame
 from tlambda.data.offsets import checked_offset
 from tlambda.data.stream_dask import is_dask, predict_lazily
 from tlambda.data.transform import Transform
@@ -78,6 +79,10 @@ class Setting:
         columns = np.moveaxis(coefs, -2 if K else -1, 0).reshape(matrix.shape[1], -1)
         eta = np.asarray(matrix @ columns).reshape(-1, *np.shape(intercepts)) + intercepts
         if offset is not None:
+            if is_frame(X):
+                from tlambda.data.frames import require_aligned
+
+                require_aligned(X, offset=offset)
             known = checked_offset(offset, len(eta), K)
             eta += known if eta.ndim == known.ndim else known[:, None]
         return LOSSES.get(self.loss_name, Loss).predict(eta) if link else eta
