@@ -55,3 +55,19 @@ def test_a_projection_that_excludes_zero():
     cp.Problem(cp.Minimize(cp.sum_squares(y - X @ b)), [b >= 0, cp.sum(b) == 1]).solve("CLARABEL")
     fit = tl.Problem(X, y, penalty, intercept=False).penalized(1.0, "native")
     assert error(fit.coef, b.value) < 1e-5
+
+
+def test_data_too_large_to_factor_takes_gradient_steps(monkeypatch):
+    monkeypatch.setattr("tlambda.solvers.quadratic.proximal.FACTOR_LIMIT", 0)
+    X, y = regression(30, 60)
+    assert error(tl.Problem(X, y, SQUARES).penalized(5, "native").coef, ridge(X, y, 5)) < 1e-8
+
+
+def test_a_faint_fused_lasso_on_a_few_strong_factors():
+    X, y = regression(40, 250)
+    X = X / 30 + X[:, :3] @ X[:3]
+    problem = tl.Problem(X, y, tl.Lasso() + tl.FusedLasso(), intercept=False)
+    fit, b = problem.penalized(2e-4 * problem.lam_max, "native"), cp.Variable(250)
+    objective = cp.sum_squares(y - X @ b) + fit.lam * (cp.norm1(b) + cp.tv(b))
+    least = cp.Problem(cp.Minimize(objective)).solve("CLARABEL")
+    assert fit.rss + fit.lam * fit.t == pytest.approx(least, rel=1e-6)

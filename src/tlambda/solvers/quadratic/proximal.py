@@ -69,7 +69,8 @@ class Proximal(WorkingSetEngine["ProximalSubproblem"]):
 class ProximalSubproblem(Subproblem):
     def __init__(self, model: Model, columns: Indices, before: "ProximalSubproblem | None") -> None:
         super().__init__(model, columns)
-        self._can_split = min(self.matrix.shape) <= FACTOR_LIMIT
+        side, room = min(self.matrix.shape), max(self.matrix.stored, DENSE_ENTRIES // 4)
+        self._can_split = side <= FACTOR_LIMIT and side * columns.size <= room
         self._splitting: Splitting | None = None
         self._step: float = before._step if before else 0.5 / float(np.mean(self.norms**2))
         """That of the splitting, which adapts along the path."""

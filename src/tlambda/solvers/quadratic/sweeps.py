@@ -58,6 +58,7 @@ class Work(NamedTuple):
     anchor: Array
     """The gradient there."""
     anchor_error: Array
+    """One number: the error of the sweep from there."""
     coefs: Array
     """Rows: the current value, the last sweep's, a trial, and the changes between sweeps."""
     states: Any

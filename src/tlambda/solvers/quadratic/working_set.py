@@ -2,7 +2,8 @@
 
 Solve on a few columns, check the KKT conditions of the others in one product, and add those that
 violate them (Tibshirani et al., "Strong rules for discarding predictors in lasso-type problems",
-2012). It stops when none does. Earlier solutions give warm starts.
+2012). It stops when none does. Earlier solutions give warm starts, and their gradients tell which
+columns are about to enter.
 """
 
 from abc import abstractmethod
