@@ -203,7 +203,7 @@ def outcomes(seed):
         yield name, kind, f"seed {seed}: {call} of {name}, {title}, on {kind}", verdict
 
 
-@pytest.mark.parametrize("seed", [0, 2, 4])
+@pytest.mark.parametrize("seed", [2, 4, 85])
 def test_never_wrong_and_refused_only_on_hard_data(seed):
     for _, kind, what, verdict in outcomes(seed):
         assert verdict == "right" or (verdict != "wrong" and kind not in ORDINARY), what

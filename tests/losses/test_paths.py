@@ -91,6 +91,7 @@ def test_the_simplex_method_is_the_linear_program(ties):
     fit, best = problem.constrained(t), linprog(loss, [g], [t], rows, y)
     assert (fit.loss, fit.lam) == pytest.approx((best.fun, -best.ineqlin.marginals[0]))
     least = linprog(loss, A_eq=rows, b_eq=y).fun
+    assert problem.constrained(1e9).solver == "simplex"
     assert problem.t_max == pytest.approx(linprog(g, [loss], [least + 1e-11], rows, y).fun)
 
 

@@ -57,7 +57,7 @@ class QuantileMap(ConicMap):
         while True:
             lam = simplex.slope(inner, outer) if outer else min(inner.fit.lam, simplex.top) / 2
             if not lam > RIGOROUS_TOL * simplex.top:
-                if not side or t < self.t_max:
+                if not side or not self.is_slack(t):
                     raise SolverError("λ is too near 0 for the simplex method")
                 return self._at_t_max.solution, simplex.vertex(0.0).slopes
             new = simplex.vertex(lam)
@@ -74,7 +74,9 @@ class QuantileMap(ConicMap):
     def _last_vertex(self, simplex: "Simplex") -> "Vertex":
         """Of those of least loss, that of least g."""
         inner, last = simplex.null, simplex.vertex(0.0)
-        while last.t > inner.t and (lam := simplex.slope(inner, last)) > KKT_TOL * simplex.top:
+        while last.t > inner.t * (1 + NUDGE):
+            if (lam := simplex.slope(inner, last)) <= KKT_TOL * simplex.top:
+                break
             if (new := simplex.vertex(lam / 2)).t <= inner.t:
                 raise SolverError("the last edge is too flat to find")
             inner = new

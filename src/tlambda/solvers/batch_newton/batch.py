@@ -108,7 +108,10 @@ class Batch:
 
     def _target(self, rows: Indices, lams: Array) -> Array:
         scales = self.scales[rows]
-        return self.step(self.theta[rows], self.gradient[rows] / scales, lams / scales)
+        target = self.step(self.theta[rows], self.gradient[rows] / scales, lams / scales)
+        if self.loss.is_shift_invariant:  # g alone decides this, however faint it is beside L
+            self.g.centre(target, self.quick.full_rows)
+        return target
 
     def _meeting(self, rows: Indices, target: Array, budgets: Array) -> tuple[Array, Array]:
         """Another target and its λ, by a secant step in log λ towards the budget."""

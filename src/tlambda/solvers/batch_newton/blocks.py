@@ -48,10 +48,22 @@ class Blocks(NamedTuple):
 
     def gradient(self, theta: Array) -> Array:
         """∇g, taken as 0 at a kink."""
-        curvature = self.l2
-        if self.radii.any():
-            curvature = curvature + self.radii * reciprocal(self.lengths(theta))
-        return self.l1 * np.sign(theta) + curvature * theta
+        return self.l1 * np.sign(theta) + self._curvature(theta) * theta
+
+    def _curvature(self, theta: Array) -> Array:
+        return (
+            self.l2 + self.radii * reciprocal(self.lengths(theta)) if self.radii.any() else self.l2
+        )
+
+    def centre(self, theta: Array, rows: Indices) -> None:
+        """Add to each row of entries the constant that lowers g most, if no kink intervenes."""
+        curvature = np.broadcast_to(self._curvature(theta), theta.shape)[:, rows].sum(axis=2)
+        old = theta[:, rows]
+        new = old - (self.gradient(theta)[:, rows].sum(axis=2) * reciprocal(curvature))[..., None]
+        is_smooth = ((old * new > 0) | ((self.l1[rows] == 0) & (old != 0))).all(
+            axis=2, keepdims=True
+        )
+        theta[:, rows] = np.where(is_smooth, new, old)
 
     def hessian(self, theta: Array) -> Array:
         """∇²g at one θ, away from any kink."""

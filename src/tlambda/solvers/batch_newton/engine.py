@@ -198,9 +198,10 @@ class BatchNewton:
         is_used = (theta != 0) | (g.slopes == 0)
         used = chosen[is_used]
         if not (g.l2.any() or g.radii.any()):
-            counts = np.bincount(batch.quick.places[is_used])
-            flat = int(np.sum(counts == self.sample.K)) * self.sample.loss.is_shift_invariant
-            return batch.step.rank(is_used) - flat - self.objective.intercepts(used)
+            is_flat = (
+                is_used[batch.quick.full_rows].all(axis=1) & self.sample.loss.is_shift_invariant
+            )
+            return batch.step.rank(is_used) - int(is_flat.sum()) - self.objective.intercepts(used)
         find = partial(self.objective.df, used, theta[is_used], batch.lams[row].item())
         return Deferred(find) if used.size <= DF_LIMIT else None
 

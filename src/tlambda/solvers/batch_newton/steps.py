@@ -41,9 +41,10 @@ def steps_for(
         return ColumnSteps(active, g, loss, curvature)
     hessian = active.hessian(loss, curvature / size, norms)
     if loss.is_shift_invariant:  # a feature in every class has a flat direction, so damp that
-        is_whole = np.bincount(active.places)[active.places] == active.K
-        i, j = np.nonzero((active.places[:, None] == active.places) & is_whole)
-        hessian[i, j] += FLAT * np.sqrt(hessian[i, i] * hessian[j, j])
+        rows = active.full_rows
+        hessian[rows[:, None], rows[..., None]] += (
+            FLAT * hessian[rows, rows].mean(axis=1)[:, None, None]
+        )
     return SchurSteps(hessian, norms * np.sqrt(size), g, theta, lam)
 
 

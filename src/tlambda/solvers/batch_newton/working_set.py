@@ -1,6 +1,7 @@
 """η as a linear function of some entries of θ, the coefficients with the intercepts last."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,12 @@ class WorkingSet:
             places = np.searchsorted(used, places)
             return WorkingSet(_columns(X, used), self.units[used], self.K, places, classes)
         return replace(self, places=places, classes=classes)
+
+    @cached_property
+    def full_rows(self) -> Indices:
+        """A row of K entries for each feature that is here in every column of η."""
+        full = np.flatnonzero(np.bincount(self.places)[self.places] == self.K)
+        return full[np.argsort(self.places[full])].reshape(-1, self.K)
 
     def product(self, theta: Array) -> Array:
         n, width = self.X.shape
