@@ -29,8 +29,8 @@ class Ratio(NamedTuple):
     library: str
 
     def __str__(self):
-        unit = 10.0 ** (math.floor(math.log10(self.value)) - 1)  # two digits, never rounded up
-        return f"{'> ' * self.is_bound}{math.floor(self.value / unit + 1e-9) * unit:.4g}×"
+        unit = 10.0 ** (math.floor(math.log10(self.value)) - 1)  # two digits, rounded down
+        return f"{'> ' * self.is_bound}{math.floor(self.value / unit + 0.01) * unit:.4g}×"
 
 
 def ratios(job, *kinds):
@@ -73,7 +73,8 @@ def figure(jobs):
     ax.plot([], [], "o", color="C0", label="at equal accuracy")
     ax.plot([], [], ">", color="C0", label="at least: the peer was stopped")
     ax.plot([], [], "|", color="C1", label="peers at their loose defaults")
-    ax.set(xscale="log", xlabel="the fastest peer's time over tlambda's, for each case")
+    ax.set_xscale("log", base=2)
+    ax.set(xlabel="the fastest peer's time over tlambda's, for each case")
     ax.set(yticks=range(len(jobs)), yticklabels=list(jobs), ylim=(len(jobs), -1))
     ax.xaxis.set_major_formatter("{x:g}×")
     ax.grid(axis="y", color="0.92")

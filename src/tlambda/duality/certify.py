@@ -150,7 +150,7 @@ class Certifier:
             return bounds.duality_gaps(model, *point, dual_norms=known[at])
 
         has_slopes = 2 * sum(s.slope is not None for s in solutions) > len(solutions)
-        if not (has_slopes and self.design.p >= LONG_ROW):
+        if not (has_slopes and (self.design.p >= LONG_ROW or len(solutions) == 1)):
             return gaps(slice(None), w)
         slopes = ([part[None] for part in s.slope or [w[i]]] for i, s in enumerate(solutions))
         return np.concatenate([gaps(slice(i, i + 1), *slope) for i, slope in enumerate(slopes)])
