@@ -329,3 +329,12 @@ def test_a_solution_with_entries_of_every_size(g):
     assert fit.rss + lam * fit.t == pytest.approx(objective, rel=1e-7)
     assert fit.certificate.rigorous and fit.df is not None
     assert problem.constrained(fit.t).lam == pytest.approx(lam, rel=1e-9)
+
+
+def test_auxiliary_variables_do_not_drift_along_a_free_ray():
+    """Sorted weights have such a ray, and root-finding restarts the interior point many times."""
+    X, y = regression(30, 8)
+    problem = tl.Problem(X, y, tl.Slope(np.linspace(2, 1, 8)), subject_to=lambda b: [b <= 0.4])
+    for rss in np.linspace(problem.penalized(0).rss, problem.penalized(np.inf).rss, 5)[1:-1]:
+        fit = problem.residual(rss)
+        assert fit.rss == pytest.approx(rss, rel=1e-10) and fit.certificate.tol == 1e-8

@@ -27,6 +27,9 @@ from tlambda.util.tolerances import SLACK
 ITERATIONS, SHORT_STEP = 100, 0.05
 FIRST_GOAL, LAST_GOAL = 1e-8, 1e-30
 
+RESTRAINT = 0.3
+"""The spring that holds an auxiliary variable back, beside the barrier's push at the start."""
+
 FLOOR = 1e-14
 """The least s·z that is aimed for, as a share of the size of its terms."""
 
@@ -73,6 +76,7 @@ class _Iterate:
 
     def __init__(self, program: ConeProgram, start: Point, t: float | None, depth: float) -> None:
         self.program, self.point, self.t, self.m = program, start, t, program.h.size
+        self._restraint = RESTRAINT * depth
         self.cones = [(cone, at) for cone, at in program.blocks if not isinstance(cone, Zero)]
         equalities = (at for cone, at in program.blocks if isinstance(cone, Zero))
         self._fixed = np.vstack([np.zeros((0, 1), np.intp), *equalities])
@@ -121,18 +125,24 @@ class _Iterate:
             constraints = constraints.with_budget(
                 program, self.point, self._primal[m], compliance[m]
             )
+        # The barrier would push an auxiliary variable out along any ray that costs nothing. A
+        # spring that vanishes with it holds the variable back (after Wächter and Biegler, 2006).
+        sizes, now = self._sizes, self._centrality(s, z)
+        spring = self._restraint * sizes.stationarity * np.minimum(1.0, 100 / sizes.x)
+        spring[: program.p] = 0.0
+        is_rough = accuracy > 1e-6
         system = KKT(
-            program, self.point.lam, constraints, self._sizes, LEAST_DAMPING, accuracy > 1e-6
+            program, self.point.lam, constraints, sizes, LEAST_DAMPING, now * spring, is_rough
         )
 
         starts = np.cumsum([self._fixed.size, *(w.at.size for w in scalings[:-1])])
 
-        def step_to(goals: list[Array]) -> _Step:
+        def step_to(goals: list[Array], gradient: Array) -> _Step:
             """The step in which the scaled ds + dz is `goals`."""
             middle, ds, room = self._shortfall.copy(), 0 * s, np.inf
             for w, goal in zip(scalings, goals, strict=True):
                 middle[w.at] -= w.times(goal)
-            right = np.concatenate([-self._gradient, rows @ middle, self._misfit])
+            right = np.concatenate([-gradient, rows @ middle, self._misfit])
             dx, dv, dw = system.split(system.solve(right, accuracy))
             dz = dv @ rows
             for w, goal, own in zip(scalings, goals, np.split(dv, starts)[1:], strict=True):
@@ -140,8 +150,8 @@ class _Iterate:
                 room = min(room, w.room(ds[w.at], dz[w.at]))
             return _Step(dx, dw, ds, dz, room)
 
-        dx, _, ds, dz, room = step_to([-w.point for w in scalings])
-        now, share = self._centrality(s, z), min(room, 1.0)
+        dx, _, ds, dz, room = step_to([-w.point for w in scalings], self._gradient)
+        share = min(room, 1.0)
         target = now * np.clip(self._centrality(s + share * ds, z + share * dz) / now, 1e-2, 1) ** 3
         self._weights = np.maximum(self._weights, self._floors() / target)
         targets = self._weights * target
@@ -149,7 +159,8 @@ class _Iterate:
             self._shortfall[m] -= share**2 * dx @ (program.P @ dx) / 2
         parts = np.split(targets, np.cumsum([len(at) for _, at in self.cones])[:-1])
         ds, dz, pairs = share * ds, share * dz, zip(scalings, parts, strict=True)
-        return step_to([w.corrector(ds[w.at], dz[w.at], target) for w, target in pairs])
+        goals = [w.corrector(ds[w.at], dz[w.at], own) for w, own in pairs]
+        return step_to(goals, self._gradient + target * spring * self.point.x)
 
     def advance(self, step: _Step, share: float) -> None:
         self.s, self.z = self.s + share * step.ds, self.z + share * step.dz

@@ -125,9 +125,10 @@ class KKT:
         rows: Constraints,
         sizes: Sizes,
         damping: float,
+        spring: Array | float = 0.0,
         is_rough: bool = False,
     ) -> None:
-        """Rough solves take a Schur complement with more damping, whose factor is cheaper."""
+        """`spring` adds to ρ. Rough solves take a cheaper, more damped Schur complement."""
         self.program, self.lam, self.B, self._is_rough = program, lam, rows.B, is_rough
         n = program.y.size
         self.units = np.concatenate([sizes.x, rows.multipliers, np.full(n, sizes.w)])
@@ -137,6 +138,7 @@ class KKT:
             [0 * sizes.x, rows.compliance, np.full(n, program.data_compliance)]
         )
         self._diagonal = self.diagonal(damping)
+        self._diagonal[: sizes.x.size] += spring
         is_large = self.units.size > max(DENSE_SIZE, SCHUR_ENTRIES - program.A.size)
         self._tries_schur = is_large and n > 0 and not sparse.issparse(program.A)
 
