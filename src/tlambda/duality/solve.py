@@ -74,17 +74,14 @@ def solve(ends: Ends, form: Form, levels: Array, request: Request) -> list[Certi
     # The certificates assume the recognised structure, so that is checked against the expression.
     if misreading(ends.model, points[order[-1]].solution.coef):
         return solve(type(ends)(ends.model.as_written), form, levels, request)
-    t_min = ends.floor.t_min
-    return [
-        point._replace(
-            solution=point.solution._replace(
-                attempts=attempts[i] or point.solution.attempts, slope=None
-            ),
-            # Rounding across the edge of a constraint can put g below t_min, where it is no budget.
-            t=t_min if point.t < t_min and point.certificate.passed else point.t,
-        )
-        for i, point in enumerate(points)
-    ]
+    return [_final(point, attempts[i], ends.floor.t_min) for i, point in enumerate(points)]
+
+
+def _final(point: Certified, attempts: tuple[Attempt, ...], t_min: float) -> Certified:
+    solution = point.solution._replace(attempts=attempts or point.solution.attempts, slope=None)
+    # Rounding across the edge of a constraint can put g below t_min, where it is no budget.
+    t = t_min if point.t < t_min and point.certificate.passed else point.t
+    return Certified(solution, t, *point[2:])
 
 
 def _routes(ends: Ends, form: Form, request: Request, points: int) -> list[Route]:
