@@ -43,13 +43,25 @@ DATA = {
 def test_a_far_longer_grid_finds_no_clearly_lower_error(kind, penalty, over):
     problem = tl.Problem(*DATA[kind], penalty)
     cv = tl.cross_validate(problem, over, 4)
-    longer = np.r_[np.geomspace(1e-20, 1, 300), 1 - np.geomspace(1e-8, 1, 100)]
+    longer = np.r_[np.geomspace(1e-20, 1, 300), 1 - np.geomspace(1e-3, 1, 100)]
     longer *= {"lam": cv.grid[0], "t": problem.t_max, "fraction": 1}[over]
     assert cv.mean.min() <= 1.03 * tl.cross_validate(problem, over, 4, grid=longer).mean.min()
     assert not cv.at_edge
     again = tl.cross_validate(problem, over, 4, grid=cv.grid)
     assert cv.mean == pytest.approx(again.mean, rel=1e-5)
     assert cv.path.losses == pytest.approx(again.path.losses, rel=1e-5)
+
+
+def test_a_fold_needs_no_accurate_lam_at_a_budget_just_below_its_t_max():
+    X, y = DATA["spectra"]
+    train, test = np.arange(40), np.arange(40, 80)
+    fold = tl.Problem(X[train], y[train], tl.Ridge())
+    t = fold.t_max * (1 - 1e-8)
+    with pytest.raises(tl.SolverError, match="rounding errors in this data move λ"):
+        fold.constrained(t)
+    cv = tl.cross_validate(tl.Problem(X, y, tl.Ridge()), "t", [(train, test)], grid=[t])
+    errors = y[test] - fold.penalized(0).predict(X[test])
+    assert cv.mean == pytest.approx([np.mean(errors**2)], rel=1e-5)
 
 
 @needs_reference

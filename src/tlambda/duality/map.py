@@ -31,9 +31,11 @@ class DualityMap:
     An end can cost more than a fit, so it is found only when a level may have reached it.
     """
 
-    def __init__(self, engine: Engine, ends: Ends, guess: float | None = None) -> None:
+    def __init__(
+        self, engine: Engine, ends: Ends, guess: float | None = None, needs_lam: bool = True
+    ) -> None:
         """`guess` is a λ near which any root-finding begins."""
-        self.engine, self.ends, self.guess = engine, ends, guess
+        self.engine, self.ends, self.guess, self.needs_lam = engine, ends, guess, needs_lam
         self.model, self.evaluator = engine.model, Evaluator(engine.model)
         self._has_closed_form = ends.has_closed_form
 
@@ -99,7 +101,7 @@ class DualityMap:
             solution = self._with_lowest_lam(self._root(self._g_roots, t, is_slack), t)
         if solution is None or is_slack(solution.lam):
             return self._unpenalized(t)
-        if not isinstance(self.engine, ConeEngine | CvxpyRoute):
+        if self.needs_lam and not isinstance(self.engine, ConeEngine | CvxpyRoute):
             require_accurate_lam(self.engine, solution)
         return solution
 

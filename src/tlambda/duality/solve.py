@@ -120,7 +120,8 @@ def _answers(
             solutions = _polished(rough, DualityMap(engine, ends), form, levels.tolist())
         else:
             kind = UnpolishedMap if isinstance(engine, CvxpyRoute) else DualityMap
-            solutions = kind(engine, ends, near and near.lam).solve(form, levels.tolist())
+            mapped = kind(engine, ends, near and near.lam, request.needs_lam)
+            solutions = mapped.solve(form, levels.tolist())
         answers = certify(engine, ends, form, levels, solutions, request.tol, near)
     except SolverError as error:
         if levels.size == 1:

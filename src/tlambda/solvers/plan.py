@@ -37,6 +37,8 @@ class Request:
     """An exact answer at or near the level: a warm start, and a dual point for the certificate."""
     accuracy: float = backend.TIGHTEST
     """The cvxpy solver's own stopping tolerance."""
+    needs_lam: bool = True
+    """Whether a budget's λ is reported, and so must be accurate. A fold needs only the fit."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "solver", str(self.solver).lower())

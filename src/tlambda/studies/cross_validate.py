@@ -287,7 +287,7 @@ def _fold_errors(
             levels = levels / whole_weight**growth * fold.train.transform.total_weight**growth
         elif over == "t":  # under side constraints, a fold's own scaling moves t_min
             levels = np.maximum(levels, problem.t_min)
-        path = grids.solve_grid(problem, over, levels, **options)
+        path = grids.solve_grid(problem, over, levels, needs_lam=False, **options)
     return fold.errors(path)
 
 

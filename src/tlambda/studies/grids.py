@@ -21,6 +21,7 @@ from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
 from tlambda.results.solution import Form
+from tlambda.solvers.plan import Request
 from tlambda.studies.folds import blaming
 from tlambda.util.arrays import Array, Indices
 
@@ -75,9 +76,10 @@ def crossed_grid(problem: Problem, over: Over, **options: Any) -> tuple[Array, P
 
 
 def solve_grid(problem: Problem, over: Over, grid: Array, **options: Any) -> Path:
-    if over == "lam":
-        return problem.path(lams=grid, **options)
-    return problem.path(ts=grid if over == "t" else _budgets(problem, grid), **options)
+    """At checked levels. The options are those of a `Request`."""
+    form: Form = "penalized" if over == "lam" else "constrained"
+    levels = _budgets(problem, grid) if over == "fraction" else grid
+    return problem._solve(form, levels, Request(**options))
 
 
 def levels_of(over: Over, path: Path) -> Array:
