@@ -269,3 +269,9 @@ def test_routes_that_need_many_features(name, shape, storage, kind, engine, step
         print(data, share := random.choice([0.1, 0.6]))  # shown on a failure
         solvers.add(check_agreement(name, data, share).solver)
     assert engine in solvers and calls
+
+
+def test_a_constant_column_beside_raw_powers_leaves_t_max_that_of_least_squares():
+    X, y, _ = Data(12, 10, 95, {"polynomial", "zero"}, "float64", True, "none").arrays()
+    without = tl.Problem(X[:, X.any(axis=0)], y, tl.Berhu())
+    assert tl.Problem(X, y, tl.Berhu()).t_max == pytest.approx(without.t_max, rel=1e-6)

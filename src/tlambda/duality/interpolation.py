@@ -35,6 +35,11 @@ def least_penalty_fit(model: Model, t_min: float) -> Solution | None:
     z = target = matrix.dot(design.ordinary_solution)
     if not 0 < (excess := evaluator.value(design.ordinary_solution) - t_min) < np.inf:
         return None
+    is_live, g = design.matrix.norms > 0, model.piecewise
+    if space.rank == is_live.sum() and (g or model.penalty.absolute):
+        # Only constant columns leave a choice, and g makes it for each of them alone.
+        coef = np.where(is_live, design.ordinary_solution, np.clip(0.0, *g.minimizers) if g else 0)
+        return Solution(coef, 0.0, space.rank, solver="least squares")
     lam, fit, last = SHARE * float(z @ z) / excess, None, np.inf
     for _ in range(ROUNDS):
         shifted = replace(model, design=Design(matrix, target, design.transform))
