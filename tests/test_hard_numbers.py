@@ -275,3 +275,12 @@ def test_a_constant_column_beside_raw_powers_leaves_t_max_that_of_least_squares(
     X, y, _ = Data(12, 10, 95, {"polynomial", "zero"}, "float64", True, "none").arrays()
     without = tl.Problem(X[:, X.any(axis=0)], y, tl.Berhu())
     assert tl.Problem(X, y, tl.Berhu()).t_max == pytest.approx(without.t_max, rel=1e-6)
+
+
+def test_a_t_max_that_rounding_moves_is_refused_but_still_serves_a_fraction():
+    random = np.random.default_rng(0)
+    X, y = random.uniform(0, 10, (30, 1)) ** np.arange(1, 17), random.normal(size=30)
+    problem = tl.Problem(X, y, tl.Lasso(), scale="standard")
+    with pytest.raises(tl.SolverError, match="move t_max"):
+        _ = problem.t_max
+    assert problem.constrained(fraction=0).t == 0

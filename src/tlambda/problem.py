@@ -150,7 +150,7 @@ class Problem(Displayed):
             fraction: in place of t, how far the budget is from `t_min` (0) to `t_max` (1).
         """
         one_of(t, fraction, ("t", "fraction"))
-        t = budget_at(fraction, self.t_min, self.t_max) if t is None else t
+        t = budget_at(fraction, self.t_min, self._t_max) if t is None else t
         return self._fit("constrained", t, Request(solver, encoding, polish, tol))
 
     def penalized(
@@ -223,6 +223,11 @@ class Problem(Displayed):
     @property
     def t_max(self) -> Any:
         """The least g among the fits of least loss; inf if the loss has no minimum."""
+        return self._end(partial(t_max_of, is_reported=True))
+
+    @property
+    def _t_max(self) -> Any:
+        """For a grid or an axis, where a few digits will do."""
         return self._end(t_max_of)
 
     @property

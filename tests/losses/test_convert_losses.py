@@ -60,7 +60,7 @@ def test_glmnet(name):
     ("y", "loss", "penalty", "theirs"),
     [
         (KINDS, "multinomial", tl.Ridge(), linear_model.LogisticRegression(solver="newton-cg")),
-        (KINDS, "multinomial", tl.ElasticNet(0.5), linear_model.LogisticRegression(solver="saga")),
+        (KINDS, "multinomial", tl.ElasticNet(0.5), linear_model.LogisticRegression()),
         (np.eye(3)[KINDS], "squared", tl.RowGroups(), linear_model.MultiTaskLasso()),
         (np.eye(3)[KINDS], "squared", tl.Lasso(), linear_model.Lasso()),
     ],

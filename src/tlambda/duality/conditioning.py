@@ -1,4 +1,4 @@
-"""Whether rounding errors in the data leave a budget's λ accurate, for any native engine.
+"""Whether rounding errors in the data leave a budget's λ, and t_max, accurate.
 
 An error e in the gradient of L moves t by e·db/dλ. Rounding the entries of A makes two such: one
 through the residual, and one through the fit. db/dλ is a finite difference.
@@ -7,6 +7,7 @@ through the residual, and one through the fit. db/dλ is a finite difference.
 import numpy as np
 
 from tlambda.errors import SolverError
+from tlambda.model import Model
 from tlambda.results.solution import Solution
 from tlambda.solvers.base import Engine
 from tlambda.solvers.conic.evaluate import Evaluator
@@ -30,4 +31,23 @@ def require_accurate_lam(engine: Engine, fit: Solution) -> None:
     if error > LAM_ACCURACY * abs(beside - t) + BUDGET_ACCURACY * STEP * abs(t):
         raise SolverError(
             f"rounding errors in this data move λ by more than {LAM_ACCURACY:g} of itself"
+        )
+
+
+def require_accurate_t_max(model: Model, fit: Solution) -> None:
+    """Rounding moves a least-squares fit along the last singular vector (Wedin, 1973)."""
+    design = model.design
+    if not design.has_full_rank or (space := design.row_space) is None:
+        return
+    least, terms = space.values[-1], np.linalg.norm(fit.coef * design.matrix.norms)
+    distance = EPS / 4 * (terms + np.sqrt(model.losses(fit.coef)) / least) / least
+    if distance <= LAM_ACCURACY / 1e3 * np.sqrt(design.tss):
+        return
+    step = distance * space.right[-1] / space.units
+    t, *beside = Evaluator(model).values(fit.coef + np.outer([0, 1, -1], step))
+    if LAM_ACCURACY * abs(t) < np.abs(np.subtract(beside, t)).min() < np.inf:
+        raise SolverError(
+            f"rounding errors in this data move t_max by more than {LAM_ACCURACY:g} of itself, as "
+            f"its columns have condition number {space.values[0] / least:.0e}; drop nearly "
+            "dependent ones, or centre a variable before taking its powers"
         )

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tlambda.duality.conditioning import require_accurate_t_max
 from tlambda.duality.ends import Ends
 from tlambda.duality.general.conic import ConicMap
 from tlambda.duality.general.quantile import QuantileMap
@@ -27,8 +28,11 @@ def ends_of(model: Model) -> Ends:
     return next(kinds, ConicMap)(model)
 
 
-def t_max_of(ends: Ends) -> float:
-    """From a certified fit."""
+def t_max_of(ends: Ends, is_reported: bool = False) -> float:
+    """From a certified fit. One that is reported must be accurate too."""
     if ends.model.design.sample:
         return ends.t_max
-    return float(max(solve(ends, "penalized", np.zeros(1), Request())[0].t, ends.floor.t_min))
+    (point,) = solve(ends, "penalized", np.zeros(1), Request())
+    if is_reported:
+        require_accurate_t_max(ends.model, point.solution)
+    return float(max(point.t, ends.floor.t_min))

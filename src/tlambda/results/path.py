@@ -68,7 +68,7 @@ class Path(Displayed):
                 "fractions need t_max, and this path has outlived its problem; keep the problem in "
                 "a variable, or pass the problem in place of the path"
             )
-        low, high = problem.t_min, problem.t_max
+        low, high = problem.t_min, problem._t_max
         if np.any(high == np.inf):
             raise InputError("t_max is inf, so no budget is a fraction of it; use t")
         return np.asarray(np.clip((self.ts - low) * reciprocal(high - low), 0, 1))

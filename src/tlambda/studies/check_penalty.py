@@ -107,7 +107,7 @@ def _halfway(penalty: Penalty, n: int, shape: tuple[int, ...]) -> tuple[Problem,
     X = random.normal(size=(n, shape[0]))
     y = X @ (2 * random.normal(size=shape)) + random.normal(size=(n, *shape[1:]))
     problem = Problem(X, y, penalty, intercept=False)
-    span = problem.t_max - problem.t_min
+    span = problem._t_max - problem.t_min
     return problem, problem.t_min + (span / 2 if span < np.inf else 1.0)
 
 

@@ -147,7 +147,7 @@ def _reference(
     """The certified fit, the level at which each form has it, and its multipliers."""
     best = fit_at(problem, t, lam)
     with suppress(SolverError):  # the ends are found once, so that no row pays for them
-        _ = problem.t_max, problem.lam_max
+        _ = problem._t_max, problem.lam_max
     if t is None:  # at t_min, g is known better than a solver can compute it
         t = problem.t_min if best.lam >= problem.lam_max else best.t
     low = high = best.lam

@@ -48,7 +48,9 @@ def convert(fit: Fit, to: str) -> Arguments:
     if fit.lam == np.inf:
         raise InputError(f"this fit has lam=inf, which {library} cannot take; use a larger budget")
     _require_unique(fit.setting, fit.lam, library)
-    return _arguments(library, fit.setting, fit.lam)
+    arguments = _arguments(library, fit.setting, fit.lam)
+    needs_saga = library == "sklearn" and "C" in arguments and arguments["l1_ratio"] > 0
+    return arguments | {"solver": "saga"} if needs_saga else arguments
 
 
 def convert_from(library: str, problem: Problem, **theirs: Any) -> dict[str, float]:
@@ -74,7 +76,7 @@ def convert_from(library: str, problem: Problem, **theirs: Any) -> dict[str, flo
         _require_same_mix(setting, theirs.get("alpha"), expected["alpha"])
     elif setting.penalty_name == "lasso" and setting.is_squared:
         expected["l1_ratio"] = 1.0
-    _require_same_problem(theirs, expected)
+    _require_same_problem(theirs, expected | ({"solver": "saga"} if name == "C" else {}))
     _require_unique(setting, level, library)
     return {"lam": level / per_lam}
 

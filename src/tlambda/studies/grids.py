@@ -63,7 +63,7 @@ def crossed_grid(problem: Problem, over: Over, **options: Any) -> tuple[Array, P
     """
     points = max(round(POINTS ** (1 / len(problem.penalty))), 3)
     # Under side constraints two budgets may not hold together; those that some λ give always do.
-    is_even = over == "t" and problem.subject_to is None and np.isfinite(problem.t_max).all()
+    is_even = over == "t" and problem.subject_to is None and np.isfinite(problem._t_max).all()
     if is_even or over == "fraction":
         grid = np.array(list(product(np.linspace(0.01, 1, points), repeat=len(problem.penalty))))
         grid = _budgets(problem, grid) if is_even else grid
@@ -154,7 +154,7 @@ def merged(path: Path, more: Path) -> tuple[Path, Indices]:
 
 
 def _first_path(problem: Problem, points: int, **options: Any) -> Path:
-    if problem.lam_max < np.inf or (problem.design.sample and problem.t_max == np.inf):
+    if problem.lam_max < np.inf or (problem.design.sample and problem._t_max == np.inf):
         return problem.path(points=points, **options)
     return problem.path(lams=_geometric_grid(problem, points), **options)
 
@@ -209,7 +209,7 @@ def _loss_at_t_min(problem: Problem) -> float | None:
 
 
 def _budgets(problem: Problem, fractions: Any) -> Any:
-    t_min, t_max = problem.t_min, problem.t_max
+    t_min, t_max = problem.t_min, problem._t_max
     if np.isinf(t_max).any():
         raise InputError("t_max is infinite, so it has no fractions; use over='lam' or 't'")
     return t_min + fractions * (t_max - t_min)
@@ -229,7 +229,7 @@ def _geometric_grid(problem: Problem, points: int) -> Array:
         highest = problem.constrained(_budgets(problem, NEAR_END))
     else:
         highest = problem.residual(most - 10 * NEAR_END * (most - least_loss))
-    if problem.t_max < np.inf:
+    if problem._t_max < np.inf:
         lowest = problem.constrained(_budgets(problem, 1 - NEAR_END))
     else:
         lowest = problem.residual(least_loss + NEAR_END**2 * (highest.loss - least_loss))

@@ -32,10 +32,10 @@ def fit_at(problem: Problem, t: Any, lam: Any, **options: Any) -> Fit:
 
 def marked(problem: Problem, t: float | None, lam: float | None) -> tuple[float, Fit]:
     """The budget and the fit to point out; by default halfway from t_min to t_max."""
-    if t is None and lam is None and problem.design.sample and problem.t_max == np.inf:
+    if t is None and lam is None and problem.design.sample and problem._t_max == np.inf:
         t = problem.path(points=3).ts[1]
     elif t is None and lam is None:
-        t = (problem.t_min + problem.t_max) / 2
+        t = (problem.t_min + problem._t_max) / 2
     fit = fit_at(problem, t, lam)
     return (fit.t if t is None or t == np.inf else float(t)), fit
 
@@ -53,11 +53,11 @@ def trace(problem: Problem) -> Path:
 
 
 def _on_a_grid(problem: Problem) -> Path:
-    if problem.lam_max == np.inf and problem.t_max < np.inf:
+    if problem.lam_max == np.inf and problem._t_max < np.inf:
         # The fit moves fastest near t_min, so crowd the budgets there.
         return solve_grid(problem, "fraction", even_fractions(problem, POINTS) ** 2)
     # Without full rank, the smallest λ would cost the most.
-    if 0 < problem.lam_max < np.inf and problem.design.has_full_rank and problem.t_max < np.inf:
+    if 0 < problem.lam_max < np.inf and problem.design.has_full_rank and problem._t_max < np.inf:
         return problem.path(lams=problem.lam_max * np.append(np.geomspace(1, 1e-6, POINTS), 0))
     return problem.path(points=POINTS)
 
