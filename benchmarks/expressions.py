@@ -111,6 +111,8 @@ def cases():
     for name, (g, make) in CATALOGUED.items():
         twin = "by name", partial(named, make, lambda penalty, shape: path(penalty, 100, shape)), 1
         yield job, name, WIDE, partial(path, tl.penalty(g), 100), twin
+    signed = partial(path, tl.Lasso(), 100, subject_to=lambda b: [b >= 0])
+    yield job, "lasso with b >= 0", WIDE, signed, ("by name", partial(path, tl.Lasso(), 100), 1)
     for name, g in EXPRESSIONS.items():
         own, peer = tl.penalty(g), partial(plain, g)
         yield "Own expression, one fit", name, WIDE, partial(fit, own), ("cvxpy", peer, 1)
@@ -134,6 +136,10 @@ def cases():
     for name, (g, make) in CATALOGUED.items():
         both = "cvxpy", partial(plain, g, both_forms=True), 1
         yield "verify", name, WIDE, partial(named, make, verify), both
+    for name in "lasso", "group lasso":
+        yield "verify, no peer", name, WIDEST, partial(named, CATALOGUED[name][1], verify), None
+    oscar = partial(named, lambda p: tl.Slope(np.linspace(2, 1, p)), verify)
+    yield "verify OSCAR", "OSCAR", (60, 401), oscar, None
     yield "Slack budget", "elastic net", (200, 20_000), slack_budget, None
 
 

@@ -20,7 +20,12 @@ import numpy as np
 import pandas as pd
 
 import tlambda as tl
-from tlambda.estimators import IndicatorClassifier, RegularizedRegressor, RegularizedRegressorCV
+from tlambda.estimators import (
+    IndicatorClassifier,
+    RegularizedClassifierCV,
+    RegularizedRegressor,
+    RegularizedRegressorCV,
+)
 
 SHAPES = [(300, 20), (3000, 200), (30_000, 200), (150, 1500)]
 PENALTIES = {
@@ -36,6 +41,23 @@ PENALTIES = {
     "trend": lambda p: tl.TrendFilter(1),
     "norm 1.5": lambda p: tl.Norm(1.5),
     "expression": lambda p: tl.penalty(lambda b: cp.norm1(b) + cp.sum(cp.huber(b))),
+}
+ADAPTIVE = tl.learned(lambda X, y: tl.Lasso(1 / abs(X.T @ y)))
+HINGE = tl.loss(lambda eta, y: cp.pos(1 - cp.multiply(2 * y - 1, eta)))
+# From X and y, the arguments of a problem; each is solved at a tenth of its own scale of λ.
+MODELS = {
+    "logistic": lambda X, y: (y > 0, tl.Lasso(), "logistic"),
+    "logistic, fused": lambda X, y: (y > 0, tl.Lasso() + tl.FusedLasso(), "logistic"),
+    "multinomial": lambda X, y: (np.digitize(y, [-3, 0, 3]), tl.RowGroups(), "multinomial"),
+    "poisson": lambda X, y: (np.rint(abs(y)), tl.ElasticNet(0.5), "poisson"),
+    "huber": lambda X, y: (y, tl.Lasso(), "huber"),
+    "quantile": lambda X, y: (y, tl.Lasso(), "quantile"),
+    "sqrt": lambda X, y: (y, tl.Lasso(), "sqrt"),
+    "hinge": lambda X, y: (y > 0, tl.Lasso(), HINGE),
+    "row groups": lambda X, y: (X[:, :4] + y[:, None], tl.RowGroups(), "squared"),
+    "nuclear": lambda X, y: (X[:, :4] + y[:, None], tl.Nuclear(), "squared"),
+    "two budgets": lambda X, y: (y, [tl.Lasso(), tl.FusedLasso()], "squared"),
+    "learned": lambda X, y: (y, ADAPTIVE, "squared"),
 }
 # Each is a function of a fresh problem and of a fit of it, whose t, λ and RSS it may use.
 CALLS = {
@@ -57,8 +79,9 @@ ESTIMATORS = {
     "regressor": lambda X, y: RegularizedRegressor(tl.Lasso(), t=5).fit(X, y),
     "regressor cv": lambda X, y: RegularizedRegressorCV(tl.Lasso()).fit(X, y),
     "classifier": lambda X, y: IndicatorClassifier(tl.Ridge(), lam=1).fit(X, np.rint(y) % 5),
+    "classifier cv": lambda X, y: RegularizedClassifierCV(cv=5).fit(X, y > 0),
 }
-COMMANDS = ["fit --t 5", "path", "verify --t 5", "cv"]
+COMMANDS = ["fit --t 5", "path", "verify --t 5", "cv", "path --loss huber"]
 
 
 def data(n, p):
@@ -72,6 +95,13 @@ def on_problem(make, call, X, y):
     penalty = make(X.shape[1])
     fit = tl.Problem(X, y, penalty).penalized(0.2 * len(y))
     return lambda: call(tl.Problem(X, y, penalty), fit)
+
+
+def on_model(pose, call, X, y):
+    y, penalty, loss = pose(X, y)
+    problem = tl.Problem(X, y, penalty, loss=loss)
+    fit = problem.penalized(problem.lam_max / 10)
+    return lambda: call(tl.Problem(X, y, penalty, loss=loss), fit)
 
 
 def on_file(command, suffix, X, y):
@@ -89,6 +119,9 @@ def features():
             CALLS | STUDIES if name in ("lasso", "ridge", "group") else CALLS
         ).items():
             yield f"{name}: {what}", partial(on_problem, make, call)
+    for name, pose in MODELS.items():
+        for what in "constrained", "verify", "cv":
+            yield f"{name}: {what}", partial(on_model, pose, (CALLS | STUDIES)[what])
     for name, call in ESTIMATORS.items():
         yield f"estimator: {name}", partial(partial, call)
     for command in COMMANDS:
@@ -125,15 +158,17 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="?", default="")
     parser.add_argument("--limit", type=float, default=10)
+    parser.add_argument("--shapes", type=int, nargs="+", help="which of them, counting from 0")
     options = parser.parse_args()
+    shapes = [SHAPES[i] for i in options.shapes or range(len(SHAPES))]
     print(
         "| Seconds |",
-        " | ".join(f"{n:,} × {p:,}" for n, p in SHAPES),
-        "|\n|---" + "|--:" * len(SHAPES) + "|",
+        " | ".join(f"{n:,} × {p:,}" for n, p in shapes),
+        "|\n|---" + "|--:" * len(shapes) + "|",
     )
     for name, prepare in features():
         if re.search(options.rows, name):
             if not name.startswith("command"):
                 prepare(*data(40, 10))()
-            cells = [seconds(prepare, shape, options.limit) for shape in SHAPES]
+            cells = [seconds(prepare, shape, options.limit) for shape in shapes]
             print(f"| {name} |", " | ".join(cells), "|", flush=True)
