@@ -193,3 +193,10 @@ def test_both_forms_give_the_reference_fit(case):
         assert fit.coef == pytest.approx(coef, abs=1e-8 * abs(coef).max())
         assert fit.intercept == pytest.approx(case["intercept"], rel=1e-8)
         assert (fit.t, fit.lam) == pytest.approx((case["t"], case["lam"]), rel=1e-8)
+
+
+def test_a_semidefinite_model_too_large_for_memory_is_refused_at_once():
+    problem = tl.Problem(*responses(10, 200), tl.Nuclear())
+    assert problem.penalized(5).certificate.rigorous
+    with pytest.raises(tl.InputError, match="203 rows, past the limit of 150"):
+        tl.verify(problem, lam=5)

@@ -240,3 +240,14 @@ def test_wrongly_recognised_bounds_are_caught(read, reason, monkeypatch):
 def test_an_end_names_what_produced_it():
     assert {w.solver for w in tl.verify(PLAIN, t=0, lam=np.inf).witnesses} == {"closed form"}
     assert PLAIN.constrained(0, "clarabel").solver == "closed form"
+
+
+@pytest.mark.parametrize("loss", ["logistic", "quantile"])
+def test_under_another_loss_a_solver_gets_only_the_columns_that_matter(loss):
+    X, y = regression(30, 150)
+    problem = tl.Problem(X, y > 0 if loss == "logistic" else y, tl.Lasso(), loss=loss)
+    lam = problem.lam_max / 2
+    result, whole = tl.verify(problem, lam=lam), problem.penalized(lam, "cvxpy", polish=False)
+    (penalized,) = (w.fit for w in result.witnesses if w.form == "penalized")
+    assert result.ok and penalized.stats.variables < whole.stats.variables - 200
+    assert penalized.coef == pytest.approx(whole.coef, abs=1e-4)

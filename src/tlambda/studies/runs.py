@@ -96,17 +96,17 @@ class Runner:
         self.near: Solution | None = None
 
     def budget(self, lam: float) -> float | None:
-        if self.problem.design.sample:  # under another loss, runs have no guide
+        if self.problem.design.sample:  # it is the lowest of an interval
             return float(self.problem.budget(lam))
         self.near = self.exact("penalized", lam)
         return self.near.t
 
     def multipliers(self, t: float) -> tuple[float, float]:
         """Those of the budget, whose answer then guides the runs."""
-        if self.problem.design.sample:
-            return self.problem.multipliers(t)
         exact = self.exact("constrained", t)
         self.near = self.with_dual_point(exact)
+        if self.problem.design.sample:
+            return self.problem.multipliers(t)
         return multipliers_at(self.problem._ends, t, exact)
 
     def exact(self, form: Form, level: float) -> Solution:
@@ -116,7 +116,7 @@ class Runner:
     def with_dual_point(self, exact: Solution) -> Solution:
         """A native engine gives none, and a closed form needs none."""
         model = self.written._model
-        if not (exact.dual or model.structure) and 0 < exact.lam < np.inf:
+        if not (exact.dual or model.structure or model.design.sample) and 0 < exact.lam < np.inf:
             with suppress(SolverError):
                 found = engine_near(model, exact).penalized(exact.lam)
                 return exact._replace(dual=found.dual, start=found.start)

@@ -9,9 +9,10 @@ from tlambda.duality.root import RootFinder
 from tlambda.duality.solve import solve
 from tlambda.errors import SolverError
 from tlambda.results.solution import Attempt, Certified, Form, Solution
+from tlambda.solvers.conic.cvxpy_route import needless_columns
 from tlambda.solvers.conic.joint import Joint
 from tlambda.solvers.plan import Request
-from tlambda.util.tolerances import ESTIMATED_TOL
+from tlambda.util.tolerances import ESTIMATED_TOL, RIGOROUS_TOL
 
 if TYPE_CHECKING:
     from tlambda.duality.general.base import LossMap
@@ -23,6 +24,8 @@ class ByCvxpy:
     def __init__(self, ends: "LossMap", name: str, request: Request, encoding: str | None) -> None:
         self.ends, self.joint = ends, Joint(ends.model)
         self.name, self.request, self.encoding = name, request, encoding
+        if request.near:  # as for squared loss, the answer is still judged on the whole problem
+            self.joint.held, self.noise = needless_columns(request.near), RIGOROUS_TOL
 
     def __call__(self, form: Form, level: float, start: Certified | None) -> Certified:
         """The solver's own answer; or, polished, the exact one with the solver's figures."""

@@ -21,6 +21,9 @@ from tlambda.solvers.conic.program import ConeProgram
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.threads import exclusive
 
+SEMIDEFINITE_LIMIT = 150
+"""A solver holds a dense block of rows⁴/4 numbers for such a cone: 1 GB at this many."""
+
 
 class Compiled:
     """min g subject to the constraints, with the variable b first. It holds no data."""
@@ -102,6 +105,11 @@ def with_exact_powers(node: Any) -> Any:
 
 def _cones(dims: Any, G: Any, h: Array) -> list[tuple[cones.Cone, Indices]]:
     """Cones of one kind and size together, each with its rows. Empty rows are dropped."""
+    if max(dims.psd, default=0) > SEMIDEFINITE_LIMIT:
+        raise InputError(
+            f"the cvxpy model has a semidefinite cone of {max(dims.psd):,} rows, past the limit of "
+            f"{SEMIDEFINITE_LIMIT}; use fewer features, or solver='native' where there is a prox"
+        )
     sizes = np.array([*dims.soc, *(k * (k + 1) // 2 for k in dims.psd)], dtype=int)
     linear = dims.zero + dims.nonneg
     starts, flat = linear + np.cumsum(sizes) - sizes, np.arange(linear)

@@ -16,6 +16,7 @@ from tlambda.solvers.conic.posed import Posed
 from tlambda.solvers.conic.program import ConeProgram, Point
 from tlambda.solvers.conic.scaling import Rescaled, Scaling, with_data
 from tlambda.solvers.conic.subset import Subset
+from tlambda.util.arrays import Indices
 from tlambda.util.threads import cached_property, exclusive
 from tlambda.util.tolerances import RIGOROUS_TOL
 
@@ -31,6 +32,12 @@ WHOLE_LIMIT = 100
 def can_whiten(design: Design) -> bool:
     n, p = design.reduced.matrix.shape
     return p <= WHITENING_LIMIT and n <= 2 * WHITENING_LIMIT
+
+
+def needless_columns(exact: Solution) -> Indices:
+    """Those that a solver may leave out. It always keeps one."""
+    zeros = np.flatnonzero((exact.coef == 0) & (exact.coef.size > WHOLE_LIMIT))
+    return zeros if exact.coef.any() else zeros[1:]
 
 
 class CvxpyRoute(Engine):
@@ -60,9 +67,7 @@ class CvxpyRoute(Engine):
         The solver still starts cold, and its answer is certified on the whole problem.
         """
         self._expected, self.noise = solution, RIGOROUS_TOL
-        if self.design.p > WHOLE_LIMIT:
-            zeros = np.flatnonzero(solution.coef == 0)
-            self._held = zeros if solution.coef.any() else zeros[1:]
+        self._held = needless_columns(solution)
 
     def penalized(self, lam: float) -> Solution:
         return self._solve(self._main, "penalized", lam, *self._compiled)

@@ -30,6 +30,7 @@ from tlambda.solvers.conic.newton import Face, finish
 from tlambda.solvers.conic.posed import Posed
 from tlambda.solvers.conic.program import ConeProgram, Equilibrated, Point
 from tlambda.solvers.conic.scaling import Rescaled, Scaling
+from tlambda.solvers.conic.subset import Subset
 from tlambda.util.arrays import Array
 from tlambda.util.threads import cached_property, exclusive
 from tlambda.util.tolerances import ESTIMATED_TOL, KKT_TOL, NEARLY_EXACT
@@ -54,6 +55,8 @@ class Joint:
         self.model, self.p = model, model.design.p
         self._scaling: Scaling | None = None
         self._last: Point | None = None
+        self.held = np.zeros(0, np.intp)
+        """The coefficients that `by_cvxpy` leaves out, at 0."""
 
     def penalized(self, lam: float) -> Answer:
         g, count = compiled(self.model)
@@ -205,12 +208,13 @@ class Joint:
         solver, stats = Rescaled(self.model, natural, self._scaling), list[SolverStats]()
 
         def method() -> Point:
-            posed = Posed(solver.program, 0 * solver.centre, 1.0, name)
+            subset = Subset(solver.program, self.held)
+            posed = Posed(subset.program, np.zeros(subset.program.c.size), 1.0, name)
             if name == "osqp":
                 backend.require_quadratic(posed.problem("penalized"), "this loss and penalty")
             point, latest = posed.solve("penalized", 1.0, eps)
             stats.append(latest.after(stats[-1] if stats else None))
-            return point
+            return subset.lift(point)
 
         point = solver.solve(method)
         self._scaling = solver.scaling
