@@ -34,6 +34,16 @@ class ConicMap(LossMap):
         fit = fit._replace(df=df, start=joint if 0 < level < inf else None)
         return self.certified(fit, bound, form, level)
 
+    def _exact(self, form: Form, level: float, start: Certified | None = None) -> Certified:
+        """lam_max costs several fits here, so it is found only where λ may be past it."""
+        is_dear = type(self) is ConicMap and not self.has_found("_at_t_min")
+        if is_dear and form == "penalized" and 0 < level < inf:
+            with suppress(SolverError):
+                point = self._optimum(form, level, start)
+                if level * (point.t - self.floor.t_min) > RIGOROUS_TOL * self.model.sample.size:
+                    return point
+        return super()._exact(form, level, start)
+
     def _duals(self, lam_max: Any) -> tuple[Any, ...]:
         """Those of the side constraints at t_min. Where lam_max is inf none exist, and 0 stands."""
         if lam_max == inf:
