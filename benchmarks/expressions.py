@@ -119,15 +119,15 @@ def cases():
         yield "Own expression, path of 20", name, WIDE, partial(path, own, 20), ("cvxpy", peer, 20)
         if name in ("groups' maxima", "overlapping groups", "power 1.5"):
             yield (
-                "Own expression, one larger fit",
+                "Own expression, one fit at 300 × 5,000",
                 name,
                 WIDER,
                 partial(fit, own),
                 ("cvxpy", peer, 1),
             )
-            yield "Own expression, one fit, no peer", name, WIDEST, partial(fit, own), None
+            yield "Own expression, one fit at 500 × 20,000", name, WIDEST, partial(fit, own), None
             yield (
-                "Own expression, cross-validation",
+                "Own expression, cross-validation at 442 × 10",
                 name,
                 DIABETES,
                 partial(cross_validate, own),
@@ -137,10 +137,22 @@ def cases():
         both = "cvxpy", partial(plain, g, both_forms=True), 1
         yield "verify", name, WIDE, partial(named, make, verify), both
     for name in "lasso", "group lasso":
-        yield "verify, no peer", name, WIDEST, partial(named, CATALOGUED[name][1], verify), None
+        yield (
+            "verify at 500 × 20,000",
+            name,
+            WIDEST,
+            partial(named, CATALOGUED[name][1], verify),
+            None,
+        )
     oscar = partial(named, lambda p: tl.Slope(np.linspace(2, 1, p)), verify)
-    yield "verify OSCAR", "OSCAR", (60, 401), oscar, None
-    yield "Slack budget", "elastic net", (200, 20_000), slack_budget, None
+    yield "verify OSCAR at 60 × 401", "OSCAR", (60, 401), oscar, None
+    yield (
+        "Slack elastic-net budget at 200 × 20,000",
+        "elastic net",
+        (200, 20_000),
+        slack_budget,
+        None,
+    )
 
 
 @cache
