@@ -4,10 +4,12 @@ An error e in the gradient of L moves t by e·db/dλ. Rounding the entries of A 
 through the residual, and one through the fit. db/dλ is a finite difference.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
+from tlambda.duality.ends import Ends
 from tlambda.errors import SolverError
-from tlambda.model import Model
 from tlambda.results.solution import Solution
 from tlambda.solvers.base import Engine
 from tlambda.solvers.conic.evaluate import Evaluator
@@ -34,18 +36,19 @@ def require_accurate_lam(engine: Engine, fit: Solution) -> None:
         )
 
 
-def require_accurate_t_max(model: Model, fit: Solution) -> None:
-    """Rounding moves a least-squares fit along the last singular vector (Wedin, 1973)."""
-    design = model.design
+def require_accurate_t_max(ends: Ends) -> None:
+    """Rounding acts on least squares as a small change in y does (Wedin, 1973), so that is made."""
+    model, design = ends.model, ends.model.design.reduced
     if not design.has_full_rank or (space := design.row_space) is None:
         return
-    least, terms = space.values[-1], np.linalg.norm(fit.coef * design.matrix.norms)
-    distance = EPS / 4 * (terms + np.sqrt(model.losses(fit.coef)) / least) / least
-    if distance <= LAM_ACCURACY / 1e3 * np.sqrt(design.tss):
+    coef, least = ends.unpenalized.coef, space.values[-1]
+    terms = np.linalg.norm(coef * design.matrix.norms)
+    errors = EPS / 4 * (terms + np.sqrt(model.losses(coef)) / space.values)
+    if errors[-1] / least <= LAM_ACCURACY / 1e3 * np.sqrt(design.tss):
         return
-    step = distance * space.right[-1] / space.units
-    t, *beside = Evaluator(model).values(fit.coef + np.outer([0, 1, -1], step))
-    if LAM_ACCURACY * abs(t) < np.abs(np.subtract(beside, t)).min() < np.inf:
+    nudged = replace(design, target=design.target + space.left @ errors)
+    moved = Ends(replace(model, design=nudged)).t_max - ends.t_max
+    if abs(moved) > LAM_ACCURACY * abs(ends.t_max) + ends.floor.noise:
         raise SolverError(
             f"rounding errors in this data move t_max by more than {LAM_ACCURACY:g} of itself, as "
             f"its columns have condition number {space.values[0] / least:.0e}; drop nearly "

@@ -34,5 +34,5 @@ def t_max_of(ends: Ends, is_reported: bool = False) -> float:
         return ends.t_max
     (point,) = solve(ends, "penalized", np.zeros(1), Request())
     if is_reported:
-        require_accurate_t_max(ends.model, point.solution)
+        require_accurate_t_max(ends)
     return float(max(point.t, ends.floor.t_min))
