@@ -86,6 +86,8 @@ def test_a_fit_returns_exactly(tmp_path, penalty, t):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
+        ({"form": "Penalized"}, "form is 'Penalized'"),
+        ({"t": float("nan")}, "t is nan, not a number"),
         ({"version": 5}, "version 5.*upgrade"),
         ({"format": "other"}, "not a saved model"),
         ({"intercept": None}, "damaged: intercept"),

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +17,7 @@ from tlambda.errors import InputError
 from tlambda.losses import LOSSES
 from tlambda.results.certificate import Certificate
 from tlambda.results.fit import Fit, Setting
+from tlambda.results.solution import Form
 from tlambda.util.arrays import Array, as_vector, read_only, require_finite
 from tlambda.util.output import write_atomically
 
@@ -155,6 +156,8 @@ def _fit(record: dict[str, Any]) -> Fit:
     gap, infeasibility, tol = (_number(proof, key) for key in ("gap", "infeasibility", "tol"))
     names, each = setting.transform.features.names, setting.transform.shape[1:]
     levels = (len(setting.several),) if setting.several else ()
+    if record["form"] not in get_args(Form):
+        raise ValueError(f"form is {record['form']!r}")
     intercept = _numbers(record, "intercept", each)
     require_finite(np.ravel(intercept), "intercept")
     return Fit(
@@ -268,7 +271,7 @@ def _numbers(record: dict[str, Any], key: str, shape: tuple[int, ...]) -> Any:
 
 def _number(record: dict[str, Any], key: str) -> float:
     value = record[key]
-    if type(value) not in (int, float) and value not in ("inf", "-inf"):
+    if (type(value) not in (int, float) and value not in ("inf", "-inf")) or value != value:
         raise TypeError(f"{key} is {value!r}, not a number")
     return float(value)
 
