@@ -178,8 +178,11 @@ class Certifier:
 
     def _has_no_better_dual_point(self, solution: Solution) -> bool:
         """Whether it has the cone program's already, or the closed forms have had an exact one."""
-        has_formula = self.model.penalty.trusted and bounds.has_closed_form(self.model)
-        return bool(solution.dual or (has_formula and (solution.exact_zeros or self._near)))
+        return bool(solution.dual or (self._has_formula and (solution.exact_zeros or self._near)))
+
+    @property
+    def _has_formula(self) -> bool:
+        return self.model.penalty.trusted and bounds.has_closed_form(self.model)
 
     def _nearest(self, m: _Measured, tried: list[Certificate]) -> Certificate:
         return min([self._certificate(m, np.inf, 0.0), *tried], key=lambda c: c.miss)
@@ -230,7 +233,7 @@ class Certifier:
         model, design, ratio = self.model, self.design, m.lam / near.lam
         if dual := near.dual:
             return self._by_dual_point(m, dual._replace(w=ratio * dual.w, value=ratio * dual.value))
-        if not (model.penalty.trusted and bounds.has_closed_form(model)):
+        if not self._has_formula:
             return self._certificate(m, np.inf, 0.0)
         w = ratio * model.loss.gradient(design.matrix.dot(near.coef), design.target)
         point = m.solution.coef[None], np.array([m.lam]), np.array([m.t]), m.fitted[None], w[None]

@@ -24,6 +24,7 @@ from tlambda.util.tolerances import (
 )
 
 FAR = (1e30, 1e60, 1e90)
+"""The distances at which a g that has no minimizer shows its limit, or that it has none."""
 
 
 class Floor(NamedTuple):

@@ -16,10 +16,7 @@ from tlambda.solvers.conic.engine import ConeEngine
 from tlambda.solvers.conic.evaluate import Evaluator
 from tlambda.util.arrays import Array
 from tlambda.util.threads import cached_property
-from tlambda.util.tolerances import RIGOROUS_TOL, ROUNDING, residual_rounding
-
-NEAR_SLACK = 1e-5
-"""Below this share of its natural size, λ may really be 0, so t_max is worth finding."""
+from tlambda.util.tolerances import NEAR_SLACK, RIGOROUS_TOL, ROUNDING, residual_rounding
 
 LARGE = 1e3
 """Above this multiple of its natural size, λ may be past lam_max, so that is worth finding."""

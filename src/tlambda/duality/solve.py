@@ -20,11 +20,11 @@ from tlambda.solvers.conic.cvxpy_route import CvxpyRoute
 from tlambda.solvers.conic.engine import ConeEngine
 from tlambda.solvers.plan import Method, Request, knots_kind, plan
 from tlambda.util.arrays import Array
-from tlambda.util.tolerances import RIGOROUS_TOL
+from tlambda.util.tolerances import PAST_T_MAX, RIGOROUS_TOL
 
 
 class Route(NamedTuple):
-    """A method of a plan, as the loop runs it."""
+    """One way to certified answers: a `Method` of `solvers.plan`, or another loss's own."""
 
     name: str
     answers: Callable[[Array], Iterable[Certified | SolverError]]
@@ -32,7 +32,7 @@ class Route(NamedTuple):
 
 
 class PlannedEnds(Ends, ABC):
-    """Those of a model that brings a plan of its own, as another loss does."""
+    """The ends of a model that brings its own routes: `LossMap`, which imports this loop."""
 
     @abstractmethod
     def plan(self, form: Form, request: Request, points: int) -> list[Route]: ...
@@ -184,7 +184,7 @@ def multipliers_at(ends: Ends, t: float, solution: Solution) -> tuple[float, flo
     lowest, highest = solution.lam, solution.highest_lam
     if ends.is_lowest(t):
         return lowest, np.inf
-    is_past_t_max = lowest == 0 and t > ends.t_max + 1e-10 * abs(t) + ends.floor.noise
+    is_past_t_max = lowest == 0 and t > ends.t_max + PAST_T_MAX * abs(t) + ends.floor.noise
     if is_past_t_max or not ends.model.may_have_kinks:
         return lowest, lowest
     if highest is None and (g := ends.model.piecewise):

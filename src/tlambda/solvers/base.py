@@ -83,4 +83,4 @@ class Engine(ABC):
         return None
 
     def start_from(self, solution: Solution) -> None:  # noqa: B027
-        """Begin the next solve at another solver's answer, which has no exact zeros."""
+        """Begin the next solve at a nearby answer, which may lack exact zeros."""

@@ -49,6 +49,18 @@ class Request:
         if self.solver == "native" and self.encoding is not None:
             raise InputError("an encoding is a cvxpy model; drop it, or use solver='cvxpy'")
 
+    @property
+    def is_ours(self) -> bool:
+        """Whether the library's own methods are asked for, rather than cvxpy's solvers."""
+        return self.solver in ("auto", "native") and self.encoding is None
+
+    @property
+    def cvxpy_solvers(self) -> list[str]:
+        """Those to try, in order."""
+        if self.solver not in ("auto", "cvxpy"):
+            return [self.solver]
+        return [name for name in ("clarabel", "ecos") if name in backend.installed()]
+
 
 class Method(NamedTuple):
     """One entry of a plan. Its engines are built only if it is reached."""
@@ -68,27 +80,23 @@ def plan(model: Model, form: Form, request: Request, points: int) -> list[Method
     if solver == "native" and not native:
         cause = "with side constraints" if model.subject_to else "which offers no prox"
         raise InputError(f"no native engine takes {model.penalty}, {cause}; use solver='auto'")
-    is_ours = solver in ("auto", "native") and request.encoding is None
     is_large = min(model.design.matrix.stored, model.design.p**2) > FALLBACK_LIMIT
-    if solver == "native" or (is_ours and native and is_large):
+    if solver == "native" or (request.is_ours and native and is_large):
         return native
-    if is_ours and request.polish:
+    if request.is_ours and request.polish:
         return native + cone
 
-    names = [solver]
-    if solver in ("auto", "cvxpy"):
-        names = [name for name in ("clarabel", "ecos") if name in backend.installed()]
     route = partial(
         CvxpyRoute, model, form, encoding=encoding, eps=request.accuracy, by_root=request.by_root
     )
     routes = {
         f"{name}, whitened" if whiten else name: partial(route, solver=name, whiten=whiten)
-        for name in names
+        for name in request.cvxpy_solvers
         for whiten in (False, True)
         if not whiten or can_whiten(model.design)
     }
     if not request.polish:
-        return (native if is_ours else []) + [Method(*item) for item in routes.items()]
+        return (native if request.is_ours else []) + [Method(*item) for item in routes.items()]
     finishers = (native if model.trusted else []) + cone
     return [
         Method(name, last.engine, first) for name, first in routes.items() for last in finishers
@@ -167,7 +175,7 @@ def native_kind(model: Model) -> type[Engine] | None:
 def knots_kind(model: Model) -> type[Engine] | None:
     """The engine that can follow a piecewise linear path, even if single fits go to another."""
     if _is_generalized_lasso(model):
-        return resolve_name(_GENERALIZED)  # type: ignore[no-any-return]
+        return _loaded(_GENERALIZED)  # type: ignore[no-any-return]
     return native_kind(model) if model.lasso else None
 
 

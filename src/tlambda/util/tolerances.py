@@ -28,6 +28,15 @@ LAM_ACCURACY, BUDGET_ACCURACY = 1e-6, 1e-12
 SLACK = 1e-6
 """With λ at 0, a budget that leaves this share of g's terms unspent is taken not to bind."""
 
+NEAR_SLACK = 1e-5
+"""Below this share of its natural size, λ may really be 0, so t_max is found to decide."""
+
+PAST_T_MAX = 1e-10
+"""A budget this far above t_max, relatively, has no multiplier but 0."""
+
+LEAST_UNIT = 1e-4
+"""Under another loss, a gap is relative to no less than this share of the loss's size."""
+
 LAST_STEP = 1e-9
 """A Newton step this small beside the coefficients leaves only rounding error."""
 

@@ -1,4 +1,8 @@
-"""All three forms and both ends, from a method that solves the first two exactly."""
+"""What every loss but the squared one shares: the routes, the ends and the residual form.
+
+A subclass solves the penalized and the constrained form exactly (`_optimum`), and may offer a
+quicker method for some models (`_quick`).
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -15,19 +19,20 @@ from tlambda.errors import InfeasibleError, InputError, SolverError
 from tlambda.forms.formulas import encoding_for
 from tlambda.results.certificate import Certificate
 from tlambda.results.solution import Certified, Form, Solution
-from tlambda.solvers.conic import backend
 from tlambda.solvers.conic.evaluate import Evaluator
 from tlambda.solvers.conic.separation import is_separated
 from tlambda.solvers.plan import Request, native_kind
 from tlambda.util.arrays import Array
 from tlambda.util.threads import cached_property
-from tlambda.util.tolerances import BUDGET_ACCURACY, KKT_TOL, RIGOROUS_TOL, ROUNDING
-
-NEAR_SLACK = 1e-5
-"""Where λ·(t − t_min) is below this share of the loss, λ may really be 0."""
-
-LEAST_UNIT = 1e-4
-"""A gap is relative to the objective that is left, but to no less than this share of its size."""
+from tlambda.util.tolerances import (
+    BUDGET_ACCURACY,
+    KKT_TOL,
+    LEAST_UNIT,
+    NEAR_SLACK,
+    PAST_T_MAX,
+    RIGOROUS_TOL,
+    ROUNDING,
+)
 
 MAX_STEPS = 200
 
@@ -42,7 +47,11 @@ class Quick(NamedTuple):
 
 
 class LossMap(PlannedEnds, ABC):
-    """The least g does not depend on the loss, so `floor` and `is_lowest` are inherited."""
+    """Both the `Ends` and the `DualityMap` of a model under another loss.
+
+    The least g does not depend on the loss, so `floor` and `is_lowest` are inherited. The fits at
+    the ends are `_at_t_min` and `_at_t_max`; the inherited ones are for squared loss alone.
+    """
 
     @abstractmethod
     def _optimum(self, form: Form, level: float, start: Certified | None) -> Certified:
@@ -92,17 +101,14 @@ class LossMap(PlannedEnds, ABC):
             self._require_native()
         _ = self.floor  # refuses a g that is unbounded below, and contradictory constraints
         self._require_minimum(np.inf)
-        if request.solver in ("auto", "native") and request.encoding is None:
+        if request.is_ours:
             methods = {"newton": partial(self._in_turn, form, self._exact, request.near)}
             if quick := self._quick(form, points, request.near is not None):
                 methods = {quick.name: partial(self._at_once, quick, form, request.tol)} | methods
         else:
-            names = [request.solver]
-            if request.solver in ("auto", "cvxpy"):
-                names = [name for name in ("clarabel", "ecos") if name in backend.installed()]
             methods = {
                 name: partial(self._in_turn, form, ByCvxpy(self, name, request, encoding), None)
-                for name in names
+                for name in request.cvxpy_solvers
             }
         return [Route(name, partial(self._finished, m, request.tol)) for name, m in methods.items()]
 
@@ -124,6 +130,7 @@ class LossMap(PlannedEnds, ABC):
     def _at_once(
         self, quick: Quick, form: Form, tol: float | None, levels: list[float]
     ) -> Iterator[Certified | SolverError]:
+        """The quick method takes all the levels between the ends together."""
         try:
             ends = [self._end_at(form, level) for level in levels]
         except SolverError as error:
@@ -139,6 +146,7 @@ class LossMap(PlannedEnds, ABC):
         tol: float | None,
         levels: Array,
     ) -> Iterator[Certified | SolverError]:
+        """Its answers, held to the tolerance that was asked for."""
         for answer in method(levels.tolist()):
             if isinstance(answer, Certified):
                 certificate = replace(answer.certificate, tol=tol or answer.certificate.tol)
@@ -158,7 +166,7 @@ class LossMap(PlannedEnds, ABC):
         lam = point.solution.lam
         if self.is_lowest(t):
             return float(lam), np.inf
-        if lam == 0 and t > point.t + 1e-10 * abs(point.t) + self.floor.noise:
+        if lam == 0 and t > point.t + PAST_T_MAX * abs(point.t) + self.floor.noise:
             return 0.0, 0.0
         return float(lam), float(max(self._highest_multiplier(point, t), lam))
 
@@ -182,7 +190,7 @@ class LossMap(PlannedEnds, ABC):
     @cached_property
     def _at_t_min(self) -> Certified:
         """With λ = lam_max."""
-        self.is_lowest(self.floor.t_min)
+        self.is_lowest(self.floor.t_min)  # refuses a t_min that is never attained
         self._require_minimum(np.inf)
         point = self._end(np.inf)
         assert point.solution.lam_max is not None
@@ -212,6 +220,7 @@ class LossMap(PlannedEnds, ABC):
         return None
 
     def _exact(self, form: Form, level: float, start: Certified | None = None) -> Certified:
+        """Any form at any level."""
         if form == "residual":
             return self._residual(level)
         if end := self._end_at(form, level):
@@ -236,6 +245,7 @@ class LossMap(PlannedEnds, ABC):
         return point
 
     def _is_near_slack(self, point: Certified) -> bool:
+        """λ's natural size is that at which λ·(t − t_min) is as large as the loss."""
         worth = point.solution.lam * (point.t - self.floor.t_min)
         return bool(worth <= NEAR_SLACK * self.model.sample.size)
 
@@ -289,11 +299,8 @@ class LossMap(PlannedEnds, ABC):
     def _with_gap(self, point: Certified, gap: float, form: Form, level: float) -> Certified:
         """From the duality gap of the penalized form at the point's λ."""
         (fit, t, loss, *_), t_min = point, self.floor.t_min
-        lam, unit, gap = (
-            0.0 if fit.lam_max is not None else fit.lam,
-            self.unit(point),
-            max(gap, 0.0),
-        )
+        lam = 0.0 if fit.lam_max is not None else fit.lam
+        unit, gap = self.unit(point), max(gap, 0.0)
         infeasibility = Evaluator(self.model).violation(fit.coef) if self.model.subject_to else 0.0
         if form == "constrained":
             gap += lam * abs(level - t) if lam else 0.0
@@ -307,6 +314,7 @@ class LossMap(PlannedEnds, ABC):
         )
 
     def unit(self, point: Certified) -> float:
+        """What a gap is relative to: the objective that is left, within limits."""
         sample, lam, span = self.model.sample, point.solution.lam, point.t - self.floor.t_min
         left = abs(point.loss - sample.saturated) + (lam * span if lam and span else 0.0)
         rounding = 10 * ROUNDING * abs(point.loss) / RIGOROUS_TOL

@@ -35,7 +35,10 @@ class ConicMap(LossMap):
         return self.certified(fit, bound, form, level)
 
     def _exact(self, form: Form, level: float, start: Certified | None = None) -> Certified:
-        """lam_max costs several fits here, so it is found only where λ may be past it."""
+        """lam_max costs several fits here, so it is found only where λ may be past it.
+
+        Subclasses skip this, as their quick methods give lam_max.
+        """
         is_dear = type(self) is ConicMap and not self.has_found("_at_t_min")
         if is_dear and form == "penalized" and 0 < level < inf:
             with suppress(SolverError):

@@ -9,7 +9,7 @@ from tlambda.duality.root import RootFinder
 from tlambda.duality.solve import solve
 from tlambda.errors import SolverError
 from tlambda.results.solution import Attempt, Certified, Form, Solution
-from tlambda.solvers.conic.cvxpy_route import needless_columns
+from tlambda.solvers.conic.cvxpy_route import CvxpyRoute, needless_columns
 from tlambda.solvers.conic.joint import Joint
 from tlambda.solvers.plan import Request
 from tlambda.util.tolerances import ESTIMATED_TOL, RIGOROUS_TOL
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class ByCvxpy:
-    noise = 1e-13
+    noise = CvxpyRoute.noise
 
     def __init__(self, ends: "LossMap", name: str, request: Request, encoding: str | None) -> None:
         self.ends, self.joint = ends, Joint(ends.model)

@@ -1,4 +1,8 @@
-"""A smooth loss: the map is that of its quadratic model at the solution."""
+"""A smooth loss: the map is that of its quadratic model at the solution.
+
+The exact method is `proximal_newton`, and the quick one `BatchNewton`. The joint cone program
+takes what neither can: many classes on wide sparse data, and solutions that may not be unique.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -73,6 +77,7 @@ class SmoothMap(LossMap):
         return proximal_newton(self.model, start and start.solution, least_squares, steps)
 
     def _ends_of(self, quadratic: Model) -> Ends:
+        """The least g is known already, and is the same for every quadratic model."""
         ends = Ends(quadratic)
         vars(ends)["floor"] = self.floor
         return ends
@@ -108,7 +113,9 @@ class SmoothMap(LossMap):
         fit, unit = point.solution, self.unit(point)
 
         def gaps(shrinks: Array) -> Array:
-            return _checked(self.model.sample.scan(partial(_model_gap, *step[:2], shrinks.item())))
+            return _checked(
+                self.model.sample.scan(partial(_model_gap, step.start, step.end, shrinks.item()))
+            )
 
         is_at_end = fit.lam == 0 or fit.lam_max is not None
         rigorous, gap = proof.rigorous and (is_at_end or fit.dual is not None), np.inf

@@ -85,11 +85,10 @@ class Several:
         self, ts: Array, request: Request, near: Certified | None, hessian: Array
     ) -> Certified:
         is_lowest, tried = self._are_lowest(ts), tuple[Attempt, ...]()
-        is_ours = request.solver in ("auto", "native")
         try:
             if (ts == np.inf).all():
                 return self._penalized(np.zeros(ts.size), request, near)
-            if is_ours and self._is_native and not is_lowest.any():
+            if request.is_ours and self._is_native and not is_lowest.any():
                 with suppress(SolverError):  # as where these budgets are all slack
                     if near and (near.lams < np.inf).all() and near.lams[ts < np.inf].any():
                         return self._by_ascent(ts, request, near, hessian)
@@ -179,7 +178,7 @@ class Several:
     def _solve(
         self, model: Model, form: Form, level: float, request: Request, near: Certified | None
     ) -> Certified:
-        if near and request.solver in ("auto", "native"):
+        if near and request.is_ours:
             start = near.solution._replace(lam=1.0, t=None, dual=None, start=None, lam_max=None)
             request = replace(request, near=start)
         (point,) = solve(ends_of(model), form, np.array([level]), request)

@@ -1,5 +1,7 @@
 """Each form handed to one of cvxpy's solvers, whose own answer and dual come back."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tlambda.data.design import Design
@@ -21,6 +23,7 @@ from tlambda.util.threads import cached_property, exclusive
 from tlambda.util.tolerances import RIGOROUS_TOL
 
 LAZY_ROUNDS = 2000
+"""The most times that a lazy encoding may add constraints."""
 
 WHITENING_LIMIT = 1000
 """The most features for which the dense change of variable is affordable."""
@@ -38,6 +41,28 @@ def needless_columns(exact: Solution) -> Indices:
     """Those that a solver may leave out. It always keeps one."""
     zeros = np.flatnonzero((exact.coef == 0) & (exact.coef.size > WHOLE_LIMIT))
     return zeros if exact.coef.any() else zeros[1:]
+
+
+@exclusive
+def within_budget(
+    model: Model, t: float, encoding: str | None, least_loss: Callable[[Compiled, int], Solution]
+) -> Solution:
+    """The fit under an encoding's constraints; a lazy one adds more in each round.
+
+    `least_loss` solves under compiled constraints, and gives the duals of so many of them.
+    """
+    terms, stats = Terms.of(model), None
+    budget, sides = Budget.of(model, terms, t, encoding), len(terms.side)
+    for _ in range(LAZY_ROUNDS):
+        constraints = [*terms.side, *budget.constraints]
+        fit = least_loss(Compiled(terms.b, 0, constraints), len(constraints))
+        assert fit.stats is not None
+        stats = fit.stats.after(stats)
+        if not (tighter := budget.tighten and budget.tighten(fit.coef)):
+            lam = budget.multiplier(list(fit.duals[sides:]))
+            return fit._replace(lam=lam, duals=fit.duals[:sides], stats=stats, start=None)
+        budget = Budget.written(tighter)
+    raise NoAnswerError(f"a violated budget after {LAZY_ROUNDS} rounds")
 
 
 class CvxpyRoute(Engine):
@@ -93,23 +118,17 @@ class CvxpyRoute(Engine):
         best = self._solve(same, "penalized", 1.0, *self._compiled)
         return best._replace(lam=0.0, duals=fit.duals, start=None)
 
-    @exclusive
     def _encoded(self, t: float) -> Solution:
-        """The least loss under the encoding's constraints; a lazy one adds more in each round."""
-        terms, stats, scaling = Terms.of(self.model), None, None
-        budget, sides = Budget.of(self.model, terms, t, self.encoding), len(terms.side)
-        for _ in range(LAZY_ROUNDS):
-            constraints = [*terms.side, *budget.constraints]
-            written = Compiled(terms.b, 0, constraints)
+        scaling = None
+
+        def least_loss(written: Compiled, count: int) -> Solution:
+            nonlocal scaling
             rescaled = self._rescaled(written.program, scaling)
-            fit = self._solve(rescaled, "penalized", 0.0, written, len(constraints))
-            assert fit.stats is not None
-            stats, scaling = fit.stats.after(stats), rescaled.scaling
-            if not (tighter := budget.tighten and budget.tighten(fit.coef)):
-                lam = budget.multiplier(list(fit.duals[sides:]))
-                return Solution(fit.coef, lam, None, False, fit.duals[:sides], stats)
-            budget = Budget.written(tighter)
-        raise NoAnswerError(f"a violated budget after {LAZY_ROUNDS} rounds")
+            fit = self._solve(rescaled, "penalized", 0.0, written, count)
+            scaling = rescaled.scaling
+            return fit
+
+        return within_budget(self.model, t, self.encoding, least_loss)
 
     @exclusive
     def _require_support(self, form: Form) -> None:

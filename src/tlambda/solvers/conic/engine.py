@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy import sparse
 
 from tlambda.errors import InfeasibleError, InputError, SolverError
 from tlambda.forms.formulas import Terms, require_room
@@ -163,8 +162,7 @@ class ConeEngine(Engine):
     def null_fit(self, least: "Least") -> Solution:
         """The least loss among the minimizers of g, which is the fit at λ = inf."""
         minimizers, frame = Minimizers(least.solver.program, least.point), least.solver.frame
-        G = (minimizers.program.G @ sparse.diags_array(1 / frame.units)).tocsr()
-        natural = replace(minimizers.program, G=G, A=self._main.natural.A, y=self.design.target)
+        natural = replace(minimizers.natural(frame), A=self._main.natural.A, y=self.design.target)
         scaling = Scaling.of_data(self.model)
         if least.coef.any():
             scaling = Scaling.around(self.model, least.coef, scaling)

@@ -14,14 +14,14 @@ import numpy as np
 from scipy import sparse
 
 from tlambda.errors import InputError, SolverError
-from tlambda.forms.formulas import Budget, Terms, require_room
+from tlambda.forms.formulas import Terms, require_room
 from tlambda.model import Model
 from tlambda.results.solution import Form, Solution, SolverStats
 from tlambda.solvers.conic import backend
 from tlambda.solvers.conic.backend import NoAnswerError
 from tlambda.solvers.conic.compiler import Compiled
 from tlambda.solvers.conic.cones import Nonnegative, Zero
-from tlambda.solvers.conic.cvxpy_route import LAZY_ROUNDS
+from tlambda.solvers.conic.cvxpy_route import within_budget
 from tlambda.solvers.conic.engine import ConeEngine, compiled, with_exact_ties
 from tlambda.solvers.conic.exact import solve_exactly
 from tlambda.solvers.conic.kkt import KKT, LEAST_DAMPING, Sizes
@@ -84,11 +84,8 @@ class Joint:
     def residual(self, bound: float) -> Answer:
         """Only as a start for `constrained`, so it need not be exact."""
         bounded = self._compiled_loss(bound)[1]
-        return self._answer(
-            *self._solve(self._join(compiled(self.model)[0].program, bounded)),
-            0.0,
-            tol=ESTIMATED_TOL,
-        )
+        joint = self._join(compiled(self.model)[0].program, bounded)
+        return self._answer(*self._solve(joint), 0.0, tol=ESTIMATED_TOL)
 
     def multiplier(self, answer: Answer, sign: int, size: float) -> float:
         """The least (sign 1) or the greatest (−1) λ of a `constrained` answer, near `size`."""
@@ -96,9 +93,8 @@ class Joint:
         program = replace(whole, G=whole.G[:-1], h=whole.h[:-1], cones=whole.cones[:-1])
         of_g = np.pad(g.c, (0, whole.c.size - g.c.size)) * answer.solver.frame.units
         terms = program.abs_Gt @ np.abs(point.z[:-1])
-        return extreme_multiplier(program, point.x, _slope(whole, point), of_g, size, sign, terms)[
-            0
-        ]
+        of_loss = whole.P @ point.x + whole.c
+        return extreme_multiplier(program, point.x, of_loss, of_g, size, sign, terms)[0]
 
     def null_fit(self) -> Answer:
         """The least loss among the minimizers of g."""
@@ -162,19 +158,20 @@ class Joint:
         """Of all the `penalized` solutions, that of least g (sign 1), or of least loss (−1)."""
         g, same = compiled(self.model)[0].program, _minimizers(answer.solver, answer.point)
         wanted = self._join(_times(g, sign > 0), _times(self.loss_program, sign < 0))
-        return self._answer(
-            *self._solve(replace(same, P=wanted.P, c=wanted.c)),
-            answer.solution.lam,
-            tol=ESTIMATED_TOL,
-        )
+        solver, point = self._solve(replace(same, P=wanted.P, c=wanted.c))
+        return self._answer(solver, point, answer.solution.lam, tol=ESTIMATED_TOL)
 
     @exclusive
     def by_cvxpy(
         self, form: Form, level: float, solver: str, encoding: str | None, eps: float
     ) -> Solution:
         """A cvxpy solver's own answer to the form, and its own multiplier."""
+
+        def with_loss(g: Compiled, count: int) -> Solution:
+            return self._raw(self._join(g.program, self.loss_program), solver, eps, g, count)[0]
+
         if form == "constrained":
-            return self._encoded(level, solver, encoding, eps)
+            return within_budget(self.model, level, encoding, with_loss)
         g, count = compiled(self.model, has_g=form == "residual" or level > 0)
         if form == "penalized":
             joint = self._join(_times(g.program, level), self.loss_program)
@@ -183,24 +180,6 @@ class Joint:
         fit, z = self._raw(self._join(g.program, bounded), solver, eps, g, count)
         dual = written.duals(z[g.program.h.size :][: written.program.h.size])[0]
         return fit._replace(lam=1 / max(dual, 1e-300))
-
-    def _encoded(self, t: float, solver: str, encoding: str | None, eps: float) -> Solution:
-        terms, stats = Terms.of(self.model), None
-        budget, count = Budget.of(self.model, terms, t, encoding), len(terms.side)
-        for _ in range(LAZY_ROUNDS):
-            written = Compiled(terms.b, 0, [*terms.side, *budget.constraints])
-            joint, wanted = (
-                self._join(written.program, self.loss_program),
-                count + len(budget.constraints),
-            )
-            fit = self._raw(joint, solver, eps, written, wanted)[0]
-            assert fit.stats is not None
-            stats = fit.stats.after(stats)
-            if not (tighter := budget.tighten and budget.tighten(fit.coef)):
-                lam = budget.multiplier(list(fit.duals[count:]))
-                return fit._replace(lam=lam, duals=fit.duals[:count], stats=stats)
-            budget = Budget.written(tighter)
-        raise NoAnswerError(f"a violated budget after {LAZY_ROUNDS} rounds")
 
     def _raw(
         self, natural: ConeProgram, name: str, eps: float, g: Compiled, count: int
@@ -367,12 +346,6 @@ def _times(program: ConeProgram, factor: Any) -> ConeProgram:
     )
 
 
-def _slope(program: ConeProgram, point: Point) -> Array:
-    return np.asarray(program.P @ point.x + program.c)
-
-
 def _minimizers(solver: Rescaled, point: Point) -> ConeProgram:
     """All solutions of a solved program, as constraints in natural units."""
-    program = Minimizers(solver.program, point).program
-    G = (program.G @ sparse.diags_array(1 / solver.frame.units)).tocsr()
-    return replace(program, G=G, constant=0.0)
+    return replace(Minimizers(solver.program, point).natural(solver.frame), constant=0.0)

@@ -25,7 +25,7 @@ from scipy.sparse.linalg import splu
 
 from tlambda.errors import SolverError
 from tlambda.solvers.conic.program import DENSE_SIZE, ConeProgram, Point
-from tlambda.util.arrays import EPS, Array, Indices
+from tlambda.util.arrays import EPS, Array, Indices, reciprocal
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import ROUNDING
 
@@ -74,7 +74,7 @@ class Sizes(NamedTuple):
         w = max(float(np.linalg.norm(point.w)), 0.0 if program.interpolates else EPS * fit)
         stationarity = _stationarity_sizes(program, point, x, w)
         # A multiplier is sized as it is, or as it would be to matter in an equation that has it.
-        significant_z = _reciprocal(program.abs_G @ (1 / stationarity))
+        significant_z = reciprocal(program.abs_G @ (1 / stationarity))
         z = _filled_by_cone(program, np.maximum(np.abs(point.z), significant_z))
         z = np.where(z > 0, z, stationarity.min())
         if program.interpolates:  # w is then a multiplier like the others
@@ -282,9 +282,9 @@ def _inherited_costs(program: ConeProgram, own: Array) -> Array:
     """A variable with no cost of its own is measured by the least multiplier that reaches it."""
     sizes = own
     for _ in range(3):  # each pass reaches one constraint further from a variable with a cost
-        z = _filled_by_cone(program, _reciprocal(program.abs_G @ _reciprocal(sizes)))
+        z = _filled_by_cone(program, reciprocal(program.abs_G @ reciprocal(sizes)))
         # The harmonic mean of each variable's terms in Gᵀz, which the least of them dominates.
-        least = _reciprocal(program.inverse_Gt @ _reciprocal(z))
+        least = reciprocal(program.inverse_Gt @ reciprocal(z))
         sizes = np.where(own > 0, own, np.minimum(least, own.max()))
     return np.where(sizes > 0, sizes, sizes[sizes > 0].min() if sizes.any() else 1.0)
 
@@ -305,7 +305,3 @@ def _triplets(matrix: Any) -> tuple[Any, Any, Array]:
         matrix.indices,
         matrix.data,
     )
-
-
-def _reciprocal(values: Array) -> Array:
-    return 1 / np.where(values > 0, values, np.inf)

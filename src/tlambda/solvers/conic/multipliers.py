@@ -46,6 +46,11 @@ class Minimizers:
             cones=(fixed, *(cone for cone, _ in face.cones("inactive") if cone)),
         )
 
+    def natural(self, frame: Equilibrated) -> ConeProgram:
+        """`program`, with its variables in the units that they had before `frame`."""
+        G = (self.program.G @ sparse.diags_array(1 / frame.units)).tocsr()
+        return replace(self.program, G=G)
+
 
 def _face(
     program: ConeProgram, x: Array, z: Array, sizes: Sizes, bias: float

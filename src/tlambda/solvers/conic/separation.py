@@ -186,13 +186,9 @@ def _recession(natural: ConeProgram, sizes: Array) -> tuple[Any, list[Any]]:
     """The directions that are allowed for ever, and along which the objective does not rise."""
     parts, cones = [natural.G[:0]], []
     for cone, at in natural.blocks:
-        if (
-            isinstance(cone, Exponential) and not natural.G[at[:, 1]].nnz
-        ):  # exp(x) <= z is linear there
-            parts, cone = (
-                [*parts, -natural.G[at[:, 0]], natural.G[at[:, 2]]],
-                Nonnegative(2 * len(at)),
-            )
+        if isinstance(cone, Exponential) and not natural.G[at[:, 1]].nnz:
+            parts += [-natural.G[at[:, 0]], natural.G[at[:, 2]]]  # exp(x) <= z is linear there
+            cone = Nonnegative(2 * len(at))
         else:
             parts.append(natural.G[at.ravel()])
         cones.append(cone)

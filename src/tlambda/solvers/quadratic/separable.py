@@ -78,8 +78,8 @@ class SeparableSubproblem(CoordinateDescent):
         return self._last[1]
 
     def newton_cost(self, coef: Array) -> float:
-        n, m = self.target.size, self.face(coef).free.size
-        return 5 * (3e5 + n * m * (8 + n / 50)) if self._is_wide(m) else self.face_cost(m)
+        m = self.face(coef).free.size
+        return 5 * self.rows_cost(m) if self._is_wide(m) else self.face_cost(m)
 
     def _is_wide(self, m: int) -> bool:
         n, k = self.matrix.shape

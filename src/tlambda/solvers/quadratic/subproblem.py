@@ -91,13 +91,13 @@ class Subproblem(ABC):
     def descend(self, coef: Array, lam: float, precision: float) -> Descent:
         """Endless first-order steps from coef. Iterates have exact zeros."""
 
+    @abstractmethod
     def newton_step(self, coef: Array, lam: float, precision: float) -> Array:
         """A costly move that ill-conditioning does not slow."""
-        return coef
 
+    @abstractmethod
     def newton_cost(self, coef: Array) -> float:
         """inf where there is no such move."""
-        return inf
 
     def follow(self, starts: Array, lams: Sequence[float], precision: float) -> Array:
         """The solutions at the first few λ, where they come cheaply. `starts` are for two."""
@@ -176,6 +176,11 @@ class Subproblem(ABC):
         if self._has_hessian and "hessian" not in vars(self):  # the first step forms it
             forming += self.matrix.stored * k / 50
         return 6e5 + forming + 4 * m**2 + m**3 / 150
+
+    def rows_cost(self, m: int) -> float:
+        """That of forming and factoring an n × n system from m columns."""
+        n = self.target.size
+        return 3e5 + n * m * (8 + n / 50)
 
     def backtracked(self, coef: Array, gradient: Array, step: Array, lam: float) -> Array:
         """The longest of step, step/2, ... that lowers the objective, if any does."""

@@ -85,8 +85,8 @@ class BlockSubproblem(CoordinateDescent):
         return new, self.error(new, self.gradient(new), lam, precision) <= wanted
 
     def newton_cost(self, coef: Array) -> float:
-        n, m = self.target.size, int(np.count_nonzero(coef))
-        return 3e5 + n * m * (8 + n / 50) if self._is_wide(coef) else self.face_cost(m)
+        m = int(np.count_nonzero(coef))
+        return self.rows_cost(m) if self._is_wide(coef) else self.face_cost(m)
 
     def _is_wide(self, coef: Array) -> bool:
         """Whether the support outnumbers the rows, and g curves on all of it."""
