@@ -85,3 +85,8 @@ def test_the_ends_of_the_residual_form(solver):
 def test_a_faint_multiplier_is_right_without_a_formula():
     problem = tl.Problem(np.eye(3), [3, -2, 0.5], opaque(cp.norm1), intercept=False)
     assert problem.constrained(5.499997).lam == pytest.approx(2e-6, rel=1e-5)
+
+
+def test_multipliers_are_plain_floats():
+    problem = tl.Problem(np.eye(2), [3.0, 1.0], tl.Lasso(), intercept=False, scale="none")
+    assert repr(problem.multipliers(1.0)) == "(4.0, 4.0)"

@@ -181,7 +181,7 @@ def multipliers(ends: Ends, t: float, request: Request) -> tuple[float, float]:
 
 def multipliers_at(ends: Ends, t: float, solution: Solution) -> tuple[float, float]:
     """The same, given the budget's exact solution."""
-    lowest, highest = solution.lam, solution.highest_lam
+    lowest, highest = float(solution.lam), solution.highest_lam
     if ends.is_lowest(t):
         return lowest, np.inf
     is_past_t_max = lowest == 0 and t > ends.t_max + PAST_T_MAX * abs(t) + ends.floor.noise
@@ -191,7 +191,7 @@ def multipliers_at(ends: Ends, t: float, solution: Solution) -> tuple[float, flo
         highest = max(separable.multipliers(ends.model, g, solution.coef)[1], lowest)
     if highest is None or np.isnan(highest):
         highest = max(ConeEngine(ends.model).highest_multiplier(solution), lowest)
-    return lowest, highest
+    return lowest, float(highest)
 
 
 def knots(ends: Ends) -> list[Certified]:

@@ -1,4 +1,7 @@
-"""Anderson extrapolation (Walker and Ni, 2011) of many fixed-point iterations, one in each row."""
+"""Anderson extrapolation (Walker and Ni, 2011) of many fixed-point iterations, one in each row.
+
+That of `quadratic.sweeps` is compiled, and follows one iteration from inside its loop.
+"""
 
 import numpy as np
 

@@ -1,4 +1,7 @@
-"""g(θ) = Σ l1ⱼ|θⱼ| + ½Σ l2ⱼθⱼ² + Σ radiiₖ‖θₖ‖₂. Each row of θ has its own λ, in a column."""
+"""g(θ) = Σ l1ⱼ|θⱼ| + ½Σ l2ⱼθⱼ² + Σ radiiₖ‖θₖ‖₂. Each row of θ has its own λ, in a column.
+
+`quadratic.blocks.grouping` has the same g for one λ at a time.
+"""
 
 from typing import NamedTuple
 

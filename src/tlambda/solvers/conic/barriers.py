@@ -66,9 +66,8 @@ class NesterovTodd:
         v = self.point
         wanted = -_jordan(v, v) - _jordan(self._over(ds), self.times(dz))
         wanted[:, 0] += target
-        head = (v[:, 0] * wanted[:, 0] - row_dots(v[:, 1:], wanted[:, 1:])) / _hyperbolic_norm(
-            v
-        ) ** 2
+        head = v[:, 0] * wanted[:, 0] - row_dots(v[:, 1:], wanted[:, 1:])
+        head /= _hyperbolic_norm(v) ** 2
         return np.column_stack([head, (wanted[:, 1:] - head[:, None] * v[:, 1:]) / v[:, :1]])
 
     def room(self, ds: Array, dz: Array) -> float:

@@ -68,13 +68,8 @@ class Compiled:
                 return None
             constraint.save_dual_value(found[constraint.id])
             dual = constraint.dual_value
-            return (
-                float(np.sum(dual))
-                if constraint.shape == ()
-                and len(constraint.args) < 3
-                and not isinstance(dual, list)
-                else dual
-            )
+            is_scalar = constraint.shape == () and len(constraint.args) < 3
+            return float(np.sum(dual)) if is_scalar and not isinstance(dual, list) else dual
 
         return list(map(shaped, self._constraints))
 

@@ -151,13 +151,8 @@ class ConeEngine(Engine):
             raise
         program, size = alone.program, alone.program.g_terms(point.x)
         size += float(np.abs(point.z) @ (program.abs_G @ np.abs(point.x) + np.abs(program.h)))
-        return Least(
-            alone,
-            point,
-            self._coef(alone, point),
-            program.g(point.x),
-            max(point.error, ROUNDING) * size,
-        )
+        noise = max(point.error, ROUNDING) * size
+        return Least(alone, point, self._coef(alone, point), program.g(point.x), noise)
 
     def null_fit(self, least: "Least") -> Solution:
         """The least loss among the minimizers of g, which is the fit at λ = inf."""

@@ -220,13 +220,9 @@ class KKT:
     def _damped_schur(self, multiple: float) -> Any:
         from tlambda.solvers.conic.schur import DAMPING, SchurComplement  # loads Numba
 
-        program, own, floor = (
-            self.program,
-            abs(self._diagonal),
-            abs(self.diagonal(multiple * DAMPING)),
-        )
+        own, floor = abs(self._diagonal), abs(self.diagonal(multiple * DAMPING))
         own = np.maximum(own, floor) if self._is_rough else own
-        return SchurComplement(self.lam * program.P, self.B, program.A, own, floor)
+        return SchurComplement(self.lam * self.program.P, self.B, self.program.A, own, floor)
 
     @cached_property
     def _lu(self) -> Callable[[Array], Array]:

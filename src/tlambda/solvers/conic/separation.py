@@ -80,11 +80,8 @@ def _margins(loss: Any, y: Array, K: int) -> tuple[Any, Any]:
     low, high = (np.broadcast_to(slope, (n, K)).ravel() for slope in limits)
     sides, entries = 1.0 * (high == 0) - (low == 0), sparse.eye_array(n * K, format="csr")
     if loss.is_shift_invariant:  # each other class is measured against the row's own
-        entries, sides = (
-            entries - entries[np.repeat(np.flatnonzero(sides > 0), K)],
-            sides.clip(max=0),
-        )
-        return -entries[sides != 0], entries[:0]
+        entries = entries - entries[np.repeat(np.flatnonzero(sides > 0), K)]
+        return -entries[sides < 0], entries[:0]
     return (sparse.diags_array(sides) @ entries)[sides != 0], entries[sides == 0]
 
 

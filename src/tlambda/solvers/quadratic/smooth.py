@@ -189,10 +189,8 @@ class PowerNorm(SmoothSeparable):
             coef, _, df, slopes, response = self._minimize(weight)
             total = self.f.value(coef)
             bend = weight * (1 - 1 / q) / total  # the norm's Hessian is less by this·slopes·slopesᵀ
-            excess, rate = (
-                np.log(weight * total ** (1 - 1 / q) / wanted),
-                1 - bend * slopes @ response,
-            )
+            excess = np.log(weight * total ** (1 - 1 / q) / wanted)
+            rate = 1 - bend * slopes @ response
             if not rate > EPS:
                 break
             if abs(excess) <= LAST_STEP * rate + 2 * ROUNDING:

@@ -64,10 +64,8 @@ class SparseLasso(WorkingSetEngine[Subproblem]):
         if design.transform.n > np.count_nonzero(norms):
             probe = np.random.default_rng(0).normal(size=design.p) * reciprocal(norms)
             recovered = replace(design, target=design.matrix.dot(probe)).ordinary_solution
-            coef, is_unique = (
-                design.ordinary_solution,
-                (np.abs(recovered - probe) * norms).max() < 1e-8,
-            )
+            is_unique = (np.abs(recovered - probe) * norms).max() < 1e-8
+            coef = design.ordinary_solution
             if is_unique and (coef == np.clip(coef, *self._cone)).all():
                 return Solution(coef, 0.0, lasso_df(self.model, self._weights, coef))
         return self._homotopy.least_squares()

@@ -113,11 +113,8 @@ class Homotopy(Engine):
 
     def knots(self) -> list[Solution]:
         """Solving just past each event settles whatever ties there are at it."""
-        knots, piece, margin = (
-            [(self._lam_max, self.model.free_fit)],
-            self._first_piece(),
-            PAST_KNOT,
-        )
+        knots = [(self._lam_max, self.model.free_fit)]
+        piece, margin = self._first_piece(), PAST_KNOT
         while piece.end > 0:
             # An event that rounding error has delayed is waited for, but never past the next one.
             upcoming = piece.events.max(where=piece.events < piece.lam, initial=0.0)

@@ -31,10 +31,8 @@ class StandardForm:
             rank = design.p - model.null_space.shape[1]
             _, values, right = linalg.svd(self.root, full_matrices=False)
             self._basis = right[:rank] / values[:rank, None]
-            self._matrix, self._scales = (
-                DenseMatrix.of(design.matrix.dot(self._basis).T),
-                np.ones(rank),
-            )
+            self._matrix = DenseMatrix.of(design.matrix.dot(self._basis).T)
+            self._scales = np.ones(rank)
             self.norms = np.sqrt(self._basis**2 @ design.matrix.norms**2)
         self.target = model.unexplained(design.target)
         self.shape = self._matrix.shape
