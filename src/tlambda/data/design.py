@@ -1,6 +1,6 @@
 """RSS(b) = ‖target − matrix·b‖² + offset: the data as every engine sees it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -245,19 +245,50 @@ class Design:
     @property
     def reduced(self) -> "Design":
         """The same RSS from p rows, where the data has more; otherwise this design itself."""
-        (n, p), is_dense = self.base.shape, isinstance(self.base, DenseMatrix)
-        return self._square if n > p and (is_dense or p <= SPARSE_FACTOR_LIMIT) else self
+        return self._square if self._is_reducible else self
+
+    @property
+    def _is_reducible(self) -> bool:
+        n, p = self.base.shape
+        return n > p and (isinstance(self.base, DenseMatrix) or p <= SPARSE_FACTOR_LIMIT)
+
+    def _factored(self) -> tuple[Matrix, Array, Array]:
+        """The triangular factor of `base`, and each response's target and constant on it."""
+        if not isinstance(self.matrix, KroneckerMatrix):
+            return triangular_factor(self.matrix, self.target, self.correlations)
+        columns = self.target.reshape(-1, self.matrix.K)
+        return triangular_factor(self.base, columns, self.base.tdot(columns.T).T)
 
     @cached_property
     def _square(self) -> "Design":
-        matrix, base = self.matrix, self.base
-        if isinstance(matrix, KroneckerMatrix):
-            columns = self.target.reshape(-1, matrix.K)
-            factor, target, constant = triangular_factor(base, columns, base.tdot(columns.T).T)
-            matrix = replace(matrix, base=factor)
-        else:
-            matrix, target, constant = triangular_factor(base, self.target, self.correlations)
-        return Design(matrix, target.ravel(), self.transform, self.offset + constant)
+        matrix, target, constants = self._factored()
+        if isinstance(self.matrix, KroneckerMatrix):
+            matrix = replace(self.matrix, base=matrix)
+        return Design(matrix, target.ravel(), self.transform, self.offset + float(constants.sum()))
+
+    def each_response(self) -> list["Design"]:
+        """Several responses in memory as a design each, with one factor and one SVD for all."""
+        K, means = self.transform.K, self.transform.y_mean.tolist()
+        unreduced = self.base, self.target.reshape(-1, K), np.zeros(K)
+        matrix, columns, constants = self._factored() if self._is_reducible else unreduced
+        parts = [
+            (matrix, target.copy(), replace(self.transform, responses=(), y_mean=mean), constant)
+            for target, mean, constant in zip(columns.T, means, constants.tolist(), strict=True)
+        ]
+        first = Design(*parts[0])
+        return [first, *(_Sibling(*part, first=first) for part in parts[1:])]
+
+    def as_sample(self) -> Sample:
+        """The rows of data in memory. Under squared loss, `target` is √w·(y − offset − mean)."""
+        if self.sample:
+            return self.sample
+        assert self.y is not None
+        y, weights, mean = self.y, self.weights, self.transform.y_mean
+        offset = 0 * y
+        if self.transform.has_offset:
+            roots = 1.0 if weights is None else np.sqrt(weights + (weights == 0))
+            offset = y - mean - (self.target.reshape(y.shape).T / roots).T
+        return Sample.of(self.loss, self.base, y, weights, offset, mean, None)
 
     @cached_property
     def row_space(self) -> RowSpace | None:
@@ -299,6 +330,17 @@ class Design:
         """A minimizer of ‖target − A·b‖ by LSMR, which needs no factor."""
         norms = self.matrix.norms
         return iterative_least_squares(self.matrix, target, np.where(norms > 0, norms, np.inf))
+
+
+@dataclass(frozen=True, eq=False)
+class _Sibling(Design):
+    """Another target on the matrix of `first`, whose SVD it borrows if it needs one."""
+
+    first: Design = field(kw_only=True)
+
+    @cached_property
+    def row_space(self) -> RowSpace | None:
+        return self.first.row_space
 
 
 def iterative_least_squares(matrix: Any, target: Array, units: Array, lam: float = 0.0) -> Array:

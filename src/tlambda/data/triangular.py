@@ -6,31 +6,32 @@ import numpy as np
 from scipy.linalg import lapack
 
 from tlambda.data.matrix import BLOCK_ENTRIES, DenseMatrix, Matrix
-from tlambda.util.arrays import Array
+from tlambda.util.arrays import Array, squared_norms
 from tlambda.util.threads import one_pool
 
 
 def triangular_factor(
     matrix: Matrix, target: Array, correlations: Array
-) -> tuple[Matrix, Array, float]:
+) -> tuple[Matrix, Array, Array]:
     """R, c and the constant, given Aᵀz: by Cholesky where that is safe, else by QR.
 
-    z may have several columns, and c then has too.
+    z may have several columns, and each then has its own c and constant.
     """
     p, gram = matrix.shape[1], matrix.gram()
     factor = safe_cholesky(gram.copy(), matrix.norms)
     if factor is None:
         rows = compressed_rows(matrix, target)
         rotated = rows[:p, p:].reshape(correlations.shape)
-        rest = float(np.sum(rows[p:, p:] ** 2))
+        rest = np.sum(rows[p:, p:] ** 2, axis=0).reshape(target.shape[1:])
         return DenseMatrix(rows[:p, :p].copy(), matrix.norms), rotated.copy(), rest
     solvable = factor + np.diag(matrix.norms == 0)
     rotated = lapack.dtrtrs(solvable, correlations, trans=1)[0]
-    constant = (total := np.vdot(target, target)) - np.vdot(rotated, rotated)
-    if constant < 1e-3 * total:  # the subtraction cancelled
+    total = squared_norms(target.T)
+    constant = total - squared_norms(rotated.T)
+    if np.any(constant < 1e-3 * total):  # the subtraction cancelled
         residual = target - matrix.dot(lapack.dtrtrs(solvable, rotated)[0].T).T
-        constant = np.vdot(residual, residual)
-    return DenseMatrix(factor, matrix.norms, gram), rotated, float(constant)
+        constant = squared_norms(residual.T)
+    return DenseMatrix(factor, matrix.norms, gram), rotated, constant
 
 
 @one_pool

@@ -24,6 +24,9 @@ class PenalizedEstimator(BaseEstimator):  # type: ignore[misc]
     """An estimator whose `penalty` shows its parameters as `penalty__name`."""
 
     penalty: Penalties | None
+    intercept: bool
+    scale: Scale
+    subject_to: SideConstraints | None
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         own: dict[str, Any] = super().get_params(deep)
@@ -73,25 +76,13 @@ class PenalizedEstimator(BaseEstimator):  # type: ignore[misc]
 class FixedLevelEstimator(PenalizedEstimator):
     """An estimator that is given its t or λ."""
 
+    t: Any
+    lam: Any
+    solver: str
+    tol: float | None
     _default_penalty: Penalty
     _default_lam: float
     """Used only where no penalty, t or λ is given at all."""
-
-    def __init__(
-        self,
-        penalty: Penalties | None = None,
-        t: Any = None,
-        lam: Any = None,
-        *,
-        intercept: bool = True,
-        scale: Scale = "none",
-        subject_to: SideConstraints | None = None,
-        solver: str = "auto",
-        tol: float | None = None,
-    ) -> None:
-        self.penalty, self.t, self.lam = penalty, t, lam
-        self.intercept, self.scale, self.subject_to = intercept, scale, subject_to
-        self.solver, self.tol = solver, tol
 
     def _solve(self, design: Design) -> Fit:
         penalty = self._default_penalty if self.penalty is None else self.penalty

@@ -9,7 +9,6 @@ from sklearn.utils.validation import column_or_1d
 
 from tlambda.data.design import Design
 from tlambda.data.features import learn_features
-from tlambda.data.targets import designs_for_targets
 from tlambda.data.transform import Scale, check_options
 from tlambda.errors import InputError
 from tlambda.estimators.base import FixedLevelEstimator
@@ -48,9 +47,9 @@ class IndicatorClassifier(ClassifierMixin, FixedLevelEstimator):  # type: ignore
         tol: float | None = None,
         shared: bool = False,
     ) -> None:
-        options = {"intercept": intercept, "scale": scale, "subject_to": subject_to}
-        super().__init__(penalty, t, lam, solver=solver, tol=tol, **options)  # type: ignore[arg-type]
-        self.shared = shared
+        self.penalty, self.t, self.lam = penalty, t, lam
+        self.intercept, self.scale, self.subject_to = intercept, scale, subject_to
+        self.solver, self.tol, self.shared = solver, tol, shared
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Weights are not normalized: weight 2 is a repeated row."""
@@ -66,7 +65,7 @@ class IndicatorClassifier(ClassifierMixin, FixedLevelEstimator):  # type: ignore
         elif is_learned(self.penalty):  # it needs the rows
             designs = [Design.from_numbers(X, column, *options) for column in columns.T]
         else:
-            designs = designs_for_targets(X, columns, *options)
+            designs = Design.from_numbers(X, columns, *options).each_response()
         if sample_weight is not None:
             _require_two(classes[as_vector(sample_weight, "weights") @ columns > 0])
         self.fits_ = [self._solve(design) for design in designs]

@@ -20,16 +20,14 @@ from tlambda.studies.grids import Over
 
 class LossEstimator(PenalizedEstimator):
     loss: Loss | str | None
-    intercept: bool
-    scale: Scale
 
     @abstractmethod
-    def _posed(self, y: Any, weights: Any) -> tuple[Any, Loss]:
+    def _posed(self, y: Any) -> tuple[Any, Loss]:
         """The target to fit, and the loss."""
 
     def _design(self, X: Any, y: Any, weights: Any, offset: Any, **checks: Any) -> Design:
         X, y = self._checked(X, y, **checks, multi_output=get_tags(self).target_tags.multi_output)
-        y, loss = self._posed(y, weights)
+        y, loss = self._posed(y)
         return Design.from_data(
             X,
             y,
@@ -63,17 +61,9 @@ class GivenLevel(LossEstimator, FixedLevelEstimator):
         solver: str = "auto",
         tol: float | None = None,
     ) -> None:
-        super().__init__(
-            penalty,
-            t,
-            lam,
-            intercept=intercept,
-            scale=scale,
-            subject_to=subject_to,
-            solver=solver,
-            tol=tol,
-        )
-        self.loss = loss
+        self.penalty, self.t, self.lam, self.loss = penalty, t, lam, loss
+        self.intercept, self.scale, self.subject_to = intercept, scale, subject_to
+        self.solver, self.tol = solver, tol
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Weights are not normalized: weight 2 is a repeated row."""

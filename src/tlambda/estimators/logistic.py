@@ -24,7 +24,7 @@ class _OnTwoClasses(FunctionLoss):
 
 
 class _Classifier(ClassifierMixin, LossEstimator):  # type: ignore[misc]
-    def _posed(self, y: Any, weights: Any) -> tuple[Any, Loss]:
+    def _posed(self, y: Any) -> tuple[Any, Loss]:
         self.classes_, columns = indicators(y)
         is_binary = self.classes_.size == 2
         loss = as_loss(self.loss or ("logistic" if is_binary else "multinomial"))

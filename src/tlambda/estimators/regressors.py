@@ -11,7 +11,7 @@ from tlambda.util.arrays import Array
 
 
 class _Regressor(RegressorMixin, LossEstimator):  # type: ignore[misc]
-    def _posed(self, y: Any, weights: Any) -> tuple[Any, Loss]:
+    def _posed(self, y: Any) -> tuple[Any, Loss]:
         if (loss := as_loss(self.loss or "squared")).name in ("logistic", "multinomial"):
             raise InputError(f"loss={loss.name!r} predicts a class; use RegularizedClassifier")
         return y, loss

@@ -35,26 +35,22 @@ class Learned(Decorated):
         """Copies of the rows that count. Weights and an offset are never dropped in silence."""
         if design.y is None or design.source is not None:
             raise InputError(f"{self} needs the rows in memory, not chunks or Dask data")
-        takes, sample = inspect.signature(self.function).parameters, design.sample
-        weights = np.ones(len(design.y)) if design.weights is None else design.weights
-        kept, X = np.flatnonzero(weights), design.base.parts().entries
-        weights, X, y = weights[kept], X[kept], design.y[kept]
-        extras = {"weights": weights if (weights != 1).any() else None, "offset": None}
-        if sample and design.transform.has_offset:
-            extras["offset"] = sample.offset.copy()
-        if sample is None:
-            target = design.target.reshape(design.y.shape)[kept]
-            if extras["weights"] is not None and "weights" not in takes:
-                return X, target, {"offset": None} if "offset" in takes else {}
-            if design.transform.has_offset:
-                y = (target.T / np.sqrt(weights)).T + design.transform.y_mean
+        takes, rows = inspect.signature(self.function).parameters, design.as_sample()
+        X, y = rows.X.copy(), rows.y.copy()
+        weights = rows.weights.copy() if (rows.weights != 1).any() else None
+        offset = rows.offset.copy() if design.transform.has_offset else None
+        if design.sample is None:  # squared loss can take both into the rows
+            y, offset = y - rows.offset, None
+            if weights is not None and "weights" not in takes:
+                roots = sparse.diags_array(np.sqrt(weights))
+                X, y, weights = roots @ X, roots @ (y - design.transform.y_mean), None
+        extras = {"weights": weights, "offset": offset}
         for name, value in extras.items():
             if value is not None and name not in takes:
                 raise InputError(
                     f"the problem has {name}, which {self} would ignore; give its function an "
                     f"argument called {name}"
                 )
-        X = X if extras["weights"] is None else sparse.diags_array(weights**-0.5) @ X
         return X, y, {name: value for name, value in extras.items() if name in takes}
 
 

@@ -13,7 +13,6 @@ from tlambda.data.centring import is_constant
 from tlambda.data.design import Design
 from tlambda.data.factor import Factor, merge
 from tlambda.data.matrix import DenseMatrix, Matrix, SparseMatrix
-from tlambda.data.sample import Sample
 from tlambda.errors import InputError, TlambdaError
 from tlambda.results.path import Path
 from tlambda.studies.splits import Partition, Splits
@@ -25,7 +24,7 @@ LARGE = 1_000_000
 
 
 class Fold(NamedTuple):
-    """All that a worker needs of the data."""
+    """A fold under squared loss, as two designs. They stay centred, so no digits are lost."""
 
     train: Design
     test: Design
@@ -156,6 +155,7 @@ def _factor(design: Design, rows: Indices) -> Factor:
 
 
 def _from_sparse_rows(design: Design, splits: Splits, sets: Sequence[Indices]) -> Iterator[Fold]:
+    """Unlike `_from_rows`, it does not add the means back, so a mean of 1e9 costs no digits."""
     matrix: Any = design.matrix
     transform, roots = design.transform, matrix.left
     weighted, units = matrix.entries.multiply(transform.x_scale).tocsr(), np.where(roots, roots, 1)
@@ -178,7 +178,7 @@ def _from_sparse_rows(design: Design, splits: Splits, sets: Sequence[Indices]) -
 def _from_rows(
     design: Design, splits: Splits, sets: Sequence[Indices], scorer: Any
 ) -> Iterator[RowFold]:
-    transform, sample = design.transform, design.sample or _squared_sample(design)
+    transform, sample = design.transform, design.as_sample()
     X, means = sample.X * transform.x_scale, transform.x_mean
     if sparse.issparse(X):  # of sparse data, only the nearly full columns were centred
         ones, taken = np.ones((X.shape[0], 1)), np.where(sample.origin == 0, means, 0.0)
@@ -208,17 +208,6 @@ def _from_rows(
                     raise InputError(f"class {absent!r} does not occur; use stratified folds")
             held_out = X[test], sample.y[test], sample.offset[test], sample.weights[test]
             yield RowFold(fitted, *held_out, scorer)
-
-
-def _squared_sample(design: Design) -> Sample:
-    """The design's target is √w·(y − offset − mean)."""
-    assert design.y is not None
-    y, weights, mean = design.y, design.weights, design.transform.y_mean
-    offset = 0 * y
-    if design.transform.has_offset:
-        roots = 1.0 if weights is None else np.sqrt(weights + (weights == 0))
-        offset = y - mean - (design.target.reshape(y.shape).T / roots).T
-    return Sample.of(design.loss, design.base, y, weights, offset, mean, None)
 
 
 def _counted(design: Design, rows: Indices) -> Indices:

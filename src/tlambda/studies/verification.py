@@ -98,6 +98,11 @@ class Verification(Displayed):
         )
 
 
+def allowance(fit: Fit, lead: Fit) -> float:
+    """The `distance` between two answers to one problem that their gaps can explain."""
+    return float(AGREEMENT_TOL + 2 * (lead.certificate.gap**0.5 + fit.certificate.gap**0.5))
+
+
 def has_moved(problem: Problem, fit: Fit, lead: Fit) -> bool:
     """Whether the coefficients differ by far more than the fitted values do."""
     step = np.abs(problem.design.matrix.norms * (fit.scaled_coef - lead.scaled_coef).ravel()).max()

@@ -14,7 +14,7 @@ from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.studies import runs
 from tlambda.studies.runs import Run, Runner, distance, lam_error, loss_scale, run
-from tlambda.studies.verification import Finding, Verification, has_moved
+from tlambda.studies.verification import Finding, Verification, allowance, has_moved
 from tlambda.studies.verify_several import verify_several
 from tlambda.util.arrays import as_number
 from tlambda.util.tolerances import (
@@ -194,7 +194,7 @@ def _disagreement(problem: Problem, lead: Fit, witnesses: tuple[Run, ...]) -> Fi
     for witness in witnesses:
         if (fit := witness.fit) is None or not witness.passed:
             continue
-        allowed = AGREEMENT_TOL + 2 * (lead.certificate.gap**0.5 + fit.certificate.gap**0.5)
+        allowed = allowance(fit, lead)
         in_loss = 4 * allowed * scale
         in_g = 1e-4 * span + (in_loss / lead.lam if lead.lam else 0.0)
         differs = {

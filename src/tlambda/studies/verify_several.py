@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from tlambda.duality.levels import checked_level
-from tlambda.duality.several.map import shown
 from tlambda.errors import InputError, SolverError
 from tlambda.problem import Problem
+from tlambda.results.display import cell
 from tlambda.results.fit import Fit
 from tlambda.studies.runs import Run, as_written, distance, loss_scale, run
-from tlambda.studies.verification import Finding, Verification, has_moved
+from tlambda.studies.verification import Finding, Verification, allowance, has_moved
 from tlambda.util.arrays import Array
 from tlambda.util.tolerances import AGREEMENT_TOL, ESTIMATED_TOL, ROUNDING, SOLVER_NOISE
 
@@ -28,7 +28,7 @@ def verify_several(problem: Problem, t: Any, lam: Any, solver: str, rtol: float)
             lams = claimed
         elif not _was_rounded(problem, ts, theirs, best, rtol):
             lams = claimed
-            reason = f"t={shown(ts)} goes with lam={shown(best.lam)}, not with lam={shown(lam)}"
+            reason = f"t={cell(ts)} goes with lam={cell(best.lam)}, not with lam={cell(claimed)}"
             finding = "different", reason
 
     runs = [run(written, "constrained", ts, solver), run(written, "penalized", lams, solver)]
@@ -98,7 +98,7 @@ def _judged(problem: Problem, lead: Fit, lams: Array, witnesses: tuple[Run, ...]
     scale, are_apart = loss_scale(problem, lead), False
     for witness in witnesses:
         fit = witness.fit or lead
-        allowed = AGREEMENT_TOL + 2 * (lead.certificate.gap**0.5 + fit.certificate.gap**0.5)
+        allowed = allowance(fit, lead)
         excess = fit.loss - lead.loss + _worth(lams, fit.t - lead.t)
         is_apart = distance(problem, fit, lead) > allowed * (30 if problem.design.sample else 1)
         if abs(excess) > 4 * ESTIMATED_TOL * scale + 10 * ROUNDING * abs(lead.loss):
