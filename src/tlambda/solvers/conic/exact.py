@@ -20,6 +20,9 @@ HASTY, WARM_PATIENCE, PATIENCE = 1, 4, 16
 """How many Newton steps may fail to halve the error: while the interior-point method can still
 come nearer, from a warm start, and from any other."""
 
+CLARABEL_LIMIT = 3_000_000
+"""On more entries of X than this Clarabel takes minutes, so it does not follow a near answer."""
+
 WARM_DEPTH = 0.003
 """How far into the cones a warm start is moved, to restart the interior-point method."""
 
@@ -47,6 +50,9 @@ def solve_exactly(
                 return point
             if t is None or point.lam > 0:
                 found.append(point)
+                is_spent = (name, patience) == ("interior point", PATIENCE)
+                if is_spent and program.A.size > CLARABEL_LIMIT and point.error < ESTIMATED_TOL:
+                    break
             elif name != "warm start":
                 if program.g(start.x) < t - SLACK * (abs(t) + program.g_terms(start.x)):
                     return point
