@@ -12,10 +12,10 @@ from tlambda.data.matrix import BLOCK_ENTRIES
 from tlambda.data.stream import Chunks
 from tlambda.data.transform import Scale
 from tlambda.duality import solve
+from tlambda.duality.by_loss import ends_of, t_max_of
 from tlambda.duality.ends import Ends
 from tlambda.duality.general import LossMap
 from tlambda.duality.levels import budget_at, checked_level, checked_levels, default_grid, one_of
-from tlambda.duality.maps import ends_of, t_max_of
 from tlambda.duality.several import Several
 from tlambda.errors import InputError, require_instance
 from tlambda.forms.formulas import encoding_for, plain_model

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from tlambda.duality.by_loss import ends_of
 from tlambda.duality.certify import engine_near
-from tlambda.duality.maps import ends_of
 from tlambda.duality.several import Several
 from tlambda.duality.solve import multipliers_at, solve
 from tlambda.errors import InputError, SolverError, TlambdaError, UsersCodeError

@@ -16,8 +16,8 @@ import cvxpy as cp
 import numpy as np
 
 from tlambda.data.features import Features
+from tlambda.duality.by_loss import ends_of
 from tlambda.duality.ends import Ends
-from tlambda.duality.maps import ends_of
 from tlambda.duality.several.ascent import ascend
 from tlambda.duality.solve import solve
 from tlambda.errors import InfeasibleError, InputError, SolverError
