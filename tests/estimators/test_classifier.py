@@ -100,3 +100,10 @@ def test_a_users_loss_is_tuned_on_accuracy_with_stratified_folds(tmp_path):
     assert abs(model.cv_.mean) == pytest.approx(cross_val_score(svm, rows, names, cv=folds).mean())
     tl.save(model.fit_, tmp_path / "model.json")
     assert tl.load(tmp_path / "model.json").classes.tolist() == ["versicolor", "virginica"]
+
+
+@pytest.mark.parametrize("kind", [tl.Ridge, tl.Lasso])
+def test_an_excluded_feature_is_left_out_of_every_classs_least_squares(kind):
+    model = IndicatorClassifier(kind([1, np.inf, 1, 1]), lam=0).fit(X, y)
+    rest = np.linalg.lstsq(np.c_[X[:, [0, 2, 3]], np.ones(len(y))], np.eye(3)[y])[0][:-1]
+    assert model.coef_ == pytest.approx(np.insert(rest, 1, 0, axis=0).T, abs=1e-10)

@@ -340,7 +340,8 @@ class _Sibling(Design):
 
     @cached_property
     def row_space(self) -> RowSpace | None:
-        return self.first.row_space
+        # A model that excludes features puts another matrix in a copy of this design.
+        return self.first.row_space if self.matrix is self.first.matrix else super().row_space
 
 
 def iterative_least_squares(matrix: Any, target: Array, units: Array, lam: float = 0.0) -> Array:
