@@ -188,7 +188,7 @@ class Problem(Displayed):
     def budget(
         self, lam: Any, solver: str = "auto", polish: bool = True, tol: float | None = None
     ) -> Any:
-        """t(λ) = g(b(λ)), the inverse of `lambda_star`. Of several, it is the lowest."""
+        """t(λ) = g(b(λ)), the inverse of `lambda_star`. Of an interval, it is the lower end."""
         if self.design.sample and polish and not self._several:
             return self.budgets(lam, solver, tol)[0]
         return self.penalized(lam, solver, polish, tol).t

@@ -24,6 +24,7 @@ from tlambda.data.triangular import triangular_factor
 from tlambda.errors import InputError
 from tlambda.losses import Loss, Squared, as_loss
 from tlambda.util.arrays import EPS, Array, as_vector, squared_norms
+from tlambda.util.tolerances import residual_rounding
 
 SPARSE_FACTOR_LIMIT = 2000
 """Sparse data with more columns than this is never reduced to a dense factor."""
@@ -238,6 +239,10 @@ class Design:
 
     def residuals(self, coefs: Array) -> Array:
         return self.target - self.matrix.dot(coefs)
+
+    def rounding(self, coefs: Array) -> Any:
+        """The rounding error in the length of each residual."""
+        return residual_rounding(np.sqrt(self.tss), np.abs(coefs) @ self.matrix.norms)
 
     def rss(self, coefs: Array) -> Array:
         return squared_norms(self.residuals(coefs)) + self.offset

@@ -13,7 +13,7 @@ from tlambda.duality import separable
 from tlambda.model import Model
 from tlambda.penalties.base import for_each
 from tlambda.util.arrays import EPS, Array, Indices, soft_threshold, squared_norms
-from tlambda.util.tolerances import ROUNDING, residual_rounding
+from tlambda.util.tolerances import ROUNDING
 
 FACTOR_LIMIT = 2000
 """The most columns that a tighter bound may factor."""
@@ -52,9 +52,8 @@ def duality_gaps(
         sizes = for_each(penalty, "dual_norm", feasible)
         if dual_norms is not None and np.isfinite(dual_norms).any():
             # An engine's own dual norm has more digits, but is believed only within rounding error.
-            norms = design.matrix.norms
-            error = 4 * residual_rounding(np.sqrt(design.tss), np.abs(coefs) @ norms)
-            is_near = np.abs(dual_norms - sizes) <= error * penalty.dual_norm(norms)
+            error = 4 * design.rounding(coefs) * penalty.dual_norm(design.matrix.norms)
+            is_near = np.abs(dual_norms - sizes) <= error
             sizes = np.where(is_near, dual_norms, sizes)
         shrink, conjugates = np.where(sizes > lams, lams / sizes, 1.0), 0 * lams
     else:

@@ -155,7 +155,7 @@ class Ends:
             f"use t > {t_min}"
         )
 
-    @property
+    @cached_property
     def has_closed_form(self) -> bool:
         """Whether `lowest` needs no cone program."""
         model = self.model

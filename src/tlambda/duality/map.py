@@ -16,7 +16,7 @@ from tlambda.solvers.conic.engine import ConeEngine
 from tlambda.solvers.conic.evaluate import Evaluator
 from tlambda.util.arrays import Array
 from tlambda.util.threads import cached_property
-from tlambda.util.tolerances import NEAR_SLACK, RIGOROUS_TOL, ROUNDING, residual_rounding
+from tlambda.util.tolerances import NEAR_SLACK, RIGOROUS_TOL, ROUNDING
 
 LARGE = 1e3
 """Above this multiple of its natural size, λ may be past lam_max, so that is worth finding."""
@@ -34,7 +34,6 @@ class DualityMap:
         """`guess` is a λ near which any root-finding begins."""
         self.engine, self.ends, self.guess, self.needs_lam = engine, ends, guess, needs_lam
         self.model, self.evaluator = engine.model, Evaluator(engine.model)
-        self._has_closed_form = ends.has_closed_form
 
     def solve(self, form: Form, levels: Sequence[float]) -> list[Solution]:
         """Solutions at levels that run from the most regularized to the least."""
@@ -53,7 +52,7 @@ class DualityMap:
         ends = self.ends
         if form != "constrained":
             return self._penalized_end(level) if form == "penalized" else None
-        if ends.is_lowest(level) or (self._has_closed_form and ends.lam_max == 0):
+        if ends.is_lowest(level) or (ends.has_closed_form and ends.lam_max == 0):
             return ends.lowest
         is_known = level == np.inf or ends.has_found("t_max")
         return self._unpenalized(level) if is_known and ends.is_slack(level) else None
@@ -64,7 +63,7 @@ class DualityMap:
         if lam == 0:
             return self._unpenalized(np.inf)
         if lam < np.inf:
-            is_known = self._has_closed_form or ends.has_found("lowest")
+            is_known = ends.has_closed_form or ends.has_found("lowest")
             is_worth_testing = is_known or lam > LARGE * self._natural_lam
             if not (is_worth_testing and lam >= ends.lam_max):
                 return None
@@ -114,7 +113,7 @@ class DualityMap:
                 return False
             coef = ends.unpenalized.coef
             least = self._loss(coef)
-            noise = 2 * residual_rounding(np.sqrt(design.tss), np.abs(coef) @ design.matrix.norms)
+            noise = 2 * design.rounding(coef)
             margin = noise * (2 * np.sqrt(least) + noise)
             if loss < least - margin:
                 raise InfeasibleError(
@@ -162,7 +161,7 @@ class DualityMap:
     @cached_property
     def _natural_lam(self) -> float:
         """A λ at which L and g weigh about equally."""
-        if self._has_closed_form and 0 < self.ends.lam_max < np.inf:
+        if self.ends.has_closed_form and 0 < self.ends.lam_max < np.inf:
             return self.ends.lam_max
         design, norms = self.model.design, self.model.design.matrix.norms
         univariate = np.divide(
@@ -186,7 +185,7 @@ class DualityMap:
     def _root(
         self, finder: RootFinder, level: float, is_slack: Callable[[float], bool]
     ) -> Solution | None:
-        if self._has_closed_form and self.ends.lam_max < np.inf:
+        if self.ends.has_closed_form and self.ends.lam_max < np.inf:
             finder.remember(self.ends.lowest._replace(lam_max=None))
         is_close = self.guess is not None and 0 < self.guess < np.inf
         start = self.guess if self.guess and is_close else self._natural_lam

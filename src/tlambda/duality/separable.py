@@ -11,7 +11,6 @@ from tlambda.model import Model
 from tlambda.penalties.piecewise import Piecewise, Univariate
 from tlambda.results.solution import Solution
 from tlambda.util.arrays import Array
-from tlambda.util.tolerances import residual_rounding
 
 
 def null_fit(model: Model, g: Univariate) -> Solution:
@@ -32,7 +31,7 @@ def multipliers(model: Model, g: Univariate, coef: Array) -> tuple[float, float]
     """
     design, (left, right) = model.design, g.subdifferential(coef)
     v, norms = -_gradients(model, coef), design.matrix.norms
-    v[np.abs(v) <= 4 * residual_rounding(np.sqrt(design.tss), np.abs(coef) @ norms) * norms] = 0.0
+    v[np.abs(v) <= 4 * design.rounding(coef) * norms] = 0.0
     lowest = np.max(np.abs(v / np.where(v > 0, right, left)), where=v != 0, initial=0.0)
     nearest = np.clip(0.0, left, right)
     return float(lowest), float(np.min(v / nearest, where=nearest != 0, initial=np.inf))

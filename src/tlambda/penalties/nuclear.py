@@ -6,6 +6,7 @@ import cvxpy as cp
 import numpy as np
 
 from tlambda.penalties.base import Catalogued, Penalty, changed
+from tlambda.penalties.matrices import as_matrix
 from tlambda.penalties.singular import SingularValues
 from tlambda.penalties.structure import Structure
 from tlambda.penalties.terms import norm
@@ -21,7 +22,7 @@ class Nuclear(Catalogued):
 
     def expression(self, b: Any) -> Any:
         if b.ndim == 1 and self._K > 1:
-            b = cp.reshape(b, (b.size // self._K, self._K), order="C")
+            b = as_matrix(b, self._K)
         return cp.normNuc(b) if min(b.shape) > 1 and b.ndim == 2 else cp.norm2(cp.vec(b, "C"))
 
     def _structure(self, p: int) -> Structure:

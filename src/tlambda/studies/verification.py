@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 Verdict = Literal["equivalent", "different", "inconclusive"]
 Finding = tuple[Verdict, str]
 
+SAME_FIT = "the two forms give the same fit"
+SAME_OBJECTIVE = "the two forms reach the same L + λ·g; the fitted values are not unique"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Verification(Displayed):
@@ -108,3 +111,15 @@ def has_moved(problem: Problem, fit: Fit, lead: Fit) -> bool:
     step = np.abs(problem.design.matrix.norms * (fit.scaled_coef - lead.scaled_coef).ravel()).max()
     allowed = 1e3 * max(AGREEMENT_TOL, distance(problem, fit, lead))
     return step > allowed * fit_scale(problem, lead) ** 0.5 and not problem.design.has_full_rank
+
+
+def are_unique(problem: Problem, witnesses: tuple[Run, ...], lead: Fit | None) -> bool:
+    """Whether every certified answer has the coefficients of `lead`."""
+    fits = (w.fit for w in witnesses if w.fit and w.passed)
+    return lead is None or not any(has_moved(problem, fit, lead) for fit in fits)
+
+
+def distances(
+    problem: Problem, witnesses: tuple[Run, ...], lead: Fit | None
+) -> tuple[float | None, ...]:
+    return tuple(distance(problem, w.fit, lead) if w.fit and lead else None for w in witnesses)

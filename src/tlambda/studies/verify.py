@@ -14,7 +14,16 @@ from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.studies import runs
 from tlambda.studies.runs import Run, Runner, distance, lam_error, loss_scale, run
-from tlambda.studies.verification import Finding, Verification, allowance, has_moved
+from tlambda.studies.verification import (
+    SAME_FIT,
+    SAME_OBJECTIVE,
+    Finding,
+    Verification,
+    allowance,
+    are_unique,
+    distances,
+    has_moved,
+)
 from tlambda.studies.verify_several import verify_several
 from tlambda.util.arrays import as_number
 from tlambda.util.tolerances import (
@@ -79,9 +88,7 @@ def verify(
     witnesses = (*budgets, *penalized, *([] if native.status == "unsupported" else [native]))
 
     lead = first or next((w.fit for w in witnesses if w.fit), None)
-    unique = not any(
-        lead and w.fit and w.passed and has_moved(problem, w.fit, lead) for w in witnesses
-    )
+    unique = are_unique(problem, witnesses, lead)
     secants = _secants(runner, first, interval) if first and interval else None
     failed = "; ".join(f"{w.label} by {w.solver}" for w in witnesses if not w.passed)
     if (
@@ -96,10 +103,10 @@ def verify(
     elif finding := _disagreement(problem, first, witnesses) or _conflict(root, interval, secants):
         verdict, reason = finding
     else:
-        verdict, reason = "equivalent", "the two forms give the same fit"
+        verdict, reason = "equivalent", SAME_FIT
         reason += "" if unique else "; its coefficients are not unique"
         if _has_many_fits(problem, first, witnesses):
-            reason = "the two forms reach the same L + λ·g; the fitted values are not unique"
+            reason = SAME_OBJECTIVE
             unique = False
         reason += f"; set aside as inaccurate: {failed}" if failed else ""
     return Verification(
@@ -114,9 +121,7 @@ def verify(
         multipliers=interval,
         unique=unique,
         witnesses=witnesses,
-        distances=tuple(
-            distance(problem, w.fit, lead) if w.fit and lead else None for w in witnesses
-        ),
+        distances=distances(problem, witnesses, lead),
         loss_label=problem._setting.loss_label,
     )
 

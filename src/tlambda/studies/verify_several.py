@@ -10,7 +10,15 @@ from tlambda.problem import Problem
 from tlambda.results.display import cell
 from tlambda.results.fit import Fit
 from tlambda.studies.runs import Run, as_written, distance, loss_scale, run
-from tlambda.studies.verification import Finding, Verification, allowance, has_moved
+from tlambda.studies.verification import (
+    SAME_FIT,
+    SAME_OBJECTIVE,
+    Finding,
+    Verification,
+    allowance,
+    are_unique,
+    distances,
+)
 from tlambda.util.arrays import Array
 from tlambda.util.tolerances import AGREEMENT_TOL, ESTIMATED_TOL, ROUNDING, SOLVER_NOISE
 
@@ -37,7 +45,6 @@ def verify_several(problem: Problem, t: Any, lam: Any, solver: str, rtol: float)
     witnesses = (*runs, Run("constrained", None, best.solver, "ok", best))
     lead = runs[0].fit or best
     verdict, reason = finding or _judged(problem, lead, lams, witnesses)
-    fits = [w.fit for w in witnesses if w.fit and w.passed]
     return Verification(
         penalty=problem._setting.title,
         t=ts,
@@ -48,9 +55,9 @@ def verify_several(problem: Problem, t: Any, lam: Any, solver: str, rtol: float)
         lam_root=best.lam,
         lam_slope=None,
         multipliers=None,
-        unique=not any(has_moved(problem, fit, lead) for fit in fits),
+        unique=are_unique(problem, witnesses, lead),
         witnesses=witnesses,
-        distances=tuple(distance(problem, w.fit, lead) if w.fit else None for w in witnesses),
+        distances=distances(problem, witnesses, lead),
         loss_label=problem._setting.loss_label,
     )
 
@@ -107,8 +114,5 @@ def _judged(problem: Problem, lead: Fit, lams: Array, witnesses: tuple[Run, ...]
             return "different", f"{witness.label} by {witness.solver} differs in fitted values"
         are_apart |= is_apart
     if are_apart and not problem.loss.is_strictly_convex:
-        return (
-            "equivalent",
-            "the two forms reach the same L + λ·g; the fitted values are not unique",
-        )
-    return "equivalent", "the two forms give the same fit"
+        return "equivalent", SAME_OBJECTIVE
+    return "equivalent", SAME_FIT

@@ -10,7 +10,7 @@ from tlambda.losses import Squared
 from tlambda.model import Model
 from tlambda.results.solution import Certified
 from tlambda.util.arrays import Array, reciprocal, row_dots, squared_norms
-from tlambda.util.tolerances import KKT_TOL, residual_rounding
+from tlambda.util.tolerances import KKT_TOL
 
 
 @np.errstate(all="ignore")
@@ -28,7 +28,7 @@ def duality_gaps(
         rounding = 0.0 if lams.all() else KKT_TOL * float(np.linalg.norm(w))  # Aᵀw must then be 0
         return bounds.duality_gaps(model, coefs, lams, ts, w, w, noise=rounding)
     if model.piecewise:
-        noise = 2 * residual_rounding(np.sqrt(design.tss), np.abs(coefs) @ design.matrix.norms)
+        noise = 2 * design.rounding(coefs)
         return separable.duality_gaps(model, model.piecewise, coefs, lams, w, w, noise)
     return np.full(len(points), np.inf)
 

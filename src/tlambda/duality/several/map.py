@@ -28,6 +28,7 @@ from tlambda.model import Model
 from tlambda.penalties.base import Multiple, expression_parts
 from tlambda.penalties.bound import Bound
 from tlambda.results.assemble import df_of
+from tlambda.results.display import cell
 from tlambda.results.solution import Attempt, Certified, Form
 from tlambda.solvers.conic.evaluate import Evaluator
 from tlambda.solvers.plan import Request, native_kind
@@ -59,13 +60,14 @@ class Several:
                     points.append(self._constrained(row, request, _nearest(points, row), hessian))
             except SolverError as error:
                 name = "lam" if form == "penalized" else "t"
-                raise SolverError(f"at {name}={shown(row)}, {error}") from error
+                raise SolverError(f"at {name}={cell(row)}, {error}") from error
         return points
 
     def posed(self, form: Form, row: Array) -> tuple[Model, float]:
         """A model with one penalty, and the level at which it has the same solution."""
         if form == "constrained":
-            return self._held(self._first(row), row), float(row[self._first(row)].sum())
+            first = self._first(row)
+            return self._held(first, row), float(row[first].sum())
         if not row.any():  # as with one penalty: of the fits of least loss, that of least g
             return self.model, 0.0
         if (row == np.inf).all():
@@ -102,7 +104,7 @@ class Several:
             point = self._as_side_constraints(ts, request)
         except InfeasibleError as error:
             raise InfeasibleError(
-                f"the budgets t={shown(ts)} cannot hold together, though each can alone: no "
+                f"the budgets t={cell(ts)} cannot hold together, though each can alone: no "
                 "coefficients meet them all; raise one of them"
             ) from error
         attempts = tried + point.solution.attempts
@@ -269,7 +271,3 @@ def _nearest(points: list[Certified], ts: Array) -> Certified | None:
         return float(np.where(point.lams > 0, np.abs(over), over).max())
 
     return min(points[:-200:-1], key=miss, default=None)
-
-
-def shown(levels: Any) -> str:
-    return f"({', '.join(f'{level:.7g}' for level in levels)})"
