@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import tlambda as tl
+from tlambda.conic.backend import TESTED, installed
 from tlambda.penalties import CATALOGUE, bound
 from tlambda.penalties.function import FunctionPenalty
-from tlambda.solvers.conic.backend import TESTED, installed
 
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT.parent / "shared" / "reference"

@@ -9,6 +9,8 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
+from tlambda.conic import backend
+from tlambda.conic.evaluate import Evaluator
 from tlambda.data.design import Design
 from tlambda.errors import InputError, SolverError, users_code
 from tlambda.forms.formulas import Terms, require_constraints
@@ -17,8 +19,6 @@ from tlambda.model import Model
 from tlambda.penalties.base import Penalty
 from tlambda.penalties.bound import Bound
 from tlambda.penalties.matrices import as_matrix
-from tlambda.solvers.conic import backend
-from tlambda.solvers.conic.evaluate import Evaluator
 from tlambda.util.arrays import EPS, Array
 from tlambda.util.threads import cached_property, exclusive
 

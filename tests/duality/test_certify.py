@@ -8,8 +8,8 @@ import tlambda as tl
 from tlambda.duality.certify import Certifier
 from tlambda.results.solution import Solution
 from tlambda.solvers import plan
-from tlambda.solvers.conic.cvxpy_route import CvxpyRoute
-from tlambda.solvers.conic.engine import ConeEngine
+from tlambda.solvers.cone import ConeEngine
+from tlambda.solvers.cvxpy_route import CvxpyRoute
 
 
 def soft(v, step):

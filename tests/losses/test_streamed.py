@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import tlambda as tl
 from tlambda.cli import app
 from tlambda.files import dataset
-from tlambda.solvers.conic import separation
+from tlambda.solvers import separation
 
 N = 90
 RANDOM = np.random.default_rng(0)

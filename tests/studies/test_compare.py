@@ -5,7 +5,7 @@ import pytest
 from reference import SOLVERS, diabetes, opaque, regression
 
 import tlambda as tl
-from tlambda.solvers.conic.backend import TESTED
+from tlambda.conic.backend import TESTED
 
 LABELS = ["form", "encoding", "solver"]
 

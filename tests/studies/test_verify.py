@@ -11,7 +11,7 @@ from tlambda import model
 from tlambda.duality import solve
 from tlambda.penalties import bound
 from tlambda.penalties.reading import read_box
-from tlambda.solvers.conic.cvxpy_route import CvxpyRoute
+from tlambda.solvers.cvxpy_route import CvxpyRoute
 from tlambda.studies import runs
 
 PLAIN = tl.Problem(np.eye(3), [3, -2, 0.5], tl.Lasso(), intercept=False)

@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tlambda.conic.evaluate import Evaluator
+from tlambda.conic.ordering import ordered_as
 from tlambda.duality import bounds, separable
 from tlambda.errors import SolverError
 from tlambda.model import Model
 from tlambda.results.certificate import Certificate
 from tlambda.results.solution import Certified, DualPoint, Form, Solution
-from tlambda.solvers.conic.engine import ConeEngine
-from tlambda.solvers.conic.evaluate import Evaluator
-from tlambda.solvers.conic.ordering import ordered_as
+from tlambda.solvers.cone import ConeEngine
 from tlambda.util.arrays import EPS, Array, squared_norms
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import (

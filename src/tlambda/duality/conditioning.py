@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from tlambda.conic.evaluate import Evaluator
 from tlambda.duality.ends import Ends
 from tlambda.errors import SolverError
 from tlambda.results.solution import Solution
 from tlambda.solvers.base import Engine
-from tlambda.solvers.conic.evaluate import Evaluator
 from tlambda.util.arrays import EPS
 from tlambda.util.tolerances import BUDGET_ACCURACY, LAM_ACCURACY
 

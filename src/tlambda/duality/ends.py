@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tlambda.conic.evaluate import Evaluator
 from tlambda.duality import interpolation, separable
 from tlambda.errors import InfeasibleError, SolverError
 from tlambda.model import Model
 from tlambda.penalties.piecewise import Univariate
 from tlambda.results.solution import Solution
-from tlambda.solvers.conic.engine import ConeEngine, Least, unbounded_error
-from tlambda.solvers.conic.evaluate import Evaluator
+from tlambda.solvers.cone import ConeEngine, Least, unbounded_error
 from tlambda.solvers.plan import native_engine
 from tlambda.util.arrays import EPS, Array
 from tlambda.util.threads import cached_property

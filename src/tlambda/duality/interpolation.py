@@ -11,12 +11,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from tlambda.conic.evaluate import Evaluator
 from tlambda.data.design import Design
 from tlambda.data.matrix import DenseMatrix
 from tlambda.duality.certify import Certifier
 from tlambda.model import Model
 from tlambda.results.solution import Solution
-from tlambda.solvers.conic.evaluate import Evaluator
 from tlambda.solvers.plan import native_engine
 from tlambda.util.tolerances import KKT_TOL, RIGOROUS_TOL
 

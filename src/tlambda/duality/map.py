@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tlambda.conic.evaluate import Evaluator
 from tlambda.duality import separable
 from tlambda.duality.conditioning import require_accurate_lam
 from tlambda.duality.ends import Ends
@@ -11,9 +12,8 @@ from tlambda.duality.root import RootFinder
 from tlambda.errors import InfeasibleError, SolverError
 from tlambda.results.solution import Form, Solution
 from tlambda.solvers.base import Engine
-from tlambda.solvers.conic.cvxpy_route import CvxpyRoute
-from tlambda.solvers.conic.engine import ConeEngine
-from tlambda.solvers.conic.evaluate import Evaluator
+from tlambda.solvers.cone import ConeEngine
+from tlambda.solvers.cvxpy_route import CvxpyRoute
 from tlambda.util.arrays import Array
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import KKT_TOL, NEAR_SLACK, RIGOROUS_TOL, ROUNDING

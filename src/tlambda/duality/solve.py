@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tlambda.conic.backend import UnsupportedError
 from tlambda.data.matrix import BLOCK_ENTRIES
 from tlambda.duality import separable
 from tlambda.duality.certify import Certifier, misreading
@@ -16,9 +17,8 @@ from tlambda.duality.map import DualityMap, UnpolishedMap
 from tlambda.errors import InputError, SolverError
 from tlambda.results.solution import LEVEL_NAMES, Attempt, Certified, Form, Solution
 from tlambda.solvers.base import Engine
-from tlambda.solvers.conic.backend import UnsupportedError
-from tlambda.solvers.conic.cvxpy_route import CvxpyRoute
-from tlambda.solvers.conic.engine import ConeEngine
+from tlambda.solvers.cone import ConeEngine
+from tlambda.solvers.cvxpy_route import CvxpyRoute
 from tlambda.solvers.plan import Method, Request, knots_kind, plan
 from tlambda.util.arrays import Array
 from tlambda.util.tolerances import PAST_T_MAX, RIGOROUS_TOL

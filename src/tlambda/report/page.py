@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from tlambda.conic.backend import TESTED, installed
 from tlambda.data.design import Design
 from tlambda.errors import TlambdaError
 from tlambda.problem import Problem
 from tlambda.results.display import Summary, cell
 from tlambda.results.fit import Fit
-from tlambda.solvers.conic.backend import TESTED, installed
 from tlambda.studies.cross_validate import CrossValidation, cross_validate
 from tlambda.studies.ridge_svd import is_ridge
 from tlambda.studies.trace import fit_at, trace

@@ -6,6 +6,7 @@ from functools import cache, partial
 from pkgutil import resolve_name
 from typing import NamedTuple
 
+from tlambda.conic import backend
 from tlambda.errors import InputError
 from tlambda.forms.formulas import encoding_for
 from tlambda.model import Model
@@ -13,9 +14,8 @@ from tlambda.penalties.piecewise import Piecewise
 from tlambda.penalties.terms import PNorm
 from tlambda.results.solution import Form, Solution
 from tlambda.solvers.base import Engine
-from tlambda.solvers.conic import backend
-from tlambda.solvers.conic.cvxpy_route import CvxpyRoute, can_whiten
-from tlambda.solvers.conic.engine import ConeEngine
+from tlambda.solvers.cone import ConeEngine
+from tlambda.solvers.cvxpy_route import CvxpyRoute, can_whiten
 from tlambda.util.arrays import as_number
 from tlambda.util.tolerances import RIGOROUS_TOL
 

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tlambda.conic.backend import TESTED, TIGHTEST, require_installed
 from tlambda.errors import InputError, SolverError, require_instance
 from tlambda.penalties.base import encoding_names, written_encoding
 from tlambda.penalties.lasso import LAZY_SIGNS_LIMIT, SIGNS_LIMIT, Lasso
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.results.solution import LEVEL_NAMES, Form
-from tlambda.solvers.conic.backend import TESTED, TIGHTEST, require_installed
 from tlambda.studies import runs
 from tlambda.studies.runs import Run, encoding_fault, is_sign_rows, lam_error, run, users_terms
 from tlambda.studies.trace import fit_at

@@ -6,12 +6,12 @@ from itertools import pairwise
 import cvxpy as cp
 import numpy as np
 
+from tlambda.conic import backend
+from tlambda.conic.posed import Posed
+from tlambda.conic.program import Equilibrated
 from tlambda.data.design import Design
 from tlambda.problem import Problem
-from tlambda.solvers.conic import backend
-from tlambda.solvers.conic.engine import compiled
-from tlambda.solvers.conic.posed import Posed
-from tlambda.solvers.conic.program import Equilibrated
+from tlambda.solvers.cone import compiled
 from tlambda.util.arrays import Array
 from tlambda.util.threads import exclusive
 

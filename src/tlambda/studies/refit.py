@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tlambda.conic.evaluate import Evaluator
 from tlambda.data.design import Design
 from tlambda.data.features import Features
 from tlambda.errors import InputError, require_instance
@@ -11,7 +12,6 @@ from tlambda.penalties import Ridge
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
-from tlambda.solvers.conic.evaluate import Evaluator
 from tlambda.util.arrays import Indices, read_only
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tlambda.conic.evaluate import Evaluator
 from tlambda.duality.ends import Ends
 from tlambda.duality.general.cvxpy_route import ByCvxpy
 from tlambda.duality.solve import PlannedEnds, Route, solve
@@ -20,9 +21,8 @@ from tlambda.errors import InfeasibleError, InputError, SolverError
 from tlambda.forms.formulas import encoding_for
 from tlambda.results.certificate import Certificate
 from tlambda.results.solution import Certified, Form, Solution
-from tlambda.solvers.conic.evaluate import Evaluator
-from tlambda.solvers.conic.separation import is_separated
 from tlambda.solvers.plan import Request, native_kind
+from tlambda.solvers.separation import is_separated
 from tlambda.util.arrays import Array
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import (

@@ -5,13 +5,13 @@ from functools import partial
 from math import inf
 from typing import Any
 
+from tlambda.conic.evaluate import Evaluator
 from tlambda.duality.general.base import LossMap
 from tlambda.errors import InputError, SolverError
 from tlambda.model import Model
 from tlambda.results.solution import Certified, Deferred, Form
-from tlambda.solvers.conic.column_generation import ColumnGeneration
-from tlambda.solvers.conic.evaluate import Evaluator
-from tlambda.solvers.conic.joint import Joint
+from tlambda.solvers.column_generation import ColumnGeneration
+from tlambda.solvers.joint import Joint
 from tlambda.util.tolerances import KKT_TOL, NEARLY_EXACT, RIGOROUS_TOL
 
 

@@ -9,8 +9,8 @@ from tlambda.duality.root import RootFinder
 from tlambda.duality.solve import solve
 from tlambda.errors import SolverError
 from tlambda.results.solution import Attempt, Certified, Form, Solution
-from tlambda.solvers.conic.cvxpy_route import CvxpyRoute, needed_columns
-from tlambda.solvers.conic.joint import Joint
+from tlambda.solvers.cvxpy_route import CvxpyRoute, needed_columns
+from tlambda.solvers.joint import Joint
 from tlambda.solvers.plan import Request
 from tlambda.util.tolerances import ESTIMATED_TOL, RIGOROUS_TOL
 

@@ -24,9 +24,9 @@ from tlambda.duality.general.gaps import duality_gaps
 from tlambda.errors import SolverError
 from tlambda.model import Model
 from tlambda.results.solution import Certified, Form, Solution
-from tlambda.solvers.conic.separation import ROWS
 from tlambda.solvers.plan import Request
 from tlambda.solvers.proximal_newton import MAX_STEPS, Predictor, Step, proximal_newton
+from tlambda.solvers.separation import ROWS
 from tlambda.util.arrays import Array
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import (

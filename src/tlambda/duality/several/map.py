@@ -15,6 +15,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from tlambda.conic.evaluate import Evaluator
 from tlambda.data.features import Features
 from tlambda.duality.by_loss import ends_of
 from tlambda.duality.ends import Ends
@@ -30,7 +31,6 @@ from tlambda.penalties.bound import Bound
 from tlambda.results.assemble import df_of
 from tlambda.results.display import cell
 from tlambda.results.solution import Attempt, Certified, Form
-from tlambda.solvers.conic.evaluate import Evaluator
 from tlambda.solvers.plan import Request, native_kind
 from tlambda.util.arrays import Array, Mask
 from tlambda.util.threads import cached_property, exclusive

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from tlambda.conic.cones import Cone, Directions, Rows, stack
+from tlambda.conic.kkt import KKT, LEAST_DAMPING, Constraints, Sizes
+from tlambda.conic.program import ConeProgram, Point
 from tlambda.errors import SolverError
-from tlambda.solvers.conic.cones import Cone, Directions, Rows, stack
-from tlambda.solvers.conic.kkt import KKT, LEAST_DAMPING, Constraints, Sizes
-from tlambda.solvers.conic.program import ConeProgram, Point
 from tlambda.util.arrays import EPS, Array
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import BUDGET_ACCURACY, KKT_TOL, LAM_ACCURACY

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from tlambda.conic.program import ConeProgram, Equilibrated, Point
 from tlambda.data.design import Design
 from tlambda.model import Model
-from tlambda.solvers.conic.program import ConeProgram, Equilibrated, Point
 from tlambda.util.arrays import Array, Mask
 from tlambda.util.tolerances import ESTIMATED_TOL, KKT_TOL, NEARLY_EXACT
 

@@ -17,7 +17,7 @@ import numpy as np
 from tlambda.errors import InputError, SolverError
 from tlambda.forms.formulas import require_room
 from tlambda.model import Model
-from tlambda.solvers.conic.joint import Answer, Joint
+from tlambda.solvers.joint import Answer, Joint
 from tlambda.util.arrays import Array, Mask, reciprocal
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import RIGOROUS_TOL

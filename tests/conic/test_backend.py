@@ -12,12 +12,12 @@ from reference import error, regression
 from sklearn.linear_model import Lasso
 
 import tlambda as tl
-from tlambda.solvers.conic.backend import installed
+from tlambda.conic.backend import installed
 
 ENDLESS_SOLVE = """
 import signal, sys
 import cvxpy as cp, numpy as np
-from tlambda.solvers.conic import backend
+from tlambda.conic import backend
 
 solver, limit = sys.argv[1:]
 backend._OPTIONS[solver] = lambda eps: {"eps_abs": 1e-300, "eps_rel": 1e-300, limit: 10**9}
@@ -52,7 +52,7 @@ def test_ctrl_c_reaches_the_program_rather_than_starting_another_solve(solver, l
 LONG_SOLVE = """
 import sys
 import cvxpy as cp, numpy as np
-from tlambda.solvers.conic import backend
+from tlambda.conic import backend
 
 X, b = np.random.default_rng(0).normal(size=(600, 1500)), cp.Variable(1500)
 problem = cp.Problem(cp.Minimize(cp.sum_squares(X @ b - 1) + cp.norm1(b)))
@@ -75,7 +75,7 @@ def test_ctrl_c_does_not_wait_for_clarabel(large):
 def test_a_process_gives_the_same_answer_as_a_thread(monkeypatch):
     problem = tl.Problem(*regression(20, 8), tl.Lasso())
     here = problem.constrained(3, "clarabel", polish=False)
-    monkeypatch.setattr("tlambda.solvers.conic.backend.LARGE_MODEL", 0)
+    monkeypatch.setattr("tlambda.conic.backend.LARGE_MODEL", 0)
     there = problem.constrained(3, "clarabel", polish=False)
     assert np.array_equal(here.coef, there.coef) and here.lam == there.lam
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from tlambda.conic.backend import NoAnswerError
+from tlambda.conic.cones import Zero
+from tlambda.conic.interior import interior_points
+from tlambda.conic.newton import finish
+from tlambda.conic.posed import Posed
+from tlambda.conic.program import ConeProgram, Equilibrated, Point
 from tlambda.results.solution import Attempt
-from tlambda.solvers.conic.backend import NoAnswerError
-from tlambda.solvers.conic.cones import Zero
-from tlambda.solvers.conic.interior import interior_points
-from tlambda.solvers.conic.newton import finish
-from tlambda.solvers.conic.posed import Posed
-from tlambda.solvers.conic.program import ConeProgram, Equilibrated, Point
 from tlambda.util.arrays import Array
 from tlambda.util.tolerances import ESTIMATED_TOL, KKT_TOL, NEARLY_EXACT, SLACK
 

@@ -2,7 +2,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from tlambda.solvers.conic.sparse_ldl import SparseLDL
+from tlambda.conic.sparse_ldl import SparseLDL
 
 
 def test_it_solves_like_a_dense_factor():

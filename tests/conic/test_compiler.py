@@ -4,10 +4,10 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
+from tlambda.conic import cones
+from tlambda.conic.compiler import Compiled, with_exact_powers
+from tlambda.conic.exact import solve_exactly
 from tlambda.penalties.domain import domain
-from tlambda.solvers.conic import cones
-from tlambda.solvers.conic.compiler import Compiled, with_exact_powers
-from tlambda.solvers.conic.exact import solve_exactly
 
 
 def check_internals():

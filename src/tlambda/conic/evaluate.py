@@ -6,14 +6,14 @@ from weakref import WeakKeyDictionary
 import cvxpy as cp
 import numpy as np
 
+from tlambda.conic.backend import NoAnswerError
+from tlambda.conic.compiler import Compiled
+from tlambda.conic.exact import solve_at
+from tlambda.conic.scaling import SMALLER, Scaling
 from tlambda.forms.formulas import Terms
 from tlambda.model import Model
 from tlambda.penalties.base import for_each
 from tlambda.penalties.domain import domain
-from tlambda.solvers.conic.backend import NoAnswerError
-from tlambda.solvers.conic.compiler import Compiled
-from tlambda.solvers.conic.exact import solve_at
-from tlambda.solvers.conic.scaling import SMALLER, Scaling
 from tlambda.util.arrays import Array
 from tlambda.util.threads import cached_property, exclusive
 

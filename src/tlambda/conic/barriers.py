@@ -8,7 +8,7 @@ Dahl and Andersen (2022).
 
 import numpy as np
 
-from tlambda.solvers.conic.cones import Cone, Power, Rows, Smooth, with_heads
+from tlambda.conic.cones import Cone, Power, Rows, Smooth, with_heads
 from tlambda.util.arrays import EPS, Array, Indices, row_dots, squared_norms
 
 

@@ -4,8 +4,8 @@ import pytest
 from reference import regression
 
 import tlambda as tl
-from tlambda.solvers.conic.evaluate import Evaluator
-from tlambda.solvers.conic.ordering import ordered_as
+from tlambda.conic.evaluate import Evaluator
+from tlambda.conic.ordering import ordered_as
 
 W = np.linspace(2, 1, 120)
 

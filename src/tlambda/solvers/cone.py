@@ -6,26 +6,26 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from tlambda.conic.backend import NoAnswerError
+from tlambda.conic.compiler import Compiled
+from tlambda.conic.evaluate import Evaluator
+from tlambda.conic.exact import solve_at, solve_exactly
+from tlambda.conic.kkt import Sizes
+from tlambda.conic.multipliers import (
+    Minimizers,
+    extreme_multiplier,
+    linear_sizes,
+    loss_gradient,
+)
+from tlambda.conic.newton import Sensitivity, finish
+from tlambda.conic.program import ConeProgram, Equilibrated, Point
+from tlambda.conic.scaling import Rescaled, Scaling, with_data
 from tlambda.errors import InfeasibleError, InputError, SolverError
 from tlambda.forms.formulas import Terms, require_room
 from tlambda.model import Model
 from tlambda.penalties.domain import domain
 from tlambda.results.solution import Attempt, DualPoint, Solution
 from tlambda.solvers.base import Engine
-from tlambda.solvers.conic.backend import NoAnswerError
-from tlambda.solvers.conic.compiler import Compiled
-from tlambda.solvers.conic.evaluate import Evaluator
-from tlambda.solvers.conic.exact import solve_at, solve_exactly
-from tlambda.solvers.conic.kkt import Sizes
-from tlambda.solvers.conic.multipliers import (
-    Minimizers,
-    extreme_multiplier,
-    linear_sizes,
-    loss_gradient,
-)
-from tlambda.solvers.conic.newton import Sensitivity, finish
-from tlambda.solvers.conic.program import ConeProgram, Equilibrated, Point
-from tlambda.solvers.conic.scaling import Rescaled, Scaling, with_data
 from tlambda.util.arrays import EPS, Array
 from tlambda.util.threads import cached_property, exclusive
 from tlambda.util.tolerances import ESTIMATED_TOL, LAM_ACCURACY, NEARLY_EXACT, ROUNDING

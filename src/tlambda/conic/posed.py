@@ -10,10 +10,10 @@ import cvxpy as cp
 import numpy as np
 from scipy import linalg, sparse
 
+from tlambda.conic import backend, cones
+from tlambda.conic.program import ConeProgram, Point
 from tlambda.forms import formulas
 from tlambda.results.solution import Form, SolverStats
-from tlambda.solvers.conic import backend, cones
-from tlambda.solvers.conic.program import ConeProgram, Point
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.threads import exclusive
 

@@ -14,10 +14,10 @@ from cvxpy.atoms.pnorm import PnormApprox
 from cvxpy.transforms import indicator
 from scipy import sparse
 
+from tlambda.conic import cones
+from tlambda.conic.program import ConeProgram
 from tlambda.errors import InfeasibleError, InputError
 from tlambda.penalties.domain import takes_any_sign
-from tlambda.solvers.conic import cones
-from tlambda.solvers.conic.program import ConeProgram
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.threads import exclusive
 

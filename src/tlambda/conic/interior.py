@@ -16,11 +16,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tlambda.conic.barriers import distance_outside, scaling
+from tlambda.conic.cones import Nonnegative, Rows, Zero
+from tlambda.conic.kkt import KKT, LEAST_DAMPING, Constraints, Sizes
+from tlambda.conic.program import ConeProgram, Point
 from tlambda.errors import SolverError
-from tlambda.solvers.conic.barriers import distance_outside, scaling
-from tlambda.solvers.conic.cones import Nonnegative, Rows, Zero
-from tlambda.solvers.conic.kkt import KKT, LEAST_DAMPING, Constraints, Sizes
-from tlambda.solvers.conic.program import ConeProgram, Point
 from tlambda.util.arrays import EPS, Array
 from tlambda.util.tolerances import SLACK
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tlambda.solvers.conic import cones
+from tlambda.conic import cones
 
 COUNT = 40
 ALPHA = np.linspace(0.2, 0.8, COUNT)

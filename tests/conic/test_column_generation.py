@@ -8,8 +8,9 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import tlambda as tl
-from tlambda.solvers.conic import column_generation, schur
-from tlambda.solvers.conic.joint import Joint
+from tlambda.conic import schur
+from tlambda.solvers import column_generation
+from tlambda.solvers.joint import Joint
 
 N, P = 24, 60
 X, Y = regression(N, P)

@@ -16,7 +16,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from tlambda.solvers.conic.cones import (
+from tlambda.conic.cones import (
     Cone,
     Rows,
     Semidefinite,

@@ -9,7 +9,7 @@ from reference import ROOT, error, opaque, regression
 from scipy.optimize import isotonic_regression, nnls
 
 import tlambda as tl
-from tlambda.solvers.conic.evaluate import Evaluator
+from tlambda.conic.evaluate import Evaluator
 
 X, Y = regression(40, 6)
 A, Z = X - X.mean(axis=0), Y - Y.mean()

@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from tlambda.conic.cones import Nonnegative, Power, Zero
+from tlambda.conic.exact import solve_exactly
+from tlambda.conic.kkt import Sizes
+from tlambda.conic.newton import ConeFace
+from tlambda.conic.program import ConeProgram, Equilibrated, Point
 from tlambda.errors import SolverError
-from tlambda.solvers.conic.cones import Nonnegative, Power, Zero
-from tlambda.solvers.conic.exact import solve_exactly
-from tlambda.solvers.conic.kkt import Sizes
-from tlambda.solvers.conic.newton import ConeFace
-from tlambda.solvers.conic.program import ConeProgram, Equilibrated, Point
 from tlambda.util.arrays import EPS, Array
 from tlambda.util.tolerances import KKT_TOL, LAM_ACCURACY, NEARLY_EXACT
 

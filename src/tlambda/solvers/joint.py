@@ -13,24 +13,24 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
+from tlambda.conic import backend
+from tlambda.conic.backend import NoAnswerError
+from tlambda.conic.compiler import Compiled
+from tlambda.conic.cones import Nonnegative, SecondOrder, Zero
+from tlambda.conic.exact import solve_exactly
+from tlambda.conic.kkt import KKT, LEAST_DAMPING, Sizes
+from tlambda.conic.multipliers import Minimizers, extreme_multiplier
+from tlambda.conic.newton import ConeFace, finish
+from tlambda.conic.posed import Posed, square_root
+from tlambda.conic.program import ConeProgram, Equilibrated, Point
+from tlambda.conic.scaling import Rescaled, Scaling
+from tlambda.conic.subset import Subset
 from tlambda.errors import InputError, SolverError
 from tlambda.forms.formulas import require_room
 from tlambda.model import Model
 from tlambda.results.solution import Form, Solution, SolverStats
-from tlambda.solvers.conic import backend
-from tlambda.solvers.conic.backend import NoAnswerError
-from tlambda.solvers.conic.compiler import Compiled
-from tlambda.solvers.conic.cones import Nonnegative, SecondOrder, Zero
-from tlambda.solvers.conic.cvxpy_route import within_budget
-from tlambda.solvers.conic.engine import ConeEngine, compiled, with_exact_ties
-from tlambda.solvers.conic.exact import solve_exactly
-from tlambda.solvers.conic.kkt import KKT, LEAST_DAMPING, Sizes
-from tlambda.solvers.conic.multipliers import Minimizers, extreme_multiplier
-from tlambda.solvers.conic.newton import ConeFace, finish
-from tlambda.solvers.conic.posed import Posed, square_root
-from tlambda.solvers.conic.program import ConeProgram, Equilibrated, Point
-from tlambda.solvers.conic.scaling import Rescaled, Scaling
-from tlambda.solvers.conic.subset import Subset
+from tlambda.solvers.cone import ConeEngine, compiled, with_exact_ties
+from tlambda.solvers.cvxpy_route import within_budget
 from tlambda.util.arrays import Array, Mask
 from tlambda.util.threads import cached_property, exclusive
 from tlambda.util.tolerances import ESTIMATED_TOL, KKT_TOL, NEARLY_EXACT

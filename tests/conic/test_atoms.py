@@ -10,13 +10,13 @@ from cvxpy.transforms import indicator
 from reference import error, opaque, regression
 
 import tlambda as tl
+from tlambda.conic.backend import NoAnswerError
+from tlambda.conic.compiler import Compiled, with_exact_powers
+from tlambda.conic.evaluate import Evaluator
+from tlambda.conic.exact import solve_at
 from tlambda.penalties.base import expression_parts
 from tlambda.penalties.reading import read
 from tlambda.penalties.separable import read_separable
-from tlambda.solvers.conic.backend import NoAnswerError
-from tlambda.solvers.conic.compiler import Compiled, with_exact_powers
-from tlambda.solvers.conic.evaluate import Evaluator
-from tlambda.solvers.conic.exact import solve_at
 
 # cvxpy warns of its own approximations, and of its own reading of a sparse variable.
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:Reading from a sparse")

@@ -18,17 +18,17 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
+from tlambda.conic import backend
+from tlambda.conic.cones import Exponential, Nonnegative, Zero
+from tlambda.conic.posed import Posed
+from tlambda.conic.program import ConeProgram, Equilibrated
 from tlambda.data.sample import Sample
 from tlambda.errors import SolverError
 from tlambda.forms.formulas import require_room
 from tlambda.losses.base import Loss, SmoothLoss
 from tlambda.model import Model
-from tlambda.solvers.conic import backend
-from tlambda.solvers.conic.cones import Exponential, Nonnegative, Zero
-from tlambda.solvers.conic.engine import compiled
-from tlambda.solvers.conic.joint import Joint
-from tlambda.solvers.conic.posed import Posed
-from tlambda.solvers.conic.program import ConeProgram, Equilibrated
+from tlambda.solvers.cone import compiled
+from tlambda.solvers.joint import Joint
 from tlambda.util.arrays import Array
 from tlambda.util.threads import exclusive
 

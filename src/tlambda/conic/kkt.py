@@ -23,8 +23,8 @@ from scipy import sparse
 from scipy.linalg import lapack
 from scipy.sparse.linalg import splu
 
+from tlambda.conic.program import DENSE_SIZE, ConeProgram, Point
 from tlambda.errors import SolverError
-from tlambda.solvers.conic.program import DENSE_SIZE, ConeProgram, Point
 from tlambda.util.arrays import EPS, Array, Indices, reciprocal
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import ROUNDING
@@ -222,7 +222,7 @@ class KKT:
         return self._damped_schur(1)
 
     def _damped_schur(self, multiple: float) -> Any:
-        from tlambda.solvers.conic.schur import DAMPING, SchurComplement  # loads Numba
+        from tlambda.conic.schur import DAMPING, SchurComplement  # loads Numba
 
         own, floor = abs(self._diagonal), abs(self.diagonal(multiple * DAMPING))
         own = np.maximum(own, floor) if self._is_rough else own

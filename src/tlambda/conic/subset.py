@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from tlambda.solvers.conic.program import ConeProgram, Point
+from tlambda.conic.program import ConeProgram, Point
 from tlambda.util.arrays import Array, Mask
 
 

@@ -4,20 +4,20 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tlambda.conic import backend
+from tlambda.conic.backend import NoAnswerError
+from tlambda.conic.compiler import Compiled
+from tlambda.conic.ordering import ordered_as
+from tlambda.conic.posed import Posed
+from tlambda.conic.program import ConeProgram, Point
+from tlambda.conic.scaling import Rescaled, Scaling, with_data
+from tlambda.conic.subset import Subset
 from tlambda.data.design import Design
 from tlambda.forms.formulas import Budget, Terms, require_room
 from tlambda.model import Model
 from tlambda.results.solution import Form, Solution, SolverStats
 from tlambda.solvers.base import Engine
-from tlambda.solvers.conic import backend
-from tlambda.solvers.conic.backend import NoAnswerError
-from tlambda.solvers.conic.compiler import Compiled
-from tlambda.solvers.conic.engine import compiled, interpolating
-from tlambda.solvers.conic.ordering import ordered_as
-from tlambda.solvers.conic.posed import Posed
-from tlambda.solvers.conic.program import ConeProgram, Point
-from tlambda.solvers.conic.scaling import Rescaled, Scaling, with_data
-from tlambda.solvers.conic.subset import Subset
+from tlambda.solvers.cone import compiled, interpolating
 from tlambda.util.arrays import Mask
 from tlambda.util.threads import cached_property, exclusive
 from tlambda.util.tolerances import RIGOROUS_TOL
