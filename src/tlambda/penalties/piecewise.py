@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from tlambda.penalties.face import Piece
 from tlambda.util.arrays import Array, Indices, Mask, reciprocal
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import ROUNDING
@@ -60,6 +61,10 @@ class Univariate(ABC):
     @abstractmethod
     def slope_range(self) -> tuple[Array, Array]:
         """The least and the greatest slope, between which the conjugate is finite."""
+
+    def piece(self, b: Array) -> Piece:
+        """The smooth piece of Σ fⱼ on which b lies. Coefficients at a kink or a bound stay."""
+        return Piece.separable(b, *self.face(b, np.ones(b.size, dtype=bool)))
 
     def within(self, lower: Any, upper: Any) -> Self:
         lower, upper = np.maximum(self.lower, lower), np.minimum(self.upper, upper)

@@ -4,12 +4,13 @@ Engines choose by the structure. The certificate and the ends use the closed for
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 from scipy import linalg, sparse
 
+from tlambda.penalties.face import Piece, unit_rows
 from tlambda.penalties.null_space import null_space
 from tlambda.penalties.singular import SingularValues
 from tlambda.penalties.terms import (
@@ -22,7 +23,6 @@ from tlambda.penalties.terms import (
     Squares,
     Term,
     divided,
-    largest_first,
     one_if_equal,
 )
 from tlambda.util.arrays import Array, Mask, soft_threshold, squared_norms
@@ -33,19 +33,6 @@ DENSE_LIMIT = 4000
 """The most columns for which a penalty's own matrix is factored densely."""
 
 Kind = TypeVar("Kind", bound=Power)
-
-
-@dataclass(frozen=True, eq=False)
-class Face:
-    """Where g is smooth around b: the points b + u·basis with room + edges·u > 0.
-
-    `basis` and `edges` are SciPy CSR arrays. `gradient` is that of g in u.
-    """
-
-    basis: Any
-    gradient: Array
-    edges: Any
-    room: Array
 
 
 class Structure:
@@ -190,7 +177,11 @@ class Structure:
                 return self._kernel is not None
             case "prox":
                 return self._has_prox
-            case "face" | "df":
+            case "face":
+                is_known = isinstance(self._other, Groups | Sorted | PNorm | Excess)
+                is_plain = self.is_absolute and (is_known or not self._rest)
+                return is_plain or self._chain is not None
+            case "df":
                 is_ordered = self._chain is not None or isinstance(self._other, Sorted)
                 return is_ordered and self._has_prox and not self._is_curved
             case "dual_norm":
@@ -398,40 +389,25 @@ class Structure:
         starts = np.diff(b, prepend=np.inf) != 0
         return np.count_nonzero(starts & (b != 0) if self._thresholds else starts, axis=-1)
 
-    def face(self, b: Array) -> Face:
-        """The linear piece of g on which b lies, for Newton's method."""
-        if self._chain is None:
-            face = _sorted_face(b, self._rest[0].weights)
-        else:
-            face = _fused_face(b, self._chain, bool(self._thresholds))
-        return replace(face, gradient=face.gradient + face.basis @ (self.l1 * np.sign(b)))
-
-
-def _sorted_face(b: Array, weights: Array) -> Face:
-    """Coefficients of equal size move together, until they meet the next size or 0."""
-    order = largest_first(b, above=0.0)
-    sizes = np.abs(b[order])
-    starts = np.flatnonzero(np.diff(sizes, prepend=np.inf))
-    m, bounds = starts.size, np.append(starts, order.size)
-    basis = sparse.csr_array((np.sign(b[order]), order, bounds), (m, b.size))
-    gradient = np.add.reduceat(weights[: order.size], starts)
-    edges = sparse.diags_array([1.0, -1.0], offsets=[0, 1], shape=(m, m), format="csr")
-    return Face(basis, gradient, edges, -np.diff(sizes[starts], append=0.0))
-
-
-def _fused_face(b: Array, weight: float, has_l1: bool) -> Face:
-    """Runs of equal coefficients move together until a jump closes or, with l1, they reach 0."""
-    starts = np.flatnonzero(np.diff(b, prepend=np.inf))
-    levels, m = b[starts], starts.size
-    basis = sparse.csr_array((np.ones(b.size), np.arange(b.size), np.append(starts, b.size)))
-    signs = np.sign(np.diff(levels))
-    edges = sparse.diags_array([-signs, signs], offsets=[0, 1], shape=(m - 1, m), format="csr")
-    gradient = -weight * np.diff(signs, prepend=0, append=0)
-    if has_l1:
-        free = np.flatnonzero(levels)
-        basis, gradient, levels = basis[free], gradient[free], levels[free]
-        edges = sparse.vstack([edges[:, free], sparse.diags_array(np.sign(levels))], format="csr")
-    return Face(basis, gradient, edges, edges @ levels)
+    def face(self, b: Array) -> Piece:
+        """The smooth piece of g on which b lies: that of the other term, cut down by l1."""
+        other = self._other or Excess(np.zeros(self.p), np.inf)
+        piece = other.face(b)
+        if (is_held := (b == 0) & ((self.l1 > 0) | self.excluded)).any():
+            piece = piece.take(np.flatnonzero(abs(piece.basis) @ is_held == 0))
+        if not (self.l1.any() or self.l2.any()):
+            return piece
+        basis, edges, room = piece.basis, piece.edges, piece.room
+        slopes, sizes = basis @ (self.l1 * np.sign(b)), abs(basis)
+        if slopes.any() and not other.keeps_signs:
+            signed = np.flatnonzero(slopes)
+            signs = unit_rows(signed, slopes.size, np.sign(slopes[signed]))
+            edges = sparse.vstack([edges, signs], format="csr")
+            room = np.append(room, np.abs(b[basis.indices[basis.indptr[signed]]]))
+        gradient = piece.gradient + slopes + basis @ (2 * self.l2 * b)
+        return Piece(
+            basis, gradient, piece.curvature + sizes @ (2 * self.l2), piece.rays, edges, room
+        )
 
 
 def _merged(terms: Iterable[Term]) -> list[Term]:

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass, replace
 from math import comb
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy  # loads scipy.optimize, which is slow, only on use
 from scipy import sparse
 
+from tlambda.penalties.face import Piece, unit_rows
 from tlambda.util.arrays import Array, Indices, Mask, reciprocal, soft_threshold, squared_norms
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import ROUNDING
@@ -25,6 +26,9 @@ class Term(ABC):
     order: int = 0
     """Differences of order 0 are the coefficients themselves."""
     c: Array | None = None
+
+    keeps_signs: ClassVar[bool] = False
+    """Whether the edges of its faces already stop every coefficient at 0."""
 
     @abstractmethod
     def f(self, x: Array) -> Any:
@@ -54,6 +58,10 @@ class Term(ABC):
             return self.f(b)
         x = np.diff(b, self.order) if self.D is None else (self.D @ b.T).T
         return self.f(x if self.c is None else x - self.c)
+
+    def face(self, b: Array) -> Piece:
+        """The smooth piece of the term on which b lies. Entries of its basis are 1 or −1."""
+        raise NotImplementedError
 
     def scaled(self, factor: float) -> Self:
         return replace(self, weights=factor * self.weights)
@@ -118,6 +126,16 @@ class Absolute(Power):
         largest = np.maximum(weighted.max(axis=-1), -weighted.min(axis=-1))
         return largest / self.weights[0] if self.is_uniform else largest
 
+    def face(self, b: Array) -> Piece:
+        """For first differences: runs of equal coefficients move together until a jump closes."""
+        starts = np.flatnonzero(np.diff(b, prepend=np.inf))
+        basis = sparse.csr_array((np.ones(b.size), np.arange(b.size), np.append(starts, b.size)))
+        jumps, m = np.diff(b[starts]), starts.size
+        signs = np.sign(jumps)
+        edges = sparse.diags_array([-signs, signs], offsets=[0, 1], shape=(m - 1, m), format="csr")
+        gradient = -self.weights[0] * np.diff(signs, prepend=0, append=0)
+        return Piece.linear(basis, gradient, edges, np.abs(jumps))
+
     def rounding(self, b: Array) -> Any:
         """The error in `value` that comes of rounding b."""
         return ROUNDING * np.abs(b).max(axis=-1) * (self.weights @ abs(self.matrix)).sum()
@@ -154,6 +172,15 @@ class Excess(Term):
         bend = step * self._bend
         beyond = divided(v + np.copysign(bend * self.knot, v), a + bend)
         return np.where(np.abs(v) > a * self.knot, beyond, divided(v, a))
+
+    def face(self, b: Array) -> Piece:
+        knots = np.where(self.penalized, self.knot, np.inf)
+        above, below = b > knots, b < -knots
+        start = np.where(above, knots, np.where(below, -np.inf, -knots))
+        stop = np.where(below, -knots, np.where(above, np.inf, knots))
+        slopes = 2 * self.weights * soft_threshold(b, self.knot)
+        curvature = 2 * self.weights * (above | below)
+        return Piece.separable(b, np.arange(b.size), start, stop, slopes, curvature)
 
     def plus(self, other: Self) -> Self | None:
         return super().plus(other) if self.knot == other.knot else None
@@ -218,6 +245,17 @@ class Groups(Term):
                 return v * inverse * r[..., self.labels]
             r = r + np.maximum(rise, 0)
 
+    def face(self, b: Array) -> Piece:
+        """Groups that are not 0 move freely, until they pass through 0."""
+        lengths = self.norms(b)
+        free = np.flatnonzero((lengths[self.labels] > 0) | ~self.penalized)
+        active, inverse = np.flatnonzero(lengths * self.weights), reciprocal(lengths)
+        normals = (self._members[active] * (b * inverse[self.labels])).tocsr()[:, free]
+        bends = self.weights * inverse
+        curvature, rays = bends[self.labels[free]], normals * np.sqrt(bends[active, None])
+        basis = unit_rows(free, b.size)
+        return Piece(basis, curvature * b[free], curvature, rays.tocsr(), normals, lengths[active])
+
     def plus(self, other: Self) -> Self | None:
         """One term if any two groups are equal or disjoint."""
         p = self.labels.size
@@ -258,6 +296,8 @@ class Symmetric(Term):
 class Sorted(Symmetric):
     """Σ wᵢ|x|₍ᵢ₎, the largest first, for weights that do not increase."""
 
+    keeps_signs = True
+
     def f(self, x: Array) -> Any:
         return np.sort(np.abs(x)) @ self.weights[::-1]
 
@@ -279,6 +319,26 @@ class Sorted(Symmetric):
             x[order] = np.sign(kept) * np.maximum(pooled, 0) + 0.0
         return x
 
+    def face(self, b: Array) -> Piece:
+        """Coefficients of equal size move together, until they meet the next size or 0.
+
+        A tie among equal weights is no kink, and nor is 0 where the weights left are 0.
+        """
+        w, count = self.weights, np.count_nonzero(b)
+        order = largest_first(b, above=0.0 if count == b.size or w[count] else -1.0)
+        sizes = np.abs(b[order])
+        is_first = np.diff(sizes, prepend=np.inf) != 0
+        bounds = np.append(np.flatnonzero(is_first), order.size)
+        is_loose = np.repeat(w[bounds[:-1]] == w[bounds[1:] - 1], np.diff(bounds))
+        starts = np.flatnonzero(is_first | is_loose)
+        m, bounds = starts.size, np.append(starts, order.size)
+        basis = sparse.csr_array((np.copysign(1.0, b[order]), order, bounds), (m, b.size))
+        edges = sparse.diags_array([1.0, -1.0], offsets=[0, 1], shape=(m + 1, m + 1), format="csr")
+        room = -np.diff(sizes[starts], append=0.0)
+        kept = slice(m) if room.all() else np.flatnonzero(room)
+        gradient = np.add.reduceat(w[: order.size], starts)
+        return Piece.linear(basis, gradient, edges[kept, :m], room[kept])
+
 
 @dataclass(frozen=True, eq=False)
 class PNorm(Symmetric):
@@ -291,6 +351,16 @@ class PNorm(Symmetric):
 
     def dual_norm(self, v: Array) -> Any:
         return _norm(v, 1 / (1 - 1 / self.q)) / self.weights[0]
+
+    def face(self, b: Array) -> Piece:
+        """All of b moves unless b is 0. For q < 2 a zero has infinite curvature, and stays."""
+        q, w, length = self.q, self.weights[0], _norm(b, self.q)
+        free = np.flatnonzero((b != 0) | (q > 2 and length > 0))
+        shares, bend = np.abs(b[free]) / length, w * (q - 1) / (length or 1.0)
+        normal = np.sign(b[free]) * shares ** (q - 1)
+        edges, curvature = sparse.csr_array(normal[None]), bend * shares ** (q - 2)
+        basis, room = unit_rows(free, b.size), np.array([length or np.inf])
+        return Piece(basis, w * normal, curvature, edges * np.sqrt(bend), edges, room)
 
     def plus(self, other: Self) -> Self | None:
         return super().plus(other) if self.q == other.q else None

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from tlambda.penalties.structure import Face, Structure
+from tlambda.penalties.face import Piece, unit_rows
+from tlambda.penalties.structure import Structure
 from tlambda.util.arrays import Array, Indices, Mask, reciprocal, soft_threshold
 
 
@@ -106,7 +107,7 @@ class Grouping(NamedTuple):
             residual *= np.maximum(1 - radii * reciprocal(self.lengths(residual)), 0)
         return residual
 
-    def face(self, theta: Array) -> Face:
+    def face(self, theta: Array) -> Piece:
         """The support of one θ, up to where an entry changes sign or a group passes through 0."""
         support = np.flatnonzero(theta)
         g, b, m = self.take(support), theta[support], support.size
@@ -115,8 +116,15 @@ class Grouping(NamedTuple):
         firsts = np.flatnonzero(is_signed[bounded] | (np.diff(g.labels[bounded], prepend=-1) != 0))
         normals = np.where(is_signed, np.sign(b), b / g.lengths(b))[bounded]
         edges = sparse.csr_array((normals, bounded, [*firsts, bounded.size]), (firsts.size, m))
-        basis = sparse.csr_array((np.ones(m), support, np.arange(m + 1)), (m, theta.size))
-        return Face(basis, g.gradient(b), edges, edges @ b)
+        lengths = g.lengths(b)
+        rays = sparse.csr_array(
+            (np.sqrt(g.radii / lengths) * b / lengths, np.arange(m), g.starts),
+            (g.starts.size - 1, m),
+        )
+        curvature = g.l2 + g.radii / lengths
+        return Piece(
+            unit_rows(support, theta.size), g.gradient(b), curvature, rays, edges, edges @ b
+        )
 
     def excess(self, gradient: Array) -> Array:
         """For a group at 0 and λ = 1, its KKT residual as a share of its weights."""

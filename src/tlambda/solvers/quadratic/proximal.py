@@ -93,7 +93,11 @@ class ProximalSubproblem(Subproblem):
             return self._proximal_points(coef, lam, precision)
         face = self.penalty.face(self.embed(coef))
         face = replace(face, basis=face.basis[:, self.columns])
-        return self.step_on_face(coef, lam, face, self._hessian_on(face.basis))
+        face = face.take(np.flatnonzero(np.diff(face.basis.indptr)))
+        hessian = self._hessian_on(face.basis)
+        if face.curvature.any():
+            hessian += lam * face.hessian()
+        return self.step_on_face(coef, lam, face, hessian)
 
     def _hessian_on(self, basis: Any) -> Array:
         if self.hessian is not None:
@@ -103,7 +107,7 @@ class ProximalSubproblem(Subproblem):
 
     def newton_cost(self, coef: Array) -> float:
         if self.penalty.offers("face"):
-            m = int(self.penalty.df(coef))
+            m = np.count_nonzero(np.unique(np.abs(coef)))  # about the dimension of the face
             return self.face_cost(m) + m**3 / 12  # it meets many edges
         n, k = self.matrix.shape
         fits = n <= 1000 and n * k <= DENSE_ENTRIES

@@ -15,7 +15,7 @@ from scipy.linalg import blas
 
 from tlambda.errors import SolverError
 from tlambda.model import Model
-from tlambda.penalties.structure import Face
+from tlambda.penalties.face import Piece
 from tlambda.solvers.quadratic.newton import bounded_step
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.threads import cached_property
@@ -162,7 +162,7 @@ class Subproblem(ABC):
             vector = (2 * A.tdot(A.dot(vector)) if hessian is None else hessian @ vector) / units
         return 1.1 * float(blas.dnrm2(vector)) or 1.0
 
-    def step_on_face(self, coef: Array, lam: float, face: Face, hessian: Array) -> Array:
+    def step_on_face(self, coef: Array, lam: float, face: Piece, hessian: Array) -> Array:
         """Newton's step within `face`, on which the whole objective has this Hessian."""
         gradient = self.gradient(coef, by_residual=True)
         slope = face.basis @ gradient + lam * face.gradient
