@@ -310,6 +310,8 @@ def test_a_failure_names_its_level_and_gives_advice_that_applies(scale, monkeypa
     with pytest.raises(tl.SolverError, match="lam=777 ") as caught:
         tl.Problem(RAW, Y, tl.Lasso(), scale=scale).path(lams=[9000, 3000, 777, 10])
     assert ("scale='standard'" in str(caught.value)) == (scale == "none")
+    with pytest.raises(tl.SolverError, match=r"Try more regularization$"):  # alike, as pixels are
+        tl.Problem(RAW / RAW.std(axis=0), Y, tl.Lasso(), scale=scale).penalized(777)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import numpy as np
 
 from tlambda.data.design import Design
 from tlambda.data.matrix import BLOCK_ENTRIES
+from tlambda.data.misreads import is_categorical, require_classes
 from tlambda.data.stream import Chunks
 from tlambda.data.transform import Scale
 from tlambda.duality import solve
@@ -70,6 +71,8 @@ class Problem(Displayed):
         design = Design.from_data(
             X, y, intercept=intercept, scale=scale, weights=weights, loss=loss, offset=offset
         )
+        if design.sample and design.y is not None and not is_categorical(y):
+            require_classes(design.sample.classes, design.y)
         self._pose(design, penalty, subject_to)
 
     @classmethod

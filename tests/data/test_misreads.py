@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from scipy.sparse.linalg import aslinearoperator
 from sklearn.model_selection import KFold, cross_val_predict
 
 import tlambda as tl
@@ -12,21 +13,23 @@ N = 24
 NUMBERS = pd.DataFrame(np.random.default_rng(0).normal(5, 2, (N, 3)), columns=["a", "b", "y"])
 
 
-def pose(frame):
-    return tl.Problem.from_frame(frame, "y", tl.Ridge())
+def pose(frame, **options):
+    return tl.Problem.from_frame(frame, "y", tl.Ridge(), **options)
 
 
-def in_polars(frame):
-    return pose(pl.from_pandas(frame))
+def in_polars(frame, **options):
+    return pose(pl.from_pandas(frame), **options)
 
 
-def in_chunks(frame):
+def in_chunks(frame, **options):
     parts = [frame[at : at + 8] for at in range(0, len(frame), 8)]
-    return tl.Problem.from_chunks([(p.drop(columns="y"), p["y"]) for p in parts], tl.Ridge())
+    return tl.Problem.from_chunks(
+        [(p.drop(columns="y"), p["y"]) for p in parts], tl.Ridge(), **options
+    )
 
 
-def in_dask(frame):
-    return pose(pytest.importorskip("dask.dataframe").from_pandas(frame, npartitions=3))
+def in_dask(frame, **options):
+    return pose(pytest.importorskip("dask.dataframe").from_pandas(frame, npartitions=3), **options)
 
 
 HOLDERS = pytest.mark.parametrize("holder", [pose, in_polars, in_chunks, in_dask])
@@ -133,3 +136,41 @@ def test_a_dask_column_whose_categories_are_not_yet_known(levels):
     fit, expected = pose(lazy).penalized(1), pose(frame.astype({"odd": "category"})).penalized(1)
     assert fit.feature_names == expected.feature_names
     np.testing.assert_allclose(fit.predict(lazy).compute(), expected.predict(frame))
+
+
+def in_arrays(frame, **options):
+    return tl.Problem(frame[["a", "b"]].to_numpy(), frame["y"].array, tl.Ridge(), **options)
+
+
+@pytest.mark.parametrize("door", [pose, in_polars, in_chunks, in_dask, in_arrays])
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        (["yes", "no"] * 11 + ["Yes"] * 2, "differ only in case"),
+        ([f"${k % 12}.50" for k in range(N)], "currency"),
+        (["0", "1"] * 11 + ["?"] * 2, "also the text"),
+    ],
+)
+def test_a_targets_labels_are_checked_unless_categorical(door, labels, cause):
+    with pytest.raises(tl.InputError, match=f"^y .*{cause}"):
+        door(NUMBERS.assign(y=labels), loss="multinomial")
+    problem = door(NUMBERS.assign(y=pd.Categorical(labels)), loss="multinomial")
+    assert problem.design.transform.responses == tuple(sorted(set(labels)))
+
+
+@pytest.mark.parametrize("door", [pose, in_polars, in_chunks, in_dask])
+@pytest.mark.parametrize("labels", [["1.1", "1.10", "2"], [0, 1, 2], [False, True]], ids=str)
+def test_classes_keep_their_names(door, labels):
+    problem = door(NUMBERS.assign(y=labels * (N // len(labels))), loss="multinomial")
+    assert problem.design.transform.responses == tuple(map(str, labels))
+
+
+def test_a_linear_operator_is_refused_by_name():
+    operator, y = aslinearoperator(np.eye(N)), NUMBERS["y"]
+    for use in (
+        lambda: tl.Problem(operator, y, tl.Ridge()),
+        lambda: tl.GeneralizedLasso(operator),
+        lambda: RegularizedRegressor().fit(operator, y),
+    ):
+        with pytest.raises(tl.InputError, match=r"is a LinearOperator.*sparse matrix"):
+            use()

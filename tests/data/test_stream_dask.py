@@ -113,3 +113,10 @@ def test_dask_is_not_imported_for_other_data():
         "sys.exit('dask' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_series_without_a_name_is_a_vector():
+    X, y = regression(30, 3)
+    frame, series = dd.from_pandas(pd.DataFrame(X), 2), dd.from_pandas(pd.Series(y), 2)
+    fit = tl.Problem(frame, series, tl.Ridge(), intercept=False).penalized(1)
+    assert error(fit.coef, np.linalg.solve(X.T @ X + np.eye(3), X.T @ y)) < 1e-9

@@ -321,3 +321,31 @@ def test_quoted_cells_in_a_large_file(write, small_blocks):
 def test_totals_are_found_in_a_streamed_file(write, small_blocks):
     with pytest.raises(tl.InputError, match=r"row 3001 .* holds the totals"):
         read(write(joined("x,y", *(f"{i},2" for i in range(3000)), f"{1500 * 2999},6000")))
+
+
+def classes_of(write, labels, loss="multinomial", **roles):
+    path = write(joined("x,y", *(f"{i % 7},{label}" for i, label in enumerate(labels))))
+    return read_dataset(DataFile(path), Roles("y", **roles), loss=loss)[0].sample.classes.tolist()
+
+
+@pytest.mark.parametrize("loss", ["logistic", "multinomial"])
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        (["1.1", "1.10", "2.1"], "'1.1' and '1.10', which are one number"),
+        (["01", "1", "2"], "'01' and '1', which are one number"),
+        (["Yes", "no", "yes"], "differ only in case"),
+        (["$1", "$2", "$3"], "currency"),
+        (["2024-01-01", "2024-01-02"], "dates"),
+    ],
+)
+def test_doubtful_classes_need_to_be_declared(write, labels, cause, loss):
+    with pytest.raises(tl.InputError, match=f"{cause}.*--categorical 'y'"):
+        classes_of(write, labels * 9, loss)
+    assert classes_of(write, labels * 9, categorical=["y"]) == labels
+
+
+def test_two_ways_to_write_one_class(write):
+    assert str(classes_of(write, ["1", "1.0", "2", "10"] * 5)) == "[1, 2, 10]"
+    assert classes_of(write, ["TRUE", "true", "FALSE"] * 5) == [0, 1]
+    assert classes_of(write, ["cafe\u0301", "caf\u00e9", "tea"] * 5) == ["caf\u00e9", "tea"]

@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
@@ -23,7 +24,7 @@ def test_a_file_of_each_version_predicts_and_loses_nothing(file, tmp_path):
     old, new = json.loads(file.read_text()), json.loads(path.read_text())
     for before, after in zip(old.pop("columns"), new["columns"], strict=True):
         assert before.items() <= after.items()
-    assert (old | {"version": 4}).items() <= new.items()
+    assert (old | {"version": 5}).items() <= new.items()
 
 
 def test_version_4_holds_a_matrix_and_several_budgets():
@@ -88,7 +89,7 @@ def test_a_fit_returns_exactly(tmp_path, penalty, t):
     [
         ({"form": "Penalized"}, "form is 'Penalized'"),
         ({"t": float("nan")}, "t is nan, not a number"),
-        ({"version": 5}, "version 5.*upgrade"),
+        ({"version": 6}, "version 6.*upgrade"),
         ({"format": "other"}, "not a saved model"),
         ({"intercept": None}, "damaged: intercept"),
         ({"intercept": "inf"}, "damaged: intercept"),
@@ -124,3 +125,69 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(tl.InputError, match="No space"):
         tl.save(tl.load(VERSION_1), path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_version_5_holds_the_duals_of_a_cone_and_of_a_complex_equality():
+    """The point (3, 4, 2) was projected on ‖b[:2]‖ ≤ 1 and (1 + i)·b₂ = 0, without a penalty."""
+    fit = tl.load(VERSION_2.with_name("model_v5.json"))
+    assert fit.coef == pytest.approx([0.6, 0.8, 0])
+    assert np.hstack(fit.duals[0]) == pytest.approx([8, -4.8, -6.4])
+    assert fit.duals[1].real + fit.duals[1].imag == pytest.approx(4)
+
+
+def saved_again(fit, folder):
+    tl.save(fit, folder / "model.json")
+    return tl.load(folder / "model.json")
+
+
+FOURIER = np.fft.fft(np.eye(4))
+X4, Y4 = diabetes()[0][:40, :4] / 20, diabetes()[1][:40] / 100
+
+
+@pytest.mark.parametrize(
+    "side",
+    [
+        lambda b: [cp.SOC(0.2 * b[2], b[:2]), b[3] >= 0],
+        lambda b: [cp.ExpCone(b[1], 1, b[0])],
+        lambda b: [(FOURIER @ b)[1] == 0],
+        lambda b: [(FOURIER @ b)[1:3] == 0],
+    ],
+    ids=["second-order", "exponential", "complex", "complex vector"],
+)
+def test_every_kind_of_dual_returns(tmp_path, side):
+    fit = tl.Problem(X4, Y4, tl.Ridge(), subject_to=side).penalized(1)
+    np.testing.assert_equal(saved_again(fit, tmp_path).duals, fit.duals)
+
+
+def test_a_complex_dual_satisfies_the_kkt_conditions():
+    fit = tl.Problem(X4, Y4, tl.Ridge(), subject_to=lambda b: [FOURIER[1] @ b == 0]).penalized(1)
+    gradient = 2 * X4.T @ (fit.predict(X4) - Y4) + 2 * fit.coef
+    assert -gradient == pytest.approx((fit.duals[0].conjugate() * FOURIER[1]).real)
+
+
+@pytest.mark.parametrize("name", ["mine", "multinomial", "squared"])
+def test_a_loss_of_ones_own_may_have_any_name(tmp_path, name):
+    members = {"name": name, "expression": lambda self, eta, y: cp.abs(eta - y)}
+    problem = tl.Problem(X4, Y4, tl.Ridge(), loss=type("Mine", (tl.losses.Loss,), members)())
+    loaded = saved_again(fit := problem.penalized(1), tmp_path)
+    assert loaded.predict(X4) == pytest.approx(X4 @ fit.coef + fit.intercept)
+    assert loaded.rss is None
+
+
+def test_an_older_file_with_the_name_of_a_loss_of_ones_own_opens(tmp_path):
+    old = json.loads(VERSION_2.with_name("model_v4.json").read_text()) | {"loss_name": "mine"}
+    (path := tmp_path / "model.json").write_text(json.dumps(old))
+    assert tl.load(path).linear_predictor([[1, 0]]) == pytest.approx(np.array([[0.75, 1]]))
+
+
+@pytest.mark.parametrize("kind", ["datetime64[ns]", "datetime64[D]", "timedelta64[ns]"])
+def test_times_as_classes_are_not_saved_as_numbers(tmp_path, kind):
+    fit = tl.Problem(X4, (np.arange(40) % 2).astype(kind), tl.Ridge(), loss="logistic").penalized(1)
+    with pytest.raises(tl.InputError, match="text or numbers"):
+        tl.save(fit, tmp_path / "model.json")
+    assert not list(tmp_path.iterdir())
+
+
+def test_dates_as_group_labels_are_saved_as_text(tmp_path):
+    fit = tl.Problem(X4, Y4, tl.GroupLasso(np.array([0, 0, 1, 1], "datetime64[D]"))).penalized(1)
+    assert tl.convert(saved_again(fit, tmp_path), "skglm")["groups"] == [[0, 1], [2, 3]]

@@ -230,3 +230,84 @@ def test_an_exact_fit_of_wide_data_is_not_theirs():
         tl.convert(problem.penalized(0), to="sklearn")
     with pytest.raises(tl.InputError, match="many exact fits"):
         tl.convert_from("skglm", problem, alpha=0)
+
+
+TWO, THREE = y > np.median(y), np.argsort(y) % 3
+
+
+@pytest.mark.parametrize(
+    ("model", "target", "penalty", "loss"),
+    [
+        (linear_model.Lasso(), y, tl.Lasso(), "squared"),
+        (linear_model.LassoLars(), y, tl.Lasso(), "squared"),
+        (linear_model.Ridge(), y, tl.Ridge(), "squared"),
+        (linear_model.ElasticNet(), y, tl.ElasticNet(0.5), "squared"),
+        (linear_model.MultiTaskLasso(), np.c_[y, y[::-1]], tl.RowGroups(), "squared"),
+        (linear_model.LogisticRegression(), TWO, tl.Ridge(), "logistic"),
+        (linear_model.LogisticRegression(), THREE, tl.Ridge(), "multinomial"),
+        (linear_model.PoissonRegressor(), THREE, tl.Ridge(), "poisson"),
+        (linear_model.QuantileRegressor(alpha=0.1), y, tl.Lasso(), "quantile"),
+    ],
+)
+def test_all_of_an_estimators_defaults_convert(model, target, penalty, loss):
+    problem = tl.Problem(X, target, penalty, loss=loss)
+    fit = problem.penalized(**tl.convert_from("sklearn", problem, **model.get_params()))
+    assert error(model.fit(X, target).coef_.T.squeeze(), fit.coef) < 1e-2  # their default tol
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        {"family": "gaussian", "weights": None, "offset": None, "nlambda": 100, "thresh": 1e-7},
+        {"lower_limits": -np.inf, "upper_limits": [np.inf] * 6, "type_multinomial": "ungrouped"},
+        {"penalty_factor": [1] * 6, "weights": np.ones(40), "exclude": None, "relax": False},
+        {"penalty_factor": [3] * 6},
+    ],
+)
+def test_glmnets_defaults_written_out(theirs):
+    found = tl.convert_from("glmnet", tl.Problem(X, y, tl.Lasso()), lambda_=0.1, **theirs)
+    assert found == {"lam": pytest.approx(8)}
+
+
+def test_glmnet_rescales_any_multiple_of_the_penalty_weights():
+    problem, factors = tl.Problem(X, y, tl.Lasso(EXCLUDING)), 2 * EXCLUDING
+    lam = tl.convert_from("glmnet", problem, lambda_=0.1, penalty_factor=factors)["lam"]
+    assert lam * EXCLUDING[1] == pytest.approx(8 * factors[1] * 6 / (1 + factors[1:].sum()))
+
+
+@pytest.mark.parametrize(
+    ("penalty", "theirs", "message"),
+    [
+        (tl.Ridge(), {"solver": "liblinear"}, "penalizes the intercept"),
+        (tl.Lasso(), {"solver": "lbfgs"}, "only ridge"),
+        (tl.Lasso(), {"penalty": "l2"}, "another problem"),
+        (tl.Ridge(), {"class_weight": "balanced"}, "does not convert"),
+    ],
+)
+def test_a_logistic_regression_that_differs(penalty, theirs, message):
+    with pytest.raises(tl.InputError, match=message):
+        tl.convert_from("sklearn", tl.Problem(X, TWO, penalty, loss="logistic"), C=1, **theirs)
+
+
+@pytest.mark.parametrize(
+    ("penalty", "theirs", "advice"),
+    [
+        (tl.RowGroups(), {}, "0.5 * RowGroups() + 0.25 * Ridge(), and use lam=4.0"),
+        (tl.Ridge(), {"type_multinomial": "grouped", "alpha": 1}, "with RowGroups()"),
+        (tl.Lasso(FACTORS), {}, "0.5 * Lasso(w) + 0.25 * Ridge(w)"),
+        (tl.Lasso(), {}, "ElasticNet(l1_ratio=0.5)"),
+    ],
+)
+def test_the_advice_is_glmnets_own_penalty(penalty, theirs, advice):
+    problem = tl.Problem(X, THREE, penalty, loss="multinomial")
+    with pytest.raises(tl.InputError) as caught:
+        tl.convert_from("glmnet", problem, lambda_=0.1, **{"alpha": 0.5} | theirs)
+    assert advice in str(caught.value)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "multinomial"])
+def test_glmnet_takes_no_class_of_one_row(tmp_path, loss):
+    fit = tl.Problem(X, np.arange(40) == 3, tl.Ridge(), loss=loss).penalized(1)
+    tl.save(fit, path := tmp_path / "model.json")
+    with pytest.raises(tl.InputError, match="only one row"):
+        tl.convert(tl.load(path), "glmnet")

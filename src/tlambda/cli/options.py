@@ -104,7 +104,7 @@ class ModelOptions:
     intercept: Annotated[bool, Option(help="Whether to fit an intercept.")] = True
     features: Annotated[_Names, _names("Use only these columns, in this order.")] = None
     drop: Annotated[_Names, _names("Leave out these columns.")] = None
-    categorical: Annotated[_Names, _names("Give each value in these columns an indicator.")] = None
+    categorical: Annotated[_Names, _names("Take each value in these columns as a level.")] = None
     weights: Annotated[str | None, Option(metavar="COLUMN", help="The rows' weights.")] = None
     offset: Annotated[
         str | None, Option(metavar="COLUMN", help="A known part of the linear predictor.")

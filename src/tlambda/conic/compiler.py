@@ -56,7 +56,7 @@ class Compiled:
 
     @exclusive
     def duals(self, z: Array) -> list[Any]:
-        """Each constraint's multiplier as cvxpy gives it, but a float for a scalar."""
+        """Each constraint's multiplier as cvxpy gives it, but a number for a scalar."""
         y = np.zeros(self._shape[0])
         y[self._rows] = z
         info = dict.fromkeys(["solve_time", "setup_time", "iter", "pobj"], 0) | {"status_val": 1}
@@ -69,7 +69,7 @@ class Compiled:
             constraint.save_dual_value(found[constraint.id])
             dual = constraint.dual_value
             is_scalar = constraint.shape == () and len(constraint.args) < 3
-            return float(np.sum(dual)) if is_scalar and not isinstance(dual, list) else dual
+            return np.sum(dual).item() if is_scalar and not isinstance(dual, list) else dual
 
         return list(map(shaped, self._constraints))
 

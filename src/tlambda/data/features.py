@@ -149,7 +149,8 @@ def require_distinct(names: Iterable[str], what: str = "columns") -> None:
 
 
 def is_frame(X: Any) -> bool:
-    return hasattr(type(X), "columns")
+    """Whether X is a table with named columns. In some versions a Dask Series has `columns` too."""
+    return hasattr(type(X), "columns") and getattr(X, "ndim", 2) == 2
 
 
 def as_matrix(X: Any) -> Any:

@@ -29,6 +29,9 @@ def as_pandas(frame: Any) -> Any:
         if series.dtype in (nw.Categorical, nw.Enum):
             declared = series.dtype.categories if series.dtype == nw.Enum else None
             return pd.Categorical(series.cast(nw.String).to_numpy(), declared)
+        is_whole = series.dtype.is_integer() and series.dtype not in (nw.Int128, nw.UInt128)
+        if (is_whole or series.dtype == nw.Boolean) and not series.null_count():
+            return series.to_numpy()  # they may be a target's classes, which keep their names
         if series.dtype.is_numeric() or series.dtype == nw.Boolean:
             return series.cast(nw.Float64).to_numpy()
         return series.to_numpy() if series.dtype.is_temporal() else series.to_list()

@@ -37,8 +37,11 @@ _DATE = re.compile(
 )
 
 
-def why_not_categories(counts: Mapping[str, int]) -> str | None:
-    """Why text with these counts of each value is no set of categories; None if it is."""
+def why_not_categories(counts: Mapping[str, int], target: bool = False) -> str | None:
+    """Why text with these counts of each value is no set of categories; None if it is.
+
+    The classes of a `target` may also be numbers written as text, and may be many.
+    """
     rows, distinct = sum(counts.values()), len(counts)
 
     def if_most(test: Callable[[str], Any]) -> list[str]:
@@ -48,16 +51,18 @@ def why_not_categories(counts: Mapping[str, int]) -> str | None:
     stray = next((value for value in counts if not NUMERAL.fullmatch(value)), None)
     if dates := if_most(_DATE.match):
         return f"holds dates or times, such as {dates[0]!r}"
-    if numerals := if_most(NUMERAL.fullmatch):
-        if stray is None:
-            return f"holds numbers written as text, such as {numerals[0]!r}"
+    numerals = if_most(NUMERAL.fullmatch)
+    if numerals and stray is not None:
         return f"holds numbers, but also the text {stray!r}"
+    if numerals and (not target or distinct > max(rows / 2, 10)):
+        return f"holds numbers written as text, such as {numerals[0]!r}"
     numbered = list(filter(_NUMBERED.fullmatch, counts))
     amounts = [value for value in counts if is_amount(value)]
-    if len(numbered) > MAX_NUMBERED_LEVELS or 2 * len(amounts) > distinct or if_most(is_amount):
+    is_measured = len(numbered) > MAX_NUMBERED_LEVELS or 2 * len(amounts) > distinct
+    if not numerals and (is_measured or if_most(is_amount)):
         example = next((v for v in amounts or numbered if not NUMERAL.fullmatch(v)), stray)
         return f"mixes numbers with text, a currency or a unit, such as {example!r}"
-    if distinct > min(MAX_LEVELS, max(rows / 2, 10)) or distinct == rows > 5:
+    if distinct > min(rows if target else MAX_LEVELS, max(rows / 2, 10)) or distinct == rows > 5:
         return f"has {distinct} different values in {rows} rows, like an identifier or free text"
     spellings: dict[str, str] = {}
     for value in counts:
@@ -66,6 +71,23 @@ def why_not_categories(counts: Mapping[str, int]) -> str | None:
         if counts[value] == 1 and _letters(value).rstrip(":") in _TOTALS:
             return f"has {value!r} in one row, like the label of a row of totals to be deleted"
     return None
+
+
+def require_classes(classes: Any, codes: Any) -> None:
+    """Refuse text labels that fail a text column's checks. `codes` is each row's class."""
+    if classes is None or not isinstance(classes[0], str):
+        return
+    counts = np.bincount(codes.astype(int), minlength=len(classes))
+    if reason := why_not_categories(dict(zip(map(str, classes), counts, strict=True)), True):
+        raise InputError(
+            f"y {reason}; mend it, or give it a categorical type, as pd.Categorical(y) does, if "
+            "each value is a class"
+        )
+
+
+def is_categorical(values: Any) -> bool:
+    """Whether a pandas, Polars or Dask column has a type that declares it categorical."""
+    return str(getattr(values, "dtype", "")).lower().startswith(("categor", "enum"))
 
 
 def is_amount(text: str) -> bool:

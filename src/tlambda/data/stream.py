@@ -1,7 +1,7 @@
 """Data that is not held in memory: passes over its chunks, and the factors that they give."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
@@ -11,7 +11,7 @@ from scipy import sparse
 
 from tlambda.data.factor import Factor, merge, require_room
 from tlambda.data.features import Features, is_frame, learn_features
-from tlambda.data.misreads import LastRow
+from tlambda.data.misreads import LastRow, is_categorical
 from tlambda.errors import InputError
 from tlambda.util.arrays import Array, Indices, as_vector, require_finite
 
@@ -74,11 +74,15 @@ class Stream:
     scan: Callable[[Callable[[Chunk], Any], Callable[[Any, Any], Any]], Any]
     features: Features
     runs_once: bool = False
+    is_categorical: bool = True
+    """Whether y's labels are classes as they stand, and need none of a text column's checks."""
 
     def only(self, select: Selector, sets: Sequence[int]) -> "Stream":
         """With weight 0 for all but some sets of rows."""
-        return replace(
-            self, scan=lambda visit, merge: self.scan(partial(_only, select, sets, visit), merge)
+        return Stream(
+            lambda visit, merge: self.scan(partial(_only, select, sets, visit), merge),
+            self.features,
+            self.runs_once,
         )
 
 
@@ -135,10 +139,11 @@ def every_row(start: int, stop: int) -> list[slice]:
 
 def chunk_stream(chunks: Chunks, features: Features | None) -> Stream:
     """Without `features`, the first chunk says what the columns are."""
-    begun = list[Iterator[Any]]()
+    begun, declared = list[Iterator[Any]](), True
     if features is None:
         first = next(blocks := _read(chunks))
         begun.append(chain([first], blocks))
+        declared = is_categorical(first[1])
         if is_frame(first[0]):
             from tlambda.data import frames
 
@@ -150,7 +155,8 @@ def chunk_stream(chunks: Chunks, features: Features | None) -> Stream:
             features = frames.features_of(frame, counts)
         else:
             features = learn_features(first[0])[1]
-    return Stream(partial(_scan, chunks, begun, features), features, isinstance(chunks, Iterator))
+    scan = partial(_scan, chunks, begun, features)
+    return Stream(scan, features, isinstance(chunks, Iterator), declared)
 
 
 def _read(chunks: Chunks) -> Iterator[tuple[Any, ...]]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tlambda.data.features import Features, is_frame
+from tlambda.data.misreads import is_categorical
 from tlambda.data.stream import Chunk, Stream, one_per_row
 from tlambda.errors import InputError
 from tlambda.util.arrays import Array
@@ -29,9 +30,8 @@ def dask_stream(X: Any, y: Any, weights: Any, offset: Any) -> Stream:
     others = {"y": y, "weights": weights, "offset": offset}
     pieces = [_cut_like(values, name, lengths) for name, values in others.items()]
     starts = np.cumsum([0, *lengths[:-1]]).tolist()
-    return Stream(
-        partial(_scan, list(zip(starts, blocks, *pieces, strict=True)), features), features
-    )
+    scan = partial(_scan, list(zip(starts, blocks, *pieces, strict=True)), features)
+    return Stream(scan, features, is_categorical=is_categorical(y))
 
 
 def predict_lazily(

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from tlambda.data.misreads import require_classes
 from tlambda.data.offsets import checked_offset
 from tlambda.data.sample import Sample
 from tlambda.data.stream import Chunk, Stream, changed_error, one_per_row
@@ -49,6 +50,8 @@ class Outcomes:
         seen = stream.scan(partial(_seen, loss), partial(_both_seen, loss))
         y, classes = loss.encode(seen)
         loss.require_fit(y, intercept)
+        if not stream.is_categorical:  # only the labels are known, so none counts as a lone row
+            require_classes(classes, y.repeat(2))
         return cls(loss, classes)
 
     def read(self, chunk: Chunk) -> tuple[Array, Array, tuple[str, ...]]:

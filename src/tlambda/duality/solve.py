@@ -217,12 +217,12 @@ def knots(ends: Ends) -> list[Certified]:
 
 def _failure(ends: Ends, form: Form, level: float, attempts: Sequence[Attempt]) -> SolverError:
     tried = "; ".join(f"{a.method}: {a.outcome}" for a in attempts if a.outcome != "gave the start")
-    is_scaled = ends.model.design.transform.scale != "none"
-    remedy = "dropping nearly dependent columns" if is_scaled else "scale='standard'"
-    name, other = LEVEL_NAMES[form], "another solver"
-    if ends.model.design.sample:
-        name, other = name.replace("rss", "loss"), "more regularization"
+    design, name = ends.model.design, LEVEL_NAMES[form]
+    remedy, spreads = "more regularization", design.base.norms[design.base.norms > 0]
+    if design.transform.scale == "none" and (spreads < spreads.max(initial=0) / 10).any():
+        remedy += ", or scale='standard' if the columns are in different units"
+    if design.sample:
+        name = name.replace("rss", "loss")
     return SolverError(
-        f"no answer at {name}={level:.10g} passed its certificate. Tried {tried}. "
-        f"Try {remedy}, or {other}"
+        f"no answer at {name}={level:.10g} passed its certificate. Tried {tried}. Try {remedy}"
     )

@@ -18,6 +18,7 @@ from tlambda.penalties import Penalty
 from tlambda.problem import Penalties, Problem
 from tlambda.results.fit import Fit
 from tlambda.studies.trace import fit_at
+from tlambda.util.arrays import as_floats
 
 
 class PenalizedEstimator(BaseEstimator):  # type: ignore[misc]
@@ -60,6 +61,8 @@ class PenalizedEstimator(BaseEstimator):  # type: ignore[misc]
         """X, or X and y, with the number and names of the columns recorded or compared."""
         if any(map(np.ma.is_masked, (X, *y))):  # scikit-learn would drop the mask
             raise InputError("X or y has masked (missing) values; drop or fill them")
+        if hasattr(X, "matvec"):  # scikit-learn would advise reshaping a LinearOperator
+            as_floats(X, "X")
         # Frames keep their names and text columns, and Dask data stays where it is.
         as_it_is = is_frame(X) or is_dask(X)
         options |= {"accept_sparse": ("csc", "csr"), "ensure_all_finite": False}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tlambda.data.features import Marks
+from tlambda.data.features import Marks, as_label
 from tlambda.errors import InputError
 from tlambda.util.arrays import Array, Mask
 
@@ -67,7 +67,9 @@ class Spelling:
     def texts(self, cells: Any) -> Any:
         """Trimmed text, and None for a missing value."""
         codes, values = pd.factorize(cells.ravel())
-        kept = [None if v.casefold() in self.missing else v for v in map(str.strip, values)]
+        kept = [
+            None if v.casefold() in self.missing else as_label(v) for v in map(str.strip, values)
+        ]
         return np.array(kept, dtype=object)[codes].reshape(cells.shape)
 
     def numbers(self, cells: Any) -> Array:

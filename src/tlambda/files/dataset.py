@@ -21,7 +21,7 @@ from tlambda.data.transform import Scale
 from tlambda.errors import InputError
 from tlambda.files.cells import Spelling
 from tlambda.files.table import BLOCK_CELLS, Table, open_table
-from tlambda.losses import Loss, Squared, as_loss
+from tlambda.losses import Logistic, Loss, Multinomial, Squared, as_loss
 from tlambda.results.fit import Fit
 from tlambda.util.arrays import Array, Mask
 from tlambda.util.progress import tracked
@@ -77,7 +77,8 @@ def read_dataset(
     require_distinct(names + [table.names[j] for j in outcomes])
     declared = set(table.find_all(roles.categorical, "--categorical"))
     text = declared | reader.find_text([j for j in inputs if j not in declared], outcomes)
-    text &= {*inputs, *targets} if loss.name in ("logistic", "multinomial") else {*inputs}
+    has_classes = isinstance(loss, Logistic | Multinomial) and not targets[1:]
+    text &= {*inputs, *targets} if has_classes else {*inputs}
     numeric = {table.names[j]: j for j in inputs + outcomes if j not in text}
     labelled = {table.names[j]: j for j in inputs + outcomes if j in text}
 
@@ -85,15 +86,14 @@ def read_dataset(
         return (frame for frame, _ in reader.read(numeric, labelled, fitting=True))
 
     frames = read if _is_large(table.rows, len(names)) else list(read()).__iter__
-    categories = _categories(
-        frames(), {name: j in declared for name, j in labelled.items() if j in inputs}
-    )
+    responses = [table.names[j] for j in targets]
+    categories = _categories(frames(), {n: j in declared for n, j in labelled.items()}, responses)
+    is_whole = has_classes and targets[0] not in text and reader.has_whole_classes(targets[0], loss)
     columns = (categories.get(name) or Column(name, degree=roles.degree) for name in names)
     offset = None if roles.offset is None else table.names[others["--offset"]]
     features = Features.of_columns(columns, replace(reader.spelling.marks, offset=offset))
 
-    responses = [table.names[j] for j in targets]
-    is_numeric = features.count == len(names) and not categories  # then encoding is a mere copy
+    is_numeric = features.count == len(names) and text.isdisjoint(inputs)  # nothing to encode
 
     def chunks() -> Iterator[tuple[Any, ...]]:
         for frame in _slices(frames(), features.count):
@@ -104,7 +104,7 @@ def read_dataset(
                 raise InputError(f"--weights {roles.weights!r} is negative at {where}")
             X = frame.iloc[:, : len(names)].to_numpy() if is_numeric else features.encode(frame)
             y = frame[responses] if responses[1:] else frame[responses[0]].to_numpy()
-            yield X, y, weights, *known.values()
+            yield X, y.astype(int) if is_whole else y, weights, *known.values()
 
     is_one_pass = type(loss) is Squared
     rows = table.rows if is_one_pass else table.rows // MANY_PASSES
@@ -182,6 +182,25 @@ class _Reader:
             self.spelling.learn_decimal(cells, self.table.plain_points)
             return set(np.compress(self.spelling.are_text(cells), inputs + outcomes).tolist())
         return set()
+
+    def has_whole_classes(self, j: int, loss: Loss) -> bool:
+        """Whether the numbers in target column j are integers. Refuses labels like 1.1 and 1.10."""
+        blocks = self.table.blocks([], [j], self.spelling)
+        seen = {cell.strip() for *_, cells in blocks for cell in set(cells.ravel())}
+        cells = np.array(sorted(seen), object)
+        values = self.spelling.numbers(cells)
+        cells, values = cells[np.isfinite(values)], values[np.isfinite(values)]
+        if isinstance(loss, Multinomial) or (abs(values - 0.5) > 0.5).any():  # not proportions
+            first: dict[float, str] = {}
+            for cell, value in zip(cells, values, strict=True):
+                other = first.setdefault(value, cell)
+                if cell.casefold() not in (other.casefold(), f"{other}{self.spelling.decimal}0"):
+                    name = self.table.names[j]
+                    raise InputError(
+                        f"column {name!r} has {other!r} and {cell!r}, which are one number; spell "
+                        f"them alike, or pass --categorical {name!r} if they are two classes"
+                    )
+        return not (values % 1).any() and bool((abs(values) < 2**53).all())
 
     def read(
         self, numeric: dict[str, int], text: dict[str, int], fitting: bool
@@ -300,8 +319,10 @@ def _choose(
     return inputs, targets, others
 
 
-def _categories(frames: Iterable[Any], declared: dict[str, bool]) -> dict[str, Column]:
-    """The text columns, each of which is `declared` categorical or must look so."""
+def _categories(
+    frames: Iterable[Any], declared: dict[str, bool], targets: Sequence[str]
+) -> dict[str, Column]:
+    """The levels of the text columns, each of which is `declared` categorical or must look so."""
     counts = {name: Counter[str]() for name in declared}
     for frame in frames if declared else ():
         for name, counted in count_values(frame, list(counts)).items():
@@ -309,14 +330,17 @@ def _categories(frames: Iterable[Any], declared: dict[str, bool]) -> dict[str, C
         if any(len(seen) > MAX_LEVELS for seen in counts.values()):
             break  # an identifier need not be counted to the end
     for name, seen in sorted(counts.items(), key=lambda item: -len(item[1])):
-        if not declared[name] and (reason := why_not_categories(seen)):
+        is_target = name in targets
+        if not declared[name] and (reason := why_not_categories(seen, is_target)):
+            drop = "" if is_target else f"leave it out with --drop {name!r}, "
+            aim = "make each value a class" if is_target else "give each value an indicator"
             raise InputError(
-                f"column {name!r} {reason}; mend it, leave it out with --drop {name!r}, or pass "
-                f"--categorical {name!r} to give each value an indicator"
+                f"column {name!r} {reason}; mend it, {drop}or pass --categorical {name!r} to {aim}"
             )
         if len(seen) > MAX_LEVELS:
+            remedy = "choose another --target" if is_target else "--drop it"
             raise InputError(
-                f"column {name!r} is past the limit of {MAX_LEVELS:,} levels; --drop it"
+                f"column {name!r} is past the limit of {MAX_LEVELS:,} levels; {remedy}"
             )
     return {name: Column.of_counts(name, seen) for name, seen in counts.items()}
 

@@ -21,8 +21,9 @@ from tlambda.results.solution import Form
 from tlambda.util.arrays import Array, as_vector, read_only, require_finite
 from tlambda.util.output import write_atomically
 
-FORMAT, VERSION = "tlambda-model", 4
+FORMAT, VERSION = "tlambda-model", 5
 T = TypeVar("T")
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
 
 
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:
@@ -31,10 +32,11 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         raise InputError(f"only a Fit, such as path[0], can be saved; not a {type(fit).__name__}")
     setting, transform = fit.setting, fit.setting.transform
     columns = transform.features.columns
-    if fit.classes is not None and not all(
-        isinstance(c, str | int | float) for c in fit.classes.tolist()
+    if (classes := fit.classes) is not None and (
+        classes.dtype.kind in "mM"
+        or not all(isinstance(c, str | int | float) for c in _plain(classes))
     ):
-        raise InputError(f"classes {fit.classes} cannot be saved; use text or numbers as labels")
+        raise InputError(f"classes {classes} cannot be saved; use text or numbers as labels")
     parameters = {k: v for k, v in setting.penalty_parameters.items() if not sparse.issparse(v)}
     record = fit_record(fit) | {
         "exact_zeros": fit.exact_zeros,
@@ -57,8 +59,14 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         "y_mean": transform.y_mean,
         "total_weight": transform.total_weight,
         "tss": setting.tss,
+        "has_one_row_class": setting.has_one_row_class,
     }
-    write_atomically(path, to_json({"format": FORMAT, "version": VERSION} | record))
+    try:  # nothing is written that `load` would refuse
+        text = to_json({"format": FORMAT, "version": VERSION} | record)
+        _fit(json.loads(text))
+    except _MALFORMED as error:
+        raise InputError(f"this fit cannot be saved: {error}") from error
+    write_atomically(path, text)
 
 
 def fit_record(fit: Fit) -> dict[str, Any]:
@@ -88,7 +96,7 @@ def fit_record(fit: Fit) -> dict[str, Any]:
 
 def to_json(value: Any) -> str:
     """JSON that any parser accepts: an infinity is "inf" or "-inf", and NaN is null."""
-    return json.dumps(_plain(value), indent=2, allow_nan=False) + "\n"
+    return json.dumps(_plain(value), indent=2, allow_nan=False, default=str) + "\n"
 
 
 def _plain(value: Any) -> Any:
@@ -98,6 +106,8 @@ def _plain(value: Any) -> Any:
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
+    if isinstance(value, complex):
+        return _plain({"real": value.real, "imag": value.imag})
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
     return value
@@ -116,7 +126,7 @@ def load(path: str | os.PathLike[str]) -> Fit:
     try:
         if _typed(record, "version", int) <= VERSION:
             return _fit(_upgraded(record))
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+    except _MALFORMED as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is damaged: {reason}") from error
     raise InputError(
@@ -136,6 +146,7 @@ _ADDED: dict[int, dict[str, Any]] = {
         "offset_column": None,
     },
     4: {"responses": [], "penalties": []},
+    5: {"has_one_row_class": False},
 }
 """The fields that each version added, with the values that older models imply."""
 
@@ -148,6 +159,8 @@ def _upgraded(record: dict[str, Any]) -> dict[str, Any]:
         record["loss"] = record["rss"]
     for newer in range(version + 1, VERSION + 1):
         record |= _ADDED[newer]
+    if version < 5 and record["loss_name"] not in LOSSES:  # a subclass of Loss wrote its own name
+        record["loss_name"] = "custom"
     return record
 
 
@@ -169,13 +182,30 @@ def _fit(record: dict[str, Any]) -> Fit:
         loss=_number(record, "loss"),
         _df=None if record["df"] is None else _number(record, "df"),
         certificate=Certificate(gap, infeasibility, _typed(proof, "rigorous", bool), tol),
-        duals=tuple(np.asarray(dual, dtype=float)[()] for dual in record["duals"]),
+        duals=tuple(map(_dual, record["duals"])),
         form=record["form"],
         solver=_typed(record, "solver", str),
         stats=None,
         exact_zeros=_typed(record, "exact_zeros", bool),
         setting=setting,
     )
+
+
+def _dual(saved: Any) -> Any:
+    """A constraint's multiplier: None, a number, an array, or a cone's list of unlike arrays."""
+    if isinstance(saved, list):
+        return _stacked(list(map(_dual, saved)))
+    if isinstance(saved, dict):
+        return complex(_number(saved, "real"), _number(saved, "imag"))
+    return None if saved is None else float(saved)
+
+
+def _stacked(items: list[Any]) -> Any:
+    """The items as one array; or as they are, if their shapes differ."""
+    try:
+        return np.array(items)
+    except ValueError:
+        return items
 
 
 def _setting(record: dict[str, Any]) -> Setting:
@@ -189,9 +219,8 @@ def _setting(record: dict[str, Any]) -> Setting:
     if (loss := _typed(record, "loss_name", str)) not in (*LOSSES, "custom"):
         raise ValueError(f"loss_name is {loss!r}")
     classes, responses = record["classes"], _texts(record, "responses") or ()
-    count = len(responses) if loss == "multinomial" else 2
-    needs_classes = loss == "multinomial" or (loss == "logistic" and not responses)
-    if np.shape(classes) != (count,) and (needs_classes or classes is not None):
+    count = {"multinomial": len(responses), "logistic": None if classes is None else 2}.get(loss)
+    if count is not None and np.shape(classes) != (count,):
         raise ValueError(f"classes is {classes!r}")
     check_options(record["has_intercept"], record["scale"])
     transform = Transform(
@@ -220,6 +249,7 @@ def _setting(record: dict[str, Any]) -> Setting:
         loss_parameters=_typed(record, "loss_parameters", dict),
         classes=np.array(classes) if np.ndim(classes) else None,
         several=_texts(record, "penalties") or (),
+        has_one_row_class=_typed(record, "has_one_row_class", bool),
     )
 
 
@@ -231,11 +261,11 @@ def _parameters(saved: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, dict):
             return {labels.get(key, key): restored(item) for key, item in value.items()}
         if isinstance(value, list):
-            return np.array(list(map(restored, value)))
+            return _stacked(list(map(restored, value)))
         return np.inf if value == "inf" else value
 
     parameters = {name: restored(value) for name, value in saved.items()}
-    return parameters | ({"groups": np.array(saved["groups"])} if labels else {})
+    return parameters | ({"groups": _stacked(saved["groups"])} if labels else {})
 
 
 def _column(record: dict[str, Any], most: int) -> Column:

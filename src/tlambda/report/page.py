@@ -79,8 +79,8 @@ def unequal_spreads(design: Design) -> str | None:
         return None
     return (
         f"the spread of {names[wide]!r} is {spreads[wide] / spreads[narrow]:,.0f} times that of "
-        f"{names[narrow]!r}, so the penalty weighs the columns unequally; --scale standard (in "
-        "Python, scale='standard') puts them on one scale"
+        f"{names[narrow]!r}, so the penalty weighs the columns unequally; if their units differ, "
+        "--scale standard (in Python, scale='standard') puts them on one scale"
     )
 
 

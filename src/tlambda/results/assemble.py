@@ -27,9 +27,15 @@ def describe(model: Model, given: Any, built: Any) -> Setting:
     design, constrained = model.design, model.subject_to is not None
     loss, classes = design.loss, design.sample and design.sample.classes
     is_ours = type(loss) in LOSSES.values()
-    of_loss = repr(loss), loss.name, loss.parameters if is_ours else {}, classes
+    kind = next((known for known, base in LOSSES.items() if isinstance(loss, base)), "custom")
+    lone = (
+        classes is not None
+        and design.y is not None
+        and 1 in np.unique(design.y, return_counts=True)[1]
+    )
+    of_loss = repr(loss), kind, loss.parameters if is_ours else {}, classes
     of_penalty = repr(given), name, parameters, constrained
-    return Setting(design.transform, design.tss, *of_penalty, *of_loss, several)
+    return Setting(design.transform, design.tss, *of_penalty, *of_loss, several, lone)
 
 
 def assemble(

@@ -42,6 +42,7 @@ class Setting:
     classes: Any = None
     several: tuple[str, ...] = ()
     """For a list of penalties, how each prints."""
+    has_one_row_class: bool = False
 
     @property
     def is_squared(self) -> bool:

@@ -5,7 +5,7 @@ Under other losses it is L/W + strength·g.
 """
 
 import math
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Collection, Sized
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -15,15 +15,26 @@ from tlambda.errors import InputError, require_instance
 from tlambda.penalties import GroupLasso
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit, Setting
-from tlambda.util.arrays import as_number
+from tlambda.util.arrays import as_floats, as_number
 
 Arguments = dict[str, Any]
-_SPELLINGS = {
-    "lambda_": "lambda",
-    "penalty_factor": "penalty.factor",
-    "type_multinomial": "type.multinomial",
+_SOLVER_OPTIONS = (
+    "copy_X dual eps fit_path intercept_scaling max_epochs max_iter n_jobs p0 precompute prune "
+    "random_state selection solver solver_options tol verbose warm_start ws_strategy "
+    "control lambda.min.ratio maxit nlambda thresh trace.it type.gaussian type.logistic "
+    "active_set_niters bp_tol dec_tol fid iter_lim ls_tol max_matvec n_prev_vals opt_tol step_max "
+    "step_min subspace_min verbosity x0"
+)
+"""The other libraries' arguments that change how they solve a problem, and not the problem."""
+_DEFAULTS: Arguments = {
+    **dict.fromkeys(["class_weight", "exclude", "jitter", "offset"]),
+    **dict.fromkeys(["iscomplex", "positive", "relax", "standardize.response"], False),
+    "lower.limits": -np.inf,
+    "upper.limits": np.inf,
+    "centering": "none",
+    "scaling": "none",
 }
-"""Keywords for the names that Python cannot write."""
+"""Their arguments that convert only at these values, which are their defaults."""
 _FAMILIES = {"logistic": "binomial", "multinomial": "multinomial", "poisson": "poisson"}
 """glmnet's."""
 _OTHER_LOSSES = {"glmnet": [*_FAMILIES], "sklearn": [*_FAMILIES, "quantile"]}
@@ -56,13 +67,15 @@ def convert(fit: Fit, to: str) -> Arguments:
 def convert_from(library: str, problem: Problem, **theirs: Any) -> dict[str, float]:
     """Our level for another library's arguments: {"lam": …}, or {"t": …} or {"rss": …} for spgl1.
 
-    Their level is needed: `alpha`, `C`, glmnet's `lambda_`, or spgl1's `tau` or `sigma`. Any other
-    argument that `convert` returns may be given too, and must then describe `problem`.
+    Their level is needed: `alpha`, `C`, glmnet's `lambda_`, or spgl1's `tau` or `sigma`. Other
+    arguments, such as an estimator's `get_params()`, may be given too, and must then describe
+    `problem`. Those that only steer their solver are ignored.
     """
     require_instance(problem, Problem, "problem")
     setting = problem._setting
     library = _library(library, setting)
-    theirs = {_SPELLINGS.get(name, name): value for name, value in theirs.items()}
+    if library == "glmnet":  # Python cannot write lambda or penalty.factor as a keyword
+        theirs = {name.rstrip("_").replace("_", "."): value for name, value in theirs.items()}
     if library == "spgl1":
         return _from_spgl1(setting, theirs)
 
@@ -72,11 +85,14 @@ def convert_from(library: str, problem: Problem, **theirs: Any) -> dict[str, flo
     level, per_lam = _pop_level(theirs, name, library), expected.pop(name)
     if name == "C":  # the reciprocal of a strength
         level, per_lam = 1 / level if level else np.inf, 1 / per_lam
+        _read_logistic(setting, theirs, expected["l1_ratio"])
     if library == "glmnet":
-        _require_same_mix(setting, theirs.get("alpha"), expected["alpha"])
-    elif setting.penalty_name == "lasso" and setting.is_squared:
-        expected["l1_ratio"] = 1.0
-    _require_same_problem(theirs, expected | ({"solver": "saga"} if name == "C" else {}))
+        weights = problem.design.weights
+        expected = {"family": "gaussian", "weights": 1.0 if weights is None else weights} | expected
+        level *= _read_glmnet(setting, theirs, expected, level)
+    elif setting.penalty_name in ("lasso", "row_groups") and setting.is_squared:
+        expected = {"l1_ratio": 1.0, "weights": 1.0} | expected
+    _require_same_problem(theirs, expected)
     _require_unique(setting, level, library)
     return {"lam": level / per_lam}
 
@@ -130,6 +146,10 @@ def _obstacle(library: str, setting: Setting, arguments: Arguments) -> str | Non
             return "it takes no offset"
         case "sklearn" if setting.loss_name == "multinomial" and transform.K == 2:
             return "for two classes it fits one column of coefficients; use loss='logistic'"
+        case "sklearn" if setting.loss_name == "logistic" and setting.classes is None:
+            return "it takes classes, and not proportions"
+        case "glmnet" if setting.has_one_row_class:
+            return "it refuses a class that has only one row"
         case "glmnet" if np.shape(weights) not in ((1,), (len(names),)):
             return "it takes one penalty weight for each feature"
         case "glmnet" if transform.constant:
@@ -166,7 +186,7 @@ def _spgl1_weights(setting: Setting) -> Arguments:
 
 def _from_spgl1(setting: Setting, theirs: Arguments) -> dict[str, float]:
     levels = {name: _pop_level(theirs, name, "spgl1") for name in {"tau", "sigma"} & set(theirs)}
-    _require_same_problem(theirs, _spgl1_weights(setting))
+    _require_same_problem(theirs, {"weights": 1.0} | _spgl1_weights(setting))
     if not levels:
         raise InputError("give spgl1's tau= or sigma=")
     # spgl1 reads tau = 0 as "not given", and otherwise ignores sigma.
@@ -185,40 +205,96 @@ def _pop_level(theirs: Arguments, name: str, library: str) -> float:
     return level
 
 
-def _require_same_mix(setting: Setting, alpha: Any, expected: float) -> None:
-    """glmnet's alpha is not `l1_ratio`, so say which penalty it does stand for."""
-    if alpha is None and setting.penalty_name == "elastic_net":
+def _read_logistic(setting: Setting, theirs: Arguments, l1_ratio: float) -> None:
+    """Turn LogisticRegression's older `penalty` into `l1_ratio`; refuse a solver that differs."""
+    penalty, solver = theirs.pop("penalty", "deprecated"), theirs.get("solver", "saga")
+    if penalty in ("l1", "l2"):
+        theirs["l1_ratio"] = float(penalty == "l1")
+    elif penalty not in ("deprecated", "elasticnet"):
+        raise InputError(f"penalty={penalty!r} ignores C; without a penalty, use lam=0")
+    if solver == "liblinear" and setting.transform.intercept:
+        raise InputError(
+            "solver='liblinear' describes another problem, since it penalizes the intercept; "
+            "use solver='saga'"
+        )
+    if l1_ratio > 0 and solver not in ("saga", "liblinear"):
+        raise InputError(
+            f"solver={solver!r} fits only ridge, and not {setting.penalty}; use solver='saga', or "
+            "pose the problem with Ridge()"
+        )
+
+
+def _read_glmnet(setting: Setting, theirs: Arguments, expected: Arguments, level: float) -> float:
+    """The factor that takes glmnet's lambda to the one for our own penalty weights.
+
+    Checks its `alpha`, which is not `l1_ratio`, and names the penalty that it does stand for.
+    """
+    ours = expected.setdefault("penalty.factor", np.ones(setting.transform.features.count))
+    factors = as_floats(theirs.get("penalty.factor", ours), "penalty_factor")
+    ratio = factors[np.isfinite(factors)].sum() / ours[np.isfinite(ours)].sum()
+    if ratio > 0 and _same(factors / ratio, ours):  # glmnet rescales them
+        theirs.pop("penalty.factor", None)
+    grouping = theirs.get("type.multinomial", expected.get("type.multinomial"))
+    is_grouped = expected["family"] == "mgaussian" or (
+        expected["family"] == "multinomial" and grouping == "grouped"
+    )
+    if expected["family"] != "multinomial" or expected["alpha"] == 0:  # then it has no effect
+        theirs.pop("type.multinomial", None)
+    if "alpha" not in theirs and setting.penalty_name == "elastic_net":
         raise InputError("give glmnet's alpha too: for an elastic net it is not our l1_ratio")
-    if alpha is None or _same(alpha := as_number(alpha, "alpha"), expected):
-        return
+    alpha = as_number(theirs.pop("alpha", expected["alpha"]), "alpha")
     if not 0 <= alpha <= 1:
         raise InputError(f"alpha={alpha:g} must be between 0 and 1")
-    l1_ratio = alpha / (alpha + (1 - alpha) / _response_scale(setting))
-    raise InputError(
-        f"glmnet's alpha={alpha:g} is not {setting.penalty}: glmnet divides its ridge part by "
-        f"sd(y). Pose the problem with ElasticNet(l1_ratio={l1_ratio!r})"
-    )
+    if not _same(alpha, expected["alpha"]):
+        ridge, lasso = (
+            (1 - alpha) / _response_scale(setting),
+            "RowGroups" if is_grouped else "Lasso",
+        )
+        w = "" if (factors == factors[0]).all() else "w"
+        advice = f"ElasticNet(l1_ratio={alpha / (alpha + ridge)!r})"
+        if alpha in (0, 1):
+            advice = f"{lasso if alpha else 'Ridge'}({w})"
+        elif is_grouped or w:
+            advice = f"{alpha!r} * {lasso}({w}) + {ridge / 2!r} * Ridge({w}), and use "
+            advice += f"lam={level / _strength(setting, 1.0)!r}"
+        raise InputError(
+            f"glmnet's alpha={alpha:g} is not {setting.penalty}. Pose the problem with {advice}"
+            + (w and "; w is penalty.factor, rescaled to a mean of 1")
+        )
+    return float(ratio * _mean_factor(ours) / _mean_factor(factors)) if ratio > 0 else 1.0
+
+
+def _mean_factor(factors: Any) -> float:
+    """What glmnet divides its penalty.factor by: their mean, with an excluded feature's as 1."""
+    return float(np.where(np.isinf(factors), 1.0, factors).mean())
 
 
 def _require_same_problem(theirs: Arguments, expected: Arguments) -> None:
+    """Refuse an argument of theirs that is unknown, or that describes another problem."""
     for name, value in theirs.items():
-        if name not in expected:
-            known = ", ".join(expected) or "nothing"
+        if name in expected:
+            if not _same(1.0 if name == "weights" and value is None else value, expected[name]):
+                raise InputError(
+                    f"{name}={value!r} describes another problem: this one has {name}="
+                    f"{expected[name]!r}; change one of them to match"
+                )
+        elif name in _DEFAULTS:
+            if not _same(value, _DEFAULTS[name]):
+                raise InputError(f"{name}={value!r} does not convert; only {_DEFAULTS[name]} does")
+        elif name not in _SOLVER_OPTIONS.split():
+            known = ", ".join(expected)
             raise InputError(f"{name} does not apply here; beside the level, give only: {known}")
-        if not _same(value, expected[name]):
-            raise InputError(
-                f"{name}={value!r} describes another problem: this one has {name}="
-                f"{expected[name]!r}; change the problem to match"
-            )
 
 
 def _same(given: Any, expected: Any) -> bool:
-    """For a number, or nested lists of them such as groups."""
-    if isinstance(expected, str):
-        return bool(given == expected)
-    if isinstance(expected, list | np.ndarray):
-        alike = isinstance(given, Sized) and len(given) == len(expected)
-        return alike and all(map(_same, given, expected))
+    """Whether two values, or nested lists of them, agree. A number stands for a list of itself."""
+    if expected is None or isinstance(expected, str):
+        return isinstance(given, type(expected)) and given == expected
+    if isinstance(given, Collection) and not isinstance(given, str):
+        each: Any = expected if isinstance(expected, Sized) else [expected] * len(given)
+        return len(given) == len(each) and all(map(_same, given, each))
+    if isinstance(expected, Sized):
+        return _same([given] * len(expected), expected)
     return isinstance(given, Real | np.bool_) and math.isclose(given, expected)
 
 
@@ -327,8 +403,8 @@ def _glmnet(setting: Setting, lam: float) -> Arguments | None:
             return None
     total = l1 + l2 * _response_scale(setting)
     arguments: Arguments = {"lambda": _strength(setting, lam) * total, "alpha": l1 / total}
-    if factors is not None:  # glmnet rescales them to a mean of 1, with an excluded one as 1
-        arguments["lambda"] *= float(np.where(np.isinf(factors), 1.0, factors).mean())
+    if factors is not None:
+        arguments["lambda"] *= _mean_factor(factors)
         arguments["penalty.factor"] = np.array(factors)
     if family:
         arguments["family"] = family

@@ -25,6 +25,11 @@ def as_floats(values: Any, name: str) -> Array:
         reason = f"its type is {array.dtype}"
     except (TypeError, ValueError, OverflowError) as error:
         reason = str(error)
+    if hasattr(values, "matvec"):
+        raise InputError(
+            f"{name} is a LinearOperator, but the solvers need its entries; pass a dense or sparse "
+            f"matrix, such as {name} @ np.eye({name}.shape[1])"
+        )
     raise InputError(f"{name} must hold real numbers only ({reason})")
 
 
