@@ -32,7 +32,7 @@ from tlambda.results.path import Path
 from tlambda.results.solution import Certified, Form
 from tlambda.solvers.plan import Request
 from tlambda.util.arrays import Array, as_number
-from tlambda.validation import checked_model
+from tlambda.validation import checked_model, parameter_values
 
 Penalties = Penalty | Sequence[Penalty]
 
@@ -121,14 +121,14 @@ class Problem(Displayed):
         self.design, self.loss, self.subject_to = design, design.loss, subject_to
         self.penalty: Any = list(penalty) if isinstance(penalty, list | tuple) else penalty
         self._built = built(self.penalty, design)
-        self._several = None
-        if isinstance(self.penalty, list):
-            if not self.penalty:
-                raise InputError("the list of penalties is empty; pass at least one")
-            self._several = Several([checked_model(design, g, subject_to) for g in self._built])
-            self._model = self._several.model
-        else:
-            self._model = checked_model(design, self._built, subject_to)
+        is_list = isinstance(self.penalty, list)
+        if is_list and not self.penalty:
+            raise InputError("the list of penalties is empty; pass at least one")
+        each = self._built if is_list else [self._built]
+        self._models = [checked_model(design, g, subject_to) for g in each]
+        self._parameters = parameter_values(self._models)
+        self._several = Several(self._models) if is_list else None
+        self._model = self._several.model if self._several else self._models[0]
         self._ends = ends_of(self._model)
         self._setting = describe(self._model, self.penalty, self._built)
 
@@ -201,6 +201,7 @@ class Problem(Displayed):
     ) -> tuple[float, float]:
         """The lowest and the highest budget of which λ is a multiplier."""
         self._require_one("budgets()", "use budget()")
+        self._require_unchanged()
         level = float(checked_level("penalized", lam)[0])
         if isinstance(self._ends, LossMap):
             return self._ends.budgets(level, Request(solver, tol=tol))
@@ -212,6 +213,7 @@ class Problem(Displayed):
     ) -> tuple[float, float]:
         """The lowest and the highest λ whose penalized solution solves the budget t."""
         self._require_one("multipliers()", "lambda_star() gives a valid set")
+        self._require_unchanged()
         request = Request(solver, tol=tol, by_root=str(solver).lower() == "osqp")
         t = float(checked_level("constrained", t)[0])
         if isinstance(self._ends, LossMap):
@@ -239,6 +241,7 @@ class Problem(Displayed):
         return self._end(lambda ends: ends.lam_max)
 
     def _end(self, end: Callable[[Ends], float]) -> Any:
+        self._require_unchanged()
         if self._several:
             return np.array([end(ends) for ends in self._several.alone])
         return float(end(self._ends))
@@ -294,6 +297,7 @@ class Problem(Displayed):
 
     def _solve(self, form: Form, levels: Array, request: Request) -> Path:
         """Any form at checked levels: what the other methods, and the studies, call."""
+        self._require_unchanged()
         how = self._several.solve if self._several else partial(solve.solve, self._ends)
         points = how(form, np.asarray(levels, dtype=float), request)
         return self._assembled(form, points)
@@ -305,6 +309,14 @@ class Problem(Displayed):
 
     def _fit(self, form: Form, level: Any, request: Request) -> Fit:
         return self._solve(form, checked_level(form, level, len(self._setting.several)), request)[0]
+
+    def _require_unchanged(self) -> None:
+        """Refuse once a cvxpy Parameter has changed, as what is cached holds its old value."""
+        if self._parameters and parameter_values(self._models) != self._parameters:
+            raise InputError(
+                "a cvxpy Parameter has changed since this Problem was made; make a new Problem "
+                "for each value"
+            )
 
     def _require_one(self, what: str, remedy: str) -> None:
         if self._several:

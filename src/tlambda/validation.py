@@ -57,6 +57,21 @@ def checked_model(design: Design, penalty: Penalty, subject_to: Any) -> Model:
     return model
 
 
+@exclusive
+def parameter_values(models: list[Model]) -> list[Any]:
+    """The present values of the cvxpy Parameters in the penalties, `subject_to` and the loss."""
+    written, design = [], models[0].design
+    for model in models:
+        if model.subject_to is not None or not model.penalty.trusted:
+            terms = Terms.of(model)
+            written += [terms.g, *terms.auxiliary, *terms.side]
+    if design.sample and type(design.loss) not in LOSSES.values():
+        eta = cp.Variable(design.sample.base.shape)
+        written.append(design.loss.expression(eta, design.sample.y))
+    values = (parameter.value for each in written for parameter in each.parameters())
+    return [np.array(v.toarray() if sparse.issparse(v) else v).tolist() for v in values]
+
+
 def _on_matrix(subject_to: Any, K: int, b: Any) -> Any:
     return subject_to(as_matrix(b, K))
 
@@ -107,6 +122,8 @@ def _require_convex_loss(design: Design) -> None:
         raise InputError(
             f"{name} is not convex in eta by cvxpy's DCP rules; use atoms that show it"
         )
+    if any(parameter.value is None for parameter in terms.parameters()):
+        raise InputError(f"{name} has a cvxpy Parameter with no value")
     if [variable.id for variable in terms.variables()] != [eta.id]:
         raise InputError(f"{name} must depend on eta, and on no other cvxpy variable")
     if terms.shape == () and design.weights is not None and (design.weights != 1).any():

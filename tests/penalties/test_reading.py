@@ -210,3 +210,26 @@ def test_bounds_are_read_in_the_units_of_the_data():
     assert model.bounds == pytest.approx([lower, upper] * X.std(axis=0))
     ordered = tl.Problem(X, Y, tl.Lasso(), subject_to=lambda b: [b >= 0, cp.diff(b) >= 0])
     assert ordered._model.bounds is None
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda b: cp.max(b[:5]) <= cp.min(b[5:9]),
+        lambda b: cp.norm_inf(b[:5]) <= cp.min(b[5:9]),
+        lambda b: cp.max(b[:3]) <= cp.min(np.array([2.0, 0.1, 1.0])),
+        lambda b: cp.max(np.array([2.0, 0.1, 1.0])) <= cp.min(b[:3]),
+        lambda b: cp.max(cp.hstack([b[0], -1])) <= cp.min(cp.hstack([1, b[1]])),
+        lambda b: cp.abs(b[0]) <= cp.min(b[1:3]),
+        lambda b: cp.max(table(b)) <= cp.min(np.array([1.0, 0.5, 2.0])),
+        lambda b: cp.max(table(b), keepdims=True) <= 0.5,
+    ],
+)
+def test_a_bound_between_two_extremes_holds_for_every_pair(rule):
+    b = cp.Variable(P)
+    loss = cp.sum_squares(Y - X @ b - cp.Variable())
+    cp.Problem(cp.Minimize(loss + 8 * cp.norm1(b)), [rule(b)]).solve("CLARABEL")
+    as_side = tl.Problem(X, Y, tl.Lasso(), subject_to=lambda b: [rule(b)])
+    as_own = tl.Problem(X, Y, tl.penalty(lambda b: (cp.norm1(b), [rule(b)])))
+    for problem in as_side, as_own:
+        assert error(problem.penalized(8).coef, b.value) < 1e-4

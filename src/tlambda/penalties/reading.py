@@ -251,9 +251,10 @@ def _not_positive(constraint: Any) -> list[tuple[Any, float]]:
     left, right = (cp.Constant(0), *constraint.args) if name == "NonNeg" else constraint.args
     if name == "Equality":
         return [(left - right, 1.0), (right - left, -1.0)]
-    if constraint.size == 1 and name_of(right) == "min":
+    # An extreme holds entry by entry only against one number, and not against another extreme.
+    if constraint.size == 1 and left.is_constant() and name_of(right) == "min":
         right = right.args[0]
-    if constraint.size == 1 and name_of(left) in ("max", "norm_inf"):
+    elif constraint.size == 1 and name_of(left) in ("max", "norm_inf"):
         left = left.args[0] if name_of(left) == "max" else cp.abs(left.args[0])
     sides = (left.args[0], -left.args[0]) if name_of(left) == "abs" else (left,)
     return [(side - right, 1.0) for side in sides]

@@ -52,6 +52,7 @@ class Run:
 
 def as_written(problem: Problem) -> Problem:
     """The same problem, with nothing recognised in its expressions, and with its own ends."""
+    problem._require_unchanged()
     written = copy(problem)
     if problem._several:
         written._several = Several([ends.model.as_written for ends in problem._several.alone])
