@@ -85,7 +85,9 @@ class Problem(Displayed):
         vectors = options.pop("weights", None), options.pop("offset", None)
         labels = as_loss(options.get("loss", "squared")).name in ("logistic", "multinomial")
         X, y, weights, offset = split_frame(frame, target, *vectors, labels=labels)
-        return cls(X, y, penalty, weights=weights, offset=offset, **options)
+        subject_to = options.pop("subject_to", None)
+        design = Design.from_data(X, y, weights=weights, offset=offset, **options)
+        return cls.from_design(design.with_offset_column(vectors[1]), penalty, subject_to)
 
     @classmethod
     def from_design(

@@ -136,6 +136,13 @@ def test_commands_take_labels_offsets_and_parameters(files, tmp_path):
     assert predictions("--loss huber --loss-param m=2 --drop e", "counts.csv") == robust
     (tmp_path / "mine.py").write_text("import cvxpy\ndef f(e, y, m): return cvxpy.huber(y - e, m)")
     assert predictions("--loss mine.py:f --loss-param m=2 --drop e", "counts.csv") == robust
+    (tmp_path / "log.py").write_text(
+        "import cvxpy as cp\ndef f(e, y): return cp.exp(e) - cp.multiply(y, e)"
+    )
+    run("fit counts.csv --target y --lam 2 --save model.json --loss log.py:f --offset e")
+    assert "--linear-predictor" in run("predict model.json counts.csv", 2).output
+    etas = json.loads(run("predict model.json counts.csv --json --linear-predictor").stdout)
+    assert np.exp(etas["predictions"]) == rates
     assert "--max-loss" in run("fit counts.csv --target y --loss huber --rss 9", 2).output
     assert "tau=2" in run("cv counts.csv --target y --loss quantile --loss-param tau=2", 2).output
 

@@ -139,6 +139,9 @@ def predict(
     offset: Annotated[
         str | None, Option(metavar="COLUMN", help="The offset, if not in the model's own column.")
     ] = None,
+    linear: Annotated[
+        bool, Option("--linear-predictor", help="Give eta, without the loss's inverse link.")
+    ] = False,
     json: Annotated[bool, Option("--json", help="Give JSON in place of CSV.")] = False,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="Write to this file.")
@@ -156,6 +159,7 @@ def predict(
       tlambda predict model.json new.csv
       tlambda predict model.json new.parquet --output predictions.csv
     """
+    import numpy as np
     import pandas as pd
 
     from tlambda.files.dataset import predict_file
@@ -164,7 +168,10 @@ def predict(
     suffix = ".json" if json else ".csv"
     if output and output.suffix.lower() not in (suffix, ".txt"):
         raise tl.InputError(f"--output {output} must end in {suffix}, or .txt")
-    values, notes = predict_file(model := tl.load(saved), reading.file(), is_watched(), offset)
+    model = tl.load(saved)
+    if linear:
+        model = replace(model, setting=replace(model.setting, inverse_link=np.asarray))
+    values, notes = predict_file(model, reading.file(), is_watched(), offset)
     for message in notes:
         note(message)
     responses = model.setting.transform.responses

@@ -8,13 +8,13 @@ from scipy.sparse.linalg import LinearOperator, lsmr
 
 from tlambda.data.centring import centre, constant_columns, divisors, is_constant
 from tlambda.data.factor import Factor
-from tlambda.data.features import Features, is_frame, learn_features
+from tlambda.data.features import Features, Marks, is_frame, learn_features
 from tlambda.data.kronecker import KroneckerMatrix
 from tlambda.data.matrix import DenseMatrix, Matrix
 from tlambda.data.misreads import LastRow
 from tlambda.data.offsets import checked_offset
 from tlambda.data.row_space import RowSpace, rank_tolerance
-from tlambda.data.sample import Sample
+from tlambda.data.sample import Sample, without_idle_classes
 from tlambda.data.stream import Chunks, Source, Stream, chunk_stream, one_per_row
 from tlambda.data.stream_dask import dask_stream, is_dask
 from tlambda.data.stream_sample import Outcomes, StreamedSample
@@ -101,12 +101,13 @@ class Design:
         n, p = X.shape
         _require_some(n, p)
         loss = as_loss(loss)
+        if weights is not None:
+            weights = one_per_row(as_vector(weights, "weights", nonnegative=True), "weights", n)
+            y, offset = without_idle_classes(loss, y, weights, offset)
         given, (y, classes) = y, loss.encode(y)
         one_per_row(y if y.ndim == 1 else y[:, 0], "y", n)
         responses, has_offset = loss.responses(given, classes) or (), offset is not None
         offset = checked_offset(offset, n, len(responses))
-        if weights is not None:
-            weights = one_per_row(as_vector(weights, "weights", nonnegative=True), "weights", n)
         counted = n if weights is None else int(np.count_nonzero(weights))
         _require_counted(counted)
         rough = loss.rough_predictor(y, offset).reshape(n, -1)
@@ -192,6 +193,13 @@ class Design:
         fractional = abs(factor.weight - round(factor.weight)) > 1e-9 * factor.weight
         transform = Transform(*scaling, factor.n, factor.weight, tuple(map(int, fixed)), fractional)
         return cls(matrix, target, transform, 0.0 if constant[-1] else offset)
+
+    def with_offset_column(self, name: Any) -> "Design":
+        """The same design, whose fits read their offset from this column of a frame, if named."""
+        if not isinstance(name, str):
+            return self
+        features = replace(self.transform.features, marks=Marks(offset=name))
+        return replace(self, transform=replace(self.transform, features=features))
 
     @cached_property
     def p(self) -> int:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tlambda.data.features import Column, Marks, is_frame
 from tlambda.data.stream import one_per_row
 from tlambda.errors import InputError
 from tlambda.util.arrays import Array, as_floats, as_vector, require_finite
@@ -21,3 +22,12 @@ def checked_offset(offset: Any, n: int, K: int) -> Array:
         raise InputError(f"offset has shape {numbers.shape}; give {n} numbers, or {n} × {K}")
     require_finite(numbers, "offset")
     return numbers.copy()
+
+
+def offset_in(X: Any, marks: Marks) -> Array | None:
+    """The column that a fit took its offset from, if X is a frame that has it."""
+    if marks.offset is None or not is_frame(X) or marks.offset not in map(str, X.columns):
+        return None
+    from tlambda.data.frames import as_pandas, encode_frame
+
+    return encode_frame(as_pandas(X), [Column(marks.offset)], marks)

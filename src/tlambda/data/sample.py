@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from tlambda.data.matrix import Matrix, SparseMatrix
-from tlambda.errors import InputError
+from tlambda.data.stream import one_per_row
 from tlambda.losses.base import Loss, SmoothLoss
-from tlambda.util.arrays import Array, Indices
+from tlambda.util.arrays import Array, Indices, as_labels
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import ROUNDING
 
@@ -64,10 +64,6 @@ class Sample:
             kept = weights[rows]
             X = sparse.diags_array(kept**-0.5) @ X[rows]
         y, offset, length = y[rows], offset[rows], len(y)
-        if loss.is_shift_invariant and (absent := np.setdiff1d(np.arange(len(classes)), y)).size:
-            raise InputError(
-                f"class {classes.tolist()[absent[0]]!r} has weight 0 in all its rows; drop them"
-            )
         return cls(loss, X, origin, y, kept, offset, offset + y_mean, rows, length, classes)
 
     @property
@@ -158,3 +154,19 @@ def _benchmarks(rows: Sample) -> Array:
     etas = rows.base, rows.loss.rough_predictor(rows.y, offset) + offset
     saturated = rows.loss.saturated(rows.y, rows.weights)
     return np.array([saturated, *map(rows._summand, etas), rows.weights.sum()])
+
+
+def without_idle_classes(loss: Loss, y: Any, weights: Array, offset: Any) -> tuple[Any, Any]:
+    """y and the offset without the classes whose rows all have weight 0, if two others remain.
+
+    Those rows, which count for nothing, get another class's label.
+    """
+    if weights.all() or not loss.takes_labels(y):
+        return y, offset
+    labels, codes = as_labels(y, "y")
+    counts = np.bincount(codes, one_per_row(weights, "weights", len(codes))) > 0
+    if counts.sum() < 2:
+        return y, offset
+    if np.shape(offset)[1:] == counts.shape:
+        offset = np.asarray(offset)[:, counts]
+    return labels[np.where(counts[codes], codes, counts.argmax())], offset

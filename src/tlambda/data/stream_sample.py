@@ -14,8 +14,9 @@ from tlambda.data.sample import Sample
 from tlambda.data.stream import Chunk, Stream, changed_error, one_per_row
 from tlambda.data.transform import Transform
 from tlambda.errors import InputError
-from tlambda.losses import Logistic, Loss, Multinomial, Squared, SquareRoot
+from tlambda.losses import Logistic, Loss, Squared, SquareRoot
 from tlambda.losses.base import SmoothLoss
+from tlambda.losses.logistic import are_proportions
 from tlambda.util.arrays import Array, as_floats, as_labels, require_finite
 
 T = TypeVar("T")
@@ -59,7 +60,7 @@ class Outcomes:
         n, responses = chunk.X.shape[0], self.loss.responses(chunk.y, self.classes) or ()
         if self.classes is None:
             require_finite(y := as_floats(chunk.y, "y"), "y", chunk.start)
-            y = self.loss.encode(y)[0]
+            y = y.ravel() if self.loss.takes_labels(y) else self.loss.encode(y)[0]
         else:  # a class of only weight 0 is unknown, and its rows are dropped
             labels, codes = as_labels(chunk.y, "y")
             y = 1.0 * np.searchsorted(self.classes[:-1], labels)[codes]
@@ -73,16 +74,10 @@ class Outcomes:
         return y, rough.reshape(len(y), len(responses) or 1), responses
 
 
-def _is_labels(loss: Loss, y: Any) -> bool:
-    return isinstance(loss, Multinomial) or (
-        isinstance(loss, Logistic) and not loss.responses(y, None)
-    )
-
-
 def _seen(loss: Loss, chunk: Chunk) -> Any:
     counted = slice(None) if chunk.weights is None else chunk.weights > 0
     y = one_per_row(np.asarray(chunk.y), "y", chunk.X.shape[0], chunk.start)
-    if _is_labels(loss, y):
+    if loss.takes_labels(y):
         labels, codes = as_labels(chunk.y, "y")
         return labels[np.unique(codes[counted])]
     require_finite(y := as_floats(y, "y"), "y", chunk.start)
@@ -90,10 +85,12 @@ def _seen(loss: Loss, chunk: Chunk) -> Any:
 
 
 def _both_seen(loss: Loss, *parts: Any) -> Any:
-    """The labels, or else the least and the greatest y."""
+    """The labels; or three proportions; or else the least and the greatest y."""
     y = np.concatenate([part for part in parts if len(part)] or parts)
-    if _is_labels(loss, y):
-        return as_labels(y, "y")[0]
+    if loss.takes_labels(y):
+        y = as_labels(y, "y")[0]
+        is_many = isinstance(loss, Logistic) and y.size > 3 and are_proportions(y)
+        return y[[0, 1, -1]] if is_many else y
     return np.array([y.min(axis=0), y.max(axis=0)]) if len(y) else y
 
 

@@ -14,7 +14,7 @@ from scipy import sparse
 from tlambda.data.features import Column, Features, Marks
 from tlambda.data.transform import Transform, check_options
 from tlambda.errors import InputError
-from tlambda.losses import LOSSES
+from tlambda.losses import INVERSE_LINKS, LOSSES
 from tlambda.results.certificate import Certificate
 from tlambda.results.fit import Fit, Setting
 from tlambda.results.solution import Form
@@ -52,6 +52,9 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         "has_offset": transform.has_offset,
         "loss_name": setting.loss_name,
         "loss_parameters": setting.loss_parameters,
+        "inverse_link": next(
+            (n for n, f in INVERSE_LINKS.items() if f is setting.inverse_link), None
+        ),
         "constant": transform.constant,
         "fractional_weights": transform.fractional_weights,
         "x_mean": transform.x_mean,
@@ -161,6 +164,9 @@ def _upgraded(record: dict[str, Any]) -> dict[str, Any]:
         record |= _ADDED[newer]
     if version < 5 and record["loss_name"] not in LOSSES:  # a subclass of Loss wrote its own name
         record["loss_name"] = "custom"
+    if version < 5:
+        links = {"logistic": "expit", "multinomial": "softmax", "poisson": "exp"}
+        record["inverse_link"] = links.get(record["loss_name"], "identity")
     return record
 
 
@@ -222,6 +228,7 @@ def _setting(record: dict[str, Any]) -> Setting:
     count = {"multinomial": len(responses), "logistic": None if classes is None else 2}.get(loss)
     if count is not None and np.shape(classes) != (count,):
         raise ValueError(f"classes is {classes!r}")
+    link = record["inverse_link"]
     check_options(record["has_intercept"], record["scale"])
     transform = Transform(
         features=features,
@@ -246,6 +253,7 @@ def _setting(record: dict[str, Any]) -> Setting:
         has_side_constraints=_typed(record, "has_side_constraints", bool),
         loss=_typed(record, "loss_function", str),
         loss_name=loss,
+        inverse_link=None if link is None else INVERSE_LINKS[link],
         loss_parameters=_typed(record, "loss_parameters", dict),
         classes=np.array(classes) if np.ndim(classes) else None,
         several=_texts(record, "penalties") or (),

@@ -1,5 +1,7 @@
 """Losses, one a file."""
 
+from typing import Any
+
 from tlambda.errors import InputError
 from tlambda.losses.base import Loss
 from tlambda.losses.huber import Huber
@@ -25,6 +27,14 @@ LOSSES: dict[str, type[Loss]] = {
     kind.name: kind
     for kind in (Squared, Logistic, Multinomial, Poisson, Huber, Quantile, SquareRoot)
 }
+
+INVERSE_LINKS: dict[str, Any] = {
+    "identity": Loss.predict,
+    "exp": Poisson.predict,
+    "expit": Logistic.predict,
+    "softmax": Multinomial.predict,
+}
+"""Those that a saved model can name."""
 
 
 def as_loss(loss: Loss | str) -> Loss:

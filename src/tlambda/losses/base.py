@@ -1,12 +1,19 @@
 """A loss is a convex function L(η) of the linear predictor, written once as a cvxpy expression."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import cvxpy as cp
 import numpy as np
 
+from tlambda.errors import InputError
 from tlambda.util.arrays import Array, as_floats, as_vector, require_finite
+from tlambda.util.tolerances import ROUNDING
+
+
+class OneOutcomeError(InputError):
+    """The rows that count have one class, or only zero counts, so no intercept is finite."""
 
 
 def bulk(values: Array) -> tuple[Any, Any]:
@@ -50,6 +57,10 @@ class Loss(ABC):
         """The least L that any η approaches."""
         return 0.0
 
+    def takes_labels(self, y: Any) -> bool:
+        """Whether this y, as the user gave it, may name a class in each row."""
+        return False
+
     def encode(self, y: Any) -> tuple[Array, Any]:
         """y as checked numbers, and its classes if it holds labels."""
         numbers = as_floats(y, "y")
@@ -76,6 +87,20 @@ class Loss(ABC):
     def predict(eta: Array) -> Array:
         """The inverse of the link."""
         return eta
+
+    def inverse_link(self, y: Array) -> Callable[[Array], Array] | None:
+        """The function from η to a prediction of these y; None if it is not known."""
+        return self.predict
+
+    @np.errstate(all="ignore")  # η = y may lie at the edge of the loss's domain, or outside it
+    def is_least_at(self, y: Array) -> bool:
+        """Whether η = y minimizes the loss. By convexity, it is enough to look nearby."""
+        steps = 1e-4 * np.where(y, y, np.abs(y).mean() or 1.0)
+        noise = np.random.default_rng(0).normal(size=y.shape)
+        etas = (y + steps * way for way in (0, 1, -1, noise, -noise))
+        least, *nearby = (self.expression(cp.Constant(eta), y).value for eta in etas)
+        is_lower = np.less(nearby, least - ROUNDING * np.abs(least))
+        return bool(np.isfinite(np.fmax.reduce(least, axis=None)) and not is_lower.any())
 
     @property
     def parameters(self) -> dict[str, Any]:

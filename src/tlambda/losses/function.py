@@ -13,8 +13,10 @@ from tlambda.util.arrays import Array
 
 
 class FunctionLoss(Loss):
-    def __init__(self, function: Callable[[Any, Array], Any], name: str, columns: int) -> None:
-        self.function, self.label, self.columns = function, name, columns
+    def __init__(
+        self, function: Callable[[Any, Array], Any], label: str, columns: int, mean: Any = None
+    ) -> None:
+        self.function, self.label, self.columns, self.mean = function, label, columns, mean
 
     def expression(self, eta: Any, y: Array) -> Any:
         with users_code(f"loss {self} failed on a cvxpy vector", "write it with cvxpy's functions"):
@@ -27,10 +29,19 @@ class FunctionLoss(Loss):
         is_alike = np.shape(y)[1:] == (self.columns,)
         return super().responses(y if is_alike else np.empty((0, self.columns)), classes)
 
+    def _shape(self, y: Array) -> tuple[int, ...]:
+        """The shape of η."""
+        return (len(y),) if self.columns == 1 else (len(y), self.columns)
+
     def rough_predictor(self, y: Array, offset: Array) -> Array:
-        shape = (len(y),) if self.columns == 1 else (len(y), self.columns)
-        signs = (-1.0) ** np.indices(shape).sum(axis=0)
-        return super().rough_predictor(y if y.shape == shape else signs, offset)
+        signs = (-1.0) ** np.indices(self._shape(y)).sum(axis=0)
+        return super().rough_predictor(y if y.shape == signs.shape else signs, offset)
+
+    def is_least_at(self, y: Array) -> bool:
+        return y.shape == self._shape(y) and super().is_least_at(y)
+
+    def inverse_link(self, y: Array) -> Callable[[Array], Array] | None:
+        return self.predict if self.mean is None and self.is_least_at(y) else self.mean
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -41,7 +52,11 @@ class FunctionLoss(Loss):
 
 
 def loss(
-    expression: Callable[[Any, Array], Any], name: str | None = None, columns: int = 1
+    expression: Callable[[Any, Array], Any],
+    name: str | None = None,
+    columns: int = 1,
+    *,
+    predict: Callable[[Array], Array] | None = None,
 ) -> Loss:
     """A loss from a function of the linear predictor η, a cvxpy vector, and of y, an array.
 
@@ -51,10 +66,16 @@ def loss(
         tl.loss(lambda eta, y: cp.pos(1 - cp.multiply(2 * y - 1, eta)))
 
     With `columns` = K above 1, η is n × K and the coefficients are p × K.
+
+    `predict` is the inverse link, a NumPy function of η such as `np.exp`. Without it, a loss that
+    is least at η = y predicts η, and any other offers only `linear_predictor`.
     """
     if not isinstance(columns, Integral) or columns < 1:
         raise InputError(f"columns={columns!r} must be a whole number, at least 1")
     if not callable(expression) or isinstance(expression, cp.Expression):
         raise InputError(f"tl.loss takes a function of (eta, y), not {expression!r}")
+    if predict is not None and not callable(predict):
+        raise InputError(f"predict={predict!r} must be a function of eta, such as np.exp")
     own = getattr(expression, "__name__", "<lambda>")
-    return FunctionLoss(expression, name or ("custom" if own == "<lambda>" else own), columns)
+    label = name or ("custom" if own == "<lambda>" else own)
+    return FunctionLoss(expression, label, columns, predict)

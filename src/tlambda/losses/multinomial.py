@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from tlambda.errors import InputError
-from tlambda.losses.base import SmoothLoss
+from tlambda.losses.base import OneOutcomeError, SmoothLoss
 from tlambda.util.arrays import Array, as_labels
 
 
@@ -56,10 +56,18 @@ class Multinomial(SmoothLoss):
         q, lag = marks + w, _sum(eta * marks) - eta
         return self.terms(eta, y) + _sum(q * (np.log(q + (q == 0)) + lag))
 
+    def takes_labels(self, y: Any) -> bool:
+        return True
+
+    def require_fit(self, y: Any, intercept: bool) -> None:
+        if y.size and not np.ptp(y):
+            raise OneOutcomeError(
+                "y has only one class among the rows that count; multinomial loss needs two or more"
+            )
+
     def encode(self, y: Any) -> tuple[Array, Any]:
         classes, codes = as_labels(y, "y")
-        if classes.size == 1:
-            raise InputError("y has only one class; multinomial loss needs at least two")
+        self.require_fit(codes, True)
         if classes.dtype.kind == "f" and classes.size > 20 and (classes % 1).any():
             raise InputError(
                 f"y has {classes.size} different numbers, starting {classes[:3].tolist()}, which "

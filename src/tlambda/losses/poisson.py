@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import kl_div, xlogy
 
 from tlambda.errors import InputError
-from tlambda.losses.base import SmoothLoss
+from tlambda.losses.base import OneOutcomeError, SmoothLoss
 from tlambda.util.arrays import Array
 
 
@@ -49,7 +49,7 @@ class Poisson(SmoothLoss):
     def require_fit(self, y: Array, intercept: bool) -> None:
         if intercept and not y.any(axis=0).all():
             where = "y" if y.ndim == 1 else f"column {np.argmin(y.any(axis=0))} of y"
-            raise InputError(
+            raise OneOutcomeError(
                 f"all counts in {where} are zero among the rows that count, so the intercept "
                 "would be -inf; Poisson loss needs a positive count"
             )
@@ -57,9 +57,7 @@ class Poisson(SmoothLoss):
     def rough_predictor(self, y: Array, offset: Array) -> Array:
         return np.log((y + _typical(y)) / 2) - offset
 
-    @staticmethod
-    def predict(eta: Array) -> Array:
-        return np.exp(eta)
+    predict: Any = staticmethod(np.exp)
 
 
 def _typical(y: Array) -> Array:

@@ -35,7 +35,8 @@ def describe(model: Model, given: Any, built: Any) -> Setting:
     )
     of_loss = repr(loss), kind, loss.parameters if is_ours else {}, classes
     of_penalty = repr(given), name, parameters, constrained
-    return Setting(design.transform, design.tss, *of_penalty, *of_loss, several, lone)
+    link = loss.predict if is_ours or design.source else loss.inverse_link(model.sample.y)
+    return Setting(design.transform, design.tss, *of_penalty, *of_loss, several, lone, link)
 
 
 def assemble(

@@ -1,5 +1,6 @@
 """One certified solution."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -8,9 +9,10 @@ import numpy as np
 
 from tlambda.data.centring import require_finite_entries
 from tlambda.data.features import is_frame
-from tlambda.data.offsets import checked_offset
+from tlambda.data.offsets import checked_offset, offset_in
 from tlambda.data.stream_dask import is_dask, predict_lazily
 from tlambda.data.transform import Transform
+from tlambda.errors import InputError, users_code
 from tlambda.losses import LOSSES, Loss
 from tlambda.results.certificate import Certificate
 from tlambda.results.display import Displayed, Summary
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Setting:
-    """What a result remembers of its problem: plain data, and no function."""
+    """What a result remembers of its problem: plain data, and no function but the inverse link."""
 
     transform: Transform
     tss: float
@@ -43,6 +45,8 @@ class Setting:
     several: tuple[str, ...] = ()
     """For a list of penalties, how each prints."""
     has_one_row_class: bool = False
+    inverse_link: Callable[[Array], Array] | None = Loss.predict
+    """From η to a prediction; None if it is not known."""
 
     @property
     def is_squared(self) -> bool:
@@ -55,7 +59,10 @@ class Setting:
 
     @property
     def title(self) -> str:
-        return self.penalty if self.is_squared else f"{self.penalty} under loss {self.loss}"
+        title = self.penalty if self.is_squared else f"{self.penalty} under loss {self.loss}"
+        if self.classes is None or self.transform.responses:
+            return title
+        return f"{title} for {str(self.classes[1])!r} against {str(self.classes[0])!r}"
 
     def by_response(self, *names: str) -> list[str]:
         """Labels for tables: each name, or with matrix coefficients each as 'name: response'."""
@@ -72,6 +79,8 @@ class Setting:
         self, X: Any, coefs: Array, intercepts: Any, offset: Any = None, link: bool = True
     ) -> Array:
         """Without `link`, the linear predictor. Its shape is (rows, *intercepts.shape)."""
+        if link and self.inverse_link is None:
+            raise no_inverse_link(self.loss)
         if is_dask(X):
             by_block = partial(self.predict, coefs=coefs, intercepts=intercepts, link=link)
             return predict_lazily(by_block, X, offset, np.shape(intercepts))  # type: ignore[no-any-return]
@@ -79,6 +88,7 @@ class Setting:
         require_finite_entries(matrix)
         columns = np.moveaxis(coefs, -2 if K else -1, 0).reshape(matrix.shape[1], -1)
         eta = np.asarray(matrix @ columns).reshape(-1, *np.shape(intercepts)) + intercepts
+        offset = offset_in(X, self.transform.features.marks) if offset is None else offset
         if offset is not None:
             if is_frame(X):
                 from tlambda.data.frames import require_aligned
@@ -86,7 +96,21 @@ class Setting:
                 require_aligned(X, offset=offset)
             known = checked_offset(offset, len(eta), K)
             eta += known if eta.ndim == known.ndim else known[:, None]
-        return LOSSES.get(self.loss_name, Loss).predict(eta) if link else eta
+        if not link or self.inverse_link is None:
+            return eta
+        with users_code(f"the inverse link of loss {self.loss} failed", "write it with NumPy"):
+            if eta.ndim == 1 + bool(K) or self.loss_name in LOSSES:
+                return np.asarray(self.inverse_link(eta))
+            # A user's function knows one fit's η, and may sum over its axis 1.
+            return np.stack([self.inverse_link(each) for each in eta.swapaxes(0, 1)], axis=1)
+
+
+def no_inverse_link(loss: object) -> InputError:
+    return InputError(
+        f"loss {loss} has no known inverse link, so eta cannot be predicted or scored as y; use "
+        "linear_predictor for eta (in a command, --linear-predictor), or give the link, as in "
+        "tl.loss(function, predict=np.exp)"
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -153,7 +177,10 @@ class Fit(Displayed):
         return bool(np.any(self.lam > 0))
 
     def linear_predictor(self, X: Any, offset: Any = None) -> Array:
-        """η = b₀ + X·coef + offset, for X in the data's own units."""
+        """η = b₀ + X·coef + offset, for X in the data's own units.
+
+        With no `offset`, it is read from its column if the fit named one and X has it; else 0.
+        """
         return self.setting.predict(X, self.coef, self.intercept, offset, link=False)
 
     def predict(self, X: Any, offset: Any = None) -> Array:
