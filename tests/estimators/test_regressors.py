@@ -1,6 +1,8 @@
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
+import sklearn
 from reference import error, regression
 from sklearn import linear_model
 from sklearn.base import clone
@@ -76,3 +78,30 @@ def test_groups_reach_the_splitter():
 def test_unknown_rule():
     with pytest.raises(tl.InputError, match="rule='min'"):
         RegularizedRegressorCV(rule="min").fit(X, y)
+
+
+def test_a_search_scores_with_the_offset():
+    offset = 1 - X[:, 0]  # so that without it the empty model looks best
+    counts = np.random.default_rng(0).poisson(np.exp(offset + 0.8 * X[:, 0]))
+    model, grid = RegularizedRegressor(tl.Lasso(), loss="poisson"), {"lam": [5, 1e5]}
+    expected = []
+    for train, test in KFold(3).split(X):
+        part = tl.Problem(X[train], counts[train], tl.Lasso(), loss="poisson", offset=offset[train])
+        means = part.penalized(5).predict(X[test], offset[test])
+        expected.append(sklearn.metrics.r2_score(counts[test], means))
+    with sklearn.config_context(enable_metadata_routing=True):
+        routed = GridSearchCV(clone(model).set_fit_request(offset=True), grid, cv=3)
+        routed.fit(X, counts, offset=offset)
+    frame = pd.DataFrame(X).add_prefix("x").assign(e=offset)
+    named = GridSearchCV(model, grid, cv=3, scoring="r2").fit(frame, counts, offset="e")
+    for search in routed, named:
+        assert search.cv_results_["mean_test_score"][0] == pytest.approx(np.mean(expected))
+    with pytest.raises(tl.InputError, match="fitted with an offset"):
+        GridSearchCV(model, grid, error_score="raise").fit(X, counts, offset=offset)
+
+
+def test_proportions_are_regressed_and_labels_are_not():
+    model, x = RegularizedRegressor(lam=0, loss="logistic"), [[0], [1]]
+    assert model.fit(x, [0.04, 0.06], [50, 50]).predict(x) == pytest.approx([0.04, 0.06])
+    with pytest.raises(tl.InputError, match="use RegularizedClassifier"):
+        model.fit(x, [0, 1])

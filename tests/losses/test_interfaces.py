@@ -12,7 +12,7 @@ import pytest
 from scipy import sparse
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, QuantileRegressor
-from sklearn.metrics import log_loss
+from sklearn.metrics import log_loss, mean_poisson_deviance
 from sklearn.model_selection import KFold, StratifiedKFold, cross_val_score
 from sklearn.svm import SVC
 from typer.testing import CliRunner
@@ -72,7 +72,7 @@ def test_an_exposure_is_an_offset_or_a_weight():
     study = tl.cross_validate(by_offset, "t", [(train, test)], grid=[0.1])
     part = tl.Problem(X[:40], COUNTS[:40], tl.Ridge(), loss="poisson", offset=np.log(EXPOSURE[:40]))
     rates = part.constrained(0.1).predict(X[40:]) * EXPOSURE[40:]
-    assert study.errors[0, 0] == pytest.approx(np.mean(rates - COUNTS[40:] * np.log(rates)))
+    assert study.errors[0, 0] == pytest.approx(mean_poisson_deviance(COUNTS[40:], rates) / 2)
 
 
 @pytest.mark.parametrize(

@@ -51,14 +51,6 @@ def test_chunks(loss):
     assert studies[0].errors == pytest.approx(studies[1].errors)
 
 
-@pytest.mark.parametrize(("loss", "common"), [("logistic", "a"), ("multinomial", "bc")])
-def test_a_fold_that_holds_all_of_a_rare_class_is_refused(loss, common):
-    y = np.array(["b" if loss == "logistic" else "a", *np.resize(list(common), N - 1)])
-    streamed = tl.Problem.from_chunks([(X[c], y[c]) for c in CUTS], tl.Ridge(), loss=loss)
-    with pytest.raises(tl.InputError, match="fold 0, which a stream does not stratify"):
-        tl.cross_validate(streamed, folds=KFold(3), grid=[1.0])
-
-
 def test_a_fold_with_no_weight_is_left_out():
     y, weights = TARGETS["logistic"], 1.0 * (np.arange(N) >= N // 3)
     streamed = tl.Problem.from_chunks([(X, y, weights)], tl.Ridge(), loss="logistic")

@@ -59,8 +59,9 @@ def test_errors_equal_a_loop_of_refits(shape, scale, intercept, build):
     cv = tl.cross_validate(build(X, y, tl.Ridge(), **options), folds=3, grid=[0.5, 20])
     expected = refits(X, y, tl.Ridge(), SHUFFLED.split(X), "lam", [0.5, 20], **options)
     assert error(cv.errors, expected) < 1e-9
-    assert error(cv.mean, expected.mean(axis=0)) < 1e-9
-    assert error(cv.se, expected.std(axis=0, ddof=1) / np.sqrt(3)) < 1e-9
+    shares = np.array([weights[test].sum() for _, test in SHUFFLED.split(X)]) / weights.sum()
+    assert error(cv.mean, shares @ expected) < 1e-9
+    assert error(cv.se, np.sqrt(shares @ (expected - shares @ expected) ** 2 / 2)) < 1e-9
 
 
 @pytest.mark.parametrize("build", [tl.Problem, streamed])
@@ -271,7 +272,7 @@ def test_large_data_gets_the_same_path_from_the_folds_factors(intercept, monkeyp
 
 
 def test_named_problems_share_even_unrepeatable_folds():
-    X, y = regression(40, 6, noise=2)
+    X, y = regression(42, 6, noise=2)
     pairs, grid = list(SHUFFLED.split(X)), [1, 10]
     penalties = {"lasso": tl.Lasso(), "ridge": tl.Ridge(), "none": tl.Ridge()}
     problems = {name: tl.Problem(X, y, penalty) for name, penalty in penalties.items()}
@@ -396,8 +397,6 @@ def test_classes_are_stratified_and_a_lone_row_only_trains():
     assert scored.errors[:, 0] == pytest.approx(wrong)
     scored = tl.cross_validate(problem, folds=3, grid=[2], scoring="neg_log_loss")
     assert error(scored.errors[:, 0], losses) < 1e-6
-    with pytest.raises(tl.InputError, match="fold 0, class 'd' does not occur"):
-        tl.cross_validate(problem, folds=ms.KFold(3), grid=[2])
 
 
 def test_a_number_of_folds_suits_any_classes():

@@ -1,11 +1,17 @@
 """The two ways in which an estimator under any loss gets its level: given, or cross-validated."""
 
 from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, Self
 
 from sklearn.utils import get_tags
+from sklearn.utils.validation import check_is_fitted
 
 from tlambda.data.design import Design
+from tlambda.data.features import is_frame
+from tlambda.data.frames import split_frame
 from tlambda.data.transform import Scale
 from tlambda.errors import InputError
 from tlambda.estimators.base import FixedLevelEstimator, PenalizedEstimator
@@ -20,77 +26,83 @@ from tlambda.studies.grids import Over
 
 class LossEstimator(PenalizedEstimator):
     loss: Loss | str | None
+    __metadata_request__score = {"offset": True}  # noqa: RUF012
 
     @abstractmethod
-    def _posed(self, y: Any) -> tuple[Any, Loss]:
-        """The target to fit, and the loss."""
+    def _posed(self, y: Any, weights: Any) -> tuple[Any, Any, Loss]:
+        """The target to fit, the rows' weights and the loss."""
 
-    def _design(self, X: Any, y: Any, weights: Any, offset: Any, **checks: Any) -> Design:
+    def _fit(
+        self,
+        solve: Callable[[Design], Fit],
+        X: Any,
+        y: Any,
+        weights: Any,
+        offset: Any,
+        **checks: Any,
+    ) -> Self:
         X, y = self._checked(X, y, **checks, multi_output=get_tags(self).target_tags.multi_output)
-        y, loss = self._posed(y)
-        return Design.from_data(
-            X,
-            y,
-            intercept=self.intercept,
-            scale=self.scale,
-            weights=weights,
-            loss=loss,
-            offset=offset,
-        )
+        (y, weights, loss), name = self._posed(y, weights), offset
+        if isinstance(name, str) and is_frame(X):
+            X, offset = split_frame(X, name)
+        options: Any = {"intercept": self.intercept, "scale": self.scale, "loss": loss}
+        design = Design.from_data(X, y, weights=weights, offset=offset, **options)
+        return self._keep(solve(design.with_offset_column(name)))
+
+    def _require_offset(self, offset: Any) -> None:
+        """A score without the offset of the fit would judge another model."""
+        check_is_fitted(self)
+        if offset is None and self._needs_offset:
+            raise InputError(
+                "this model was fitted with an offset, so score needs one too. In a search, turn "
+                "on scikit-learn's metadata routing, or keep the offset in a column of X and give "
+                "fit that column's name"
+            )
 
     def _keep(self, fit: Fit) -> Self:
         self.fit_, self.t_, self.lam_ = fit, fit.t, fit.lam
+        transform = fit.setting.transform
+        self._needs_offset = transform.has_offset and transform.features.marks.offset is None
         self.coef_: Any = fit.coef.T  # scikit-learn has a row for each response or class
         self.intercept_: Any = fit.intercept
         return self
 
 
+@dataclass(eq=False, repr=False)
 class GivenLevel(LossEstimator, FixedLevelEstimator):
     _default_penalty, _default_lam = Lasso(), 1.0
 
-    def __init__(
-        self,
-        penalty: Penalties | None = None,
-        t: Any = None,
-        lam: Any = None,
-        *,
-        loss: Loss | str | None = None,
-        intercept: bool = True,
-        scale: Scale = "none",
-        subject_to: SideConstraints | None = None,
-        solver: str = "auto",
-        tol: float | None = None,
-    ) -> None:
-        self.penalty, self.t, self.lam, self.loss = penalty, t, lam, loss
-        self.intercept, self.scale, self.subject_to = intercept, scale, subject_to
-        self.solver, self.tol = solver, tol
+    penalty: Penalties | None = None
+    t: Any = None
+    lam: Any = None
+    _: KW_ONLY
+    loss: Loss | str | None = None
+    intercept: bool = True
+    scale: Scale = "none"
+    subject_to: SideConstraints | None = None
+    solver: str = "auto"
+    tol: float | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        """Weights are not normalized: weight 2 is a repeated row."""
-        return self._keep(self._solve(self._design(X, y, sample_weight, offset)))
+        """Weights are not normalized: weight 2 is a repeated row. `offset` may name a column."""
+        return self._fit(self._solve, X, y, sample_weight, offset)
 
 
+@dataclass(eq=False, repr=False)
 class ChosenLevel(LossEstimator):
-    def __init__(
-        self,
-        penalty: Penalties | None = None,
-        *,
-        loss: Loss | str | None = None,
-        over: Over = "lam",
-        cv: Any = 10,
-        rule: str = "best",
-        scoring: Any = None,
-        grid: Any = None,
-        seed: int = 0,
-        intercept: bool = True,
-        scale: Scale = "none",
-        subject_to: SideConstraints | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.penalty, self.over, self.cv, self.rule = penalty, over, cv, rule
-        self.loss, self.scoring = loss, scoring
-        self.grid, self.seed, self.n_jobs = grid, seed, n_jobs
-        self.intercept, self.scale, self.subject_to = intercept, scale, subject_to
+    penalty: Penalties | None = None
+    _: KW_ONLY
+    loss: Loss | str | None = None
+    over: Over = "lam"
+    cv: Any = 10
+    rule: str = "best"
+    scoring: Any = None
+    grid: Any = None
+    seed: int = 0
+    intercept: bool = True
+    scale: Scale = "none"
+    subject_to: SideConstraints | None = None
+    n_jobs: int | None = None
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None
@@ -98,9 +110,12 @@ class ChosenLevel(LossEstimator):
         """`groups` labels the rows for a splitter that needs it, such as `GroupKFold`."""
         if self.rule not in ("best", "one_se"):
             raise InputError(f"rule={self.rule!r} is unknown; use 'best' or 'one_se'")
-        design = self._design(X, y, sample_weight, offset, ensure_min_samples=2)
+        choose = partial(self._choose, groups)
+        return self._fit(choose, X, y, sample_weight, offset, ensure_min_samples=2)
+
+    def _choose(self, groups: Any, design: Design) -> Fit:
         penalty = Lasso() if self.penalty is None else self.penalty
         problem = Problem.from_design(design, penalty, self.subject_to)
         how = self.over, self.cv, self.seed, self.grid, self.n_jobs
         self.cv_ = cross_validate(problem, *how, groups=groups, scoring=self.scoring)
-        return self._keep(getattr(self.cv_, self.rule))
+        return self.cv_.best if self.rule == "best" else self.cv_.one_se

@@ -2,19 +2,23 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
 from tlambda.errors import InputError
 from tlambda.estimators.levels import ChosenLevel, GivenLevel, LossEstimator
 from tlambda.losses import Loss, Poisson, as_loss
+from tlambda.studies.scoring import require_mean
 from tlambda.util.arrays import Array
 
 
 class _Regressor(RegressorMixin, LossEstimator):  # type: ignore[misc]
-    def _posed(self, y: Any) -> tuple[Any, Loss]:
-        if (loss := as_loss(self.loss or "squared")).name in ("logistic", "multinomial"):
+    def _posed(self, y: Any, weights: Any) -> tuple[Any, Any, Loss]:
+        loss = as_loss(self.loss or "squared")
+        if loss.takes_labels(y) and loss.encode(y)[1] is not None:
             raise InputError(f"loss={loss.name!r} predicts a class; use RegularizedClassifier")
-        return y, loss
+        return y, weights, loss
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -23,9 +27,18 @@ class _Regressor(RegressorMixin, LossEstimator):  # type: ignore[misc]
         return tags
 
     def predict(self, X: Any, offset: Any = None) -> Array:
-        """b₀ + X·coef + offset; under Poisson loss, its exponential."""
+        """b₀ + X·coef + offset; or the loss's inverse link of that, such as its exponential."""
         X = self._new_rows(X)
         return self.fit_.predict(X, offset)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """R² of `predict`. A model that was fitted with an offset needs one here too."""
+        self._require_offset(offset)
+        predictions = self.predict(X, offset)
+        score = float(r2_score(y, predictions, sample_weight=sample_weight))
+        numbers = np.asarray(y, dtype=float).reshape(predictions.shape)
+        require_mean(self.fit_.setting, as_loss(self.loss or "squared"), numbers)
+        return score
 
 
 class RegularizedRegressor(_Regressor, GivenLevel):

@@ -36,7 +36,9 @@ class CrossValidation(Displayed):
     Attributes:
         over: what the grid holds: "lam", "t" or "fraction".
         grid: (points,); for a list of penalties, one row a point.
-        errors: (folds, points), each fold's mean loss on its test rows, or else minus its score.
+        errors: (folds, points), each fold's mean loss on its test rows, above that of a perfect
+            prediction; or else minus its score.
+        weights: (folds,), the weight of each fold's test rows, by which it counts.
         path: the fit on all the data at each point of the grid.
         at_edge: whether the least error is at an end of the grid beyond which the path goes on.
     """
@@ -44,6 +46,7 @@ class CrossValidation(Displayed):
     over: Over
     grid: Array
     errors: Array
+    weights: Array
     path: Path
     at_edge: bool
     measure: str = "mean squared error"
@@ -51,14 +54,13 @@ class CrossValidation(Displayed):
 
     @property
     def mean(self) -> Array:
-        """The mean of the folds' errors."""
-        mean: Array = self.errors.mean(axis=0)
-        return mean
+        """The weighted mean of the folds' errors."""
+        return _mean(self.errors, self.weights)
 
     @property
     def se(self) -> Array:
         """The standard error of `mean`; NaN where there is one fold."""
-        return _standard_error(self.errors)
+        return _standard_error(self.errors, self.weights)
 
     @property
     def best_index(self) -> int:
@@ -155,15 +157,15 @@ class CrossValidations(Displayed, Mapping[str, CrossValidation]):
     def _rows(self) -> Iterator[dict[str, Any]]:
         winner = self[self.best]
         for cv in self.values():
-            fit, own = cv.best, cv.errors[:, cv.best_index]
-            paired = own - winner.errors[:, winner.best_index]
+            fit = cv.best
+            paired = cv.errors[:, cv.best_index] - winner.errors[:, winner.best_index]
             yield {
                 "df": fit.df,
                 "nonzero": None if fit.support is None else fit.support.size,
-                "mean": own.mean(),
-                "se": float(_standard_error(own)),
-                "difference": paired.mean(),
-                "difference_se": float(_standard_error(paired)),
+                "mean": cv.mean[cv.best_index],
+                "se": cv.se[cv.best_index],
+                "difference": float(_mean(paired, cv.weights)),
+                "difference_se": float(_standard_error(paired, cv.weights)),
             }
 
 
@@ -214,17 +216,22 @@ def cross_validate(
     given = grid if isinstance(grid, Mapping) else dict.fromkeys(named, grid)
     if unknown := [name for name in given if name not in named]:
         raise InputError(f"grid has the key {unknown[0]!r}, which names no problem; remove it")
-    # Classes decide the folds if any problem has them.
-    first = max(named.values(), key=lambda each: each._setting.classes is not None)
-    design, counted = first.design, None
-    if first._setting.classes is not None and design.y is not None:  # a stream keeps no y
-        counted = np.ones(len(design.y), bool) if design.weights is None else design.weights > 0
-    splits = make_splits(folds, seed, groups, row_count(design), design.y, counted)
+    # The loss that asks most of its training rows decides the folds.
+    first = max(
+        named.values(),
+        key=lambda each: (each._setting.classes is not None, bool(each.loss.separation)),
+    )
+    splits = make_splits(folds, seed, groups, row_count(first.design), first.design)
     run = partial(run_all, total=splits.count, n_jobs=n_jobs, progress=progress)
     options, results = {"solver": solver, "tol": tol}, {}
     for name, each in named.items():
         with blaming(f"in problem {name!r}") if len(named) > 1 else nullcontext():
             results[name] = _on_splits(each, over, given.get(name), splits, scoring, run, options)
+    if len({len(cv.errors) for cv in results.values()}) > 1:
+        raise InputError(
+            "a fold's training rows have one class or only zero counts, which only some of the "
+            "problems can fit; use other folds"
+        )
     return CrossValidations(results) if isinstance(problem, Mapping) else results[""]
 
 
@@ -234,27 +241,36 @@ def _on_splits(
     grid: Any,
     splits: Splits,
     scoring: Any,
-    run: Callable[..., list[Array]],
+    run: Callable[..., list[tuple[Array, float]]],
     options: dict[str, Any],
 ) -> CrossValidation:
     design, weight = problem.design, problem.design.transform.total_weight
     grid = None if grid is None else grids.checked_grid(problem, over, grid)
     scorer, measure = None, "mean loss" if design.sample else "mean squared error"
     if scoring is not None:
-        from tlambda.studies.scoring import checked_scorer
+        from tlambda.studies.scoring import Scorer
 
-        scorer = checked_scorer(scoring, problem._setting.classes)
+        if design.y is None:
+            raise InputError("a scorer needs the rows, which streamed data does not keep")
+        scorer = Scorer(scoring, problem._setting, problem.loss, design.as_sample().y)
         measure = f"minus {scoring if isinstance(scoring, str) else 'the score'}"
     whole, each_fold = make_folds(design, splits, scorer, is_learned(problem.penalty))
     if whole is not design:
         problem = Problem.from_design(whole, problem.penalty, problem.subject_to)
 
+    weights = np.zeros(0)
+
     def held_out(levels: Array, _: Path) -> Array:
+        nonlocal weights
         setup = problem.penalty, problem.subject_to, over, levels, weight, options
         jobs = (partial(_fold_errors, fold, *setup) for fold in each_fold())
-        if errors := [each for each in run(jobs, title="Cross-validating") if each.size]:
-            return np.array(errors)
-        raise InputError("no fold has a test row of positive weight; use other folds")
+        if not (tested := [each for each in run(jobs, title="Cross-validating") if each[1]]):
+            raise InputError(
+                "no fold has a test row of positive weight, and training rows that can be fitted "
+                "(with two classes, or a positive count); use other folds"
+            )
+        errors, weights = map(np.array, zip(*tested, strict=True))
+        return errors
 
     if grid is None and problem._setting.several:
         grid, path = grids.crossed_grid(problem, over, **options)
@@ -262,13 +278,20 @@ def _on_splits(
     elif grid is None:
         resolution = None if design.sample or scorer is not None else np.inf
         grid, path, errors = grids.search(
-            problem, over, held_out, lambda e: weight * e.mean(axis=0)[None], resolution, **options
+            problem,
+            over,
+            held_out,
+            lambda e: weight * _mean(e, weights)[None],
+            resolution,
+            **options,
         )
     else:
         path = grids.solve_grid(problem, over, grid, **options)
         errors = held_out(grid, path)
-    at_edge = grids.is_at_edge(problem, path, errors.mean(axis=0), grids.strength(over, grid))
-    return CrossValidation(over, read_only(grid), read_only(errors), path, at_edge, measure)
+    at_edge = grids.is_at_edge(problem, path, _mean(errors, weights), grids.strength(over, grid))
+    return CrossValidation(
+        over, read_only(grid), read_only(errors), read_only(weights), path, at_edge, measure
+    )
 
 
 def _fold_errors(
@@ -279,7 +302,7 @@ def _fold_errors(
     levels: Array,
     whole_weight: float,
     options: dict[str, Any],
-) -> Array:
+) -> tuple[Array, float]:
     with blaming("in a fold of the cross-validation"):
         problem = Problem.from_design(fold.train, penalty, subject_to)
         if over == "lam":
@@ -331,8 +354,13 @@ def named_levels(fit: Fit) -> dict[str, Any]:
     return dict(fit.setting.named("t", fit.t) + fit.setting.named("lam", fit.lam))
 
 
-def _standard_error(errors: Array) -> Array:
-    """Of the mean over the folds; NaN where there is one."""
+def _mean(errors: Array, weights: Array) -> Array:
+    """The weighted mean over the folds. Points with equal errors get exactly equal means."""
+    return np.asarray(np.average(errors, axis=0, weights=weights))
+
+
+def _standard_error(errors: Array, weights: Array) -> Array:
+    """The standard error of `_mean`, as in glmnet; NaN where there is one fold."""
     if len(errors) == 1:
         return np.full(errors.shape[1:], np.nan)
-    return np.asarray(errors.std(axis=0, ddof=1) / np.sqrt(len(errors)))
+    return np.sqrt(_mean((errors - _mean(errors, weights)) ** 2, weights) / (len(errors) - 1))

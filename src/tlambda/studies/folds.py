@@ -1,6 +1,7 @@
 """A design's folds: each is centred and scaled by what its own training rows say."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,10 +14,13 @@ from tlambda.data.design import Design
 from tlambda.data.factor import Factor, merge
 from tlambda.data.matrix import DenseMatrix, Matrix, SparseMatrix
 from tlambda.errors import InputError, blaming
+from tlambda.losses import LOSSES
+from tlambda.losses.base import OneOutcomeError
 from tlambda.results.path import Path
+from tlambda.studies.held_out import Rows, excess_losses, own_losses
 from tlambda.studies.splits import Partition, Splits
 from tlambda.studies.stream_folds import StreamFold, stream_folds
-from tlambda.util.arrays import Array, Indices
+from tlambda.util.arrays import Array, Indices, Mask
 from tlambda.util.threads import cached_property
 
 LARGE = 1_000_000
@@ -31,34 +35,31 @@ class Fold(NamedTuple):
     """Less the training means, and not scaled: its RSS at `coef` is the held-out RSS."""
     test_weight: float
 
-    def errors(self, path: Path) -> Array:
-        return self.test.rss(path.coefs) / self.test_weight
+    def errors(self, path: Path) -> tuple[Array, float]:
+        """The held-out error at each point, and the weight of the rows that it is taken on."""
+        return self.test.rss(path.coefs) / self.test_weight, self.test_weight
 
 
 class RowFold(NamedTuple):
     """A fold that keeps its test rows as they were given, for a scorer, any loss or any y."""
 
     train: Design
-    X: Any
-    y: Array
-    offset: Array
-    weights: Array
+    rows: Rows
+    is_test: Mask
+    """A user's loss may couple rows, so then `rows` holds the training rows too."""
+    classes: Any
     scorer: Any
 
-    def errors(self, path: Path) -> Array:
+    def errors(self, path: Path) -> tuple[Array, float]:
+        loss, rows, weight = self.train.loss, self.rows, float(self.rows.weights @ self.is_test)
         if self.scorer is not None:
-            from tlambda.studies.scoring import scores
-
-            labels = self.y if path.classes is None else path.classes[self.y.astype(int)]
-            return -scores(self.scorer, path, self.X, labels, self.offset, self.weights)
-        loss, etas = self.train.loss, path.linear_predictor(self.X, self.offset)
-        if self.train.sample is None:
-            squares = np.tensordot(self.weights, (self.y[:, None] - etas) ** 2, 1)
-            losses = squares.reshape(len(path), -1).sum(axis=1)
-        else:
-            with np.errstate(over="ignore"):
-                losses = [loss.value(eta, self.y, self.weights) for eta in etas.swapaxes(0, 1)]
-        return np.asarray(losses / self.weights.sum() ** loss.growth)
+            return -self.scorer(path, rows), weight
+        if not self.is_test.all():
+            return own_losses(loss, path, rows, self.is_test) / weight, weight
+        rows = rows.known_to(path, self.classes)
+        if not (weight := rows.weights.sum()):
+            return np.zeros(0), 0.0
+        return excess_losses(loss, path, rows) / weight**loss.growth, weight
 
 
 def row_count(design: Design) -> int:
@@ -74,12 +75,10 @@ def make_folds(
 ) -> tuple[Design, Callable[[], Iterator[Fold | RowFold | StreamFold]]]:
     """All the data in its quickest form, and a function that makes the folds one at a time.
 
-    Streamed data is read once, here, however often the folds are made. A fold whose test rows all
-    have weight 0 is left out.
+    Streamed data is read once, here, however often the folds are made. A fold is left out if its
+    test rows all have weight 0, or if its training rows have one class or only zero counts.
     """
     if design.source is not None:
-        if scorer is not None:
-            raise InputError("a scorer needs the rows, which streamed data does not keep")
         if design.sample or design.transform.responses:
             return design, partial(stream_folds, design, splits)
         factors = design.source.reread(splits.select, splits.cover)
@@ -177,7 +176,8 @@ def _from_rows(
         X = sparse.csr_array(X + sparse.csr_array(ones) @ sparse.csr_array(taken[None]))
     else:
         X += means
-    y = sample.y if sample.classes is None else sample.classes[sample.y.astype(int)]
+    whole, classes = Rows(X, sample.y, sample.offset, sample.weights), sample.classes
+    may_couple = scorer is None and not isinstance(sample.loss, tuple(LOSSES.values()))
     options = transform.features, transform.intercept, transform.scale
     for k in range(splits.count):
         trained, tested = splits.sets(k)
@@ -191,15 +191,16 @@ def _from_rows(
                 centred = sample.X[train]
                 constant = is_constant(centred.min(axis=0), centred.max(axis=0))
                 trained_X[:, constant] = trained_X[0, constant]
-            with blaming(f"in the training rows of fold {k}"):
-                fitted = Design.from_numbers(
-                    trained_X, y[train], *options, weights, sample.loss, sample.offset[train]
-                )
-                if fitted.transform.K < transform.K:
-                    absent = np.setdiff1d(y, y[train]).tolist()[0]
-                    raise InputError(f"class {absent!r} does not occur; use stratified folds")
-            held_out = X[test], sample.y[test], sample.offset[test], sample.weights[test]
-            yield RowFold(fitted, *held_out, scorer)
+            y, offset = sample.y[train], sample.offset[train]
+            if classes is not None:
+                if offset.shape[1:] == classes.shape:
+                    offset = offset[:, np.unique(y).astype(int)]
+                y = classes[y.astype(int)]
+            with suppress(OneOutcomeError), blaming(f"in the training rows of fold {k}"):
+                fitted = Design.from_numbers(trained_X, y, *options, weights, sample.loss, offset)
+                kept = np.append(test, train) if may_couple else test
+                order = np.argsort(kept, kind="stable")  # a loss may depend on the rows' order
+                yield RowFold(fitted, whole.take(kept[order]), order < test.size, classes, scorer)
 
 
 def _counted(design: Design, rows: Indices) -> Indices:

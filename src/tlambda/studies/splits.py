@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tlambda.data.design import Design
+from tlambda.data.sample import Sample
 from tlambda.errors import InputError
+from tlambda.losses.base import SmoothLoss
 from tlambda.util.arrays import Indices, Mask
 
 SHUFFLE_LIMIT = 2**25
@@ -65,11 +68,12 @@ class Listed:
 Splits = Partition | Listed
 
 
-def make_splits(folds: Any, seed: Any, groups: Any, n: int, y: Any, counted: Any = None) -> Splits:
+def make_splits(folds: Any, seed: Any, groups: Any, n: int, design: Design) -> Splits:
     """From a number of folds, a scikit-learn splitter, or pairs of training and test rows.
 
-    `counted`, which marks the rows of positive weight, asks for a number of folds to be stratified.
+    A number of folds is stratified by class, or by a rare outcome that one fold would hold all of.
     """
+    y, sample = design.y, design.sample
     if hasattr(folds, "split") and not isinstance(folds, str):
         try:
             return _from_pairs(folds.split(np.empty((n, 0)), y, groups), n)
@@ -80,7 +84,28 @@ def make_splits(folds: Any, seed: Any, groups: Any, n: int, y: Any, counted: Any
     if isinstance(folds, Iterable) and not isinstance(folds, str):
         return _from_pairs(folds, n)
     plain = _shuffled(folds, seed, n)
-    return plain if counted is None else _stratified(plain.count, int(seed), y.astype(int), counted)
+    if y is None or sample is None:  # a stream keeps no y
+        return plain
+    strata = y.astype(int) if sample.classes is not None else _rare_outcomes(sample, plain)
+    counted = np.ones(n, bool) if design.weights is None else design.weights > 0
+    return plain if strata is None else _stratified(plain.count, int(seed), strata, counted)
+
+
+def _rare_outcomes(sample: Sample, plain: Partition) -> Indices | None:
+    """Each row's rarest outcome, if some fold would train without one that a fit needs.
+
+    An intercept is finite only if some row pulls it up, as a positive count does, and some down.
+    """
+    if not isinstance(sample.loss, SmoothLoss):
+        return None
+    y = sample.y.reshape(len(sample.y), -1)
+    low, high, _ = np.broadcast_arrays(*sample.loss.slopes(0 * y, y), y)
+    pulls, folds = np.hstack([low < 0, high > 0]), plain.labels[sample.rows % plain.labels.size]
+    if all(np.ptp(folds[rows]) for rows in pulls.T if rows.any()):
+        return None
+    strata = np.zeros(sample.length, int)
+    strata[sample.rows] = pulls[:, np.argsort(pulls.sum(axis=0))].argmax(axis=1)
+    return strata
 
 
 def _stratified(count: int, seed: int, y: Indices, counted: Mask) -> Splits:

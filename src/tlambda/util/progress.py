@@ -37,10 +37,13 @@ def run_all(
     jobs: Iterable[Callable[[], T]], total: int, title: str, n_jobs: int | None, progress: bool
 ) -> list[T]:
     """The result of each job, in order."""
-    from joblib import Parallel, delayed
+    from joblib import Parallel, delayed, wrap_non_picklable_objects
 
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise InputError(f"n_jobs={n_jobs!r} must be a whole number other than 0; -1 is all cores")
     # Arrays are sent whole: mapped from a file, they would be read-only.
-    parallel = Parallel(n_jobs, return_as="generator", max_nbytes=None)
+    try:
+        parallel = Parallel(n_jobs, return_as="generator", max_nbytes=None)
+    except ValueError:  # the multiprocessing backend returns only lists, and pickles no lambda
+        parallel, jobs = Parallel(n_jobs, max_nbytes=None), map(wrap_non_picklable_objects, jobs)
     return list(tracked(parallel(delayed(job)() for job in jobs), total, title, progress))
