@@ -47,6 +47,13 @@ def test_test_rows_that_lack_a_class(scoring, metric, sign):
     assert scores(y, scoring, "multinomial", folds=PAIRS[1:]) == pytest.approx(expected)
 
 
+def test_a_regression_scorer_sees_the_labels_themselves():
+    y, scoring = 10 * MARKS[:, 0], "neg_mean_absolute_error"
+    assert scores(y, scoring) == pytest.approx(
+        cross_val_score(THEIRS, X, y, cv=PAIRS, scoring=scoring)
+    )
+
+
 def test_a_class_that_a_fold_never_saw_has_probability_zero():
     y, (train, test) = np.r_[0, 0, 1 + MARKS[2:, 0]], PAIRS[0]
     chances = np.c_[np.zeros(20), THEIRS.fit(X[train], y[train]).predict_proba(X[test])]

@@ -26,8 +26,10 @@ def checked_offset(offset: Any, n: int, K: int) -> Array:
 
 def offset_in(X: Any, marks: Marks) -> Array | None:
     """The column that a fit took its offset from, if X is a frame that has it."""
-    if marks.offset is None or not is_frame(X) or marks.offset not in map(str, X.columns):
+    if marks.offset is None or not is_frame(X):
         return None
     from tlambda.data.frames import as_pandas, encode_frame
 
-    return encode_frame(as_pandas(X), [Column(marks.offset)], marks)
+    frame = as_pandas(X)
+    has_it = marks.offset in map(str, frame.columns)
+    return encode_frame(frame, [Column(marks.offset)], marks) if has_it else None

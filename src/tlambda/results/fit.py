@@ -102,7 +102,7 @@ class Setting:
             if eta.ndim == 1 + bool(K) or self.loss_name in LOSSES:
                 return np.asarray(self.inverse_link(eta))
             # A user's function knows one fit's η, and may sum over its axis 1.
-            return np.array(list(map(self.inverse_link, eta.swapaxes(0, 1)))).swapaxes(0, 1)
+            return np.asarray(np.stack(list(map(self.inverse_link, eta.swapaxes(0, 1))), axis=1))
 
 
 def no_inverse_link(loss: object) -> InputError:

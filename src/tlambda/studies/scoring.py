@@ -36,17 +36,17 @@ class Scorer:
 
     def __init__(self, scoring: Any, setting: Setting, loss: Loss, y: Array) -> None:
         name = scoring if isinstance(scoring, str) else ""
-        self.classes = setting.classes
+        self.classes, of_classes = setting.classes, bool(name) and not name.endswith(_OF_NUMBERS)
         if self.classes is None:
             require_mean(setting, loss, y)
             # Proportions, and columns of 0 and 1, are both numbers and classes.
-            is_classes = not name.endswith(_OF_NUMBERS) if name else np.isin(y, (0, 1)).all()
+            is_classes = of_classes if name else np.isin(y, (0, 1)).all()
             if isinstance(loss, Logistic) and is_classes:
                 self.classes = np.arange(2)
         # Named scorers take the label 1 for the positive class, and fail if there is none.
         self.labels: Any = self.classes
         if (
-            name
+            of_classes
             and self.classes is not None
             and (name in _TAKE_LABELS or 1 not in list(self.classes))
         ):
@@ -83,7 +83,7 @@ class Scorer:
         if (rows.weights != 1).any():
             try:
                 return self.scorer(model, rows.X, rows.y, sample_weight=rows.weights)
-            except TypeError as error:
+            except (TypeError, ValueError) as error:
                 if "sample_weight" not in str(error):
                     raise
                 warnings.warn(
@@ -105,7 +105,7 @@ def _by_outcome(rows: Rows) -> Rows:
         raise InputError("several columns of proportions have no classes; use a regression scorer")
     weights = np.outer(rows.weights, [1, 0]) + np.outer(rows.weights * rows.y, [-1, 1])
     places, outcomes = np.nonzero(weights)
-    return rows.take(places)._replace(y=1.0 * outcomes, weights=weights[places, outcomes])
+    return rows.take(places)._replace(y=outcomes.astype(float), weights=weights[places, outcomes])
 
 
 def class_scores(fit: Fit, X: Any, offset: Any, seen: Any) -> Array:
