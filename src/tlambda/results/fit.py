@@ -97,7 +97,7 @@ class Setting:
             known = checked_offset(offset, len(eta), K)
             eta += known if eta.ndim == known.ndim else known[:, None]
         if not link or self.inverse_link is None:
-            return eta
+            return np.asarray(eta)
         with users_code(f"the inverse link of loss {self.loss} failed", "write it with NumPy"):
             if eta.ndim == 1 + bool(K) or self.loss_name in LOSSES:
                 return np.asarray(self.inverse_link(eta))
