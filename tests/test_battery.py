@@ -1,181 +1,192 @@
-"""Penalties by name and as expressions, on hard data, against a 200-digit reference.
+"""Every loss, penalty and form on random problems, judged by code that is not the library's.
 
-`python tests/test_battery.py 2000` runs that many seeds, and prints the counts of docs/accuracy.md.
+`python tests/test_battery.py 0 100` runs seeds 0 to 99, and prints the tables of docs/accuracy.md.
+`python tests/test_battery.py 17` runs seed 17 alone, and prints each call and any traceback.
 """
 
+import sys
+import traceback
+from collections import Counter
 from dataclasses import replace
+from functools import cache
 
-import cvxpy as cp
 import numpy as np
 import pytest
-from precise import Reference, Terms, absolute
-from reference import opaque
-from tally import print_tally
+from battery.cases import HARD, LOSSES, ORDINARY, Case
+from battery.kkt import KktJudge
+from battery.precise import PreciseJudge
+from battery.terms import UndecidedError
 
 import tlambda as tl
-from tlambda.data.features import Features
 
-WELL_CONDITIONED = ("ordinary", "wide", "duplicated")
-DATA = (*WELL_CONDITIONED, "polynomial", "timestamps", "dollars and rates", "spectra")
-
-
-def draw_data(kind, random):
-    n, p = (5, 7) if kind == "wide" else (int(random.integers(20, 80)), int(random.integers(4, 7)))
-    X = random.normal(size=(n, p)) @ np.triu(random.uniform(0, 1, (p, p)) + np.eye(p))
-    if kind == "duplicated":
-        X[:, -1] = X[:, 0]
-    if kind == "polynomial":
-        x = random.uniform(1990, 2020, n) if random.random() < 0.3 else random.uniform(0, 10, n)
-        X = x[:, None] ** np.arange(1, min(p, 4) + 1 if x.min() > 10 else p + 2)
-    if kind == "timestamps":
-        X[:, 0] = 1.7e12 + np.sort(random.uniform(0, 3e10, n)).round()
-    if kind == "dollars and rates":
-        X = np.abs(X) * np.resize([1e6, 1e-3, 1e4, 1e-2, 1], p)
-    if kind == "spectra":
-        peaks = np.exp(-((np.linspace(0, 1, p) - np.array([[0.2], [0.5], [0.9]])) ** 2) * 4)
-        X = random.uniform(0, 1, (n, 3)) @ peaks + 1e-5 * random.normal(size=(n, p))
-    coef = random.normal(size=X.shape[1]) / X.std(axis=0)
-    y = (X - X.mean(axis=0)) @ coef + random.choice([0.05, 1]) * random.normal(size=n)
-    return X, y * 10.0 ** random.integers(-3, 4), coef
+VERDICTS = "right", "refused", "wrong", "not judged"
+NEEDED_BY = {
+    "t_min": ("lam_max", "zeros", "residual"),
+    "lam_max": ("zeros",),
+    "penalized": ("df", "budget", "residual"),
+}
 
 
-def draw_penalty(random, p, coef):
-    """A built-in penalty or an expression, and the same g for the reference."""
-    eye, w, m = np.eye(p), random.integers(0, 3, p) + np.eye(p)[0], float(np.median(abs(coef)))
-    steps, bends, groups = np.diff(eye, axis=0), np.diff(eye, 2, axis=0), np.arange(p) // 2
-    cycle, labels = eye - np.roll(eye, 1, axis=1), np.unique(groups)
-    beyond = np.vstack([eye, -eye])
-    penalties = {
-        "lasso": (tl.Lasso(), Terms(absolute(eye))),
-        "weighted lasso": (tl.Lasso(w), Terms(absolute(eye * w))),
-        "ridge": (tl.Ridge(), Terms(squares=[(1, eye, 0)])),
-        "tikhonov": (tl.Tikhonov(steps), Terms(squares=[(1, steps, 0)])),
-        "elastic net": (tl.ElasticNet(0.5), Terms(absolute(eye, w=0.5), [(0.25, eye, 0)])),
-        "group": (
-            tl.GroupLasso(groups, np.ones(labels.size)),
-            Terms([(1, eye[groups == k], 0) for k in labels]),
-        ),
-        "fused": (tl.FusedLasso(), Terms(absolute(steps))),
-        "trend": (tl.TrendFilter(1), Terms(absolute(bends))),
-        "cycle": (tl.GeneralizedLasso(cycle), Terms(absolute(cycle))),
-        "lasso + fused": (
-            tl.Lasso() + 2 * tl.FusedLasso(),
-            Terms(absolute(eye) + absolute(2 * steps)),
-        ),
-        "berhu": (tl.Berhu(m), Terms(absolute(eye), hinges=[(0.5 / m, beyond, m)])),
-        "huber": (
-            tl.penalty(lambda b: cp.sum(cp.huber(b, m))),
-            Terms(squares=[(1, eye, 0)], hinges=[(-1, beyond, m)]),
-        ),
-        "shifted": (tl.penalty(lambda b: cp.norm1(b - coef)), Terms(absolute(eye, coef))),
-        "overlapping": (
-            tl.penalty(lambda b: cp.norm(b[:3]) + cp.norm(b[2:])),
-            Terms([(1, eye[:3], 0), (1, eye[2:], 0)]),
-        ),
-        "largest": (
-            tl.penalty(largest),
-            Terms(linear=np.eye(p + 1)[p], below=[(np.c_[beyond, -np.ones(2 * p)], 0)]),
-        ),
-    }
-    name = random.choice(list(penalties))
-    penalty, terms = penalties[name]
-    return (
-        (f"{name}, as written", opaque(penalty.bind(Features(p)).expression), terms)
-        if random.random() < 0.5
-        else (name, penalty, terms)
-    )
+class NoCaseError(Exception):
+    """This problem has no such call, as when its budgets have no range."""
 
 
-def largest(b):
-    bound = cp.Variable()
-    return bound, [b <= bound, -b <= bound]
+class Trial:
+    """The calls on one case. Each `check_` method asserts that its call's answer is right."""
 
+    CALLS = "t_min", "lam_max", "zeros", "t_max", "penalized", "df", "path", "budget", "residual"
 
-def draw_constraints(random, p, coef):
-    eye, low = np.eye(p), np.abs(coef) / 10
-    choices = {
-        "nonnegative": (lambda b: [b >= 0], {"below": [(-eye, 0)]}),
-        "above": (lambda b: [b >= low], {"below": [(-eye, -low)]}),
-        "box": (lambda b: [cp.abs(b) <= 5 * low], {"below": [(eye, 5 * low), (-eye, 5 * low)]}),
-        "ordered": (lambda b: [cp.diff(b) >= 0], {"below": [(-np.diff(eye, axis=0), 0)]}),
-        "sum to 0": (lambda b: [cp.sum(b) == 0], {"equal": [(np.ones((1, p)), 0)]}),
-    }
-    name = random.choice(list(choices)) if random.random() < 0.5 else "free"
-    return name, *choices.get(name, (None, {}))
-
-
-def outcomes(seed):
-    """For each call on one random problem: its data, what it was, and right, refused or wrong."""
-    random = np.random.default_rng(seed)
-    kind = DATA[seed % len(DATA)]
-    X, y, coef = draw_data(kind, random)
-    coef *= y.std() / (X @ coef).std()
-    name, penalty, terms = draw_penalty(random, X.shape[1], coef)
-    side, subject_to, rows = draw_constraints(random, X.shape[1], coef)
-    terms = replace(terms, below=terms.below + rows.get("below", []), equal=rows.get("equal", []))
-    reference, problem = Reference(X, y, terms), tl.Problem(X, y, penalty, subject_to=subject_to)
-    A, norms = X - X.mean(axis=0), np.linalg.norm(X - X.mean(axis=0), axis=0)
-
-    def g(lam):
-        return reference.solve(lam)[1]
-
-    lowest, t_min = reference.solve(1e40)
-    t_max = g(1e-30)
-    # g at the last digit of a coefficient: no float can place t more finely.
-    grain = 1e-14 * (abs(t_min) + np.abs(lowest).sum() * max(1, np.abs(lowest).max()))
-    t = t_min + (t_max - t_min) * random.choice([1e-9, 1e-4, 0.05, 0.5, 0.999])
-    lam = float(np.abs(2 * A.T @ y).max() / max(1, t_max) * 10 ** random.uniform(-8, 0))
-
-    def is_multiplier(lam, t):
-        """Whether λ is within 1e-6 of λ* at some budget within 1e-12 of t."""
-        near = 1e-12 * abs(t) + grain
-        return g(lam * (1 + 1e-6) or 1e-30) <= t + near and (
-            not lam or g(lam * (1 - 1e-6)) >= t - near
+    def __init__(self, case):
+        self.case, random = case, case.random
+        self.problem = cache(lambda: tl.Problem(*case.arguments, **case.options))
+        self.judge = cache(lambda: (KktJudge if case.size == "middling" else PreciseJudge)(case))
+        self.lowest = cache(lambda: self.problem().constrained(self.problem().t_min))
+        self.lam = cache(self._lam)
+        self.fit = cache(lambda: self.problem().penalized(self.lam()))
+        self.is_exacting = case.loss_name == "squared" and case.size != "middling"
+        self.depth = random.uniform(
+            0, 8 if self.is_exacting else 4 if case.size != "middling" else 3
         )
+        shares = [1e-9, 1e-4, 0.05, 0.5, 0.999] if self.is_exacting else [0.05, 0.5, 0.9, 1]
+        self.share = random.choice(shares)
 
-    def has_coef(fit):
-        right = reference.solve(fit.lam or 1e-30)[0]
-        if kind in ("wide", "duplicated"):  # only the fitted values are unique
-            return np.linalg.norm(A @ (fit.coef - right)) <= 1e-8 * np.linalg.norm(y - y.mean())
-        size = np.linalg.norm(y - y.mean()) + np.abs(right) @ norms
-        is_near = (np.abs(fit.coef - right) * norms).max() <= (
-            1e-8 if kind == "ordinary" else 1e-6
-        ) * size
-        return is_near and not fit.coef[np.abs(right) < 1e-30].any()
-
-    def lam_max():
-        found = problem.lam_max
-        if found == np.inf:
-            return reference.moves(1e26, 1e40)
-        is_enough = not reference.moves(found * (1 + 1e-6) or 1e-30, 1e40)
-        return is_enough and (found == 0 or reference.moves(found * (1 - 1e-6), 1e40))
-
-    checks = {
-        "t_min": lambda: abs(problem.t_min - t_min) <= 1e-9 * abs(t_min) + grain + 1e-30,
-        "t_max": lambda: abs(problem.t_max - t_max) <= 1e-6 * abs(t_max) + grain + 1e-30,
-        "lam_max": lam_max,
-        "penalized": lambda: has_coef(problem.penalized(lam)),
-        "constrained": lambda: is_multiplier(problem.constrained(t).lam, t),
-    }
-    if t_max - t_min < 1e-20:
-        del checks["constrained"]
-    for call, check in checks.items():
+    def _lam(self):
         try:
-            verdict = "right" if check() else "wrong"
-        except tl.SolverError as error:
-            verdict = f"refused: {error}"
-        yield (
-            kind,
-            f"seed {seed}: {call} of {name}, {side}, on {kind} (t={t!r}, lam={lam!r})",
-            verdict,
-        )
+            top = self.problem().lam_max
+        except tl.SolverError:
+            top = np.inf
+        usual = self.case.gradient_size / self.case.typical
+        return float(f"{(top if 0 < top < np.inf else usual) * 10**-self.depth:.6g}")
+
+    def require_consistent(self, fit):
+        """Assert that the fit is feasible, and has the t and the loss of its coefficients."""
+        case, x = self.case, self.case.point(fit)
+        for name, terms, found in ("t", case.g, fit.t), ("loss", case.loss, fit.loss):
+            value, size = terms.value(x), 1e-6 * (case.unit if name == "loss" else case.typical)
+            rounding = sum(
+                abs(terms.value(x * (1 + 1e-14 * e)) - value) for e in np.eye(x.size)[:9]
+            )
+            assert abs(found - value) <= 1e-7 * (abs(value) + size) + rounding, f"its {name}"
+        for _, D, c in case.g.below + case.g.equal + [(w, -D, -c) for w, D, c in case.g.equal]:
+            near = 1e-9 * (abs(D) @ abs(x) + abs(c)) + 1e-13 * abs(fit.coef).max()
+            assert (D @ x - c <= near + 1e-15 * case.typical).all(), "infeasible"
+
+    def require_solution(self, fit):
+        self.require_consistent(fit)
+        assert self.judge().is_solution(fit), f"not the solution at lam={fit.lam!r}"
+
+    def check_t_min(self):
+        self.require_consistent(self.lowest())
+        assert self.judge().is_t_min(t := self.problem().t_min, self.lowest()), t
+
+    def check_lam_max(self):
+        assert self.judge().is_lam_max(lam := self.problem().lam_max, self.lowest()), lam
+
+    def check_zeros(self):
+        """At t_min and at lam_max, no coefficient that can be exactly 0 is nearly 0."""
+        case, lam, fits = self.case, self.problem().lam_max, [self.lowest()]
+        fits += [self.problem().penalized(lam)] if 0 < lam < np.inf else []
+        for coef in (fit.coef.ravel() for fit in fits):
+            is_small = abs(coef) * case.spread < 1e-11 * case.unit * case.spread / case.spread.max()
+            assert not (zeros := coef[case.held(is_small)]).any(), zeros
+
+    def check_t_max(self):
+        t = self.problem().t_max
+        assert (t == np.inf) == self.case.separates(), t
+        if t < np.inf:
+            self.require_consistent(fit := self.problem().penalized(0))
+            assert self.judge().is_t_max(t, fit), t
+
+    def check_penalized(self):
+        assert self.fit().lam == self.lam()
+        self.require_solution(self.fit())
+
+    def check_df(self):
+        if (df := self.fit().df) is None:
+            raise tl.SolverError("df is None")
+        right = self.judge().df(self.fit())
+        if right is None:
+            raise NoCaseError
+        assert abs(df - right) <= 1e-5 * (1 + right), f"{df} for {right}"
+
+    def check_path(self):
+        path = self.problem().path(lams=self.lam() * np.geomspace(9, 1, 6))
+        self.require_solution(path[-1])
+
+    def check_budget(self):
+        t_min = self.problem().t_min
+        top = self.problem().t_max if self.is_exacting else self.fit().t
+        if top - t_min <= 1e-12 * (abs(t_min) + self.case.typical):
+            raise NoCaseError
+        fit = self.problem().constrained(t := t_min + self.share * (top - t_min))
+        self.require_consistent(fit)
+        excess, near = fit.t - t, 1e-8 * abs(t) + 1e-13 * top
+        assert (abs(excess) if fit.lam else excess) <= near, f"g is {fit.t!r} at t={t!r}"
+        assert self.judge().is_multiplier(fit, t), f"lam={fit.lam!r} at t={t!r}"
+
+    def check_residual(self):
+        low, high = self.fit().loss, self.lowest().loss
+        if high - low <= 1e-9 * (abs(high) + self.case.unit):
+            raise NoCaseError
+        fit = self.problem().residual(bound := low + 0.3 * (high - low))
+        assert abs(fit.loss - bound) <= 1e-8 * (abs(bound) + high - low), f"{fit.loss} for {bound}"
+        self.require_solution(fit)
+
+    def outcomes(self, is_verbose=False):
+        """For each call that has a right answer: its name, its verdict and the reason."""
+        if self.case.separates(at_no_cost=True):
+            return  # no level has a solution
+        skipped = set()
+        for call in (each for each in self.CALLS if each not in skipped):
+            try:
+                getattr(self, f"check_{call}")()
+                yield call, "right", ""
+            except NoCaseError:
+                continue
+            except Exception as error:  # a crash is as bad as a wrong answer
+                verdict = "refused" if isinstance(error, tl.TlambdaError) else "wrong"
+                if verdict == "refused":  # count it once
+                    skipped.update(NEEDED_BY.get(call, ()))
+                if is_verbose:
+                    traceback.print_exc()
+                reason = f"{type(error).__name__}: {error}".removeprefix("AssertionError: ")
+                yield call, "not judged" if type(error) is UndecidedError else verdict, reason
 
 
-@pytest.mark.parametrize("seed", [*range(7), 159, 290])
-def test_never_wrong_and_refused_only_on_hard_data(seed):
-    for kind, what, verdict in outcomes(seed):
-        assert verdict == "right" or (verdict != "wrong" and kind not in WELL_CONDITIONED), what
+@pytest.mark.parametrize("seed", [3, 6, 30, 34, 51, 52, 58, 65, 83, 87, 94])
+def test_every_call_is_right(seed):
+    outcomes = list(Trial(Case(seed)).outcomes())
+    assert outcomes and [each for each in outcomes if each[1] != "right"] == []
+
+
+@pytest.mark.parametrize("seed", [80, 93])
+def test_the_judges_see_a_small_error(seed):
+    trial = Trial(Case(seed))
+    judge, problem = trial.judge(), trial.problem()
+    assert judge.is_solution(fit := problem.penalized(0.7 * problem.lam_max))
+    assert not judge.is_solution(replace(fit, lam=1.001 * fit.lam))
+    assert not judge.is_solution(replace(fit, coef=fit.coef + 1e-17))
+    assert not judge.is_lam_max(problem.lam_max * 1.00001, trial.lowest())
+    assert not judge.is_lam_max(problem.lam_max * 0.99999, trial.lowest())
+
+
+def main(first, last=None):
+    counts = Counter()
+    for seed in range(first, last or first + 1):
+        case = Case(seed)
+        group = "hard" if case.size == "hard" else "ordinary"
+        for call, verdict, reason in Trial(case).outcomes(is_verbose=not last):
+            for row in (case.kind, case.size, case.loss_name, call, "all"):
+                counts[group, row, verdict] += 1
+            if verdict != "right" or not last:
+                reason = " ".join(reason.split())[:160]
+                print(f"seed {seed}: {call} {verdict}: {case.title}: {reason}", flush=True)
+    for group, kinds in ("ordinary", (*ORDINARY, "small", "middling")), ("hard", HARD):
+        print(f"\n| On {group} data |", " | ".join(VERDICTS), "|\n|---|--:|--:|--:|--:|")
+        for row in (*kinds, *LOSSES, *Trial.CALLS, "all"):
+            if any(found := [counts[group, row, verdict] for verdict in VERDICTS]):
+                print("|", " | ".join(map(str, [row, *found])), "|")
 
 
 if __name__ == "__main__":
-    print_tally(outcomes, DATA, ArithmeticError)
+    main(*map(int, sys.argv[1:]))
