@@ -65,8 +65,8 @@ def test_fit_recovers_a_cubic():
         ([1e200], 2, r"x\^2 overflows"),
         (["a"], 2, "real numbers"),
         (3, 2, "shape"),
-        (pd.DataFrame({"a": [1], "a^2": [2]}), 2, "two columns"),
-        (pd.DataFrame([[1, 2]], columns=["a", "a"]), 2, "two columns"),
+        (pd.DataFrame({"a": [1], "a^2": [2]}), 2, "2 columns"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), 2, "2 columns"),
     ],
 )
 def test_bad_input(x, degree, message):

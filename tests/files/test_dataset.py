@@ -349,3 +349,10 @@ def test_two_ways_to_write_one_class(write):
     assert str(classes_of(write, ["1", "1.0", "2", "10"] * 5)) == "[1, 2, 10]"
     assert classes_of(write, ["TRUE", "true", "FALSE"] * 5) == [0, 1]
     assert classes_of(write, ["cafe\u0301", "caf\u00e9", "tea"] * 5) == ["caf\u00e9", "tea"]
+
+
+def test_the_classes_of_a_large_file_with_a_blank_row(write, small_blocks):
+    labels = ["1", "2", "3"] * 900
+    assert classes_of(write, [*labels, "1\n,", "3"]) == [1, 2, 3]
+    with pytest.raises(tl.InputError, match="'2' and '2e0', which are one number"):
+        classes_of(write, [*labels, "2e0"])

@@ -22,7 +22,7 @@ from tlambda.errors import InputError, TlambdaError
 
 
 def _guarded(command: Callable[..., Status]) -> Callable[..., None]:
-    """Every failure becomes an exit status and a message, not a traceback."""
+    """The command, wrapped so that any failure gives a message and an exit status."""
 
     @wraps(command)
     def run(**options: Any) -> None:
@@ -45,6 +45,7 @@ def _guarded(command: Callable[..., Status]) -> Callable[..., None]:
 
 
 def _explain(error: BaseException, penalties: list[str]) -> tuple[Status, str]:
+    """The exit status and the message for an error."""
     # DuckDB and Numba report Ctrl-C as an error of their own.
     if any(isinstance(e, KeyboardInterrupt) for e in (error, error.__cause__, error.__context__)):
         return Status.INTERRUPTED, "interrupted"

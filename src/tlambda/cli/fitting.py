@@ -189,7 +189,7 @@ def predict(
 
 
 def _summary(result: tl.Fit) -> Summary:
-    """Of very many coefficients, those that are not zero."""
+    """The fit's summary. If it has very many coefficients, the zeros are left out."""
     summary = result.summary()
     if len(summary.rows) <= MAX_ROWS:
         return summary
@@ -199,6 +199,7 @@ def _summary(result: tl.Fit) -> Summary:
 
 
 def _status(fits: tl.Path | list[tl.Fit]) -> Status:
+    """The exit status for these fits, with a warning if one misses its certificate."""
     if all(fit.certificate.passed for fit in fits):
         return Status.DONE
     note("the solver's own answer misses its tolerance; --no-polish left it as it is", "warning")

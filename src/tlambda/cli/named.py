@@ -23,7 +23,7 @@ _LISTS = ("weights", "groups")
 
 
 class Kind(NamedTuple):
-    """How the command line names a penalty, or a loss."""
+    """The options, catalogue and base class by which the command line finds a penalty or a loss."""
 
     option: str
     parameter: str
@@ -31,7 +31,7 @@ class Kind(NamedTuple):
     base: type
     wrap: Callable[..., Any]
     arguments: tuple[str, ...]
-    """Those of a plain function, which `wrap` takes."""
+    """The arguments of a plain function that `wrap` turns into a penalty or a loss."""
 
 
 PENALTY = Kind("--penalty", "--param", CATALOGUE, Penalty, penalty, ("b",))
@@ -39,7 +39,10 @@ LOSS = Kind("--loss", "--loss-param", LOSSES, Loss, loss, ("eta", "y"))
 
 
 def make_all(kind: Kind, specs: Sequence[str], settings: Sequence[str]) -> list[Any]:
-    """A setting NAME=VALUE goes to each that takes it; 2.NAME or SPEC.NAME, only to that one."""
+    """The penalties or losses that `specs` name, built with the parameters in `settings`.
+
+    NAME=VALUE goes to each that takes it; 2.NAME=VALUE or SPEC.NAME=VALUE, only to that one.
+    """
     makers = [_maker(kind, spec) for spec in specs]
     given: list[dict[str, Any]] = [{} for _ in specs]
     for setting in settings:
@@ -63,7 +66,7 @@ def make_all(kind: Kind, specs: Sequence[str], settings: Sequence[str]) -> list[
 
 
 def _maker(kind: Kind, spec: str) -> tuple[Callable[..., Any], inspect.Signature]:
-    """A function of the parameters alone, and what they are."""
+    """A function that builds what `spec` names from its parameters, and its signature."""
     file = user_file(spec)
     found = _from_file(file, spec.rpartition(":")[2]) if file else _built_in(kind, spec)
     if isinstance(found, type) and issubclass(found, kind.base):
@@ -97,6 +100,7 @@ def split(specs: Sequence[str]) -> list[str]:
 
 
 def user_file(spec: str) -> Path | None:
+    """The file in FILE.py:NAME; None for a built-in name."""
     return Path(spec.rpartition(":")[0]) if ":" in spec else None
 
 
@@ -136,6 +140,7 @@ def _from_file(file: Path, name: str) -> Any:
 
 
 def _parameter(setting: str, option: str) -> tuple[str, Any]:
+    """The name and value in NAME=VALUE: a number, text, a list, JSON, or a matrix from @FILE."""
     name, equals, text = setting.partition("=")
     if not equals:
         raise InputError(f"{option} {setting!r} must be NAME=VALUE, such as l1_ratio=0.5")

@@ -48,7 +48,7 @@ def _names(help: str) -> Any:
 
 @dataclass(frozen=True)
 class Reading:
-    """The fields of a `DataFile`."""
+    """The options for reading a file, which are the fields of a `DataFile`."""
 
     path: Annotated[Path, Argument(metavar="FILE", help="A CSV, TSV, Parquet or xlsx file.")]
     drop_missing: Annotated[
@@ -73,6 +73,8 @@ class Reading:
 
 @dataclass(frozen=True)
 class ModelOptions:
+    """The options that pose a problem: its columns, penalty, loss and scaling."""
+
     target: Annotated[
         list[str], Option(metavar="COLUMN", help="The column to predict, or several: A,B.")
     ]
@@ -114,7 +116,7 @@ class ModelOptions:
     ] = 1
 
     def inputs(self, reading: Reading) -> list[Path]:
-        """Every file that is read."""
+        """The paths of the files that the command reads, which no output may overwrite."""
         matrices = [
             Path(p.partition("=@")[2])
             for p in [*(self.param or ()), *(self.loss_param or ())]
@@ -139,12 +141,15 @@ class ModelOptions:
         return values if wanted > 1 else values[0]
 
     def pose(self, reading: Reading) -> Problem:
-        """One problem, in which each penalty has its own budget."""
+        """Read the file and return one problem, in which each penalty has its own budget."""
         design, penalties = self._read(reading)
         return Problem.from_design(design, penalties if penalties[1:] else penalties[0])
 
     def pose_each(self, reading: Reading) -> dict[str, Problem]:
-        """A problem for each --penalty. Those given alike are named by their parameters."""
+        """Read the file and return a problem for each --penalty, by name.
+
+        A penalty that is given twice is named with its parameters.
+        """
         design, penalties = self._read(reading)
         given, problems = self.penalty or ["lasso"], dict[str, Problem]()
         for spec in given:
@@ -186,7 +191,7 @@ def numbers(texts: list[str], option: str) -> list[float]:
 
 
 def points(texts: _Names, option: str, penalties: int) -> Any:
-    """A list of levels; for several penalties a row each time that the option is given."""
+    """The levels in a repeated option: a list of numbers, or of rows for several penalties."""
     if texts is None or penalties == 1:
         return texts and numbers(texts, option)
     rows = [numbers([text], option) for text in texts]
@@ -196,7 +201,7 @@ def points(texts: _Names, option: str, penalties: int) -> Any:
 
 
 def with_option_groups(command: Callable[..., T]) -> Callable[..., T]:
-    """Show Typer each dataclass among a command's parameters as that dataclass's fields."""
+    """The command with each dataclass parameter replaced by its fields, so that Typer sees them."""
     own = inspect.signature(command).parameters
     groups = {
         name: inspect.signature(p.annotation).parameters

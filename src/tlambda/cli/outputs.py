@@ -32,7 +32,7 @@ class Status(IntEnum):
 
 @dataclass(frozen=True)
 class Outputs:
-    """Where a result goes. Every destination is checked before the work is done."""
+    """The options that say where a result goes."""
 
     json: Json = False
     output: Annotated[
@@ -44,6 +44,7 @@ class Outputs:
     ] = None
 
     def check(self, inputs: Iterable[Path], *others: Path | None) -> None:
+        """Refuse, before any work is done, a destination that could not or must not be written."""
         require_separate(inputs, [self.output, self.plot, *others])
         if self.output:
             writer_for(self.output)
@@ -53,7 +54,10 @@ class Outputs:
     def deliver(
         self, summary: Summary, record: dict[str, Any], table: Any, draw: Callable[[Any], Any]
     ) -> None:
-        """Files come first, so that a reader who stops early does not lose them."""
+        """Write the table and the plot to any files asked for, and then print the result.
+
+        Files come first, so that a closed pipe does not lose them.
+        """
         if self.output:
             export(table, self.output)
         if self.plot:
@@ -62,7 +66,7 @@ class Outputs:
 
 
 def require_separate(inputs: Iterable[Path], outputs: Iterable[Path | None]) -> None:
-    """Each output can be written, and is neither an input nor another output, even by a link."""
+    """Refuse an output that is unwritable, or is an input or another output, even by a link."""
     existing, taken = [path for path in inputs if path.exists()], set()
     for output in filter(None, outputs):
         target = require_writable(output)
@@ -83,7 +87,7 @@ def write(text: str) -> None:
 
 
 def is_watched() -> bool:
-    """Whether someone would see a progress bar."""
+    """Whether standard error is a terminal, on which a progress bar would be seen."""
     return sys.stderr.isatty()
 
 

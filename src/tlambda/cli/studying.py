@@ -154,6 +154,7 @@ def cv(
 
 
 def _choices(result: tl.CrossValidation) -> dict[str, Any]:
+    """A cross-validation's curve and its two chosen fits, as `--json` prints them."""
     names = "over", "best_index", "one_se_index", "at_edge", "grid", "mean", "se"
     record = {"best": fit_record(result.best), "one_se": fit_record(result.one_se)}
     return record | {name: getattr(result, name) for name in names}
@@ -192,7 +193,7 @@ def report(
 
 
 def _comparison(title: str, levels: dict[str, float], rows: list[dict[str, Any]]) -> Summary:
-    """The columns that fit a terminal, and each different reason for a failure once."""
+    """A comparison's summary: the columns that fit a terminal and each reason for failure once."""
 
     def shown(row: dict[str, Any]) -> list[Any]:
         seconds, errors = row["total_seconds"], (row["gap"], row["lam_error"])

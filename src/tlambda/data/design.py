@@ -7,8 +7,9 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, lsmr
 
 from tlambda.data.centring import centre, constant_columns, divisors, is_constant
+from tlambda.data.columns import Marks
 from tlambda.data.factor import Factor
-from tlambda.data.features import Features, Marks, is_frame, learn_features
+from tlambda.data.features import Features, is_frame, learn_features
 from tlambda.data.kronecker import KroneckerMatrix
 from tlambda.data.matrix import DenseMatrix, Matrix
 from tlambda.data.misreads import LastRow

@@ -3,67 +3,17 @@
 `frames` is imported where it is used, since it loads pandas.
 """
 
-import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from tlambda.data.columns import Column, Marks, require_distinct
 from tlambda.errors import InputError
 from tlambda.util.arrays import Indices, as_floats
 from tlambda.util.threads import cached_property
-
-
-@dataclass(frozen=True)
-class Column:
-    """A column of the input: numbers, perhaps with their powers, or one indicator per level.
-
-    No level is left out as a baseline, since a penalized fit would depend on which.
-    """
-
-    name: str
-    levels: tuple[str, ...] | None = None
-    degree: int = 1
-    unused: tuple[str, ...] = ()
-    """Levels that were declared but did not occur. They add nothing to a prediction."""
-
-    @classmethod
-    def of_counts(cls, name: str, counts: Mapping[str, int]) -> "Column":
-        levels = sorted(counts)
-        used, unused = filter(counts.get, levels), (v for v in levels if not counts[v])
-        return cls(name, tuple(used), unused=tuple(unused))
-
-    @property
-    def feature_names(self) -> list[str]:
-        if self.levels is not None:
-            return [f"{self.name}={level}" for level in self.levels]
-        return [self.name, *(f"{self.name}^{k}" for k in range(2, self.degree + 1))]
-
-
-@dataclass(frozen=True)
-class Marks:
-    """The --missing, --decimal and --offset with which a file was read; None if not given."""
-
-    missing: tuple[str, ...] | None = None
-    decimal: str | None = None
-    offset: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f"--decimal {self.decimal!r} must be '.' or ','")
-
-    @cached_property
-    def missing_numbers(self) -> list[float]:
-        """Those of the marks for a missing value that are numbers, such as -999."""
-        numbers = []
-        for mark in self.missing or ():
-            with suppress(ValueError):
-                numbers.append(float(mark.replace(self.decimal or ",", ".")))
-        return numbers
 
 
 @dataclass(frozen=True)
@@ -83,12 +33,12 @@ class Features:
 
     @classmethod
     def of_frame(cls, frame: Any) -> "Features":
-        """For a frame in memory. `encode` then takes any frame with these columns."""
+        """The features of a frame in memory. `encode` then takes any frame with these columns."""
         from tlambda.data import frames
 
         frame = frames.as_pandas(frame)
         counts = frames.count_values(frame, frames.text_columns(frame))
-        return frames.features_of(frame, [counts])
+        return cls.of_columns(frames.columns_of(frame, [counts]))
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -137,23 +87,13 @@ def learn_features(
     return features.encode(frame), features
 
 
-def as_label(value: Any) -> str:
-    """As text, with one spelling for an accent, which Unicode can write in two ways."""
-    return unicodedata.normalize("NFC", str(value))
-
-
-def require_distinct(names: Iterable[str], what: str = "columns") -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise InputError(f"{count} {what} are called {name!r}; give each its own name")
-
-
 def is_frame(X: Any) -> bool:
     """Whether X is a table with named columns. In some versions a Dask Series has `columns` too."""
     return hasattr(type(X), "columns") and getattr(X, "ndim", 2) == 2
 
 
 def as_matrix(X: Any) -> Any:
+    """X as a two-dimensional float array, or as the sparse matrix that it is."""
     matrix = X if sparse.issparse(X) else as_floats(X, "X")
     if matrix.dtype.kind == "c":
         raise InputError(f"X must hold real numbers only (its type is {matrix.dtype})")

@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_scalar
 
-from tlambda.data.features import Column, Features, Marks, as_label, require_distinct
+from tlambda.data.columns import NUMBER_OBJECTS, Column, Marks, as_label, powers, require_distinct
 from tlambda.data.misreads import why_not_categories
-from tlambda.data.polynomial import powers
 from tlambda.errors import InputError
 from tlambda.util.arrays import Array
 
 MAX_INDICATOR_ENTRIES = 500_000_000
-_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
+_NUMBERS = (*NUMBER_OBJECTS, "boolean")
 
 
 def as_pandas(frame: Any) -> Any:
@@ -44,7 +43,7 @@ def as_pandas(frame: Any) -> Any:
 
 
 def text_columns(frame: Any) -> list[str]:
-    """The columns of a pandas or Dask frame whose values must be counted to know their features."""
+    """The names of a pandas or Dask frame's columns that may hold text. Refuses dates."""
     names = []
     for label, dtype in frame.dtypes.items():
         if dtype.kind in "cmM":
@@ -70,8 +69,8 @@ def count_values(frame: Any, names: Sequence[str]) -> dict[str, dict[Any, int]]:
     return counts
 
 
-def features_of(frame: Any, counts: Iterable[Mapping[str, Mapping[Any, int]]]) -> Features:
-    """From a frame's types, and the `count_values` of its text columns in each chunk of rows."""
+def columns_of(frame: Any, counts: Iterable[Mapping[str, Mapping[Any, int]]]) -> list[Column]:
+    """A frame's Columns, from its types and each chunk's `count_values` of its text columns."""
     totals = defaultdict[str, Counter[Any]](Counter)
     for chunk in counts:
         for name, counted in chunk.items():
@@ -88,13 +87,14 @@ def features_of(frame: Any, counts: Iterable[Mapping[str, Mapping[Any, int]]]) -
             )
         return Column.of_counts(name, labels)
 
-    return Features.of_columns(
+    return [
         column(str(label), isinstance(dtype, pd.CategoricalDtype))
         for label, dtype in frame.dtypes.items()
-    )
+    ]
 
 
 def count_labels(counts: Mapping[Any, int]) -> Counter[str]:
+    """The counts with each value as its label, so that two spellings of an accent add up."""
     labels = Counter[str]()
     for value, count in counts.items():
         labels[as_label(value)] += count
@@ -143,6 +143,7 @@ def _floats(series: Any) -> Array:
 
 
 def _indicators(series: Any, levels: Sequence[str], unused: Sequence[str]) -> Any:
+    """A boolean column for each level. Refuses a missing value, or one that is no known level."""
     codes, values = pd.factorize(series)
     if (codes < 0).any():
         raise _cell_error(series, codes.argmin(), "a missing value", "drop the row or fill it")
@@ -156,7 +157,7 @@ def _indicators(series: Any, levels: Sequence[str], unused: Sequence[str]) -> An
 
 
 def _cell_error(series: Any, row: int, what: str, remedy: str) -> InputError:
-    """Rows go by their labels, which stay right in a chunk of a larger table."""
+    """The error for one cell. It names the row by its label, which is right in a chunk too."""
     where = f"{'line' if series.index.name == 'line' else 'row'} {series.index[row]}"
     return InputError(f"column {str(series.name)!r} has {what} at {where}; {remedy}")
 
@@ -173,6 +174,7 @@ def _require_room(columns: Sequence[Column], rows: int) -> None:
 
 
 def positions(frame: Any, names: Sequence[str]) -> list[int]:
+    """The positions of the named columns. Refuses a name that the frame lacks."""
     places = {str(label): j for j, label in enumerate(frame.columns.tolist())}
     if absent := [name for name in names if name not in places]:
         raise InputError(f"the frame has no column {listed(absent)}; it has {listed(list(places))}")
@@ -180,9 +182,9 @@ def positions(frame: Any, names: Sequence[str]) -> list[int]:
 
 
 def split_frame(frame: Any, target: Any, *vectors: Any, labels: bool = False) -> tuple[Any, ...]:
-    """X, y and each vector. y, and any vector given by name, are columns; y may hold `labels`.
+    """A frame split into X, y and the `vectors`, of which those given by name are columns.
 
-    A list of targets gives y as a frame.
+    y is converted to numbers unless it holds `labels`. A list of targets gives y as a frame.
     """
     frame = as_pandas(frame)
     targets = list(target) if isinstance(target, list | tuple) else [target]
@@ -221,5 +223,6 @@ def require_aligned(frame: Any, **vectors: Any) -> None:
 
 
 def listed(names: Sequence[str], most: int = 25) -> str:
+    """The names quoted for a message, up to `most` of them."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(map(repr, names[:most])) + rest

@@ -35,7 +35,7 @@ class Matrix(ABC):
     @property
     @abstractmethod
     def stored(self) -> int:
-        """How many numbers are held."""
+        """The number of entries held in memory."""
 
     @abstractmethod
     def dot(self, coefs: Array) -> Array:
@@ -66,12 +66,12 @@ class Matrix(ABC):
         """A·diag(scales)²·Aᵀ as a new array."""
 
     def parts(self) -> Parts:
-        """A as a solver can hold it."""
+        """A as its stored entries and a low-rank term, so that a solver can keep it sparse."""
         n, p = self.shape
         return Parts(self.rows(), np.zeros((n, 0)), np.zeros((0, p)))
 
     def diagonal(self) -> Array | None:
-        """d, where A is a sparse diag(d) with no zero in d."""
+        """The diagonal of A, if A is sparse and diagonal with no zero there; otherwise None."""
         return None
 
 
@@ -80,7 +80,7 @@ class DenseMatrix(Matrix):
     array: Array
     norms: Array
     known_gram: Array | None = None
-    """That of a triangular factor, which was made from it."""
+    """AᵀA where it is already known, as when A is a Cholesky factor."""
 
     @classmethod
     def of(cls, array: Array) -> "DenseMatrix":
@@ -112,7 +112,7 @@ class DenseMatrix(Matrix):
         return DenseMatrix(self.array * ~columns, self.norms * ~columns)
 
     def _columns(self, columns: Indices) -> Array:
-        """Gathering along the rows is quicker while they are short and contiguous."""
+        """A copy of some columns. `take` is quicker where the rows are short and contiguous."""
         if self.array.flags.c_contiguous and self.shape[0] > self.shape[1]:
             return self.array.take(columns, axis=1)
         return self.array[:, columns]
@@ -137,7 +137,7 @@ class DenseMatrix(Matrix):
 
     @cached_property
     def _row_gram(self) -> Array:
-        """Kept, as it is most of the cost of every ridge fit to wide data."""
+        """A·Aᵀ, cached because it is most of the cost of every ridge fit to wide data."""
         return self.array @ self.array.T
 
 
@@ -182,7 +182,7 @@ class SparseMatrix(Matrix):
 
     @cached_property
     def _transpose(self) -> Any:
-        """A view, which takes SciPy longer to make than a small product does."""
+        """The transpose, cached since making the view takes longer than a small product."""
         return self.entries.T
 
     def take(self, columns: Indices) -> "SparseMatrix":

@@ -91,17 +91,18 @@ def is_categorical(values: Any) -> bool:
 
 
 def is_amount(text: str) -> bool:
+    """Whether text is a number, perhaps with a currency, a percent sign or a short unit."""
     return _AMOUNT.fullmatch(unicodedata.normalize("NFKC", text)) is not None
 
 
 def _letters(label: str) -> str:
-    """A label less its case, width, spaces, invisible characters and final period."""
+    """A label without its case, width, spaces, invisible characters and final period."""
     folded = unicodedata.normalize("NFKC", label).casefold()
     return "".join(filter(str.isprintable, folded)).replace(" ", "").rstrip(".")
 
 
 class LastRow(NamedTuple):
-    """The last row of [X y] so far, beside what the rows above it add up to."""
+    """The last row of [X y] so far, with the sums of the rows above it."""
 
     values: Array
     total: Array
@@ -111,7 +112,7 @@ class LastRow(NamedTuple):
 
     @classmethod
     def of(cls, *blocks: Array) -> "LastRow":
-        """From blocks of columns with at least one row."""
+        """The LastRow of blocks of columns that stand side by side. They need at least one row."""
         values = np.hstack([block[-1] for block in blocks])
         total, high, low = (
             np.hstack([reduce(block[:-1], axis=0, initial=0) for block in blocks])
@@ -120,12 +121,13 @@ class LastRow(NamedTuple):
         return cls(values, total, np.maximum(high, -low), len(blocks[0]))
 
     def then(self, later: "LastRow") -> "LastRow":
+        """The LastRow of these rows followed by the `later` ones."""
         largest = np.max([self.largest, abs(self.values), later.largest], axis=0)
         total = self.total + self.values + later.total
         return LastRow(later.values, total, largest, self.rows + later.rows)
 
     def refuse_totals(self, where: str) -> None:
-        """Raise if it holds the totals of half the columns, or of y in all but a tiny table."""
+        """Refuse a last row that totals half the columns, or y in all but a tiny table."""
         size = abs(self.total)
         # Indicators say nothing, nor does a sum that could pass for one of its own terms.
         telling = (size > self.largest) & (self.largest != 1)

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tlambda.data.features import Column, Marks, is_frame
+from tlambda.data.columns import Column, Marks
+from tlambda.data.features import is_frame
 from tlambda.data.stream import one_per_row
 from tlambda.errors import InputError
 from tlambda.util.arrays import Array, as_floats, as_vector, require_finite

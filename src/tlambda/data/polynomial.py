@@ -1,19 +1,14 @@
 """x, x², …, x^degree as named columns."""
 
-from collections import Counter
-from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
-import numpy as np
-
-from tlambda.data.features import Column
+from tlambda.data.columns import NUMBER_OBJECTS, powers, require_distinct
 from tlambda.errors import InputError
-from tlambda.util.arrays import Array, as_floats
+from tlambda.util.arrays import as_floats
 
 MAX_ENTRIES = 10**9
 MAX_DEGREE = 1000
-NUMBER_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal")
 
 
 def polynomial(x: Any, degree: int) -> Any:
@@ -47,7 +42,7 @@ def polynomial(x: Any, degree: int) -> Any:
             columns += powers(name, as_floats(column.to_numpy(), name), degree).items()
         else:
             columns.append((name, column.to_native()))
-    _require_distinct(name for name, _ in columns)
+    require_distinct((name for name, _ in columns), "columns and powers")
     native = nw.get_native_namespace(frame)
     if frame.implementation.is_pandas():
         return native.DataFrame(dict(columns), index=nw.maybe_get_index(frame))
@@ -59,7 +54,7 @@ def _as_frame(x: Any) -> Any:
     import pandas as pd
 
     if isinstance(x, pd.DataFrame):
-        _require_distinct(x.columns)
+        require_distinct(x.columns)
     given = nw.from_native(x, eager_only=True, allow_series=True, pass_through=True)
     if isinstance(given, nw.DataFrame):
         return given
@@ -72,12 +67,6 @@ def _as_frame(x: Any) -> Any:
     return nw.from_native(pd.DataFrame(array, columns=names))
 
 
-def _require_distinct(names: Iterable[str]) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise InputError(f"two columns would be called {name!r}; rename that column of x")
-
-
 def _holds_numbers(column: Any) -> bool:
     import narwhals as nw
     from pandas.api.types import infer_dtype
@@ -85,11 +74,3 @@ def _holds_numbers(column: Any) -> bool:
     if column.dtype != nw.Object:
         return bool(column.dtype.is_numeric())
     return infer_dtype(column.to_numpy()) in NUMBER_OBJECTS
-
-
-def powers(name: str, values: Array, degree: int) -> dict[str, Array]:
-    with np.errstate(over="ignore"):
-        raised = [values**k for k in range(1, degree + 1)]
-    if (np.isinf(raised[-1]) & np.isfinite(values)).any():
-        raise InputError(f"{name}^{degree} overflows; lower the degree or change {name}'s units")
-    return dict(zip(Column(name, degree=degree).feature_names, raised, strict=True))

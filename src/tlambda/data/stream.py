@@ -44,7 +44,7 @@ class Chunk(NamedTuple):
     def of(
         cls, features: Features, start: int, X: Any, y: Any, weights: Any, offset: Any
     ) -> "Chunk":
-        """Errors count rows in the whole."""
+        """A chunk with X encoded and its weights checked. Errors number rows in the whole data."""
         if was_frame := is_frame(X):
             from tlambda.data.frames import as_pandas
 
@@ -60,7 +60,7 @@ class Chunk(NamedTuple):
         return cls(start, X.tocsr() if sparse.issparse(X) else X, y, weights, offset, was_frame)
 
     def pieces(self, sets: int = 1) -> Iterator[tuple[slice, Array]]:
-        """Its rows a few at a time, with X dense."""
+        """Yield small slices of the rows, each with its part of X as a dense array."""
         (n, p), X = self.X.shape, self.X
         step = max(PIECE_ENTRIES // (p + 1), 8 * p) * sets
         for rows in (slice(at, min(at + step, n)) for at in range(0, n or 1, step)):
@@ -69,7 +69,10 @@ class Chunk(NamedTuple):
 
 @dataclass(frozen=True)
 class Stream:
-    """`scan(visit, merge)` is one pass: it visits each `Chunk`, and merges neighbours' results."""
+    """Data that is read a chunk at a time.
+
+    `scan(visit, merge)` is one pass: it visits each `Chunk`, and merges neighbours' results.
+    """
 
     scan: Callable[[Callable[[Chunk], Any], Callable[[Any, Any], Any]], Any]
     features: Features
@@ -78,7 +81,7 @@ class Stream:
     """Whether y's labels are classes as they stand, and need none of a text column's checks."""
 
     def only(self, select: Selector, sets: Sequence[int]) -> "Stream":
-        """With weight 0 for all but some sets of rows."""
+        """The same stream with weight 0 in every row outside the given `sets` of the selector."""
         return Stream(
             lambda visit, merge: self.scan(partial(_only, select, sets, visit), merge),
             self.features,
@@ -87,14 +90,14 @@ class Stream:
 
 
 class Reduced(NamedTuple):
-    """What is kept of some consecutive rows."""
+    """The triangular factors of some consecutive rows, with what else a pass keeps of them."""
 
     factors: list[Factor]
-    """One for each set of a Selector."""
+    """A factor for each set of rows of a Selector."""
     length: int
     """The number of rows, those of weight 0 included."""
     last: LastRow | None
-    """For the rows of a frame."""
+    """For the test for a row of totals; None unless the rows came from a frame."""
     responses: tuple[str, ...]
     has_offset: bool
 
@@ -117,7 +120,10 @@ class Source:
         return self.stream.scan(partial(_reduced, self.targets, select), _merged)  # type: ignore[no-any-return]
 
     def reread(self, select: Selector, cover: Sequence[int]) -> list[Factor]:
-        """A factor for each set of rows. The sets listed in `cover` hold each row once."""
+        """Read again, and return a factor for each set of rows. Refuses data that has changed.
+
+        The sets listed in `cover` hold each row once.
+        """
         again = self._read(select)
         if again.length != self.length:
             raise changed_error(f"had {self.length:,} rows and now has {again.length:,}")
@@ -138,7 +144,7 @@ def every_row(start: int, stop: int) -> list[slice]:
 
 
 def chunk_stream(chunks: Chunks, features: Features | None) -> Stream:
-    """Without `features`, the first chunk says what the columns are."""
+    """A Stream over the user's chunks. Without `features`, they are learned from the chunks."""
     begun, declared = list[Iterator[Any]](), True
     if features is None:
         first = next(blocks := _read(chunks))
@@ -152,7 +158,7 @@ def chunk_stream(chunks: Chunks, features: Features | None) -> Stream:
             counts = []
             if names := frames.text_columns(frame):  # any chunk may bring a new level
                 counts = [frames.count_values(frames.as_pandas(X), names) for X, *_ in begun.pop()]
-            features = frames.features_of(frame, counts)
+            features = Features.of_columns(frames.columns_of(frame, counts))
         else:
             features = learn_features(first[0])[1]
     scan = partial(_scan, chunks, begun, features)
@@ -160,6 +166,7 @@ def chunk_stream(chunks: Chunks, features: Features | None) -> Stream:
 
 
 def _read(chunks: Chunks) -> Iterator[tuple[Any, ...]]:
+    """Yield each chunk as (X, y, weights, offset), with None for what it leaves out."""
     blocks = chunks() if callable(chunks) else chunks
     if not isinstance(blocks, Iterable):
         raise InputError(f"chunks must give tuples (X, y), but is {type(blocks).__name__}")
@@ -185,7 +192,7 @@ def _scan(
     visit: Callable[[Chunk], T],
     merge: Callable[[T, T], T],
 ) -> T:
-    """The first pass goes on with any reading that has `begun`."""
+    """Visit every chunk and merge the results. A reading that has `begun` is continued."""
 
     def results() -> Iterator[T]:
         start = 0
@@ -205,6 +212,7 @@ def _only(select: Selector, sets: Sequence[int], visit: Callable[[Chunk], T], ch
 
 
 def _reduced(targets: Targets, select: Selector, chunk: Chunk) -> Reduced:
+    """One chunk reduced to a triangular factor for each set of rows."""
     (n, p), start, weights = chunk.X.shape, chunk.start, chunk.weights
     y, columns, responses = targets(chunk)
     require_room(n, p + columns.shape[1])
@@ -233,6 +241,7 @@ def _merged(first: Reduced, second: Reduced) -> Reduced:
 
 
 def one_per_row(vector: Any, name: str, n: int, start: int | None = None) -> Any:
+    """The vector, after checking that it has one entry for each of X's n rows."""
     if len(vector) != n:
         rows = "X" if start is None else f"the chunk of X at row {start}"
         raise InputError(

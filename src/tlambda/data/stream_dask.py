@@ -24,7 +24,10 @@ def is_dask(X: Any) -> bool:
 
 
 def dask_stream(X: Any, y: Any, weights: Any, offset: Any) -> Stream:
-    """Rows are paired by position; all but X may be chunked otherwise, or in memory."""
+    """A Stream over a Dask X. The others may be chunked otherwise, or be in memory.
+
+    Rows are paired by position.
+    """
     blocks, lengths = _row_blocks(_table(X))
     features = _features(X, blocks) if is_frame(X) else Features(X.shape[1])
     others = {"y": y, "weights": weights, "offset": offset}
@@ -53,11 +56,11 @@ def predict_lazily(
 def _features(frame: Any, partitions: Sequence[Any]) -> Features:
     import dask
 
-    from tlambda.data.frames import as_pandas, count_values, features_of, text_columns
+    from tlambda.data.frames import as_pandas, columns_of, count_values, text_columns
 
     names = text_columns(as_pandas(frame))
     counts = (dask.delayed(count_values)(partition, names) for partition in partitions if names)
-    return features_of(frame, dask.compute(*counts))
+    return Features.of_columns(columns_of(frame, dask.compute(*counts)))
 
 
 def _table(X: Any) -> Any:
@@ -82,7 +85,7 @@ def _row_blocks(collection: Any) -> tuple[list[Any], list[int]]:
 
 
 def _cut_like(values: Any, name: str, lengths: Sequence[int]) -> list[Any]:
-    """One row for each of X's, in pieces of the given lengths. A frame keeps its column names."""
+    """`values` cut into pieces of the given lengths, as X's rows are. A frame keeps its names."""
     import dask
     import dask.array as da
     import pandas as pd
@@ -110,6 +113,7 @@ def _scan(
     visit: Callable[[Chunk], Any],
     merge: Callable[[Any, Any], Any],
 ) -> Any:
+    """Visit every chunk and merge the results in a tree, on Dask's scheduler."""
     import dask
 
     shared = dask.delayed(partial(_visited, features, visit))  # sent once, not per block

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tlambda.data.features import Marks, as_label
+from tlambda.data.columns import Marks, as_label
 from tlambda.errors import InputError
 from tlambda.util.arrays import Array, Mask
 
@@ -18,6 +18,7 @@ _SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}'’"
 
 
 def _grouped(separators: str, fraction: str = "") -> re.Pattern[str]:
+    """A pattern for a number whose thousands are grouped by one of the `separators`."""
     return re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{separators}]\d{{3}})+{fraction}")
 
 
@@ -26,9 +27,10 @@ _GROUPED = _grouped(_SPACES + ".,", r"(?:[.,]\d+)?")
 
 
 class Spelling:
-    """Reads arrays of cells. Only if the user named the decimal mark may the other group thousands.
+    """Reads arrays of cells as numbers or text, by a file's marks.
 
-    A `typed` format has its own missing values, and its numbers need no mark.
+    The other of "." and "," may group thousands only if the user named the decimal mark.
+    A `typed` format, such as Parquet, has its own missing values, and its numbers need no mark.
     """
 
     def __init__(self, marks: Marks, typed: bool) -> None:
@@ -38,12 +40,13 @@ class Spelling:
         self._use(marks.decimal or ".")
 
     def _use(self, decimal: str) -> None:
+        """Take `decimal` as the decimal mark from now on."""
         self.decimal, self._other = decimal, "," if decimal == "." else "."
         separators = _SPACES + self._other if self.marks.decimal else _SPACES
         self._thousands = _grouped(separators, rf"(?:[{decimal}]\d+)?")
 
     def learn_decimal(self, cells: Any, plain_points: bool) -> None:
-        """Settle on the mark that these cells prove. 1,234 proves none, and is refused alone."""
+        """Adopt the decimal mark that these cells show. Refuses a mere 1,234 as ambiguous."""
         if self.settled or cells.dtype != object:
             return
         text, doubtful = "\n".join(cells.ravel().tolist()), dict[str, str]()
@@ -65,7 +68,7 @@ class Spelling:
         self.settled = bool(doubtful)
 
     def texts(self, cells: Any) -> Any:
-        """Trimmed text, and None for a missing value."""
+        """The cells as trimmed text, with None for a missing value."""
         codes, values = pd.factorize(cells.ravel())
         kept = [
             None if v.casefold() in self.missing else as_label(v) for v in map(str.strip, values)
@@ -73,16 +76,17 @@ class Spelling:
         return np.array(kept, dtype=object)[codes].reshape(cells.shape)
 
     def numbers(self, cells: Any) -> Array:
-        """Floats: NaN for a missing value, and infinity for whatever is not a finite number."""
+        """The cells as floats: NaN for a missing value, and infinity for any other non-number."""
         values: Array = self._floats(cells) if cells.dtype == object else cells
         if codes := self.marks.missing_numbers:
             values = np.where(np.isin(values, codes), np.nan, values)
         return values
 
     def parse_lines(self, lines: list[str], delimiter: str, database: Any) -> Array | None:
-        """Every cell by DuckDB: infinity unless it is a plain number. None while the mark is open.
+        """The cells of unquoted lines as floats, with infinity for any that is not a plain number.
 
-        A line is split as a list, since readers of tables spend their time per column.
+        None if the decimal mark is needed and still unknown. DuckDB splits each line as a list,
+        since its reader of tables is slow on many columns.
         """
         if delimiter in "_x+-" or not (self.settled or all("." not in line for line in lines)):
             return None
@@ -96,14 +100,14 @@ class Spelling:
         return np.asarray(values["cell"]).reshape(len(lines), -1)
 
     def are_text(self, cells: Any) -> Mask:
-        """For each column, whether most of what is not missing was not meant as a number."""
+        """For each column, whether most of its values are not numbers."""
         values = self.numbers(cells)
         text = np.isinf(values)
         text[text] = [not _GROUPED.fullmatch(cell.strip()) for cell in cells[text]]
         return np.asarray(2 * text.sum(axis=0) > (~np.isnan(values)).sum(axis=0))
 
     def _floats(self, cells: Any) -> Array:
-        """All at once; failing that, a column at a time; failing that, a cell at a time."""
+        """Text cells as floats: all at once if they are plain, or else by column or by cell."""
         plain = cells.ravel().tolist()
         if "_" not in (text := "\0".join(plain)):
             if self.decimal == "," and plain:
@@ -117,6 +121,7 @@ class Spelling:
         return np.asarray(np.take(numbers, codes))
 
     def _number(self, text: str) -> float:
+        """One cell as a float: NaN if it is missing, and infinity if it is not a number."""
         if text.casefold() in self.missing:
             return np.nan
         if self._thousands.fullmatch(text):

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tlambda.data.columns import Column, Marks, require_distinct
 from tlambda.data.design import Design
-from tlambda.data.features import Column, Features, Marks, require_distinct
+from tlambda.data.features import Features
 from tlambda.data.frames import count_labels, count_values
 from tlambda.data.misreads import NUMERAL, LastRow, is_amount, why_not_categories
 from tlambda.data.stream_sample import can_stream
@@ -36,7 +37,7 @@ MAX_LEVELS = 10_000
 
 @dataclass(frozen=True)
 class DataFile:
-    """A file, and what its user has said about reading it."""
+    """A file's path, with the user's options for reading it."""
 
     path: Path
     drop_missing: bool = False
@@ -48,7 +49,7 @@ class DataFile:
 
 @dataclass(frozen=True)
 class Roles:
-    """What the columns are for. The sequences hold comma-separated lists of names."""
+    """The names of the target, the features and other columns. Lists may be comma-separated."""
 
     target: str | Sequence[str]
     features: Sequence[str] | None = None
@@ -67,7 +68,7 @@ def read_dataset(
     progress: bool = False,
     loss: Loss | str = "squared",
 ) -> tuple[Design, list[str]]:
-    """The data, and notes on what was left out. A large file is streamed if the loss allows."""
+    """A file's Design, and notes on what was left out. A large file is streamed if it can be."""
     loss = as_loss(loss)
     lists = [roles.target] if isinstance(roles.target, str) else roles.target
     reader = _Reader(file, [*lists, *",".join(lists).split(",")], Marks(), progress)
@@ -164,10 +165,10 @@ class _Spool:
 
 
 class _Reader:
-    """A table's columns as clean frames, a block at a time. No row is lost in silence."""
+    """Reads a table's columns as checked frames, a block at a time, and counts the rows dropped."""
 
     def __init__(self, file: DataFile, wanted: list[str], saved: Marks, progress: bool) -> None:
-        """The `saved` marks of a model hold unless the file comes with its own."""
+        """Open the file, to be read with its own marks, or else with a model's `saved` ones."""
         marks = Marks(tuple(file.missing or ()) or saved.missing, file.decimal or saved.decimal)
         self.table = open_table(file.path, wanted, file.delimiter, file.sheet, marks.decimal or ".")
         self.spelling = Spelling(marks, typed=self.table.text is not None)
@@ -205,9 +206,10 @@ class _Reader:
     def read(
         self, numeric: dict[str, int], text: dict[str, int], fitting: bool
     ) -> Iterator[tuple[Any, Mask]]:
-        """Each block's complete rows, and which they are. Columns are given by name and position.
+        """Yield each block's complete rows as a frame, with the mask that selected them.
 
-        For `fitting`, the target is the last numeric column, and a row of totals is refused.
+        `numeric` and `text` map column names to positions. For `fitting`, the target is the last
+        numeric column, and a row of totals is refused.
         """
         self.dropped, self.gaps = 0, Counter()
         names, kept, last = [*numeric, *text], 0, None
@@ -249,7 +251,7 @@ class _Reader:
     def _fault(
         self, names: list[str], cells: Any, values: Array, absent: Mask, where: str
     ) -> InputError:
-        """For a row with a cell that is no number, or is missing."""
+        """The error for a row with a cell that is missing or is not a number."""
         if not np.isinf(values).any():
             return InputError(
                 f"column {names[absent.argmax()]!r} has a missing value at {where}; fill it in, "
@@ -268,7 +270,7 @@ class _Reader:
         )
 
     def notes(self) -> list[str]:
-        """What the last pass assumed, and what it left out."""
+        """Notes for the user on what the last pass assumed and left out."""
         notes, marks = list(self.table.notes), self.spelling.marks
         saved = [f"--missing {mark!r}" for mark in marks.missing or () if not self.file.missing]
         saved += [f"--decimal {marks.decimal!r}"] if marks.decimal != self.file.decimal else []
@@ -283,6 +285,7 @@ class _Reader:
 
 
 def _extended(last: LastRow | None, values: Array) -> LastRow:
+    """`last` updated with a further block of rows, in which a faulty cell counts as 0."""
     finite = np.isfinite(values)
     more = LastRow.of(values if finite.all() else np.where(finite, values, 0.0))
     return last.then(more) if last else more
@@ -346,6 +349,6 @@ def _categories(
 
 
 def _slices(frames: Iterable[Any], width: int) -> Iterator[Any]:
-    """Pieces that stay small once indicators and powers have widened them."""
+    """The frames in pieces that are still small when encoded as `width` features."""
     step = 1 + 2 * BLOCK_CELLS // width
     return (frame.iloc[at : at + step] for frame in frames for at in range(0, len(frame), step))

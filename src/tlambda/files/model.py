@@ -11,7 +11,8 @@ from typing import Any, TypeVar, get_args
 import numpy as np
 from scipy import sparse
 
-from tlambda.data.features import Column, Features, Marks
+from tlambda.data.columns import Column, Marks
+from tlambda.data.features import Features
 from tlambda.data.transform import Transform, check_options
 from tlambda.errors import InputError
 from tlambda.losses import INVERSE_LINKS, LOSSES
@@ -73,7 +74,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
 
 
 def fit_record(fit: Fit) -> dict[str, Any]:
-    """What a reader of a fit wants, as plain data."""
+    """A fit's main results as a dictionary, as `--json` prints them."""
     transform = fit.setting.transform
     return {
         "penalty": fit.setting.penalty,
@@ -98,11 +99,12 @@ def fit_record(fit: Fit) -> dict[str, Any]:
 
 
 def to_json(value: Any) -> str:
-    """JSON that any parser accepts: an infinity is "inf" or "-inf", and NaN is null."""
+    """The value as strict JSON text: an infinity is "inf" or "-inf", and NaN is null."""
     return json.dumps(_plain(value), indent=2, allow_nan=False, default=str) + "\n"
 
 
 def _plain(value: Any) -> Any:
+    """The value with its arrays, mappings and special numbers in types that JSON has."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):
@@ -155,6 +157,7 @@ _ADDED: dict[int, dict[str, Any]] = {
 
 
 def _upgraded(record: dict[str, Any]) -> dict[str, Any]:
+    """A saved record of any version, with the fields of the current one."""
     version = record["version"]
     if version < 2 and record["columns"]:
         record["columns"] = [column | {"unused": []} for column in record["columns"]]
@@ -262,7 +265,7 @@ def _setting(record: dict[str, Any]) -> Setting:
 
 
 def _parameters(saved: dict[str, Any]) -> dict[str, Any]:
-    """JSON has made text of infinities, and of the groups' labels where they are keys."""
+    """A penalty's saved parameters, with the infinities and group labels that JSON made text."""
     labels = {str(label): label for label in saved.get("groups") or ()}
 
     def restored(value: Any) -> Any:
@@ -290,7 +293,10 @@ def _texts(record: dict[str, Any], key: str) -> tuple[str, ...] | None:
 def _per_feature(
     record: dict[str, Any], key: str, names: tuple[str, ...], each: tuple[int, ...] = ()
 ) -> Array:
-    """From a list in the features' order, or from a mapping by name to values of shape `each`."""
+    """The array under `key`, saved as a list in order or as a mapping by feature name.
+
+    Each feature's value has the shape `each`.
+    """
     values = record[key]
     if len(values) != len(names):
         raise ValueError(f"{key} has {len(values)} entries for {len(names)} features")
@@ -299,7 +305,7 @@ def _per_feature(
 
 
 def _numbers(record: dict[str, Any], key: str, shape: tuple[int, ...]) -> Any:
-    """One number for the shape (), and otherwise a list of that length."""
+    """The number under `key`; or, for a `shape` of one length, the array of that many."""
     if not shape:
         return _number(record, key)
     if (len(values := _typed(record, key, list)),) != shape:

@@ -7,11 +7,12 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from pathlib import Path
-from typing import Any, NamedTuple
+from string import whitespace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,7 @@ PARQUET = (".parquet", ".pq")
 DELIMITERS = ",;\t|"
 BLOCK_CELLS = 1_000_000
 HEAD_ROWS = 50
-"""The header, and what the columns without a name are, is judged from this many rows."""
+"""How many rows are read to find the header, and to judge the columns without a name."""
 
 Row = tuple[int, list[str]]
 """A row's number in the file, and its cells."""
@@ -41,7 +42,7 @@ _SQL_NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|BOO
 
 @dataclass(frozen=True)
 class Table:
-    """What every format offers.
+    """A file's named columns and a way to read its rows, whatever its format.
 
     Attributes:
         names: one for each column; one without a name is 'column' and its number.
@@ -69,7 +70,7 @@ class Table:
     hint: str = ""
 
     def find(self, name: str, role: str) -> int:
-        """The column of this name; failing that, of this name in another case or spacing."""
+        """The position of the column with this name, or else with it in another case or spacing."""
         found = self._matches(name)
         if not found:
             known = listed(self.names) + self.hint
@@ -80,7 +81,7 @@ class Table:
         return found[0]
 
     def find_all(self, lists: Sequence[str] | None, role: str) -> list[int]:
-        """The columns in comma-separated lists of names. A name may itself hold a comma."""
+        """The positions of the columns in comma-separated lists of names, which may hold commas."""
         split = ([text] if self._matches(text) else text.split(",") for text in lists or ())
         return list(dict.fromkeys(self.find(name, role) for names in split for name in names))
 
@@ -97,13 +98,17 @@ class Table:
 
 
 def _loosely(name: str) -> str:
+    """A name without its case, spaces and underscores."""
     return "".join(unicodedata.normalize("NFKC", name).replace("_", "").split()).casefold()
 
 
 def open_table(
     path: Path, wanted: Collection[str], delimiter: str | None, sheet: str | None, decimal: str
 ) -> Table:
-    """By the file's suffix. The `wanted` column names identify the header, sheet and delimiter."""
+    """The table in a file, whose suffix gives the format.
+
+    The header, the sheet and the delimiter are those that have the `wanted` column names.
+    """
     if not path.is_file():
         reason = "it is not a regular file" if path.exists() else "there is no such file"
         raise InputError(f"cannot read {path}: {reason}")
@@ -117,63 +122,59 @@ def open_table(
 
 
 class _Grid:
-    """The first rows of some text, and the header among them.
+    """Rows of text cells, with a header that is found among the first of them.
 
     A title or a note is narrower than the table. Of the wide rows, the header is the one with the
     most `wanted` names. Only the first may hold numbers, so that no row of data is taken for it.
+    `unit` is what the rows' numbers count: "line" or "row".
     """
 
-    def __init__(self, rows: Iterable[Row], wanted: Collection[str]) -> None:
-        self.numbers, self.head = list[int](), list[list[str]]()
-        self.fault = InputError("the file is empty")
+    def __init__(self, rows: Iterable[Row], wanted: Collection[str], unit: str) -> None:
+        numbers, head = list[int](), list[list[str]]()
+        self.unit, self.fault = unit, InputError("the file is empty")
         try:
             for number, cells in islice(_filled(rows), HEAD_ROWS):
-                self.numbers.append(number)
-                self.head.append(list(map(str.strip, cells)))
-                if sum(map(len, self.head)) > BLOCK_CELLS / 4 and len(self.head) > 2:
+                numbers.append(number)
+                head.append(list(map(str.strip, cells)))
+                if sum(map(len, head)) > BLOCK_CELLS / 4 and len(head) > 2:
                     break
         except InputError as error:  # a delimiter may be wrong; if not, the error comes again
             self.fault = error
-        widths = [sum(map(bool, cells)) for cells in self.head]
+        widths = [sum(map(bool, cells)) for cells in head]
         wide = [i for i, width in enumerate(widths) if 2 * width > max(widths)]
         keys = set(map(_loosely, wanted))
         found = {
-            i: len(keys.intersection(map(_loosely, self.head[i])))
+            i: len(keys.intersection(map(_loosely, head[i])))
             for i in wide
-            if i == wide[0] or not any(map(NUMERAL.fullmatch, self.head[i]))
+            if i == wide[0] or not any(map(NUMERAL.fullmatch, head[i]))
         }
-        self.at = max(found, key=found.__getitem__, default=0)
-        self.found, self.width = (found[self.at], widths[self.at]) if found else (0, 0)
+        at = max(found, key=found.__getitem__, default=0)
+        self.found, self.width, self.top = (
+            (found[at], widths[at], numbers[at]) if found else (0,) * 3
+        )
+        self.has_title, self.body = at > 0, head[at + 1 :]
         # A name may also occur in a title or a cell, but then no table follows it.
-        self.is_table = min(map(len, self.head[self.at + 1 :]), default=0) >= self.width
+        self.is_table = min(map(len, self.body), default=0) >= self.width
+        self.header = [" ".join(name.split()) for name in head[at]] if head else []
+        if {*map(len, self.body)} == {len(self.header) + 1} and any(row[-1] for row in self.body):
+            self.header.insert(0, "")  # R's write.table gives the row names no cell in the header
+        while self.header and not self.header[-1]:
+            self.header.pop()
 
-    def table(self, unit: str, rows: int, blocks: Callable[..., Iterator[Block]]) -> Table:
-        """`unit` is what the rows' numbers count. `blocks` first takes the `_Layout`."""
-        if not self.head:
+    def table(self, rows: int, blocks: Callable[..., Iterator[Block]], **others: Any) -> Table:
+        """The Table under this header, whose cells `blocks` reads."""
+        if not self.header:
             raise self.fault
-        cells, *body = self.head[self.at :]
-        if all(len(row) == len(cells) + 1 for row in body) and any(row[-1] for row in body):
-            cells = ["", *cells]  # R's write.table gives the row names no cell in the header
-        header = [" ".join(name.split()) for name in cells]
-        while not header[-1]:
-            header.pop()
-        names = [name or f"column{j + 1}" for j, name in enumerate(header)]
-        empty, labels, unnamed = _sort_unnamed(header, body)
-        layout = _Layout(unit, top := self.numbers[self.at], len(names))
-        notes = [f"the header is {unit} {top}; what is above it was skipped"] if self.at else []
+        names = [name or f"column{j + 1}" for j, name in enumerate(self.header)]
+        empty, labels, unnamed = _sort_unnamed(self.header, self.body)
+        notes = [
+            f"the header is {self.unit} {self.top}; what is above it was skipped"
+        ] * self.has_title
         notes += [f"column {j + 1} labels the rows, so it is not a feature" for j in labels]
-        read = partial(blocks, layout)
-        return Table(names, rows, read, layout.where, empty + labels, unnamed, notes)
-
-
-class _Layout(NamedTuple):
-    """A header at line or row `top`, which names `width` columns."""
-
-    unit: str
-    top: int
-    width: int
+        return Table(names, rows, blocks, self.where, empty + labels, unnamed, notes, **others)
 
     def where(self, row: int) -> str:
+        """A row's number in words, for a message."""
         return f"row {row - self.top} (line {row})" if self.unit == "line" else f"row {row}"
 
     def blocks(
@@ -181,18 +182,20 @@ class _Layout(NamedTuple):
     ) -> Iterator[Block]:
         """The cells, as text, of those rows that are below the header."""
         body = (row for row in _filled(rows) if row[0] > self.top)
-        while batch := list(islice(body, 1 + BLOCK_CELLS // self.width)):
-            whole = [c if len(c) == self.width else self._trimmed(i, c) for i, c in batch]
-            cells, index = np.array(whole, object), pd.Index([i for i, _ in batch], name=self.unit)
+        while batch := list(islice(body, 1 + BLOCK_CELLS // len(self.header))):
+            cells = np.array(list(starmap(self._trimmed, batch)), object)
+            index = pd.Index([i for i, _ in batch], name=self.unit)
             yield index, cells.take(numeric, axis=1), cells.take(text, axis=1)
 
     def _trimmed(self, row: int, cells: list[str]) -> list[str]:
-        if len(cells) < self.width or any(map(str.strip, cells[self.width :])):
+        """The cells under the header's names. Refuses a row with fewer, or with further values."""
+        width = len(self.header)
+        if len(cells) < width or any(map(str.strip, cells[width:])):
             raise InputError(
-                f"{self.where(row)} has {len(cells)} cells, but the header names {self.width} "
+                f"{self.where(row)} has {len(cells)} cells, but the header names {width} "
                 "columns; mend or delete the row, or name every column"
             )
-        return cells[: self.width]
+        return cells[:width]
 
 
 def _filled(rows: Iterable[Row]) -> Iterator[Row]:
@@ -202,7 +205,7 @@ def _filled(rows: Iterable[Row]) -> Iterator[Row]:
 def _sort_unnamed(
     header: Sequence[str], body: Sequence[list[str]]
 ) -> tuple[list[int], list[int], list[int]]:
-    """The columns without a name of their own: empty ones, the rows' labels, and the others."""
+    """The positions of the unnamed columns: the empty ones, the rows' labels, and the others."""
     empty: list[int] = []
     labels = [j for j, name in enumerate(header) if _WRITTEN_INDEX.fullmatch(name)]
     others = []
@@ -219,7 +222,7 @@ def _sort_unnamed(
 
 
 def _best(grids: dict[str, _Grid], what: str) -> str:
-    """The table that has the most of the wanted names; if none has any, the widest."""
+    """The key of the grid with the most wanted names, or else of the widest. Refuses a tie."""
     scores = {key: (grid.found, grid.is_table) for key, grid in grids.items()}
     best = max(grids, key=lambda key: (scores[key], grids[key].width))
     fitting = [key for key in grids if grids[key].found and scores[key] == scores[best]]
@@ -229,12 +232,13 @@ def _best(grids: dict[str, _Grid], what: str) -> str:
 
 
 def _delimited(path: Path, wanted: Collection[str], delimiter: str | None) -> Table:
+    """The table in a text file, split at `delimiter` or else at the usual one that fits best."""
     if delimiter and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise InputError(f"--delimiter {delimiter!r} must be one character, such as ';', or 'tab'")
     grids = {}
     for mark in delimiter or DELIMITERS:
         with _opened(path) as lines:
-            grids[mark] = _Grid(_split(enumerate(lines, 1), mark), wanted)
+            grids[mark] = _Grid(_split(lines, mark), wanted, "line")
     most = max(grid.found for grid in grids.values())
     split = {mark: grid for mark, grid in grids.items() if grid.found == most and grid.width > 1}
     # A single column needs no delimiter, and a comma in it may be a decimal one.
@@ -244,63 +248,63 @@ def _delimited(path: Path, wanted: Collection[str], delimiter: str | None) -> Ta
     rows = path.stat().st_size * (1 + start.count(b"\n")) // (1 + len(start))
     hint = f" (if the cells are not separated by {mark!r}, pass --delimiter)"
     plain_points = mark == "," or not (split or delimiter)
-    table = grids[mark].table("line", rows, partial(_delimited_blocks, path, mark))
-    return replace(table, plain_points=plain_points, hint=hint)
+    blocks = partial(_delimited_blocks, path, mark, grids[mark])
+    return grids[mark].table(rows, blocks, plain_points=plain_points, hint=hint)
 
 
 def _delimited_blocks(
     path: Path,
     delimiter: str,
-    layout: _Layout,
+    grid: _Grid,
     numeric: Sequence[int],
     text: Sequence[int],
     spelling: Spelling,
 ) -> Iterator[Block]:
-    """In a large file, lines that are each a row with plain numbers are read all at once."""
-    is_large = path.stat().st_size > BLOCK_CELLS
-    with _opened(path) as file, _database() if is_large and numeric else nullcontext() as database:
+    """The blocks of a text file. In a large one, DuckDB parses the lines of plain numbers."""
+    width, is_large = len(grid.header), path.stat().st_size > BLOCK_CELLS
+    with _opened(path) as file, _database() if is_large else nullcontext() as database:
         numbered = enumerate(file, 1)
-        next(_split(islice(numbered, layout.top - 1, None), delimiter))  # the header
-        while batch := list(islice(numbered, 1 + BLOCK_CELLS // layout.width)):
+        next(_split((line for i, line in numbered if i >= grid.top), delimiter))  # the header
+        while batch := list(islice(numbered, 1 + BLOCK_CELLS // width)):
             numbers, lines = zip(*batch, strict=True)
-            if database and (plain := _unquoted(lines, delimiter, layout.width)):
-                values = spelling.parse_lines(plain, delimiter, database)
+            if database and (plain := _unquoted(lines, delimiter, width)):
+                values: Any = np.empty((len(plain), 0))
+                if numeric:
+                    values = spelling.parse_lines(plain, delimiter, database)
                 if values is not None and np.isfinite(values := values.take(numeric, 1)).all():
                     cells = (line.split(delimiter, max(text, default=-1) + 1) for line in plain)
                     words = np.array([[row[j] for j in text] for row in cells], object)
                     yield pd.Index(numbers, name="line"), values, words
                     continue
-            # A quoted cell may run on past the batch.
-            rows = _split(chain(batch, numbered), delimiter, len(batch))
-            yield from layout.blocks(rows, numeric, text)
+            rest = chain(lines, (line for _, line in numbered))  # a quoted cell may run on
+            yield from grid.blocks(_split(rest, delimiter, numbers[0], len(batch)), numeric, text)
 
 
 def _unquoted(lines: Sequence[str], delimiter: str, width: int) -> list[str] | None:
-    """The lines without quotation marks, if each then splits into `width` cells."""
+    """The lines without quotation marks, if each is then a filled row of `width` cells."""
     inner = rf"[^{re.escape(delimiter)}\r\n]"
     quoted = re.compile(rf'"(?<!{inner}")([^{re.escape(delimiter)}"]*)"(?!{inner})')
     plain = [quoted.sub(r"\1", line) if '"' in line else line for line in lines]
-    is_regular = all('"' not in line and line.count(delimiter) == width - 1 for line in plain)
+    is_regular = all(
+        '"' not in line
+        and line.count(delimiter) == width - 1
+        and line.strip(delimiter + whitespace)
+        for line in plain
+    )
     return plain if is_regular else None
 
 
-def _split(lines: Iterable[tuple[int, str]], delimiter: str, most: float = np.inf) -> Iterator[Row]:
-    """The rows that begin in the first `most` of some numbered lines."""
-    taken: list[int] = []
-
-    def texts() -> Iterator[str]:
-        for number, line in lines:
-            taken.append(number)
-            yield line
-
-    reader = csv.reader(texts(), delimiter=delimiter, skipinitialspace=True, strict=True)
+def _split(
+    lines: Iterable[str], delimiter: str, start: int = 1, most: float = np.inf
+) -> Iterator[Row]:
+    """The rows that begin in the first `most` lines, which are numbered from `start`."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        while reader.line_num < most and (cells := next(reader, None)) is not None:
-            yield taken[0], cells
-            taken.clear()
+        while (done := reader.line_num) < most and (cells := next(reader, None)) is not None:
+            yield start + done, cells
     except csv.Error as error:
         raise InputError(
-            f"line {taken[0]} cannot be split at {delimiter!r} ({error}); pass --delimiter if "
+            f"line {start + done} cannot be split at {delimiter!r} ({error}); pass --delimiter if "
             "something else separates its cells, or mend a stray quotation mark"
         ) from None
 
@@ -312,6 +316,7 @@ def _opened(path: Path) -> Iterator[Iterable[str]]:
 
 
 def _workbook(path: Path, wanted: Collection[str], sheet: str | None, decimal: str) -> Table:
+    """The table on `sheet`, or else on the sheet that has the `wanted` columns."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     with _reading(path, CalamineError), CalamineWorkbook.from_path(path) as book:
@@ -325,7 +330,7 @@ def _workbook(path: Path, wanted: Collection[str], sheet: str | None, decimal: s
         }
 
     def text(cell: Any) -> str:
-        """True numbers are written with the mark by which numbers stored as text will be read."""
+        """A cell as text. A number gets the decimal mark that all text will be read with."""
         if isinstance(cell, float):
             return repr(cell).removesuffix(".0").replace(".", decimal)
         return str(cell)
@@ -333,22 +338,21 @@ def _workbook(path: Path, wanted: Collection[str], sheet: str | None, decimal: s
     def rows(name: str) -> Iterator[Row]:
         return ((number, list(map(text, row))) for number, row in enumerate(sheets[name], 1))
 
-    grids = {name: g for name in sheets if (g := _Grid(rows(name), wanted)).head[1:]}
+    grids = {name: grid for name in sheets if (grid := _Grid(rows(name), wanted, "row")).body}
     if not grids:
         raise InputError(f"{path} has no rows of data")
     name = _best(grids, "sheet")
     texts = (cell for row in sheets[name] for cell in row if isinstance(cell, str))
     plain_points = not any(map(GROUPED_BY_POINTS.fullmatch, texts))
-
-    def blocks(
-        layout: _Layout, numeric: Sequence[int], text: Sequence[int], _: Any
-    ) -> Iterator[Block]:
-        return layout.blocks(rows(name), numeric, text)
-
-    return replace(grids[name].table("row", len(sheets[name]), blocks), plain_points=plain_points)
+    return grids[name].table(
+        len(sheets[name]),
+        lambda numeric, text, _: grids[name].blocks(rows(name), numeric, text),
+        plain_points=plain_points,
+    )
 
 
 def _parquet(path: Path, decimal: str) -> Table:
+    """The table in a Parquet file, read by DuckDB."""
     import duckdb
 
     source = "read_parquet(?, hive_partitioning=false)"
@@ -387,6 +391,7 @@ def _parquet(path: Path, decimal: str) -> Table:
 
 
 def _database() -> Any:
+    """A quiet DuckDB connection on one thread, which loads no extension and writes no file."""
     import duckdb
 
     config: dict[str, Any] = {
@@ -403,6 +408,7 @@ def _database() -> Any:
 
 @contextmanager
 def _reading(path: Path, also: type[Exception] = OSError) -> Iterator[None]:
+    """Turn an error in reading the file into an `InputError` that names it."""
     try:
         yield
     except UnicodeDecodeError:

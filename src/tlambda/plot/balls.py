@@ -12,14 +12,14 @@ from tlambda.studies.outline import contour, outline
 from tlambda.studies.trace import marked
 from tlambda.util.arrays import Array
 
-REACH = 5
+EXTENT = 5
 """The ball is traced this many times as far as the fit, least squares and 0 lie apart."""
 
 
 def geometry(
     problem: Problem, t: float | None = None, lam: float | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Contours of RSS meeting {g(b) <= t}, in the scaled coefficients of two features.
+    """Plot the contours of RSS meeting {g(b) <= t}, in the scaled coefficients of two features.
 
     Give `t` or `lam`; by default t is halfway from `t_min` to `t_max`.
     """
@@ -35,8 +35,8 @@ def geometry(
     best, centre = fit.scaled_coef, design.ordinary_solution
     seen = np.array([best, centre, np.zeros(2)])
     span = float(np.ptp(seen, axis=0).max()) or 1.0
-    ball = outline(Problem.from_design(design, problem._built), t, best, REACH * span)
-    if np.abs(ball - best).max() < 0.99 * REACH * span:  # bounded, and small enough to show whole
+    ball = outline(Problem.from_design(design, problem._built), t, best, EXTENT * span)
+    if np.abs(ball - best).max() < 0.99 * EXTENT * span:  # bounded, and small enough to show whole
         seen = np.vstack([seen, ball])
 
     ax = axes(ax)
@@ -44,7 +44,7 @@ def geometry(
         draw_axis(0, color=style.FAINT, linewidth=0.6, zorder=0)
     _fill(ax, ball, 0.18, f"g(b) ≤ {style.number(t)}")
     if problem.subject_to is not None:
-        _fill(ax, outline(problem, t, best, REACH * span), 0.55, "with the side constraints")
+        _fill(ax, outline(problem, t, best, EXTENT * span), 0.55, "with the side constraints")
     ellipse, touches = contour(design, best - centre, span)
     if ellipse.any():
         for size in (1 / 3, 2 / 3, 4 / 3):

@@ -21,7 +21,7 @@ _RENDERING = threading.Lock()
 
 
 def offscreen() -> Axes:
-    """Axes that pyplot does not know of: no window, no backend, and nothing to close."""
+    """New Axes outside pyplot, which need no window or backend and need not be closed."""
     return _new_axes(Figure(SIZE, layout="constrained"))
 
 
@@ -44,7 +44,7 @@ def axes(ax: Axes | None) -> Axes:
 
 
 def format_of(file: str | os.PathLike[str]) -> str:
-    """Refuses an unknown suffix, so it can be called before the work is done."""
+    """The image format that a file's suffix names, such as "png". Refuses an unknown one."""
     kind = Path(file).suffix.lower().removeprefix(".")
     if kind not in FORMATS:
         raise InputError(f"cannot tell a picture format from {file}; end it in .png, .pdf or .svg")
@@ -57,9 +57,10 @@ def save(ax: Axes, file: str | os.PathLike[str], dpi: float = 200) -> None:
 
 
 def render(ax: Axes, kind: str, dpi: float = 200) -> bytes:
-    """In SVG and PDF, text stays text. Matplotlib takes that only as a setting, hence the lock."""
+    """The figure that holds `ax`, as the bytes of an image. In SVG and PDF, text stays text."""
     image, figure = io.BytesIO(), ax.figure.figure
     fonts = matplotlib.rc_context({"svg.fonttype": "none", "pdf.fonttype": 42})
+    # Matplotlib takes the font types only as a global setting, hence the lock.
     with _RENDERING, fonts, warnings.catch_warnings():
         if kind == "svg":  # the viewer's fonts will supply what ours lack
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")

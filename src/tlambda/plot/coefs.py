@@ -34,7 +34,7 @@ def path(
     mark: Fit | None = None,
     **look: Any,
 ) -> Axes:
-    """Scaled coefficients, the largest by name, with least squares to the right.
+    """Plot the scaled coefficients along a path, the largest by name, least regularized last.
 
     Args:
         path: a `Path`, or a `Problem` for its whole path. Knots are marked where it has them all.
@@ -77,7 +77,7 @@ def path(
 
 
 def _level_of(fit: Fit, path: Path, against: str) -> Any:
-    """Where a fit lies on the axis of a path."""
+    """A fit's position on the path's horizontal axis; infinity if it has none."""
     if against == "df":
         return np.inf if fit.df is None else fit.df
     with suppress(InputError):  # its level is infinite
@@ -93,7 +93,7 @@ def coefficients(
     kind: Literal["auto", "bars", "profile"] = "auto",
     **look: Any,
 ) -> Axes:
-    """The scaled coefficients of a fit; those of named fits, or of K responses, side by side.
+    """Plot the scaled coefficients of a fit. Named fits, or K responses, go side by side.
 
     "bars" shows the largest by name. "profile" shows them all, as a line, and is the default for
     many features in an order, such as a spectrum's.
@@ -139,7 +139,7 @@ def _is_ordered(fit: Fit) -> bool:
 
 
 def _as_numbers(names: Sequence[str]) -> Array | None:
-    """The names as numbers, such as wavelengths, if that is what they are, and in order."""
+    """The names as numbers, such as wavelengths; None unless they are numbers in order."""
     with suppress(ValueError):
         numbers = np.array(names, dtype=float)
         return numbers if abs(np.sign(np.diff(numbers)).sum()) == numbers.size - 1 else None
@@ -147,7 +147,7 @@ def _as_numbers(names: Sequence[str]) -> Array | None:
 
 
 def _draw_bars(ax: Axes, coefs: Array, names: Sequence[str], looks: list[dict[str, Any]]) -> str:
-    """A bar for each row of `coefs` at each feature. Returns a note on which are shown."""
+    """Draw a bar for each row of `coefs` at each feature, and return a note on which are shown."""
     used = _used(coefs, MAX_BARS)
     shown, height = used[_largest(coefs[:, used], MAX_BARS)], 0.8 / len(coefs)
     for i, (values, look) in enumerate(zip(coefs[:, shown], looks, strict=True)):
@@ -165,29 +165,31 @@ def _draw_bars(ax: Axes, coefs: Array, names: Sequence[str], looks: list[dict[st
 
 
 def _used(coefs: Array, room: int) -> Indices:
-    """All features if there is room for them, or else those that are not always 0."""
+    """The indices of all features if there is `room` for them, or else of those not always 0."""
     return np.flatnonzero(coefs.any(axis=0) | (coefs.shape[1] <= room))
 
 
 def _largest(coefs: Array, count: int) -> Indices:
+    """The indices, in order, of the `count` columns with the largest entries."""
     return np.sort(np.argsort(-np.abs(coefs).max(axis=0), kind="stable")[:count])
 
 
 def _draw_knots(ax: Axes, knots: Array) -> None:
-    """Lines from top to bottom, or ticks where so many lines would hide the picture."""
+    """Mark the knots with vertical lines, or with ticks if lines would hide the picture."""
     if knots.size:
         height, across = 1 if knots.size <= MAX_KNOT_LINES else 0.02, ax.get_xaxis_transform()
         ax.vlines(knots, 0, height, transform=across, colors=style.FAINT, lw=0.6, gid="knots")
 
 
 def _draw_as_one(ax: Axes, x: Array, coefs: Array, look: dict[str, Any]) -> None:
-    """One line, which NaN breaks between the features."""
+    """Draw all the features' paths as one line with gaps, so that they share a legend entry."""
     xs, ys = np.append(x, np.nan), np.vstack([coefs, np.full(coefs.shape[1], np.nan)])
     style.curve(ax, np.tile(xs, coefs.shape[1]), ys.T.ravel(), look, linewidth=1.0)
     style.legend(ax)
 
 
 def _draw_lines(ax: Axes, x: Array, coefs: Array, names: list[str], look: dict[str, Any]) -> None:
+    """Draw each feature's path: the largest in colour and by name, and the others in grey."""
     named = _largest(coefs, min(MAX_LINES, style.rows_that_fit(ax)))
     others = np.delete(coefs, named, axis=1).T
     if others.size:
@@ -206,7 +208,7 @@ def _draw_lines(ax: Axes, x: Array, coefs: Array, names: list[str], look: dict[s
 
 
 def _name_lines(ax: Axes, x: float, ends: Array, names: list[str], colours: list[Any]) -> None:
-    """Names in the right margin, each as near its line's end as the others allow."""
+    """Write the names in the right margin, each as near its line's end as the others allow."""
     low, high = ax.get_ylim()
     order, spacing = np.argsort(ends), 1 / style.rows_that_fit(ax)
     # Less the room taken by those below, the heights must merely not decrease.

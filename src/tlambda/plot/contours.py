@@ -1,4 +1,4 @@
-"""A function of two budgets, or of two multipliers."""
+"""Contour plots of a function of two budgets, or of two multipliers."""
 
 from typing import Any
 
@@ -17,7 +17,10 @@ from tlambda.util.arrays import Array
 def contours(
     ax: Axes, setting: Setting, kind: str, points: Array, values: Array, look: dict[str, Any]
 ) -> None:
-    """`values` at rows of two levels, which need not form a grid. The `label` names the colours."""
+    """Draw filled contours of `values` at `points`, pairs of levels that need not form a grid.
+
+    `look["label"]` is the title of the colour bar.
+    """
     if points.shape[1] != 2:
         raise InputError(f"a contour plot needs two penalties, not {points.shape[1]}")
     shown = np.isfinite(points).all(axis=1) & np.isfinite(values)
@@ -29,7 +32,7 @@ def contours(
         triangles = Triangulation(*(page / (np.ptp(page, 0) + 1e-300)).T).triangles
     except (RuntimeError, ValueError):
         raise InputError("the points lie on one line; vary both levels for contours") from None
-    # Quantiles spend the colours near the minimum, where the values crowd.
+    # Quantiles put most of the colours near the minimum, where the values crowd.
     steps = np.unique(np.quantile(values, np.linspace(0, 1, 11) ** 1.5))
     steps = np.append(
         steps[:-1] if steps.size > 1 else steps, steps[-1] + 1e-9 * (abs(steps[-1]) or 1)

@@ -25,7 +25,7 @@ def lambda_curve(
     path: Path | None = None,
     **look: Any,
 ) -> Axes:
-    """λ*(t), with the fit at `t` or `lam` marked. `path` saves solving for the curve again.
+    """Plot λ*(t), with the fit at `t` or `lam` marked. Pass `path` to reuse a solved path.
 
     Where `lam_max` is infinite, as for ridge, λ is on a logarithmic axis, which has no 0.
     """
@@ -63,7 +63,7 @@ def tradeoff(
     path: Path | None = None,
     **look: Any,
 ) -> Axes:
-    """The least loss against t, with its tangent of slope −λ at `t` or `lam`, or else halfway.
+    """Plot the least loss against t, with its tangent of slope −λ at `t` or `lam`, or halfway.
 
     For two penalties it is a contour plot against both budgets.
     """

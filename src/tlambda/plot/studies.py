@@ -1,4 +1,4 @@
-"""What the studies found: shrinkage factors, cross-validated error, and a comparison."""
+"""Plots of the studies: shrinkage factors, cross-validated error, and a comparison."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -25,7 +25,7 @@ MAX_MARKERS = 50
 
 
 def shrinkage(problem: Problem, lam: Any, ax: Axes | None = None, **look: Any) -> Axes:
-    """Ridge's factor dⱼ²/(dⱼ² + λ) for each principal component, at one λ or at several."""
+    """Plot ridge's factor dⱼ²/(dⱼ² + λ) for each principal component, at one λ or at several."""
     lams = checked_levels("penalized", np.atleast_1d(as_floats(lam, "lam")))
     svd, ax = ridge_svd(problem), axes(ax)
     for i, level in enumerate(lams.tolist()):
@@ -53,7 +53,7 @@ def cross_validation(
     against: str | None = None,
     **look: Any,
 ) -> Axes:
-    """The mean error ± one standard error, with the minimum and the one-standard-error choice.
+    """Plot the mean error ± one standard error, its minimum and the one-standard-error choice.
 
     Named problems are overlaid, and a problem with two penalties is a contour plot. `against` is
     by default what the grid holds.
@@ -81,6 +81,7 @@ def _levels(cv: CrossValidation, kind: str) -> Array:
 
 
 def _error_curve(ax: Axes, cv: CrossValidation, kind: str, look: dict[str, Any]) -> None:
+    """Draw one cross-validation's mean error, its band and its two choices, against `kind`."""
     levels = _levels(cv, kind)
     if cv.grid.ndim == 1:
         shown = np.argsort(cv.grid)  # the order of the path, along which df may fall back
@@ -105,7 +106,7 @@ def _error_curve(ax: Axes, cv: CrossValidation, kind: str, look: dict[str, Any])
 def _mark_choices(
     ax: Axes, cv: CrossValidation, kind: Any, levels: Array, places: Array, colour: Any
 ) -> None:
-    """With a `kind` of level, the legend gives each choice's."""
+    """Mark the least error and the one-standard-error choice; with a `kind`, label them."""
     for name, i, marker, face in (
         ("least error", cv.best_index, "o", colour),
         ("within one standard error", cv.one_se_index, "s", "none"),
@@ -116,7 +117,7 @@ def _mark_choices(
 
 
 def comparison(frame: "pd.DataFrame", ax: Axes | None = None) -> Axes:
-    """The times in a frame from `compare`, with each row's gap, or why it has none, beside it."""
+    """Plot the times in a frame from `compare`, beside each row's gap or why it has none."""
     needed = ["form", "encoding", "solver", "status", "compile_seconds", "solve_seconds", "gap"]
     if missing := [name for name in needed if name not in getattr(frame, "columns", ())]:
         raise InputError(f"frame has no column {missing[0]!r}; pass the result of tl.compare")

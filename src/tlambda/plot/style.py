@@ -34,13 +34,13 @@ _OTHER_SCRIPTS = (
 
 
 def line_style(i: int) -> dict[str, Any]:
-    """Once the colours run out, they return with dashes."""
+    """The colour and dashes of line i. Once the colours run out, they repeat with dashes."""
     lap, colour = divmod(i, len(COLOURS))
     return {"color": COLOURS[colour], "linestyle": ("-", "--", ":")[lap % 3]}
 
 
 def short(name: str) -> str:
-    """A name as one line of bounded length. Its end is kept, as an indicator's level is there."""
+    """A name cut to one short line. Its end is kept, since an indicator's level is there."""
     text, half = cell(name), LONGEST_NAME // 2
     return text if len(text) <= LONGEST_NAME else f"{text[: half - 1]}…{text[-half:]}"
 
@@ -53,7 +53,7 @@ def literal(size: str | float = "small") -> dict[str, Any]:
 
 
 def number(value: Any) -> str:
-    """Four figures, as print has them."""
+    """A number, or a tuple of them, as text with four significant figures."""
     if np.ndim(value):
         return f"({', '.join(map(number, value))})"
     text = f"{value:.0f}" if 1e4 <= abs(value) < 1e7 else f"{value + 0.0:.4g}"
@@ -80,9 +80,9 @@ def name_rows(ax: Axes, names: list[str]) -> None:
 
 
 def level_axis(ax: Axes, kind: str, values: Array, which: str = "x", of: str = "") -> None:
-    """Regularization eases to the right, or upward, in every picture; so λ runs downward.
+    """Label and scale an axis for a `kind` of level, so that regularization eases along it.
 
-    Its axis is logarithmic, with a short linear stretch to reach 0 where that is among the values.
+    So λ runs downward, on a logarithmic axis with a short linear stretch if 0 is among the values.
     """
     axis, set_scale = (ax.xaxis, ax.set_xscale) if which == "x" else (ax.yaxis, ax.set_yscale)
     kind, which_penalty = (word := kind.rstrip("0123456789")), kind.removeprefix(word)
@@ -101,18 +101,19 @@ def level_axis(ax: Axes, kind: str, values: Array, which: str = "x", of: str = "
 
 
 def curve(ax: Axes, x: Array, y: Array, look: dict[str, Any], **defaults: Any) -> Line2D:
-    """A line in the Axes' next colour. The user's keywords, in any spelling, beat the defaults."""
+    """Draw and return a line in the Axes' next colour. The user's `look` overrides the defaults."""
     with users_code(f"cannot draw a line with {look}", "pass keywords of Matplotlib's plot"):
         return ax.plot(x, y, **defaults | normalize_kwargs(look, Line2D))[0]
 
 
 def as_label(name: Any) -> str:
-    """A name for a legend, which would read $…$ as mathematics, and skip a leading _."""
+    """A name escaped for a legend, which would read $…$ as mathematics and skip a leading _."""
     text = short(name).replace("$", r"\$")
     return f" {text}" if text.startswith("_") else text
 
 
 def legend(ax: Axes, **options: Any) -> None:
+    """Draw a legend, if anything on the Axes has a label."""
     if ax.get_legend_handles_labels()[0]:
         font = {"family": literal()["fontfamily"], "size": "small"}
         ax.legend(**{"prop": font, "edgecolor": FAINT, "fancybox": False} | options)

@@ -33,7 +33,7 @@ def html_report(
     title: str | None = None,
     solver: str = "auto",
 ) -> str:
-    """The fit, its verification, the plots and the versions used, in a page that loads nothing.
+    """A self-contained HTML page with the fit, its verification, plots and the versions used.
 
     With neither `t` nor `lam`, λ is chosen by cross-validation, and the page says so.
     """
@@ -72,7 +72,7 @@ def html_report(
 
 
 def unequal_spreads(design: Design) -> str | None:
-    """A note where unscaled columns differ so much that their units decide the fit."""
+    """A note for the user if unscaled columns differ greatly in spread; otherwise None."""
     spreads, names = design.base.norms, design.transform.features.names
     wide, narrow = spreads.argmax(), np.where(spreads > 0, spreads, np.inf).argmin()
     if design.transform.scale != "none" or spreads[wide] <= SPREAD_RATIO * spreads[narrow]:
@@ -87,7 +87,7 @@ def unequal_spreads(design: Design) -> str | None:
 def _figures(
     problem: Problem, fit: Fit, t: Any, cv: CrossValidation | None
 ) -> Iterator[tuple[str, str | None]]:
-    """A caption and a data URL for each picture that applies; or why it could not be drawn."""
+    """Yield each figure's caption and data URL. If drawing fails, the caption says why."""
     from tlambda import plot
 
     path, at = cache(lambda: trace(problem)), (problem, t, fit.lam if t is None else None)
@@ -120,6 +120,7 @@ def _figures(
 
 
 def _coefficients(fit: Fit) -> Summary:
+    """The table of a fit's coefficients: all, or the `MAX_FEATURES` largest."""
     summary, p = fit.summary(), len(fit.coef)
     if p <= MAX_FEATURES:
         return Summary("", (), summary.header, summary.rows)

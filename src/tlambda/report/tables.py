@@ -37,10 +37,11 @@ _LATEX = str.maketrans(
 
 
 def to_csv(table: Any) -> str:
-    """Numbers in full. Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """The table as CSV text, with numbers in full.
 
-    `table` is a data frame; a result with `to_frame`, such as a fit or a path; or a dictionary of
-    named fits, which are set side by side.
+    Text that a spreadsheet would run as a formula gets a leading apostrophe. `table` is a data
+    frame; a result with `to_frame`, such as a fit or a path; or a dictionary of named fits, which
+    are set side by side.
     """
     text = io.StringIO()
     csv.writer(text).writerows(map(_csv_cell, row) for row in _rows(table))
@@ -48,7 +49,7 @@ def to_csv(table: Any) -> str:
 
 
 def to_markdown(table: Any, digits: int = 4) -> str:
-    """A pipe table, with numbers to `digits` significant figures."""
+    """The table as a Markdown pipe table, with numbers to `digits` significant figures."""
     rows = _rows(table)
     header, *body = _written(rows, digits, str, lambda text: text.translate(_MARKDOWN))
     rule = ["---:" if numeric else ":---" for numeric in _numeric_columns(rows)]
@@ -56,7 +57,7 @@ def to_markdown(table: Any, digits: int = 4) -> str:
 
 
 def to_latex(table: Any, digits: int = 4) -> str:
-    """A `tabular` with the rules of the booktabs package, and numbers to `digits` figures."""
+    """The table as a LaTeX `tabular` for booktabs, with numbers to `digits` significant figures."""
     rows = _rows(table)
     written = _written(rows, digits, _latex_number, _latex_text)
     header, *body = (" & ".join(row) + r" \\" for row in written)
@@ -69,7 +70,7 @@ WRITERS: dict[str, Callable[[Any], str]] = {".csv": to_csv, ".md": to_markdown, 
 
 
 def writer_for(path: str | os.PathLike[str]) -> Callable[[Any], str]:
-    """Refuses an unknown suffix, so it can be called before the work is done."""
+    """The function that writes tables in the format of the path's suffix. Refuses any other."""
     if writer := WRITERS.get(Path(path).suffix.lower()):
         return writer
     raise InputError(f"cannot tell a table format from {path}; end it in {', '.join(WRITERS)}")
@@ -81,7 +82,7 @@ def export(table: Any, path: str | os.PathLike[str]) -> None:
 
 
 def _rows(table: Any) -> list[Row]:
-    """The header, then the body, with None for what is missing. Row numbers are left out."""
+    """A table as lists of cells, header first, with None for what is missing and no row numbers."""
     import narwhals
     import pandas as pd
 
@@ -104,7 +105,7 @@ def _rows(table: Any) -> list[Row]:
 
 
 def _side_by_side(fits: Mapping[Any, Fit]) -> list[Row]:
-    """A column for each fit: its intercept and coefficients in the data's units, then its level."""
+    """Rows of a table with a column for each fit: its intercept, coefficients, level and loss."""
     for name, fit in fits.items():
         require_instance(fit, Fit, f"table[{name!r}]")
     loss = "rss" if all(fit.setting.is_squared for fit in fits.values()) else "loss"
@@ -147,6 +148,7 @@ def _csv_cell(value: Any) -> Any:
 def _written(
     rows: list[Row], digits: int, number: Callable[[str], str], text: Callable[[str], str]
 ) -> list[list[str]]:
+    """The rows as text, with rounded numbers passed through `number` and text through `text`."""
     if not isinstance(digits, Integral) or digits < 1:
         raise InputError(f"digits={digits!r} must be a whole number, 1 or more")
 

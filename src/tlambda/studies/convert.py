@@ -36,7 +36,7 @@ _DEFAULTS: Arguments = {
 }
 """Their arguments that convert only at these values, which are their defaults."""
 _FAMILIES = {"logistic": "binomial", "multinomial": "multinomial", "poisson": "poisson"}
-"""glmnet's."""
+"""glmnet's name for each loss."""
 _OTHER_LOSSES = {"glmnet": [*_FAMILIES], "sklearn": [*_FAMILIES, "quantile"]}
 
 
@@ -98,6 +98,7 @@ def convert_from(library: str, problem: Problem, **theirs: Any) -> dict[str, flo
 
 
 def _library(name: str, setting: Setting) -> str:
+    """The library's name as a key. Refuses one that lacks the problem's loss or constraints."""
     library = str(name).lower().replace("scikit-learn", "sklearn")
     if library not in (known := [*_CONVENTIONS, "spgl1"]):
         raise InputError(f"the library {name!r} is unknown; use one of: {', '.join(known)}")
@@ -117,6 +118,7 @@ def _library(name: str, setting: Setting) -> str:
 
 
 def _require_unique(setting: Setting, lam: float, library: str) -> None:
+    """Refuse λ = 0 on wide data, where each library picks its own exact fit."""
     transform = setting.transform
     if lam == 0 and transform.features.count > transform.n - transform.intercept:
         raise InputError(
@@ -126,6 +128,7 @@ def _require_unique(setting: Setting, lam: float, library: str) -> None:
 
 
 def _arguments(library: str, setting: Setting, lam: float) -> Arguments:
+    """The library's arguments for this problem at λ. Refuses a problem that it cannot solve."""
     convention = _CONVENTIONS[library]
     arguments = convention.arguments(setting, lam)
     if arguments is None:
@@ -138,7 +141,7 @@ def _arguments(library: str, setting: Setting, lam: float) -> Arguments:
 
 
 def _obstacle(library: str, setting: Setting, arguments: Arguments) -> str | None:
-    """Why a library that has this penalty would still refuse the problem, or solve another."""
+    """Why a library that has this penalty would refuse the problem or solve another; else None."""
     transform, names = setting.transform, setting.transform.features.names
     weights: Any = arguments.get("weights", arguments.get("penalty.factor", np.ones(1)))
     match library:
@@ -299,7 +302,7 @@ def _same(given: Any, expected: Any) -> bool:
 
 
 def _response_scale(setting: Setting) -> float:
-    """What glmnet divides y by, which weakens its ridge part by the same factor."""
+    """The sd(y) that glmnet divides y by, and so its ridge part; 1 where it does not scale y."""
     if not setting.is_squared or setting.transform.responses:
         return 1.0
     if setting.tss == 0:
@@ -308,6 +311,7 @@ def _response_scale(setting: Setting) -> float:
 
 
 def _strength(setting: Setting, lam: float) -> float:
+    """λ as the multiplier of g beside the mean loss, or beside half the mean squared error."""
     return lam / ((2 if setting.is_squared else 1) * setting.transform.total_weight)
 
 
@@ -320,7 +324,7 @@ def _groups(setting: Setting) -> tuple[list[list[int]], Any]:
 
 
 def _sklearn_by_loss(setting: Setting, lam: float) -> Arguments | None:
-    """For LogisticRegression, PoissonRegressor and QuantileRegressor."""
+    """The arguments of LogisticRegression, PoissonRegressor or QuantileRegressor, or None."""
     inverse = 1 / lam if lam else np.inf
     match setting.loss_name, setting.penalty_name, setting.penalty_parameters:
         case "logistic" | "multinomial", "lasso", {"weights": None}:
@@ -415,10 +419,12 @@ def _glmnet(setting: Setting, lam: float) -> Arguments | None:
 
 
 class _Convention(NamedTuple):
+    """How one library names and scales its arguments."""
+
     arguments: Callable[[Setting, float], Arguments | None]
-    """For RSS + λ·g; None for a penalty that the library lacks."""
+    """Gives its arguments for L + λ·g, or None for a penalty that it lacks."""
     penalties: str
-    """Those that it shares with us, for a message."""
+    """The penalties that it shares with tlambda, for a message."""
     level: str = "alpha"
     """The one argument that is proportional to λ."""
     intercept: str = "fit_intercept"
