@@ -9,7 +9,6 @@ import numpy as np
 
 from tlambda.data.design import Design
 from tlambda.data.matrix import BLOCK_ENTRIES
-from tlambda.data.misreads import is_categorical, require_classes
 from tlambda.data.stream import Chunks
 from tlambda.data.transform import Scale
 from tlambda.duality import solve
@@ -71,8 +70,7 @@ class Problem(Displayed):
         design = Design.from_data(
             X, y, intercept=intercept, scale=scale, weights=weights, loss=loss, offset=offset
         )
-        if design.sample and design.y is not None and not is_categorical(y):
-            require_classes(design.sample.classes, design.y)
+        design.require_classes(y)
         self._pose(design, penalty, subject_to)
 
     @classmethod
@@ -87,6 +85,7 @@ class Problem(Displayed):
         X, y, weights, offset = split_frame(frame, target, *vectors, labels=labels)
         subject_to = options.pop("subject_to", None)
         design = Design.from_data(X, y, weights=weights, offset=offset, **options)
+        design.require_classes(y)
         return cls.from_design(design.with_offset_column(vectors[1]), penalty, subject_to)
 
     @classmethod

@@ -12,7 +12,7 @@ from tlambda.data.factor import Factor
 from tlambda.data.features import Features, is_frame, learn_features
 from tlambda.data.kronecker import KroneckerMatrix
 from tlambda.data.matrix import DenseMatrix, Matrix
-from tlambda.data.misreads import LastRow
+from tlambda.data.misreads import LastRow, is_categorical, require_classes
 from tlambda.data.offsets import checked_offset
 from tlambda.data.row_space import RowSpace, rank_tolerance
 from tlambda.data.sample import Sample, without_idle_classes
@@ -194,6 +194,11 @@ class Design:
         fractional = abs(factor.weight - round(factor.weight)) > 1e-9 * factor.weight
         transform = Transform(*scaling, factor.n, factor.weight, tuple(map(int, fixed)), fractional)
         return cls(matrix, target, transform, 0.0 if constant[-1] else offset)
+
+    def require_classes(self, y: Any) -> None:
+        """Refuse labels in the user's y that look misread. A stream has checked its own."""
+        if self.sample and self.y is not None and not is_categorical(y):
+            require_classes(self.sample.classes, self.y)
 
     def with_offset_column(self, name: Any) -> "Design":
         """The same design, whose fits read their offset from this column of a frame, if named."""
