@@ -66,6 +66,28 @@ def test_batches_meet_the_kkt_conditions(loss, kind, mode, monkeypatch):
     assert path[8].df == pytest.approx(problem.penalized(path.lams[8]).df)
 
 
+@pytest.mark.parametrize(
+    ("loss", "penalty"),
+    [("multinomial", tl.Lasso()), ("multinomial", tl.RowGroups()), ("poisson", tl.Lasso())],
+)
+def test_batches_solve_word_counts_at_a_small_lam(loss, penalty, monkeypatch):
+    """Most words are in one or two rows, so the Hessian is nearly singular and changes fast."""
+    monkeypatch.setattr("tlambda.duality.general.smooth.SMALL", 0)
+    monkeypatch.setattr(steps, "FEW_ENTRIES", 120)
+    random, n, p = np.random.default_rng(1), 250, 800
+    topics, words = random.integers(4, size=n), random.zipf(1.25, (n, 20)) % p
+    words[::2, 0] = 50 + topics[::2]
+    x = sparse.csr_array((np.ones(words.size), (np.arange(n).repeat(20), words.ravel())), (n, p))
+    y = topics if loss == "multinomial" else random.poisson(np.exp(topics / 2 - 1))
+    problem = tl.Problem(x, y, penalty, loss=loss)
+    fit = problem.penalized(problem.lam_max / 2000)
+    assert (fit.solver, fit.certificate.rigorous) == ("batch newton", True)
+    v = -x.T @ TARGETS[loss][1](fit.linear_predictor(x), y) / fit.lam
+    order = 2 if isinstance(penalty, tl.RowGroups) else np.inf
+    assert np.linalg.norm(v.reshape(p, -1), order, axis=1).max() == pytest.approx(1)
+    assert np.sum(v * fit.coef) == pytest.approx(fit.t)
+
+
 def test_dependent_columns_count_once_in_df():
     path = tl.Problem(X[:, [3, 50, 3, 90]], NOISY > 0, tl.Lasso(), loss="logistic").path(points=5)
     assert path[-1].df == 3

@@ -20,6 +20,13 @@ from tlambda.util.tolerances import KKT_TOL, ROUNDING
 DAMPING = 1e-3
 """A row's least curvature, beside its gradient. Huber's outliers have none of their own."""
 
+LONGEST_STEP = 5.0
+"""How far one entry's step may move any η, in units of the loss's `step_scale`.
+
+A rare column may see only rows with almost no curvature, so that Newton's step in it has no bound.
+A least curvature in proportion to the KKT residual gives it one, and vanishes at the solution.
+"""
+
 FALL, PROBE = 4.0, 1e-2
 """How far a budget's λ may fall on one working set; and a step in log λ that gives a slope."""
 
@@ -36,8 +43,10 @@ class Batch:
         theta: Array,
         lams: Array,
         budgets: Array | None = None,
+        peaks: Array | float = 0.0,
+        effort: int = 1,
     ) -> None:
-        """With `budgets`, `lams` are only guesses."""
+        """With `budgets`, `lams` are only guesses. `peaks` are as in `WorkingSet`."""
         self.quick, self.g, self.norms, self.theta, self.lams = quick, g, norms, theta, lams.copy()
         self.loss, self.weights = loss, weights = sample.smooth, sample.weights[:, None]
         self.y, self.base = (each.reshape(len(weights), -1) for each in (sample.y, sample.base))
@@ -45,7 +54,8 @@ class Batch:
         self.anderson = Anderson((lams.size, norms.size + 1), np.append(norms, 0.0))
         self.refresh(quick)
         eta, sizes = self.eta, np.abs(self.slopes)
-        floor = DAMPING * sizes / loss.step_scale(eta, self.y)
+        step_scale = loss.step_scale(eta, self.y)
+        floor = DAMPING * sizes / step_scale
         curvatures = np.maximum(weights * loss.hessian(eta, self.y), floor) + 1e-300
         diagonals = loss.diagonal(curvatures)
         self.reach = self.length(sizes) * norms
@@ -54,7 +64,9 @@ class Batch:
         self.scales = scales / scales.mean()
         curvature = (curvatures / self.scales[:, :, None]).mean(axis=0)
         lam = float((lams / self.scales).mean())
-        self.step = steps_for(quick, g, loss, curvature, norms, theta, lam)
+        damping = (np.abs(self.residual) / self.scales).mean(axis=0) * peaks
+        damping /= LONGEST_STEP * np.mean(step_scale)
+        self.step = steps_for(quick, g, loss, curvature, norms, theta, lam, damping, effort)
 
     def length(self, slopes: Array) -> Array:
         """The largest gradient that these slopes could give a column of norm 1."""

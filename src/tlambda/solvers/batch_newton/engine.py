@@ -32,6 +32,10 @@ ROUNDS = 10
 STEPS = 10
 """The most steps to a rough solution, and again from there to a fine one."""
 
+SLOW, MOST_EFFORT = 1e-2, 8
+"""A round that leaves this share of its error shows that coordinate descent is slow on this data.
+Later rounds then double the effort in `steps_for`, up to this limit."""
+
 ROUGH, FINE, FINEST = 1e-3, 2e-9, 1e-12
 """KKT residuals, relative to λ."""
 
@@ -64,7 +68,7 @@ class Iterate(NamedTuple):
 
 class BatchNewton:
     def __init__(self, objective: Objective, tol: float) -> None:
-        self.objective, self.tol, self._entered = objective, tol, 0
+        self.objective, self.tol, self._entered, self._effort = objective, tol, 0, 1
         self.sample, self.g, self.norms = objective.sample, objective.g, objective.norms
         self.exact, self.n = objective.exact, len(objective.y)
 
@@ -146,11 +150,22 @@ class BatchNewton:
         if is_large and not self.sample.is_sparse:
             whole = self._single
             quick = whole.take(chosen, 0.8) if exact.X is self.exact.X else exact.single(norms)
-        batch = Batch(self.sample, quick, g, norms, theta[:, chosen], lams[:, None], budgets)
+        batch = Batch(
+            self.sample,
+            quick,
+            g,
+            norms,
+            theta[:, chosen],
+            lams[:, None],
+            budgets,
+            self.exact.peaks[chosen],
+            self._effort,
+        )
 
         if quick is not exact and (SINGLE * batch.reach > batch.allowed(ROUGH)).any():
             batch.refresh(exact)
 
+        first_error = batch.errors(precision)[0]
         # A λ that is still far off, or needs other columns, is left for the next round.
         batch.converge(precision, STEPS, enough=ROUGH / 2)
         batch.refresh(exact)
@@ -164,6 +179,8 @@ class BatchNewton:
             near = self._near(chosen, gradient[:count], batch.lams[:count], doubt[:count])
             gradient[:, near] = self.exact.take(near, 0.25).gradient(batch.slopes)
             count = min(count, self._count_solved(batch, precision, near, gradient[:, near]))
+        if batch.errors(precision)[0] > max(SLOW * first_error, 1):
+            self._effort = min(2 * self._effort, MOST_EFFORT)
         self._entered = int(np.sum(batch.theta.any(axis=0) & ~theta[:, chosen].any(axis=0)))
         theta[:, chosen], ts = batch.theta, g.value(batch.theta)
         dfs = [self._df(batch, i, chosen) if i < count else None for i in range(lams.size)]

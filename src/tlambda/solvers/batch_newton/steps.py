@@ -14,7 +14,7 @@ from tlambda.solvers.blockwise.schur import SchurSteps
 from tlambda.util.arrays import Array, Mask
 
 WIDE, FEW_ENTRIES = 6, 500
-"""H is formed for few entries, or for up to this many times the numbers in a column."""
+"""H is formed for up to this many times the numbers in a column, or for few entries."""
 
 FLAT = 1e-3
 """The curvature given to a direction that the loss ignores, beside that of its entries."""
@@ -28,13 +28,20 @@ def steps_for(
     norms: Array,
     theta: Array,
     lam: float,
+    damping: Array,
+    effort: int,
 ) -> "SchurSteps | ColumnSteps":
-    """`theta` holds guesses at the solutions, and `lam` is in their midst."""
+    """The cheaper way to take steps, with the diagonal of H raised to at least `damping`.
+
+    `theta` holds guesses at the solutions, and `lam` is their mean λ. `effort` multiplies the
+    number of entries that count as few, and the sweeps of coordinate descent.
+    """
     X, m, size = active.X, norms.size, curvature.mean()
     per_column = 4 * X.nnz / max(X.shape[1], 1) if sparse.issparse(X) else X.shape[0]
-    if m > max(WIDE * per_column, FEW_ENTRIES):
-        return ColumnSteps(active, g, loss, curvature)
+    if m > max(WIDE * per_column, FEW_ENTRIES * effort):
+        return ColumnSteps(active, g, loss, curvature, damping, effort)
     hessian = active.hessian(loss, curvature / size, norms)
+    np.fill_diagonal(hessian, np.maximum(hessian.diagonal(), damping / size / norms**2))
     if loss.is_shift_invariant:  # a feature in every class has a flat direction, so damp that
         rows = active.full_rows
         hessian[rows[:, None], rows[..., None]] += (
@@ -46,7 +53,15 @@ def steps_for(
 class ColumnSteps:
     """Coordinate descent on the columns themselves, where H would be far larger than they are."""
 
-    def __init__(self, active: WorkingSet, g: Grouping, loss: SmoothLoss, curvature: Array) -> None:
+    def __init__(
+        self,
+        active: WorkingSet,
+        g: Grouping,
+        loss: SmoothLoss,
+        curvature: Array,
+        damping: Array,
+        effort: int,
+    ) -> None:
         X, (n, K), places = active.with_ones(), curvature.shape, active.places
         if sparse.issparse(X):
             values, starts, rows = X.data, X.indptr.astype(np.uintp), X.indices.astype(np.uint32)
@@ -60,11 +75,11 @@ class ColumnSteps:
         shares = curvature / curvature.sum(axis=0) if loss.is_shift_invariant else None
         self.g, self.of_loss, bounds = g, (None, columns, rows, shares), np.zeros(units.size)
         dominate(bounds, g.starts, columns, rows, shares)
-        self.metric = largest(bounds, g)
+        self.metric, self.effort = largest(np.maximum(bounds, damping), g), effort
 
     def rank(self, is_used: Mask) -> int:
         """That of H on some entries, if the columns are in general position."""
         return int(is_used.sum())
 
     def __call__(self, theta: Array, gradient: Array, lams: Array) -> Array:
-        return descended(theta, gradient, lams, self.g, self.metric, self.of_loss)
+        return descended(theta, gradient, lams, self.g, self.metric, self.of_loss, self.effort)

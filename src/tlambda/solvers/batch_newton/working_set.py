@@ -51,6 +51,16 @@ class WorkingSet:
         full = np.flatnonzero(np.bincount(self.places)[self.places] == self.K)
         return full[np.argsort(self.places[full])].reshape(-1, self.K)
 
+    @cached_property
+    def peaks(self) -> Array:
+        """For each entry, the most that a unit step in it changes any η."""
+        peaks = (
+            np.abs(self.X).max(axis=0).toarray()
+            if sparse.issparse(self.X)
+            else np.maximum(self.X.max(axis=0), -self.X.min(axis=0))
+        )
+        return np.append(peaks * self.units, 1.0)[self.places]
+
     def product(self, theta: Array) -> Array:
         n, width = self.X.shape
         whole = np.zeros((len(theta), self.K, width + 1))

@@ -43,15 +43,16 @@ def descended(
     g: Grouping,
     metric: Array,
     of_loss: tuple[Any, Any, Any, Any],
+    effort: int = 1,
 ) -> Array:
     """`descend` from each row of θ. `of_loss` is its `hessian`, `columns`, `rows` and `shares`."""
     new, columns, squares = theta.copy("C"), of_loss[1], largest(g.l2, g)
-    work = np.empty(metric.size), np.empty(metric.size, np.intp), ACCURACY
+    work = np.empty(metric.size), np.empty(metric.size, np.intp), ACCURACY / effort
     for row, slopes, lam in zip(new, gradient.copy("C"), lams, strict=True):
         if columns:
             columns.moved.fill(0.0)
         times = Grouping(lam * g.l1, lam * g.l2, lam * g.radii, g.labels, g.starts)
-        sweeps = COLUMN_SWEEPS if columns else SWEEPS
+        sweeps = COLUMN_SWEEPS * effort if columns else SWEEPS
         descend(row, slopes, times, metric + lam * squares, *of_loss, row.copy(), *work, sweeps)
     return new
 
