@@ -11,8 +11,8 @@ from tlambda.data.row_space import RowSpace
 from tlambda.data.sample import Sample
 from tlambda.losses import Squared
 from tlambda.penalties.bound import Bound
+from tlambda.penalties.box import Box, read_box
 from tlambda.penalties.piecewise import Univariate
-from tlambda.penalties.reading import Box, read_box
 from tlambda.penalties.structure import Structure
 from tlambda.util.arrays import Array
 from tlambda.util.threads import cached_property

@@ -10,7 +10,7 @@ import tlambda as tl
 from tlambda import model
 from tlambda.duality import solve
 from tlambda.penalties import bound
-from tlambda.penalties.reading import read_box
+from tlambda.penalties.box import read_box
 from tlambda.solvers.cvxpy_route import CvxpyRoute
 from tlambda.studies import runs
 

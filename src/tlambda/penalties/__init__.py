@@ -1,5 +1,7 @@
 """The catalogue, one penalty a file, and the mechanism that users' penalties share with it."""
 
+import re
+
 from tlambda.penalties.base import Penalty
 from tlambda.penalties.berhu import Berhu
 from tlambda.penalties.elastic_net import ElasticNet
@@ -19,22 +21,11 @@ from tlambda.penalties.tikhonov import Tikhonov
 from tlambda.penalties.trend_filter import TrendFilter
 
 CATALOGUE: dict[str, type[Penalty]] = {
-    "berhu": Berhu,
-    "elastic_net": ElasticNet,
-    "fused_lasso": FusedLasso,
-    "generalized_lasso": GeneralizedLasso,
-    "group_lasso": GroupLasso,
-    "lasso": Lasso,
-    "norm": Norm,
-    "nuclear": Nuclear,
-    "ridge": Ridge,
-    "row_groups": RowGroups,
-    "slope": Slope,
-    "sparse_group_lasso": SparseGroupLasso,
-    "tikhonov": Tikhonov,
-    "trend_filter": TrendFilter,
+    re.sub("(?<=.)(?=[A-Z])", "_", name).lower(): kind
+    for name, kind in sorted(globals().items())
+    if isinstance(kind, type) and kind is not Penalty
 }
-"""Every built-in penalty, by its name at the command line."""
+"""Every penalty imported above, by its name at the command line, such as "group_lasso"."""
 
 __all__ = [
     "CATALOGUE",

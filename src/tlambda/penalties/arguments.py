@@ -7,7 +7,7 @@ from scipy import sparse
 
 from tlambda.errors import InputError
 from tlambda.penalties.structure import Structure
-from tlambda.penalties.terms import Term
+from tlambda.penalties.term import Term
 from tlambda.util.arrays import Array, as_floats, as_number, as_vector, read_only, require_finite
 
 

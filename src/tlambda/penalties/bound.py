@@ -21,7 +21,6 @@ from tlambda.penalties.matrices import flattened
 from tlambda.penalties.piecewise import Piecewise, Univariate
 from tlambda.penalties.reading import read, read_exclusions
 from tlambda.penalties.separable import read_separable
-from tlambda.penalties.terms import Excess, Power
 from tlambda.util.arrays import Mask
 from tlambda.util.threads import cached_property
 
@@ -56,7 +55,7 @@ class Bound(Penalty):
         """Whether all its closed forms are the library's. A user's may be wrong."""
         self.absolute = self.structure is not None and self.structure.is_absolute
         """Whether g is known to depend only on the coefficients' absolute values."""
-        self.smooth_rays = self.structure is not None and self.structure.is_centred
+        self.smooth_rays = self.structure is not None and self.structure.has_smooth_rays
         """Whether g is known to be differentiable along rays, so a budget has one multiplier."""
         for method in (*METHODS, "face", "conjugate_gauge"):
             if function := self.known.in_use.get(method) or getattr(self.structure, method, None):
@@ -83,7 +82,7 @@ class Bound(Penalty):
             sizes = abs(Piecewise.affine(self.structure.l1, np.zeros(self.p)))
             return sizes.within(self.structure.lower, self.structure.upper)
         terms = self.structure.terms if self.structure else []
-        may_be = all(isinstance(term, Power | Excess) and not term.order for term in terms)
+        may_be = all(term.is_separable and not term.order for term in terms)
         if not (self.recognises and may_be):
             return None
         return read_separable(self.written, self.p)

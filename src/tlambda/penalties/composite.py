@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from tlambda.penalties.piecewise import Pieces, Piecewise, Univariate
+from tlambda.penalties.piecewise import CURVES, Pieces, Piecewise, Univariate
 from tlambda.util.arrays import EPS, Array, Indices, Mask
 from tlambda.util.jit import compiled
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import ROUNDING
 
-CURVES = ("power", "exp", "log", "entr", "logistic")
-POWER, EXP, LOG, ENTR, LOGISTIC = range(5)
+POWER, EXP, LOG, ENTR, LOGISTIC = range(len(CURVES))
 
 FAR = 1e100
 """The slope here stands for its limit at infinity."""

@@ -34,7 +34,7 @@ class Piece:
 
     @classmethod
     def separable(
-        cls, b: Array, free: Indices, start: Array, stop: Array, slopes: Array, curvature: Array
+        cls, b: Array, free: Indices, start: Any, stop: Any, slopes: Array, curvature: Array
     ) -> "Piece":
         """A piece on which each coefficient in `free` moves alone, from `start` to `stop`."""
         room = np.append(b[free] - start, stop - b[free])
@@ -59,4 +59,4 @@ class Piece:
 def unit_rows(columns: Indices, width: int, entries: Any = 1.0) -> Any:
     """The CSR array whose row i has one entry, in `columns[i]`."""
     m = columns.size
-    return sparse.csr_array((entries * np.ones(m), columns, np.arange(m + 1)), (m, width))
+    return sparse.csr_array((entries * np.ones(m), columns.copy(), np.arange(m + 1)), (m, width))

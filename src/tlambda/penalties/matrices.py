@@ -1,13 +1,11 @@
 """Penalties on a p × K matrix, as solvers see them: functions of its p·K entries, row by row."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from scipy import sparse
 
 from tlambda.penalties.base import (
     Catalogued,
@@ -24,7 +22,6 @@ from tlambda.penalties.base import (
 )
 from tlambda.penalties.known import METHODS, Function, Known
 from tlambda.penalties.structure import Structure
-from tlambda.penalties.terms import Groups, Symmetric, Term
 
 
 def flattened(penalty: Penalty, K: int) -> Penalty:
@@ -85,17 +82,6 @@ class Columnwise(Catalogued):
 
     def _structure(self, p: int) -> Structure:
         one: Structure = self.penalty._structure(p // self.K)
-        terms = [each for term in one.terms for each in self._in_each_column(term, p)]
+        terms = [each for term in one.terms for each in term.in_each_column(self.K)]
         bounds = (np.repeat(np.broadcast_to(end, one.p), self.K) for end in (one.lower, one.upper))
         return Structure(p, terms, *bounds)
-
-    def _in_each_column(self, term: Term, p: int) -> list[Term]:
-        K = self.K
-        if isinstance(term, Symmetric):
-            return [replace(term, D=sparse.eye_array(p, format="csr")[k::K]) for k in range(K)]
-        changes: dict[str, Any] = {"weights": np.repeat(term.weights, K), "order": 0}
-        if not term.is_plain:
-            changes["D"] = sparse.csr_array(sparse.kron(term.matrix, sparse.eye_array(K), "csr"))
-        if isinstance(term, Groups):
-            changes["labels"] = np.add.outer(K * term.labels, np.arange(K)).ravel()
-        return [replace(term, **changes)]

@@ -1,18 +1,52 @@
 """g(B) = Σ σᵢ(B)."""
 
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
 from tlambda.penalties.base import Catalogued, Penalty, changed
 from tlambda.penalties.matrices import as_matrix
-from tlambda.penalties.singular import SingularValues
+from tlambda.penalties.norm import norm
 from tlambda.penalties.structure import Structure
-from tlambda.penalties.terms import norm
+from tlambda.penalties.term import Term
+from tlambda.util.arrays import Array
 
 SHORT = 20
 """A matrix is written row by row if one side is at most this, and the other far longer."""
+
+
+@dataclass(frozen=True, eq=False)
+class SingularValues(Term):
+    """w·Σ σᵢ(X), where x holds a matrix X of K columns, row by row. `weights` repeats w."""
+
+    K: int
+
+    def _values(self, x: Array) -> Any:
+        """The singular values, which are inf for a matrix that has overflowed."""
+        is_finite = np.isfinite(x).all(axis=-1, keepdims=True)
+        matrices = np.where(is_finite, x, 0.0).reshape(*x.shape[:-1], x.shape[-1] // self.K, self.K)
+        return np.where(is_finite, np.linalg.svd(matrices, compute_uv=False), np.inf)
+
+    def f(self, x: Array) -> Any:
+        return self.weights[0] * self._values(x).sum(axis=-1)
+
+    def dual_norm(self, v: Array) -> Any:
+        return self._values(v)[..., 0] / self.weights[0]
+
+    def prox(self, v: Array, step: float) -> Array:
+        """Soft thresholding of the singular values (Cai, Candès and Shen 2010)."""
+        if not np.isfinite(v).all():
+            return v
+        left, values, right = np.linalg.svd(v.reshape(-1, self.K), full_matrices=False)
+        return np.ravel((left * np.maximum(values - step * self.weights[0], 0)) @ right)
+
+    def simplified(self) -> list[Term]:
+        scale = self._permutation()
+        is_multiple = scale and not (scale * sparse.eye_array(self.weights.size) != self.D).nnz
+        return [replace(self, D=None).scaled(scale) if scale and is_multiple else self]
 
 
 class Nuclear(Catalogued):
@@ -29,7 +63,7 @@ class Nuclear(Catalogued):
         return cp.normNuc(b) if min(b.shape) > 1 and b.ndim == 2 else cp.norm2(cp.vec(b, "C"))
 
     def _formulation(self, b: Any) -> Any:
-        """`normNuc` takes one semidefinite cone of side p + K; this takes p of side K + 1.
+        """g with p semidefinite cones of side K + 1, where `normNuc` takes one of side p + K.
 
         ‖B‖_* is the least ½(tr W + Σ bⱼᵀW⁻¹bⱼ) over W ⪰ 0, for the rows bⱼ (Argyriou, Evgeniou and
         Pontil, 2008). A wide B is transposed.

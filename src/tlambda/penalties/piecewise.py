@@ -20,6 +20,9 @@ from tlambda.util.arrays import Array, Indices, Mask, reciprocal
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import ROUNDING
 
+CURVES = ("power", "exp", "log", "entr", "logistic")
+"""The functions that `composite.py` applies to piecewise quadratic ones, by cvxpy's names."""
+
 
 class Pieces(NamedTuple):
     """The functions that are smooth from `start` to `stop`, and their derivatives at a point."""

@@ -1,37 +1,34 @@
-"""Read a cvxpy expression that is a sum of functions of single coefficients.
+"""Recognise a cvxpy expression that is a sum of functions of single entries of its variable.
 
-Affine atoms may mix coefficients freely, but each entry of any other atom's argument must depend
-on one coefficient at most, and be piecewise quadratic in it. As in `reading`, whatever is not
-certain stays a cone program.
+Affine atoms may mix entries freely, but each entry of any other atom's argument must depend on
+one entry at most, and be piecewise quadratic in it. Constants may differ from entry to entry.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
-from scipy import sparse
 
 from tlambda.penalties.base import Penalty, expression_parts
+from tlambda.penalties.box import Box
 from tlambda.penalties.domain import domain
-from tlambda.penalties.piecewise import Piecewise, Univariate
-from tlambda.penalties.reading import (
-    NORMS,
-    POWERS,
-    Box,
-    Reader,
+from tlambda.penalties.piecewise import CURVES, Piecewise, Univariate
+from tlambda.penalties.tree import (
+    Leaf,
     UnknownError,
+    Weights,
     constant_of,
-    labels_of,
-    linear_parts,
-    name_of,
+    leaves,
+    members_of,
+    places,
     require,
+    written,
 )
-from tlambda.util.arrays import Indices
+from tlambda.util.arrays import Array, Indices
 from tlambda.util.threads import exclusive
-from tlambda.util.tolerances import ROUNDING
 
 MOST_PIECES = 100
 """Reading takes time of order the square of this."""
@@ -40,170 +37,157 @@ Entries = tuple[Indices, Piecewise]
 """Entry i of an expression is fᵢ(b[columnsᵢ]). A constant's column is −1."""
 
 
-class Leaf(NamedTuple):
-    """matrix·φ(entries), where φ is one of `composite.CURVES` and its exponent, or is absent."""
+class Summands(NamedTuple):
+    """weightsᵢ·φ(fᵢ(b[columnsᵢ])), each of which adds to the entry rowsᵢ of an expression."""
 
-    matrix: Any
-    entries: Entries
-    curve: tuple[str, float] | None = None
+    rows: Indices
+    columns: Indices
+    weights: Array
+    f: Piecewise
+    curve: tuple[str, float] | None
+    """φ, as one of `CURVES` and its exponent; None where there is no φ."""
 
 
 @exclusive
 def read_separable(penalty: Penalty, p: int) -> Univariate | None:
     """g, within any bounds that it sets itself, as one function for each coefficient."""
-    reader = Reader(p)
-    with suppress(UnknownError), np.errstate(all="ignore"):
-        g, constraints = reader.written(lambda b: expression_parts(penalty, b))
-        whole = _whole(list(_leaves(g, reader.b, sparse.eye_array(1))), p)
-        implied = [constraint for constraint in domain(g) if constraint.is_dcp()]
-        lower, upper = Box(reader, implied).bounds
-        for x in np.outer([1e-3, 1.0, 1e3], np.random.default_rng(0).normal(size=p)):
-            inward = np.fmin(abs(x), (upper - lower) / 2)
-            x = np.where(x <= lower, lower + inward, np.where(x >= upper, upper - inward, x))
-            reader.b.value = x  # in case cvxpy's atoms come to mean something else
-            require(np.isclose(whole.value(x), g.value, 1e-9, 0))
-        return whole.within(*Box(reader, [*constraints, *implied]).bounds)
+    with suppress(UnknownError):
+        b, (g, constraints) = written(partial(expression_parts, penalty), p)
+        return separable(g, b, constraints)
     return None
 
 
-def _whole(leaves: list[Leaf], p: int) -> Univariate:
-    """The sum of leaves that have one row."""
-    plain = [leaf for leaf in leaves if not leaf.curve]
-    _, columns, f = _terms(
-        plain or [Leaf(np.ones((1, 1)), (np.zeros(1, int), _constants(np.zeros(1))))]
-    )
+@exclusive
+def separable(e: Any, b: Any, constraints: Sequence[Any] = ()) -> Univariate | None:
+    """The sum of the entries of e as one function for each entry of the vector variable b.
+
+    It is None unless that sum is separable and the constraints are bounds. It overwrites b's value.
+    """
+    with suppress(UnknownError):
+        whole = _whole(list(_summands(e, b, Weights.summing(e))), b.size)
+        implied = [constraint for constraint in domain(e) if constraint.is_dcp()]
+        lower, upper = Box(b, implied).bounds
+        for x in np.outer([1e-3, 1.0, 1e3], np.random.default_rng(0).normal(size=b.size)):
+            inward = np.fmin(abs(x), (upper - lower) / 2)
+            x = np.where(x <= lower, lower + inward, np.where(x >= upper, upper - inward, x))
+            b.value = x  # in case cvxpy's atoms come to mean something else
+            right = np.sum(e.value)  # NaN where an overflow has a weight of 0
+            require(np.isnan(right) or np.isclose(whole.value(x), right, 1e-9, 0))
+        return whole.within(lower, upper).within(*Box(b, constraints).bounds)
+    return None
+
+
+def _whole(summands: list[Summands], p: int) -> Univariate:
+    """The summands of a scalar, as one function for each of p entries."""
+    zero = Summands(np.zeros(1, int), np.zeros(1, int), np.ones(1), _constants(np.zeros(1)), None)
+    _, columns, f = _joined([each for each in summands if not each.curve] or [zero])
     quadratic = _summed(f, np.maximum(columns, 0), p)
     require(np.isfinite(quadratic.pieces).all())
-    if len(plain) == len(leaves):
+    if not any(each.curve for each in summands):
         return quadratic
-    from tlambda.penalties.composite import CURVES, POWER, Composite  # loads Numba
+    from tlambda.penalties.composite import POWER, Composite  # loads Numba
 
     used = np.flatnonzero(quadratic.pieces[1:].any(axis=(0, 2)))
     parts = [(used, np.tile([1.0, POWER, 1.0], (used.size, 1)), quadratic[used])]
-    for matrix, (own, inner), curve in leaves:
+    for _, own, w, inner, curve in summands:
         if curve:
-            _, k, w = sparse.find(matrix)
+            require(np.isfinite(w).all() and np.isfinite(inner.pieces).all())
             curves = np.column_stack(np.broadcast_arrays(w, CURVES.index(curve[0]), curve[1]))
-            parts.append((np.maximum(own[k], 0), curves, inner[k]))
+            parts.append((np.maximum(own, 0), curves, inner))
     owners, rows, inners = zip(*parts, strict=True)
     bounds = quadratic.lower, quadratic.upper
     return Composite(np.concatenate(owners), np.vstack(rows), Piecewise.stacked(inners), *bounds)
 
 
-def _terms(leaves: list[Leaf]) -> tuple[Indices, Indices, Piecewise]:
-    """Their sum as terms fᵢ(b[columnsᵢ]), each of which adds to one row."""
-    require(not any(leaf.curve for leaf in leaves))
-    parts: list[Any] = [(*sparse.find(leaf.matrix), *leaf.entries) for leaf in leaves]
-    rows = np.concatenate([i for i, *_ in parts])
-    columns = np.concatenate([own[k] for _, k, _, own, _ in parts])
-    return rows, columns, Piecewise.stacked([f[k].times(w) for _, k, w, _, f in parts])
+def _joined(summands: Iterable[Summands]) -> tuple[Indices, Indices, Piecewise]:
+    """The rows, the columns and the weighted functions of all, which must have no φ."""
+    rows, columns, weights, fs, curves = zip(*summands, strict=True)
+    require(not any(curves))
+    f = Piecewise.stacked(fs).times(np.concatenate(weights))
+    return np.concatenate(rows), np.concatenate(columns), f
 
 
-def _leaves(e: Any, b: Any, matrix: Any) -> Iterator[Leaf]:
-    """Those that add up to matrix·e. None is an affine atom."""
-    name = name_of(e)
-    if e is b:
-        identity = Piecewise.affine(np.ones(b.size), np.zeros(b.size))
-        yield Leaf(matrix, (np.arange(b.size), identity))
-    elif e.is_constant():
-        yield Leaf(matrix, (np.full(e.size, -1), _constants(constant_of(e).ravel())))
-    elif name == "norm1":
-        columns, f = _entries(e.args[0], b)
-        yield Leaf(sparse.csc_array(matrix)[:, labels_of(e)], (columns, abs(f)))
-    elif name == "quad_over_lin":
-        require(e.args[1].size == 1 and (divisor := constant_of(e.args[1]).item()) > 0)
-        yield Leaf(sparse.csc_array(matrix)[:, labels_of(e)] / divisor, _squares(e.args[0], b))
-    elif name in POWERS and name_of(norm := e.args[0]) in NORMS:
-        require(np.isclose(q := float(constant_of(e.p)), float(norm.p), ROUNDING, 0) and q > 1)
-        each = cp.power(norm.args[0] if q == 2 else cp.abs(norm.args[0]), q)
-        yield from _leaves(each, b, sparse.csc_array(matrix)[:, labels_of(norm)])
-    elif name == "QuadForm":
-        P = sparse.csr_array(constant_of(e.args[1], dense=False))
-        require(P.count_nonzero() == np.count_nonzero(P.diagonal()))
-        yield Leaf(matrix @ P.diagonal()[None], _squares(e.args[0], b))
-    elif name in POWERS and (q := float(constant_of(e.p))) != 2:
-        require(q != 0)
-        yield Leaf(matrix, _entries(e.args[0], b), None if q == 1 else ("power", q))
-    elif name in ("exp", "log", "entr", "logistic"):
-        yield Leaf(matrix, _entries(e.args[0], b), (name, 0.0))
-    elif (simpler := _rewritten(e)) is not None:
-        yield from _leaves(simpler, b, matrix)
-    elif entries := _elementwise(e, b):
-        yield Leaf(matrix, entries)
-    else:
-        for part, arg in linear_parts(e):
-            yield from _leaves(arg, b, matrix @ part)
+def _summands(e: Any, b: Any, weights: Weights) -> Iterator[Summands]:
+    """The summands of weights·e."""
+    for leaf in leaves(e, b, weights):
+        if (simpler := _rewritten(leaf)) is not None:
+            yield from _summands(simpler, b, leaf.weights)
+            continue
+        rows, k, w, _ = leaf.weights.merged()
+        is_curve = leaf.name in CURVES and leaf.exponent != 2
+        if leaf.name == "variable":
+            yield Summands(rows, k, w, Piecewise.affine(np.ones(k.size), np.zeros(k.size)), None)
+        elif leaf.name == "constant":
+            yield Summands(rows, np.full(k.size, -1), w, _constants(np.ones(k.size)), None)
+        else:
+            columns, f = _entries(leaf.x, b) if is_curve else _elementwise(leaf, b)
+            curve = (leaf.name, leaf.exponent) if is_curve else None
+            yield Summands(rows, columns[k], w, f[k], curve)
 
 
-def _rewritten(e: Any) -> Any:
-    """An atom in terms of those that `_leaves` knows, or None."""
-    name = name_of(e)
+def _rewritten(leaf: Leaf) -> Any:
+    """A leaf's atom in terms of simpler ones, or None."""
+    _, name, x, atom, exponent = leaf
+    if name == "power":
+        require(exponent != 0)
+        return x if exponent == 1 else None
     if name == "log1p":
-        return cp.log(1 + e.args[0])
+        return cp.log(1 + x)
     if name == "log_sum_exp":
-        flat = cp.vec(e.args[0], order="C")
-        require(flat.size == 2 * e.size)
-        first, second = np.argsort(labels_of(e), kind="stable").reshape(-1, 2).T
-        return flat[first] + cp.logistic(flat[second] - flat[first])
+        require(x.size == 2 * atom.size)
+        first, second = (cp.vec(x, order="C")[k] for k in members_of(atom).T)
+        return first + cp.logistic(second - first)
     if name in ("rel_entr", "kl_div"):
-        x, y = e.args
+        y = atom.args[1]
         require(x.is_constant() or y.is_constant())
         relative = -cp.entr(x) - cp.multiply(x, cp.log(y))
         return relative - x + y if name == "kl_div" else relative
     return None
 
 
-def _elementwise(e: Any, b: Any) -> Entries | None:
-    name = name_of(e)
-    if name in POWERS:
-        return _squares(e.args[0], b)
-    if name == "abs":
-        columns, f = _entries(e.args[0], b)
-        return columns, abs(f)
-    if name in ("huber", "HuberAtom", "HuberPerspectiveAtom"):
-        columns, f = _entries(e.args[0], b)
-        scale = np.broadcast_to(constant_of(e.args[1]) if e.args[1:] else 1.0, e.shape).ravel()
-        require(e.shape == e.args[0].shape and f.is_linear and (scale > 0).all())
-        excess = (abs(f) - _constants(constant_of(e.M) * scale)).maximum(_constants(0 * scale))
-        return columns, (f.squared() - excess.squared()).times(1 / scale)
+def _elementwise(leaf: Leaf, b: Any) -> Entries:
+    """The entries of a leaf's atom, which must be piecewise quadratic."""
+    _, name, x, atom, _ = leaf
     if name in ("maximum", "minimum"):
-        operands = [_entries(arg, b, np.broadcast_to(_places(arg), e.shape)) for arg in e.args]
-    elif name in ("max", "min"):
-        whole, f = _entries(e.args[0], b)
-        members = np.argsort(labels_of(e), kind="stable").reshape(e.size, -1)
-        require(members.shape[1] <= MOST_PIECES)
-        operands = [(whole[k], f[k]) for k in members.T]
-    else:
-        return None
+        return _extreme(name, [_entries(each, b, atom.shape) for each in atom.args])
+    require(name in ("abs", "power", "max", "min", "huber", "HuberAtom", "HuberPerspectiveAtom"))
+    columns, f = _entries(x, b)
+    if name == "abs":
+        return columns, abs(f)
+    if name in ("max", "min"):
+        require(x.size <= MOST_PIECES * atom.size)
+        return _extreme(name, [(columns[k], f[k]) for k in members_of(atom).T])
+    require(f.is_linear)
+    if name == "power":
+        return columns, f.squared()
+    scale = np.broadcast_to(constant_of(atom.args[1]) if atom.args[1:] else 1.0, atom.shape).ravel()
+    require(atom.shape == x.shape and (scale > 0).all())
+    excess = (abs(f) - _constants(constant_of(atom.M) * scale)).maximum(_constants(0 * scale))
+    return columns, (f.squared() - excess.squared()).times(1 / scale)
+
+
+def _extreme(name: str, operands: list[Entries]) -> Entries:
+    """The maximum or the minimum, entry by entry, of operands that depend on the same columns."""
     each, sign = np.array([own for own, _ in operands]), 1.0 if name.startswith("max") else -1.0
     require(((each == each.max(axis=0)) | (each < 0)).all())
     largest = reduce(Piecewise.maximum, (f.times(sign) for _, f in operands))
     return each.max(axis=0), largest.times(sign)
 
 
-def _entries(e: Any, b: Any, places: Any = None) -> Entries:
-    """Those at `places`; by default all."""
-    places = np.ravel(_places(e) if places is None else places)
-    rows, own, f = _terms(list(_leaves(e, b, sparse.eye_array(e.size, format="csr")[places])))
-    columns = np.full(places.size, -1)
+def _entries(e: Any, b: Any, shape: Any = None) -> Entries:
+    """The entries of e, broadcast to `shape`. Each must depend on one entry of b at most."""
+    picked = np.broadcast_to(places(e), shape or e.shape)
+    rows, own, f = _joined(_summands(e, b, Weights.picking(picked)))
+    columns = np.full(picked.size, -1)
     np.maximum.at(columns, rows, own)
     require(((own == columns[rows]) | (own < 0)).all())
-    return columns, _summed(f, rows, places.size)
+    return columns, _summed(f, rows, picked.size)
 
 
 def _summed(f: Piecewise, labels: Indices, size: int) -> Piecewise:
+    """The sum of the functions of each label, unless it has too many pieces."""
     require(np.bincount(labels, np.isfinite(f.knots).sum(axis=1), 1).max() <= MOST_PIECES)
     return f.summed(labels, size)
-
-
-def _squares(e: Any, b: Any) -> Entries:
-    columns, f = _entries(e, b)
-    require(f.is_linear)
-    return columns, f.squared()
-
-
-def _places(e: Any) -> Any:
-    return np.arange(e.size).reshape(e.shape)
 
 
 def _constants(values: Any) -> Piecewise:

@@ -5,14 +5,68 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+import scipy  # loads scipy.optimize, which is slow, only on use
+from scipy import sparse
 
 from tlambda.data.features import Features
 from tlambda.errors import InputError
 from tlambda.penalties.arguments import require_length
 from tlambda.penalties.base import Catalogued
+from tlambda.penalties.face import Piece
 from tlambda.penalties.structure import Structure
-from tlambda.penalties.terms import Sorted
-from tlambda.util.arrays import Indices, as_vector, read_only
+from tlambda.penalties.term import Symmetric
+from tlambda.util.arrays import Array, Indices, Mask, as_vector, read_only
+
+
+class Sorted(Symmetric):
+    """Σ wᵢ|x|₍ᵢ₎, the largest first, for weights that do not increase."""
+
+    keeps_signs = True
+
+    def f(self, x: Array) -> Any:
+        return np.sort(np.abs(x)) @ self.weights[::-1]
+
+    @property
+    def penalized(self) -> Mask:
+        return np.full(self.weights.size, self.weights[0] > 0)
+
+    def dual_norm(self, v: Array) -> Any:
+        largest_first = np.sort(np.abs(v))[..., ::-1]
+        return (np.cumsum(largest_first, axis=-1) / np.cumsum(self.weights)).max(axis=-1)
+
+    def prox(self, v: Array, step: float) -> Array:
+        # An entry below the smallest threshold ends at 0 and moves no other, so it is not sorted.
+        order = _largest_first(v, above=step * self.weights[-1])
+        x, kept = np.zeros(v.size), v[order]
+        if order.size:
+            shrunk = np.abs(kept) - step * self.weights[: order.size]
+            pooled = scipy.optimize.isotonic_regression(shrunk, increasing=False).x
+            x[order] = np.sign(kept) * np.maximum(pooled, 0) + 0.0
+        return x
+
+    def face(self, b: Array) -> Piece:
+        """The piece on which coefficients of equal size move together, up to the next size or 0.
+
+        A tie among equal weights is no kink, and nor is 0 where the weights left are 0.
+        """
+        w, count = self.weights, np.count_nonzero(b)
+        order = _largest_first(b, above=0.0 if count == b.size or w[count] else -1.0)
+        sizes = np.abs(b[order])
+        is_first = np.diff(sizes, prepend=np.inf) != 0
+        bounds = np.append(np.flatnonzero(is_first), order.size)
+        is_loose = np.repeat(w[bounds[:-1]] == w[bounds[1:] - 1], np.diff(bounds))
+        starts = np.flatnonzero(is_first | is_loose)
+        m, bounds = starts.size, np.append(starts, order.size)
+        basis = sparse.csr_array((np.copysign(1.0, b[order]), order, bounds), (m, b.size))
+        edges = sparse.diags_array([1.0, -1.0], offsets=[0, 1], shape=(m + 1, m + 1), format="csr")
+        room = -np.diff(sizes[starts], append=0.0)
+        kept = slice(m) if room.all() else np.flatnonzero(room)
+        gradient = np.add.reduceat(w[: order.size], starts)
+        return Piece.linear(basis, gradient, edges[kept, :m], room[kept])
+
+    def df(self, b: Array, has_l1: bool) -> Any:
+        """The number of distinct sizes other than 0."""
+        return np.count_nonzero(np.diff(np.sort(np.abs(b)), prepend=0), axis=-1)
 
 
 class Slope(Catalogued):
@@ -40,7 +94,7 @@ class Slope(Catalogued):
         return Structure(p, [Sorted(self.weights)])
 
     def _formulation(self, b: Any) -> Any:
-        """`dotsort` takes p variables for each distinct weight; a sorting network takes p·log²p.
+        """g by a sorting network, in p·log²p variables; `dotsort` takes p for each distinct weight.
 
         Each comparator keeps the sum of its two inputs and sends at least the larger to the
         earlier place. As the weights fall, sending no more than that is best (Goemans 2015).
@@ -68,3 +122,10 @@ def _odd_even_merge_sort(p: int) -> Iterator[tuple[Indices, Indices]]:
             i = np.arange(gap % run, p - gap)
             i = i[((i - gap % run) // gap % 2 == 0) & (i // (2 * run) == (i + gap) // (2 * run))]
             yield i, i + gap
+
+
+def _largest_first(v: Array, above: float) -> Indices:
+    """The positions at which |v| is above a threshold, the largest first."""
+    sizes = np.abs(v)
+    kept = np.flatnonzero(sizes > above)
+    return kept[np.argsort(-sizes[kept])]

@@ -10,8 +10,8 @@ from tlambda.conic import backend
 from tlambda.errors import InputError
 from tlambda.forms.formulas import encoding_for
 from tlambda.model import Model
+from tlambda.penalties.norm import PNorm
 from tlambda.penalties.piecewise import Piecewise
-from tlambda.penalties.terms import PNorm
 from tlambda.results.solution import Form, Solution
 from tlambda.solvers.base import Engine
 from tlambda.solvers.cone import ConeEngine

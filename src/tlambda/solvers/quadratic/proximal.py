@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tlambda.model import Model
-from tlambda.penalties.terms import Sorted
+from tlambda.penalties.slope import Sorted
 from tlambda.solvers.quadratic.proximal_point import ProximalPoint
 from tlambda.solvers.quadratic.splitting import ROUND, Prox, Splitting
 from tlambda.solvers.quadratic.subproblem import (
