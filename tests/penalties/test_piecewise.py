@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tlambda as tl
-from tlambda.penalties.separable import read_separable
+from tlambda.penalties.separable import read_separable, separable
 
 C, W = np.array([0.5, -1.0, 0.0]), np.array([1.0, 0.0, 2.5])
 SEPARABLE = [
@@ -63,3 +63,17 @@ def test_a_distant_minimum_keeps_its_digits():
     f = read_separable(tl.penalty(lambda b: cp.sum(cp.huber(b - far))), 3)
     assert np.array_equal(f.minimizers, [far, far])
     assert f.value(far + np.array([2.0**-10, 0, 0])) == 2.0**-20
+
+
+@pytest.mark.parametrize(
+    ("loss", "slope"),
+    [
+        (lambda e, y: cp.multiply(y, cp.exp(-e)) + e, lambda e, y: 1 - y * np.exp(-e)),
+        (lambda e, y: cp.logistic(e) - cp.multiply(y, e), lambda e, y: 1 / (1 + np.exp(-e)) - y),
+        (lambda e, y: cp.huber(e - y), lambda e, y: 2 * np.clip(e - y, -1, 1)),
+    ],
+)
+def test_a_vector_with_a_constant_for_each_row_is_read_as_its_sum(loss, slope):
+    random, eta = np.random.default_rng(0), cp.Variable(2000)
+    y, x = random.poisson(1.0, eta.size) * random.random(eta.size), random.normal(size=eta.size)
+    assert separable(loss(eta, y), eta).slopes(x) == pytest.approx(slope(x, y), abs=1e-12)

@@ -65,6 +65,8 @@ def test_a_catalogue_function_is_solved_like_the_catalogue(g, twin):
 def test_differences_keep_their_order(order):
     term = read(tl.penalty(lambda b: cp.norm1(cp.diff(b, order)) / 3), 50).generalized_lasso
     assert term.order == order and term.weights == pytest.approx(1 / 3)
+    inside = read(tl.penalty(lambda b: cp.norm1(cp.diff(b / 7, order) / 3)), 50).generalized_lasso
+    assert inside.order == order and inside.weights == pytest.approx(1 / 21)
 
 
 def random_affine(b, random):
@@ -139,6 +141,7 @@ NEAR_MISSES = [
     lambda b: cp.norm1(b) + 1,
     lambda b: cp.norm1(b) + cp.sum(b) / 2,
     lambda b: 2 * cp.norm1(b) - cp.norm1(b),
+    lambda b: cp.sum((np.eye(P) - 0.01) @ cp.abs(b)),
     lambda b: (W - 0.1) @ cp.abs(b),
     lambda b: cp.sum(cp.power(cp.abs(b), 2.001)),
     lambda b: cp.norm1(b) ** 2,

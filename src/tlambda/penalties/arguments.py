@@ -12,7 +12,7 @@ from tlambda.util.arrays import Array, as_floats, as_number, as_vector, read_onl
 
 
 def optional_weights(weights: Any, may_be_matrix: bool = False) -> Array | None:
-    """Numbers from 0 to inf."""
+    """A checked, read-only copy of weights from 0 to inf, or None."""
     if weights is None:
         return None
     given = as_floats(weights, "weights")
@@ -22,19 +22,8 @@ def optional_weights(weights: Any, may_be_matrix: bool = False) -> Array | None:
     return read_only(given.copy() if is_matrix else given.flatten())
 
 
-def entry_weights(weights: Array | None, K: int) -> Array | None:
-    """One for each entry of a matrix of K columns, from one a feature or one an entry."""
-    if weights is None or weights.ndim == 1:
-        return None if weights is None else np.repeat(weights, K)
-    if weights.shape[1] != K:
-        raise InputError(
-            f"weights has {weights.shape[1]} columns, but the coefficients have {K}; give one "
-            "weight per feature, or per coefficient"
-        )
-    return weights.ravel()
-
-
 def require_length(values: Any, length: int, name: str, per: str = "feature") -> None:
+    """Refuse values, unless they are None, that are not one per feature or group."""
     if values is not None and len(values) != length:
         raise InputError(
             f"{name} has length {len(values)}, but there are {length} {per}s; give one per {per}"
@@ -42,6 +31,7 @@ def require_length(values: Any, length: int, name: str, per: str = "feature") ->
 
 
 def fraction(value: Any, name: str) -> float:
+    """The value as a number, which must be from 0 to 1."""
     number = as_number(value, name)
     if not 0 <= number <= 1:
         raise InputError(f"{name}={number:g} must be between 0 and 1")
@@ -49,6 +39,7 @@ def fraction(value: Any, name: str) -> float:
 
 
 def positive(value: Any, name: str) -> float:
+    """The value as a number, which must be positive and finite."""
     number = as_number(value, name)
     if not 0 < number < np.inf:
         raise InputError(f"{name}={number:g} must be positive and finite")
@@ -68,6 +59,7 @@ def operator(matrix: Any, name: str) -> Any:
 
 
 def require_columns(matrix: Any, p: int, name: str) -> None:
+    """Refuse a matrix that has not one column per feature."""
     if matrix.shape[1] != p:
         raise InputError(f"{name} has {matrix.shape[1]} columns, but there are {p} features")
 
@@ -86,6 +78,6 @@ def excluding(term: Term, weights: Array) -> Structure:
 
 
 def held_at_zero(b: Any, weights: Array | None) -> list[Any]:
-    """The same in cvxpy."""
+    """The cvxpy constraints that hold the features with infinite weights at 0."""
     excluded = np.flatnonzero(weights == np.inf)
     return [b[excluded] == 0] if excluded.size else []

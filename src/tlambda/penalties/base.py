@@ -106,15 +106,16 @@ class Penalty(ABC):
         )
 
     def _defines(self, name: str) -> bool:
+        """Whether an optional method was written, and for the expression now in force."""
         owner = self._owner(name)
         return owner is not Penalty and owner is not Catalogued and not self._is_outdated(name)
 
     def _formulation(self, b: Any) -> Any:
-        """The same as `expression`, in a form that gives a smaller cone program."""
+        """g(b) as `expression` gives it, but in a form with a smaller cone program."""
         raise NotImplementedError
 
     def _for_columns(self, K: int) -> "Penalty":
-        """The same function of a matrix of K columns, as one of its entries, row by row."""
+        """This penalty for a matrix of K columns, as a function of its entries, row by row."""
         raise NotImplementedError
 
     def _known(self, p: int, read: Reader | None) -> Known:
@@ -123,10 +124,12 @@ class Penalty(ABC):
         return Known(read(self, p) if read else None, own)
 
     def _supplies(self, method: str) -> bool:
+        """Whether an optional method is a user's own, and not derived from a structure."""
         return self.offers(method)
 
     @property
     def name(self) -> str:
+        """What messages and results call it."""
         return type(self).__name__
 
     @property
@@ -162,9 +165,11 @@ class Catalogued(Penalty):
     """A built-in penalty, whose optional methods all follow from what it declares."""
 
     def _structure(self, p: int) -> Structure:
+        """g on p coefficients, as a sum of terms."""
         raise NotImplementedError
 
     def _declared(self, p: int, read: Reader | None = None) -> Known:
+        """What is known without reading this penalty's own expression."""
         return Known(self._structure(p), {})
 
     def _known(self, p: int, read: Reader | None) -> Known:
@@ -188,6 +193,7 @@ class Catalogued(Penalty):
         return self.bind(features)._known(features.count, None).offers(method)
 
     def _call(self, method: str, v: Any, *rest: Any) -> Any:
+        """One of the optional methods, for as many coefficients as v has."""
         v = np.asarray(v, dtype=float)
         return self._declared(v.shape[-1]).function(method)(v, *rest)
 
@@ -215,7 +221,23 @@ class Catalogued(Penalty):
         return self._call("df", b)
 
 
-class Multiple(Catalogued):
+class Combination(Catalogued):
+    """A penalty made of others."""
+
+    @property
+    def parts(self) -> dict[str, Penalty]:
+        """Those others, by the names of their attributes."""
+        return {name: part for name, part in vars(self).items() if isinstance(part, Penalty)}
+
+    def mapped(self, function: Callable[[Penalty], Penalty]) -> Self:
+        """The same combination, of what a function makes of each part."""
+        return changed(self, **{name: function(part) for name, part in self.parts.items()})
+
+    def bind(self, features: Features) -> Penalty:
+        return self.mapped(lambda part: part.bind(features))
+
+
+class Multiple(Combination):
     """g(b) = factor·penalty(b). A factor of 0 leaves nothing, not even a domain."""
 
     def __init__(self, factor: float, penalty: Penalty) -> None:
@@ -223,14 +245,14 @@ class Multiple(Catalogued):
             raise InputError(f"a penalty's factor={factor!r} must be 0, or positive and finite")
         self.factor: float = float(factor)
         self.penalty: Penalty = penalty
-        self.direct_encoding = direct_encoding(penalty)
+
+    @property
+    def direct_encoding(self) -> str:  # type: ignore[override]
+        return direct_encoding(self.penalty)
 
     def __repr__(self) -> str:
         inner = f"({self.penalty})" if isinstance(self.penalty, Sum) else self.penalty
         return f"{self.factor:g} * {inner}"
-
-    def bind(self, features: Features) -> Penalty:
-        return changed(self, penalty=self.penalty.bind(features))
 
     def expression(self, b: Any) -> Any:
         if self.factor == 0:
@@ -248,6 +270,8 @@ class Multiple(Catalogued):
         return {name: partial(self._encode, how) for name, how in inner.items()}
 
     def _encode(self, encoding: Encoding, b: Any, t: float) -> Sequence[Any]:
+        """An encoding of the inner penalty, as one of this multiple."""
+
         def rescaled(encoded: Any) -> Any:
             if encoded is None:
                 return None
@@ -258,7 +282,7 @@ class Multiple(Catalogued):
         return tuple(rescaled(encoding(b, t / self.factor)))
 
 
-class Sum(Catalogued):
+class Sum(Combination):
     """g(b) = left(b) + right(b)."""
 
     def __init__(self, left: Penalty, right: Penalty) -> None:
@@ -266,9 +290,6 @@ class Sum(Catalogued):
 
     def __repr__(self) -> str:
         return f"{self.left} + {self.right}"
-
-    def bind(self, features: Features) -> Penalty:
-        return changed(self, left=self.left.bind(features), right=self.right.bind(features))
 
     def expression(self, b: Any) -> Any:
         for zero, rest in (self.left, self.right), (self.right, self.left):
@@ -313,15 +334,17 @@ def expression_parts(penalty: Penalty, b: Any) -> tuple[Any, list[Any]]:
 
 
 def joined(expression: Any, constraints: list[Any]) -> Any:
-    """The inverse of `expression_parts`."""
+    """g alone, or with its constraints if it has any, as `Penalty.expression` returns it."""
     return (expression, constraints) if constraints else expression
 
 
 def valid_encodings(penalty: Penalty) -> Mapping[str, Encoding]:
+    """A penalty's encodings; none if they were written for another expression."""
     return {} if penalty._is_outdated("encodings") else penalty.encodings
 
 
 def direct_encoding(penalty: Penalty) -> str:
+    """The name of a penalty's plain constraint g(b) <= t."""
     return "direct" if penalty._is_outdated("direct_encoding") else penalty.direct_encoding
 
 
@@ -353,6 +376,7 @@ def _argument_names(kind: Any) -> tuple[str, ...]:
 
 
 def _brief(value: Any) -> str:
+    """A parameter's repr, or only its shape if it is large."""
     shape = getattr(value, "shape", (len(value),) if isinstance(value, list | tuple) else ())
     if len(shape) > 1 or (shape and shape[0] > 6):
         return f"<{' × '.join(map(str, shape))} values>"

@@ -68,7 +68,7 @@ class Bound(Penalty):
         return joined(*expression_parts(self.written, b))
 
     def _known(self, p: int, read: Reader | None) -> Known:
-        """As a term of a sum it is not read again."""
+        """What was found on binding, so that as a term of a sum it is not read again."""
         return self.known if read else self.written._known(p, None)
 
     @cached_property

@@ -26,7 +26,7 @@ def read_box(subject_to: Callable[[Any], Any], p: int) -> "Box | None":
 class Box:
     """lower <= b <= upper, from constraints whose every row is a·bⱼ <= limit."""
 
-    def __init__(self, b: Any, constraints: list[Any]) -> None:
+    def __init__(self, b: Any, constraints: Iterable[Any]) -> None:
         self.bounds = np.outer([-np.inf, np.inf], np.ones(b.size))
         """The lower bounds and the upper, as two rows."""
         # Each bound's multiplier goes to one entry of one constraint, the first that sets it.

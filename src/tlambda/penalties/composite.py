@@ -27,6 +27,8 @@ Table = tuple[Indices, Array, Array, Array]
 
 @dataclass(frozen=True, eq=False)
 class Composite(Univariate):
+    """Functions that are each a sum of terms w·φ(u(x)), where u is a row of `inner`."""
+
     columns: Indices
     """The function to which each term belongs."""
     curves: Array
@@ -37,12 +39,13 @@ class Composite(Univariate):
 
     @classmethod
     def powers(cls, p: int, q: float) -> "Composite":
-        """|x|^q."""
+        """p copies of |x|^q."""
         sizes = abs(Piecewise.affine(np.ones(p), np.zeros(p)))
         return cls(np.arange(p), np.tile([1.0, POWER, q], (p, 1)), sizes, sizes.lower, sizes.upper)
 
     @cached_property
     def _table(self) -> Table:
+        """The terms in order of their functions, as the compiled loops take them."""
         order = np.argsort(self.columns, kind="stable")
         starts = np.searchsorted(self.columns[order], np.arange(self.lower.size + 1))
         parts = self.curves[order], self.inner.knots[order], self.inner.pieces[:, order]
@@ -72,14 +75,14 @@ class Composite(Univariate):
 
     @np.errstate(invalid="ignore")
     def face(self, x: Array, among: Mask) -> Pieces:
-        """Knots are not looked for, so `start` and `stop` are the bounds."""
+        """The functions in `among` that are smooth at x. `start` and `stop` are only the bounds."""
         left, (_, right, curvatures) = self._slopes(x, np.less), self._derivatives(x)
         is_smooth = (right - left <= ROUNDING * np.abs(left)) & (curvatures < np.inf)
         free = np.flatnonzero(is_smooth & among & (self.lower < x) & (x < self.upper))
         return Pieces(free, *(part[free] for part in (self.lower, self.upper, right, curvatures)))
 
     def argmin(self, v: Any, a: Any = 0.0, ties: float = -np.inf, near: Any = np.nan) -> Array:
-        """The search begins at `near`, if that is between the right knots."""
+        """argmin f(x) + ½a·x² − v·x, searched for from `near` if that is on the right piece."""
         x = np.zeros(np.broadcast_shapes(np.shape(v), self.lower.shape))
         v, a, x = (x + each for each in (v, a, near))
         _fill_argmins(self._table, self.lower, self.upper, v.ravel(), a.ravel(), ties, x.ravel())
@@ -117,7 +120,7 @@ def _curve(kind: float, q: float, u: float) -> tuple[float, float, float]:
 def _at(table: Table, j: int, x: float, is_left: bool, tilt: float) -> tuple[float, float, float]:
     """fⱼ(x), fⱼ′(x) + tilt and fⱼ″(x). Where f is curved at all, the last is not 0.
 
-    The others are exactly 0 where they cancel to rounding error, as `Piecewise`'s are.
+    The first two are exactly 0 where they cancel to rounding error, as in `Piecewise`.
     """
     starts, curves, knots, pieces = table
     value, terms, slope, bend, size = 0.0, 0.0, tilt, 0.0, abs(tilt)
@@ -143,6 +146,7 @@ def _at(table: Table, j: int, x: float, is_left: bool, tilt: float) -> tuple[flo
 
 @compiled
 def _fill_derivatives(table: Table, x: Array, is_left: bool, found: Array) -> None:
+    """Write the heights, slopes and curvatures at x into the rows of `found`."""
     for i in range(x.size):
         j = i % (table[0].size - 1)
         found[0, i], found[1, i], found[2, i] = _at(table, j, x[i], is_left, 0.0)
@@ -152,7 +156,7 @@ def _fill_derivatives(table: Table, x: Array, is_left: bool, found: Array) -> No
 def _fill_argmins(
     table: Table, lower: Array, upper: Array, v: Array, a: Array, ties: float, x: Array
 ) -> None:
-    """Narrow the bounds to one smooth piece on one side of 0, and find the root in it."""
+    """Write each argmin into x: find its smooth piece on one side of 0, then the root there."""
     starts, _, knots, _ = table
     for i in range(x.size):
         j = i % lower.size
@@ -173,7 +177,7 @@ def _fill_argmins(
 def _root(
     table: Table, j: int, v: float, a: float, low: float, high: float, ties: float, x: float
 ) -> float:
-    """Where f′(x) + a·x = v, on a piece that is either straight or strictly convex."""
+    """The x at which f′(x) + a·x = v, on a piece that is either straight or strictly convex."""
     if not low < x < high:
         x = _middle(low, high, 2.0)
     _, slope, bend = _at(table, j, x, False, a * x - v)

@@ -21,5 +21,6 @@ def domain(node: Any) -> list[Any]:
 
 
 def takes_any_sign(power: Any) -> bool:
+    """Whether cvxpy lets the argument of a power atom be negative."""
     p = float(power.p.value)
     return p > 1 and (np.log2(p) % 1 if type(power) is PowerApprox else p % 2) == 0

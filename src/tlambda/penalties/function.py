@@ -40,6 +40,8 @@ class Decorated(Penalty):
 
 
 class FunctionPenalty(Decorated):
+    """An expression and any optional methods, as `tl.penalty` returns them."""
+
     def __init__(
         self,
         function: Callable[[Any], Any],

@@ -41,6 +41,7 @@ class FusedLasso(Catalogued):
 
 
 def _on_edges(edges: Any, p: int) -> Catalogued:
+    """The same penalty as ‖Db‖₁, with a row of D for each edge."""
     if edges is None:
         return TrendFilter(0)
     identity = sparse.eye_array(p, format="csr")

@@ -53,10 +53,12 @@ class GroupLasso(Catalogued):
 
     @property
     def sizes(self) -> Indices:
+        """The number of features in each group."""
         return np.bincount(self.index)
 
     @property
     def group_weights(self) -> Any:
+        """Each group's weight, in the sorted order of the labels."""
         if self.weights is None:
             return np.sqrt(self.sizes)
         if not isinstance(self.weights, dict):
@@ -84,6 +86,7 @@ class GroupLasso(Catalogued):
 
 
 def _labels(groups: Any) -> Any:
+    """The labels as a checked array."""
     labels = np.array(groups, dtype=object if not isinstance(groups, np.ndarray) else None)
     if labels.ndim != 1 or (labels.dtype == object and not all(map(np.isscalar, labels))):
         raise InputError("groups must hold one label per feature, such as ['a', 'a', 'b']")

@@ -20,13 +20,15 @@ Function = Callable[..., Any]
 
 @dataclass(frozen=True, eq=False)
 class Known:
+    """A penalty's structure, if it has one, and a user's closed forms. They add and scale."""
+
     structure: Structure | None
     own: Mapping[str, Function]
     """Closed forms that a user wrote, by name."""
 
     @cached_property
     def in_use(self) -> Mapping[str, Function]:
-        """Those of `own` that the structure does not make needless."""
+        """The user's closed forms that the structure does not make needless."""
         known = self.structure
         if known is None or not self.own:
             return self.own
@@ -35,9 +37,11 @@ class Known:
         return {name: function for name, function in self.own.items() if not known.offers(name)}
 
     def offers(self, method: str) -> bool:
+        """Whether the user or the structure has a closed form for a method."""
         return method in self.in_use or bool(self.structure and self.structure.offers(method))
 
     def function(self, method: str) -> Function:
+        """The closed form of a method: the user's if it is in use, or else the structure's."""
         if not self.offers(method):
             raise NotImplementedError(f"this penalty has no closed form for {method}")
         return self.in_use.get(method) or getattr(self.structure, method)
@@ -62,7 +66,7 @@ class Known:
 
 
 def _scaled(factor: float, method: str, function: Function, v: Any, *step: float) -> Any:
-    """A method of factor·g, from that of g."""
+    """A method of factor·g, given the same method of g."""
     match method:
         case "value":
             return factor * function(v)
@@ -80,6 +84,7 @@ def _sum(left: Function, right: Function, b: Array) -> Any:
 
 
 def _intersection(left_of: Function, right_of: Function, p: int) -> Any:
+    """A basis of the intersection of two null spaces."""
     left, right = left_of(p), right_of(p)
     if not (left.size and right.size):
         return np.zeros((p, 0))

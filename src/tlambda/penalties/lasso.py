@@ -1,79 +1,54 @@
 """g(b) = Σ wⱼ|bⱼ|, and four ways to write its budget."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
-from tlambda.data.features import Features
 from tlambda.errors import InputError
 from tlambda.penalties.arguments import (
-    entry_weights,
-    excluding,
     finite,
     held_at_zero,
-    optional_weights,
-    require_length,
 )
-from tlambda.penalties.base import Catalogued, Encoding, Penalty, changed, expression_parts, joined
-from tlambda.penalties.structure import Structure
+from tlambda.penalties.base import Encoding
 from tlambda.penalties.terms import Absolute
+from tlambda.penalties.weighted import Weighted, as_written
 from tlambda.util.arrays import Array
 
 SIGNS_LIMIT = 18
 LAZY_SIGNS_LIMIT = 200
 
 
-class Lasso(Catalogued):
+class Lasso(Weighted):
     """g(b) = Σ wⱼ|bⱼ|. Weights default to 1; 0 leaves a feature unpenalized, inf excludes it.
 
     On a matrix it sums over every entry, with a weight for each feature or for each entry.
     """
 
     direct_encoding = "norm"
-
-    def __init__(self, weights: Any = None) -> None:
-        self.weights = optional_weights(weights, may_be_matrix=True)
-
-    def bind(self, features: Features) -> "Lasso":
-        require_length(self.weights, features.count, "weights")
-        return self
-
-    def _for_columns(self, K: int) -> Penalty:
-        return changed(self, weights=entry_weights(self.weights, K))
-
-    def expression(self, b: Any) -> Any:
-        weighted = b if self.weights is None else cp.multiply(finite(self.weights), b)
-        return joined(cp.norm1(weighted), held_at_zero(b, self.weights))
-
-    def _structure(self, p: int) -> Structure:
-        weights = np.ones(p) if self.weights is None else self.weights
-        return excluding(Absolute(finite(weights)), weights)
+    _term = Absolute
 
     def _finite_weights(self, p: int) -> Array:
         return np.ones(p) if self.weights is None else finite(self.weights)
 
     def _encodings(self) -> Mapping[str, Encoding]:
         return {
-            "norm": self._norm,
+            "norm": partial(as_written, self),
             "split": self._split,
             "signs": self._signs,
             "lazy_signs": self._lazy_signs,
         }
 
-    def _norm(self, b: Any, t: float) -> tuple[Any, ...]:
-        g, zeros = expression_parts(self, b)
-        return [g <= t, *zeros], lambda duals: duals[0]
-
     def _split(self, b: Any, t: float) -> tuple[Any, ...]:
-        """b = b⁺ − b⁻, with both parts non-negative."""
+        """The budget on b⁺ + b⁻, where b = b⁺ − b⁻ and both parts are non-negative."""
         plus, minus = cp.Variable(b.size, nonneg=True), cp.Variable(b.size, nonneg=True)
         budget = self._finite_weights(b.size) @ (plus + minus) <= t
         return [budget, b == plus - minus, *held_at_zero(b, self.weights)], lambda duals: duals[0]
 
     def _signs(self, b: Any, t: float) -> tuple[Any, ...]:
-        """s·b <= t for all 2^p sign vectors s."""
+        """The budget as s·b <= t for all 2^p sign vectors s."""
         p = b.size
         if p > SIGNS_LIMIT:
             raise InputError(
@@ -84,7 +59,7 @@ class Lasso(Catalogued):
         return self._sign_rows(1.0 - 2.0 * bits, b, t)
 
     def _lazy_signs(self, b: Any, t: float) -> tuple[Any, ...]:
-        """Only the rows that some solution has violated; the most violated one is sign(b)."""
+        """The sign rows that a solution has violated, each the sign of that solution."""
         if b.size > LAZY_SIGNS_LIMIT:
             raise InputError(
                 f"encoding='lazy_signs' needs too many rounds for p={b.size}, past its limit of "
@@ -94,8 +69,8 @@ class Lasso(Catalogued):
         def with_rows(signs: Array) -> tuple[Any, ...]:
             def tighten(coef: Array) -> tuple[Any, ...] | None:
                 row = np.where(coef < 0, -1.0, 1.0)
-                spent = self._finite_weights(b.size) @ np.abs(coef)
-                if spent <= t * (1 + 1e-9) or (signs == row).all(axis=1).any():
+                g = self._finite_weights(b.size) @ np.abs(coef)
+                if g <= t * (1 + 1e-9) or (signs == row).all(axis=1).any():
                     return None
                 return with_rows(np.vstack([signs, row]))
 
@@ -104,6 +79,6 @@ class Lasso(Catalogued):
         return with_rows(np.ones((1, b.size)))
 
     def _sign_rows(self, signs: Array, b: Any, t: float) -> tuple[Any, ...]:
-        """The rows' multipliers are not unique, but their sum is λ."""
+        """The budget as s·b <= t for some sign vectors. λ is the sum of the rows' multipliers."""
         rows = (signs * self._finite_weights(b.size)) @ b <= t
         return [rows, *held_at_zero(b, self.weights)], lambda duals: np.sum(duals[0])

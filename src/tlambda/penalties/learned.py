@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ from scipy import sparse
 
 from tlambda.data.design import Design
 from tlambda.errors import InputError, users_code
-from tlambda.penalties.base import Multiple, Penalty, Sum, changed
+from tlambda.penalties.base import Combination, Penalty
 from tlambda.penalties.function import Decorated
 
 
 class Learned(Decorated):
+    """A function from the data to a penalty, as `tl.learned` returns it."""
+
     def __init__(self, function: Callable[..., Penalty]) -> None:
         self.function = function
 
@@ -24,6 +27,7 @@ class Learned(Decorated):
         raise InputError(f"{self} has no expression until it sees data; pass it to tl.Problem")
 
     def build(self, design: Design) -> Penalty:
+        """The penalty that the function makes of a design's rows."""
         X, y, extras = self._arguments(design)
         with users_code(f"penalty {self} failed", "it takes (X, y) and returns a penalty"):
             built = self.function(X, y, **extras)
@@ -32,7 +36,7 @@ class Learned(Decorated):
         return built
 
     def _arguments(self, design: Design) -> tuple[Any, Any, dict[str, Any]]:
-        """Copies of the rows that count. Weights and an offset are never dropped in silence."""
+        """Copies of X, y and the function's keywords. It must take any weights and offset."""
         if design.y is None or design.source is not None:
             raise InputError(f"{self} needs the rows in memory, not chunks or Dask data")
         takes, rows = inspect.signature(self.function).parameters, design.as_sample()
@@ -74,18 +78,15 @@ def is_learned(penalty: Any) -> bool:
     """Whether a penalty, or any in a list, has a part that is built from the data."""
     if isinstance(penalty, list | tuple):
         return any(map(is_learned, penalty))
-    is_combined = isinstance(penalty, Sum | Multiple)
-    return isinstance(penalty, Learned) or (is_combined and is_learned([*vars(penalty).values()]))
+    if isinstance(penalty, Combination):
+        return is_learned([*penalty.parts.values()])
+    return isinstance(penalty, Learned)
 
 
 def built(penalty: Any, design: Design) -> Any:
     """The same penalty, with each learned part built from the design's rows."""
-    if not is_learned(penalty):
-        return penalty
-    if isinstance(penalty, Learned):
-        return penalty.build(design)
     if isinstance(penalty, list):
         return [built(each, design) for each in penalty]
-    if isinstance(penalty, Multiple):
-        return Multiple(penalty.factor, built(penalty.penalty, design))
-    return changed(penalty, left=built(penalty.left, design), right=built(penalty.right, design))
+    if isinstance(penalty, Learned):
+        return penalty.build(design)
+    return penalty.mapped(partial(built, design=design)) if is_learned(penalty) else penalty

@@ -14,22 +14,22 @@ from tlambda.penalties.base import (
     Penalty,
     Reader,
     Sum,
-    changed,
     direct_encoding,
     expression_parts,
     joined,
     valid_encodings,
 )
-from tlambda.penalties.known import METHODS, Function, Known
+from tlambda.penalties.known import Function, Known
 from tlambda.penalties.structure import Structure
 
 
 def flattened(penalty: Penalty, K: int) -> Penalty:
-    """A user's penalty sees the whole matrix. A built-in one for vectors sums over its columns."""
-    if type(penalty) is Sum:
-        return changed(penalty, left=flattened(penalty.left, K), right=flattened(penalty.right, K))
-    if type(penalty) is Multiple:
-        return changed(penalty, penalty=flattened(penalty.penalty, K))
+    """The penalty as a function of the entries of a matrix of K columns, as one vector.
+
+    A user's penalty sees the whole matrix. A built-in one for vectors sums over its columns.
+    """
+    if type(penalty) in (Sum, Multiple):
+        return penalty.mapped(partial(flattened, K=K))  # type: ignore[attr-defined, no-any-return]
     if penalty._defines("_for_columns"):
         return penalty._for_columns(K)
     if K == 1:
@@ -38,6 +38,7 @@ def flattened(penalty: Penalty, K: int) -> Penalty:
 
 
 def as_matrix(b: Any, K: int) -> Any:
+    """A cvxpy vector as a matrix of K columns, row by row."""
     return cp.reshape(b, (b.size // K, K), order="C")
 
 
@@ -59,13 +60,12 @@ class Reshaped(Penalty):
         return {name: partial(encode, how) for name, how in valid_encodings(self.penalty).items()}
 
     def _known(self, p: int, read: Reader | None) -> Known:
-        own = {
-            name: getattr(self.penalty, name) for name in METHODS if self.penalty._supplies(name)
-        }
+        own = Penalty._known(self.penalty, p, None).own
         flat = {name: partial(self._call, name, function) for name, function in own.items()}
         return Known(read(self, p) if read else None, flat)
 
     def _call(self, method: str, function: Function, v: Any, *step: float) -> Any:
+        """One of the user's methods, which takes a matrix, on a vector."""
         result = function(v if method == "null_space" else v.reshape(-1, self.K), *step)
         return np.ravel(result) if method == "prox" else result
 

@@ -44,17 +44,20 @@ class Univariate(ABC):
     upper: Array
 
     @abstractmethod
-    def __getitem__(self, rows: Indices) -> Self: ...
+    def __getitem__(self, rows: Indices) -> Self:
+        """The functions of these rows."""
 
     @abstractmethod
-    def _heights(self, x: Array) -> Any: ...
+    def _heights(self, x: Array) -> Any:
+        """Each fⱼ(xⱼ), whatever the bounds."""
 
     @abstractmethod
-    def _slopes(self, x: Array, side: Any) -> Any: ...
+    def _slopes(self, x: Array, side: Any) -> Any:
+        """Each fⱼ′(xⱼ) on one side, whatever the bounds."""
 
     @abstractmethod
     def face(self, x: Array, among: Mask) -> Pieces:
-        """Of the functions `among`, those that are differentiable at x."""
+        """The functions in `among` that are differentiable at x, with their derivatives there."""
 
     @abstractmethod
     def argmin(self, v: Any, a: Any = 0.0, ties: float = -np.inf) -> Array:
@@ -70,6 +73,7 @@ class Univariate(ABC):
         return Piece.separable(b, *self.face(b, np.ones(b.size, dtype=bool)))
 
     def within(self, lower: Any, upper: Any) -> Self:
+        """The same functions, within these bounds as well as their own."""
         lower, upper = np.maximum(self.lower, lower), np.minimum(self.upper, upper)
         return replace(self, lower=lower, upper=upper)  # type: ignore[type-var]
 
@@ -79,16 +83,17 @@ class Univariate(ABC):
         return np.where(is_inside, self._heights(x).sum(axis=-1), np.inf)[()]
 
     def slopes(self, x: Array, side: Any = np.less_equal) -> Array:
-        """To the right of x or, with `np.less`, to its left. They are infinite past the bounds."""
+        """The slopes right of x or, with `np.less`, left of it; infinite past the bounds."""
         slopes = np.where(side(self.lower, x), self._slopes(x, side), -np.inf)
         return np.where(side(self.upper, x), np.inf, slopes)
 
     def subdifferential(self, x: Array) -> tuple[Array, Array]:
+        """The slopes to the left of x and to its right."""
         return self.slopes(x, np.less), self.slopes(x)
 
     @cached_property
     def minimizers(self) -> tuple[Array, Array]:
-        """The least and the greatest. Where both are the same infinity, there is none."""
+        """The least and the greatest minimizer of each; the same infinity if it has none."""
         return self.argmin(0.0), self.argmin(0.0, ties=np.inf)
 
     def conjugate(self, v: Array) -> Any:
@@ -99,7 +104,7 @@ class Univariate(ABC):
 
 
 def _once_a_run(operation: Callable[..., "Piecewise"]) -> Callable[..., "Piecewise"]:
-    """Apply it once to each run of equal rows, since most penalties treat coefficients alike."""
+    """Make an operation run once for each run of equal rows, which most penalties have."""
 
     @wraps(operation)
     def apply(*operands: "Piecewise") -> "Piecewise":
@@ -129,6 +134,7 @@ class Piecewise(Univariate):
 
     @classmethod
     def affine(cls, slopes: Array, heights: Array) -> "Piecewise":
+        """The functions slope·x + height."""
         zeros = np.zeros(slopes.size)
         roots = np.divide(-heights, slopes, out=zeros.copy(), where=slopes != 0) + 0.0
         pieces = np.array([roots, np.where(slopes, 0.0, heights), slopes, zeros])
@@ -136,12 +142,12 @@ class Piecewise(Univariate):
 
     @classmethod
     def box(cls, lower: Array, upper: Array) -> "Piecewise":
-        """0 within the bounds."""
+        """The functions that are 0 within the bounds."""
         return cls.affine(np.zeros(lower.size), np.zeros(lower.size)).within(lower, upper)
 
     @classmethod
     def stacked(cls, parts: Sequence["Piecewise"]) -> "Piecewise":
-        """The rows of all, with no bounds."""
+        """The rows of all the parts, one after another, with no bounds."""
         k = max(f.knots.shape[1] for f in parts)
         pads = [(f, ((0, 0), (0, k - f.knots.shape[1]))) for f in parts]
         knots = np.vstack([np.pad(f.knots, pad, constant_values=np.inf) for f, pad in pads])
@@ -150,7 +156,7 @@ class Piecewise(Univariate):
 
     @property
     def is_linear(self) -> bool:
-        """Whether every piece is."""
+        """Whether every piece is linear."""
         return not self.pieces[3].any()
 
     # Algebra, row by row.
@@ -160,6 +166,7 @@ class Piecewise(Univariate):
         return Piecewise(knots, pieces, self.lower[rows], self.upper[rows])
 
     def times(self, factors: Any) -> "Piecewise":
+        """Each function times its factor."""
         pieces = self.pieces.copy()
         pieces[1:] *= np.reshape(factors, (-1, 1))
         return replace(self, pieces=pieces)
@@ -171,7 +178,7 @@ class Piecewise(Univariate):
         return self._rebuilt(knots, pieces).within(other.lower, other.upper)
 
     def summed(self, labels: Indices, size: int) -> "Piecewise":
-        """Row i is the sum of the rows labelled i."""
+        """`size` functions, of which the i-th is the sum of the rows labelled i."""
         order, counts = np.argsort(labels, kind="stable"), np.bincount(labels, minlength=size)
         padded = Piecewise.stacked([self[order], Piecewise.affine(np.zeros(1), np.zeros(1))])
         starts, turns = np.cumsum(counts) - counts, range(max(counts.max(), 1))
@@ -185,6 +192,7 @@ class Piecewise(Univariate):
 
     @_once_a_run
     def maximum(self, other: "Piecewise") -> "Piecewise":
+        """The larger of two functions at each point."""
         difference = self - other
         knots = np.sort(np.hstack([self.knots, other.knots, *difference._roots()]))
         is_larger = _height(difference._split(knots), _interior(knots)) >= 0
@@ -193,7 +201,7 @@ class Piecewise(Univariate):
 
     @_once_a_run
     def squared(self) -> "Piecewise":
-        """For a piecewise linear function."""
+        """The square of each function, which must be piecewise linear."""
         centre, height, slope, _ = self.pieces
         root = _sum(centre, -height * reciprocal(np.abs(slope)) * np.sign(slope))
         pieces = np.array([root, np.where(slope, 0.0, height**2), 0 * slope, 2 * slope**2])
@@ -205,7 +213,7 @@ class Piecewise(Univariate):
         return self._at(starts.T).transpose(0, 2, 1)
 
     def _roots(self) -> Array:
-        """Two for each piece, inf where there is none within it."""
+        """Two roots for each piece, with inf for any that is not within it."""
         centre, height, slope, curvature = self.pieces
         with np.errstate(all="ignore"):
             spread = np.sqrt(_sum(slope**2, -2 * curvature * height))
@@ -215,7 +223,7 @@ class Piecewise(Univariate):
         return np.where((ends[:, :-1] < roots) & (roots < ends[:, 1:]), roots, np.inf)
 
     def _rebuilt(self, knots: Array, pieces: Array) -> "Piecewise":
-        """With other pieces, less those that are empty or the same as the one before."""
+        """These bounds with new pieces, less those that are empty or repeat the one before."""
         pieces[0] *= pieces[2:].any(axis=0)  # a constant has no centre
         ends = _with_ends(knots)
         knots, pieces = _kept(ends, pieces, ends[:, :-1] < ends[:, 1:])
@@ -268,7 +276,7 @@ class Piecewise(Univariate):
 
 
 def _sum(*terms: Array) -> Array:
-    """Exactly 0 where the terms cancel to rounding error, so that rounding makes no kinks."""
+    """The sum, made exactly 0 where it cancels to rounding error, which would make kinks."""
     total = sum(terms)
     return np.where(np.abs(total) < ROUNDING * sum(map(np.abs, terms)), 0.0, total)
 
@@ -284,7 +292,7 @@ def _slope(pieces: Array, x: Array) -> Array:
 
 
 def _added(f: Array, g: Array) -> Array:
-    """About the centre of the more curved piece, or else of the steeper."""
+    """The sum of two pieces, about the more curved one's centre, or else the steeper one's."""
     is_f = (abs(f[3]) > abs(g[3])) | ((abs(f[3]) == abs(g[3])) & (abs(f[2]) >= abs(g[2])))
     x = np.where(is_f, f[0], g[0])
     parts = (np.array([_height(each, x), _slope(each, x), each[3]]) for each in (f, g))
@@ -292,6 +300,7 @@ def _added(f: Array, g: Array) -> Array:
 
 
 def _with_ends(knots: Array) -> Array:
+    """The knots, between −inf and inf."""
     far = np.full((len(knots), 1), np.inf)
     return np.hstack([-far, knots, far])
 
@@ -304,7 +313,7 @@ def _interior(knots: Array) -> Array:
 
 
 def _kept(ends: Array, pieces: Array, keep: Any) -> tuple[Array, Array]:
-    """The knots and pieces that remain. Rows are padded with their last piece."""
+    """The knots and pieces where `keep` is true. Rows are padded with their last piece."""
     counts = keep.sum(axis=1, keepdims=True)
     places = np.arange(counts.max())
     order = np.argsort(~keep, kind="stable")

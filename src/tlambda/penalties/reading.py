@@ -85,7 +85,7 @@ def _terms(e: Any, b: Any, weights: Weights) -> Iterator[tuple[Term, Any]]:
             yield term, x.args[0] if ignores_signs else x
 
 
-def _term(leaf: Leaf, w: Array) -> tuple[Term, Any]:
+def _term(leaf: Leaf, w: Any) -> tuple[Term, Any]:
     """The term that one leaf is, given a weight for each of its entries, and its argument."""
     _, name, x, atom, exponent = leaf
     if name == "abs":

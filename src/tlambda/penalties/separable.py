@@ -176,7 +176,7 @@ def _extreme(name: str, operands: list[Entries]) -> Entries:
 
 def _entries(e: Any, b: Any, shape: Any = None) -> Entries:
     """The entries of e, broadcast to `shape`. Each must depend on one entry of b at most."""
-    picked = np.broadcast_to(places(e), shape or e.shape)
+    picked = np.broadcast_to(places(e), shape or e.shape).ravel()
     rows, own, f = _joined(_summands(e, b, Weights.picking(picked)))
     columns = np.full(picked.size, -1)
     np.maximum.at(columns, rows, own)

@@ -12,7 +12,7 @@ from tlambda.util.jit import compiled
 
 
 def total_variation_prox(v: Array, step: float) -> Array:
-    """Neighbours that are fused come out exactly equal."""
+    """The prox of step·Σ|xᵢ₊₁ − xᵢ| at v. Neighbours that are fused come out exactly equal."""
     mean = v.mean()
     centred = v - mean
     if step >= np.abs(np.cumsum(centred)[:-1]).max(initial=0.0):
@@ -25,6 +25,7 @@ def total_variation_prox(v: Array, step: float) -> Array:
 
 @compiled
 def _find_runs(v: Array, step: float, x: Array, work: Array) -> None:
+    """Write the prox into x, by a forward pass over the bends and a backward one over x."""
     n = v.size
     bends, slopes, lows, highs = work[0], work[1], work[2], work[3]
     first, last = n, n - 1  # bends[first..last] are in order; slopes holds the change at each
@@ -55,7 +56,7 @@ def _find_runs(v: Array, step: float, x: Array, work: Array) -> None:
 
 @compiled
 def _level_runs(v: Array, step: float, x: Array) -> None:
-    """Each run's level from its own entries, free of the rounding that the bends gathered."""
+    """Recompute each run of x from its own entries of v, free of the rounding in the bends."""
     start, before, total = 0, 0.0, 0.0
     for i in range(v.size):
         total += v[i] - v[start]

@@ -37,13 +37,19 @@ class Weights(NamedTuple):
     rows: Indices
     columns: Indices
     values: Array
-    is_monotone: bool = True
+    is_monotone: Any = True
     """Whether no factor on the way here was negative, so that a convex atom stays convex."""
+
+    @classmethod
+    def of(cls, matrix: Any, is_monotone: bool) -> "Weights":
+        """The entries of a SciPy sparse array."""
+        entries = matrix.tocoo()
+        return cls(entries.row, entries.col, entries.data, is_monotone)
 
     @classmethod
     def picking(cls, entries: Any, first_row: int = 0) -> "Weights":
         """A row for each of these entries."""
-        return cls(first_row + np.arange(entries.size), entries.ravel(), np.ones(entries.size))
+        return cls(first_row + np.arange(entries.size), entries, np.ones(entries.size))
 
     @classmethod
     def summing(cls, e: Any) -> "Weights":
@@ -52,7 +58,8 @@ class Weights(NamedTuple):
 
     def moved(self, sources: Any) -> "Weights":
         """The weights on x, for an expression whose entry i is x[sourcesᵢ]."""
-        return self._replace(columns=np.ravel(sources)[self.columns].astype(np.intp))
+        columns = sources.ravel()[self.columns].astype(np.intp, copy=False)
+        return Weights(self.rows, columns, self.values, self.is_monotone)
 
     def times(self, factors: Any) -> "Weights":
         """The weights on x, for an expression factors·x, with one factor or one an entry."""
@@ -67,16 +74,16 @@ class Weights(NamedTuple):
 
     def through(self, matrix: Any) -> "Weights":
         """The weights on x, for an expression matrix·x, where the matrix is sparse."""
-        product = (self.matrix(self.rows.max(initial=0) + 1, matrix.shape[0]) @ matrix).tocoo()
-        is_monotone = self.is_monotone and (matrix.data >= 0).all()
-        return Weights(product.row, product.col, product.data, is_monotone)
+        product = self.matrix(self.rows.max(initial=0) + 1, matrix.shape[0]) @ matrix
+        return Weights.of(product, self.is_monotone and (matrix.data >= 0).all())
 
     def merged(self) -> "Weights":
         """The same matrix, without repeats or zeros."""
         if self.rows.size < 2 and self.values.all():
             return self
-        found = sparse.find(self.matrix(self.rows.max() + 1, self.columns.max() + 1))
-        return Weights(*found, self.is_monotone)
+        matrix = self.matrix(self.rows.max() + 1, self.columns.max() + 1)
+        matrix.eliminate_zeros()
+        return Weights.of(matrix, self.is_monotone)
 
     def matrix(self, *shape: Any) -> Any:
         """The same matrix as a CSR array."""
@@ -133,12 +140,12 @@ def leaves(e: Any, b: Any, w: Weights) -> Iterator[Leaf]:
         yield Leaf(w, name, args[0], e)
 
 
-def affine(xs: Sequence[Any], b: Any) -> tuple[Any, Array]:
+def affine(xs: Sequence[Any], b: Any) -> tuple[Any, Any]:
     """D, a CSR array, and the shift with which the entries of all the xs are Db + shift."""
     found: dict[str, list[Any]] = {"variable": [], "constant": []}
     size, none = 0, np.zeros(0, np.intp)
     for x in xs:
-        for leaf in leaves(x, b, Weights.picking(places(x), size)):
+        for leaf in leaves(x, b, Weights.picking(np.arange(x.size), size)):
             require(leaf.name in found)
             found[leaf.name].append(leaf.weights[:3])
         size += x.size

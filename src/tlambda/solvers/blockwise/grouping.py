@@ -24,7 +24,7 @@ class Grouping(NamedTuple):
 
     @classmethod
     def of(cls, l1: Array, l2: Array, radii: Array, labels: Indices) -> "Grouping":
-        """From entries in order of their groups' labels."""
+        """The grouping of entries that are in order of their labels."""
         is_first = np.ones(labels.size + 1, dtype=bool)
         is_first[1:-1] = labels[1:] != labels[:-1]
         return cls(l1, l2, radii, is_first[:-1].cumsum() - 1, is_first.nonzero()[0])
@@ -37,16 +37,19 @@ class Grouping(NamedTuple):
         return cls.of(structure.l1[columns], 2 * structure.l2[columns], radii, labels)
 
     def take(self, entries: Indices | Mask) -> "Grouping":
+        """The same function on some of the entries."""
         return Grouping.of(
             self.l1[entries], self.l2[entries], self.radii[entries], self.labels[entries]
         )
 
     @property
     def has_groups(self) -> bool:
+        """Whether some group has more than one entry."""
         return self.starts.size <= self.labels.size
 
     @property
     def sizes(self) -> Indices:
+        """The number of entries in each group."""
         return np.diff(self.starts)
 
     @property
@@ -59,7 +62,7 @@ class Grouping(NamedTuple):
         return self.norms(theta).take(self.labels, axis=-1) if self.has_groups else np.abs(theta)
 
     def norms(self, theta: Array) -> Array:
-        """That of each group."""
+        """The norm of each group."""
         return np.sqrt(np.add.reduceat(theta**2, self.starts[:-1], axis=-1))
 
     def value(self, theta: Array) -> Any:
@@ -74,6 +77,7 @@ class Grouping(NamedTuple):
         return self.l1 * np.sign(theta) + self._curvature(theta) * theta
 
     def _curvature(self, theta: Array) -> Array:
+        """For each entry, l2 + radius/‖θₖ‖: the diagonal part of the Hessian."""
         return (
             self.l2 + self.radii * reciprocal(self.lengths(theta)) if self.radii.any() else self.l2
         )
@@ -108,7 +112,7 @@ class Grouping(NamedTuple):
         return residual
 
     def face(self, theta: Array) -> Piece:
-        """The support of one θ, up to where an entry changes sign or a group passes through 0."""
+        """The piece of one θ: its support, until a sign changes or a group passes through 0."""
         support = np.flatnonzero(theta)
         g, b, m = self.take(support), theta[support], support.size
         bounded, is_signed = np.flatnonzero(g.slopes), g.l1 > 0

@@ -107,7 +107,7 @@ class ProximalSubproblem(Subproblem):
 
     def newton_cost(self, coef: Array) -> float:
         if self.penalty.offers("face"):
-            m = np.count_nonzero(np.unique(np.abs(coef)))  # about the dimension of the face
+            m = np.unique(np.abs(coef[coef != 0])).size  # about the dimension of the face
             return self.face_cost(m) + m**3 / 12  # it meets many edges
         n, k = self.matrix.shape
         fits = n <= 1000 and n * k <= DENSE_ENTRIES
