@@ -9,7 +9,7 @@ import pytest
 
 import tlambda as tl
 from tlambda.conic.backend import TESTED, installed
-from tlambda.penalties import CATALOGUE, bound
+from tlambda.penalties import CATALOGUE, applied
 from tlambda.penalties.function import FunctionPenalty
 
 ROOT = Path(__file__).parents[1]
@@ -85,11 +85,11 @@ class _Opaque(FunctionPenalty):
         return super()._known(p, None)
 
 
-def _read_unless_opaque(penalty, p, read=bound.read_separable):
+def _read_unless_opaque(penalty, p, read=applied.read_separable):
     return None if isinstance(penalty, _Opaque) else read(penalty, p)
 
 
-bound.read_separable = _read_unless_opaque
+applied.read_separable = _read_unless_opaque
 
 
 def opaque(*functions, **options):

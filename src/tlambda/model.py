@@ -10,7 +10,7 @@ from tlambda.data.design import Design
 from tlambda.data.row_space import RowSpace
 from tlambda.data.sample import Sample
 from tlambda.losses import Squared
-from tlambda.penalties.bound import Bound
+from tlambda.penalties.applied import Applied
 from tlambda.penalties.box import Box, read_box
 from tlambda.penalties.piecewise import Univariate
 from tlambda.penalties.structure import Structure
@@ -23,7 +23,7 @@ SideConstraints = Callable[[Any], Any]
 @dataclass(frozen=True, eq=False)
 class Model:
     design: Design
-    penalty: Bound
+    penalty: Applied
     subject_to: SideConstraints | None = None
     """A function of the flat coefficients, in the data's units."""
     loss: Squared = field(default_factory=Squared)
@@ -57,7 +57,7 @@ class Model:
         """The same model known only by its expressions. Built-in penalties stay known."""
         if self.subject_to is None and not self.penalty.is_users:
             return self
-        written = Bound(self.penalty.given, self.penalty.features, False, self.penalty.K)
+        written = Applied(self.penalty.given, self.penalty.features, False, self.penalty.K)
         return replace(self, penalty=written, _about_g={})
 
     @property

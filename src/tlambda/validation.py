@@ -16,8 +16,8 @@ from tlambda.errors import InputError, SolverError, users_code
 from tlambda.forms.formulas import Terms, require_constraints
 from tlambda.losses import LOSSES
 from tlambda.model import Model
+from tlambda.penalties.applied import Applied
 from tlambda.penalties.base import Penalty
-from tlambda.penalties.bound import Bound
 from tlambda.penalties.matrices import as_matrix
 from tlambda.util.arrays import EPS, Array
 from tlambda.util.threads import cached_property, exclusive
@@ -47,7 +47,7 @@ def checked_model(design: Design, penalty: Penalty, subject_to: Any) -> Model:
     K = design.transform.K
     if subject_to is not None and K > 1:
         subject_to = partial(_on_matrix, subject_to, K)
-    model = Model(design, Bound(penalty, design.transform.features, K=K), subject_to)
+    model = Model(design, Applied(penalty, design.transform.features, K=K), subject_to)
     if subject_to is not None or not model.penalty.trusted:
         require_convex(model)
     if design.sample and type(design.loss) not in LOSSES.values():
@@ -130,7 +130,7 @@ def _require_convex_loss(design: Design) -> None:
         raise InputError(f"{name} is one scalar, so it takes no weights; return one value a row")
 
 
-def _spot_check(penalty: Bound) -> None:
+def _spot_check(penalty: Applied) -> None:
     """A quick look at a user's own functions, so that a slip is named before any fit."""
     random = np.random.default_rng(0)
     for size in (0.3, 3.0):
@@ -152,7 +152,7 @@ class Laws:
     v of any size. Unless `thorough`, a cvxpy solve is avoided wherever that is possible.
     """
 
-    def __init__(self, penalty: Bound, v: Array, thorough: bool) -> None:
+    def __init__(self, penalty: Applied, v: Array, thorough: bool) -> None:
         self.penalty, self.v, self.thorough = penalty, v, thorough
         self.size = float(np.abs(v).max())
         design = Design.from_data(np.ones((1, v.size)), [self.size], intercept=False)

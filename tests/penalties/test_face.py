@@ -7,7 +7,7 @@ from reference import regression
 
 import tlambda as tl
 from tlambda.data.features import Features
-from tlambda.penalties.bound import Bound
+from tlambda.penalties.applied import Applied
 from tlambda.solvers.quadratic.proximal import ProximalSubproblem
 
 B = np.array([0.0, 0.0, 0.0, 1.5, 1.5, 0.0, -0.3, 0.7, -1.5, 0.2, 0.2, 0.0])
@@ -62,21 +62,21 @@ def check(piece, penalty, m):
 
 @pytest.mark.parametrize(("penalty", "m"), STRUCTURES, ids=repr)
 def test_a_structure_has_the_derivatives_of_its_expression(penalty, m):
-    bound = Bound(penalty, Features(P))
-    assert bound.offers("face")
-    check(bound.structure.face(B), bound.written, m)
-    at_zero = bound.structure.face(0 * B)
+    applied = Applied(penalty, Features(P))
+    assert applied.offers("face")
+    check(applied.structure.face(B), applied.written, m)
+    at_zero = applied.structure.face(0 * B)
     assert not at_zero.gradient.any() and np.isfinite(at_zero.hessian()).all()
 
 
 @pytest.mark.parametrize(("g", "m"), SEPARABLE)
 def test_so_has_a_separable_penalty(g, m):
-    check(Bound(tl.penalty(g), Features(P)).piecewise.piece(B), tl.penalty(g), m)
+    check(Applied(tl.penalty(g), Features(P)).piecewise.piece(B), tl.penalty(g), m)
 
 
 @pytest.mark.parametrize("penalty", [tl.Lasso(W), tl.FusedLasso() + tl.Lasso(), tl.Slope(FALLING)])
 def test_a_polyhedral_penalty_is_linear_as_far_as_the_first_edge(penalty):
-    g = Bound(penalty, Features(P)).structure
+    g = Applied(penalty, Features(P)).structure
     piece = g.face(B)
     for u in np.random.default_rng(0).normal(size=(20, piece.gradient.size)):
         u /= (-piece.edges @ u / piece.room).max()

@@ -9,7 +9,7 @@ from reference import HARD_CASES, diabetes, error, problem_of, regression
 import tlambda as tl
 from tlambda import model
 from tlambda.duality import solve
-from tlambda.penalties import bound
+from tlambda.penalties import applied
 from tlambda.penalties.box import read_box
 from tlambda.solvers.cvxpy_route import CvxpyRoute
 from tlambda.studies import runs
@@ -205,7 +205,7 @@ def test_a_constant_target():
 def misread(monkeypatch):
     """The reader takes every expression for a lasso whose first weight is 2."""
     monkeypatch.setattr(
-        bound, "read", lambda _, p: tl.Lasso(np.r_[2, np.ones(p - 1)])._structure(p)
+        applied, "read", lambda _, p: tl.Lasso(np.r_[2, np.ones(p - 1)])._structure(p)
     )
 
 

@@ -17,8 +17,8 @@ from cvxpy.atoms.atom import Atom
 
 from tlambda.data.features import Features
 from tlambda.model import Model
+from tlambda.penalties.applied import Applied
 from tlambda.penalties.base import expression_parts
-from tlambda.penalties.bound import Bound
 from tlambda.penalties.function import FunctionPenalty
 from tlambda.util.arrays import Array
 from tlambda.util.threads import exclusive
@@ -47,7 +47,7 @@ def ordered_as(model: Model, coef: Array, bound: Side) -> Model:
     g = expression_parts(model.penalty, b)[0]
     if _bounded(g, bound, []) is g:
         return model
-    penalty = Bound(FunctionPenalty(expression, {}, {}), Features(coef.size), recognise=False)
+    penalty = Applied(FunctionPenalty(expression, {}, {}), Features(coef.size), recognise=False)
     return replace(model, penalty=penalty)
 
 

@@ -349,7 +349,7 @@ def direct_encoding(penalty: Penalty) -> str:
 
 
 def for_each(penalty: Any, method: str, rows: Array) -> Array:
-    """One of a bound penalty's scalar functions, on every row."""
+    """One of an applied penalty's scalar functions, on every row."""
     function = getattr(penalty, method)
     values = function(rows) if penalty.trusted else [function(row.copy()) for row in rows]
     return np.asarray(values, dtype=float).reshape(len(rows))

@@ -10,8 +10,8 @@ from tlambda.data.design import Design
 from tlambda.errors import InputError, TlambdaError, users_code
 from tlambda.forms.formulas import Terms
 from tlambda.model import Model
+from tlambda.penalties.applied import Applied
 from tlambda.penalties.base import Penalty, natural_size
-from tlambda.penalties.bound import Bound
 from tlambda.problem import Problem
 from tlambda.studies.runs import is_sign_rows
 from tlambda.util.arrays import Array
@@ -88,7 +88,7 @@ def _shown(x: Any) -> str:
 def _model(penalty: Penalty, shape: Any) -> Model:
     p, *columns = np.ravel(shape).tolist()
     design = Design.from_data(np.ones((1, p)), np.ones((1, *columns)), intercept=False)
-    return Model(design, Bound(penalty, design.transform.features, K=design.transform.K))
+    return Model(design, Applied(penalty, design.transform.features, K=design.transform.K))
 
 
 @exclusive

@@ -26,8 +26,8 @@ from tlambda.forms.formulas import listed
 from tlambda.losses import Squared
 from tlambda.losses.base import SmoothLoss
 from tlambda.model import Model
+from tlambda.penalties.applied import Applied
 from tlambda.penalties.base import Multiple, expression_parts
-from tlambda.penalties.bound import Bound
 from tlambda.results.assemble import df_of
 from tlambda.results.display import cell
 from tlambda.results.solution import Attempt, Certified, Form
@@ -194,10 +194,10 @@ class Several:
         ts = np.maximum(ts, self._least)
         return point._replace(solution=fit._replace(duals=duals), ts=ts, lams=lams)
 
-    def _sum(self, weights: Iterable[float]) -> Bound:
+    def _sum(self, weights: Iterable[float]) -> Applied:
         terms = [Multiple(w, g) for w, g in zip(weights, self.penalties, strict=True) if w]
         recognise = all(g.recognises for g in self.penalties)
-        return Bound(reduce(add, terms), Features(self.penalties[0].p), recognise)
+        return Applied(reduce(add, terms), Features(self.penalties[0].p), recognise)
 
     def _held(self, weights: Any, limits: Array) -> Model:
         """Σ wₖ·gₖ, subject to gₖ <= limitₖ for those of weight 0 whose limit is not NaN."""
@@ -208,7 +208,7 @@ class Several:
         rules = partial(self._constraints, [self.penalties[k] for k in held], limits[held])
         return replace(model, design=self._unitless, subject_to=rules, _about_g={})
 
-    def _constraints(self, penalties: list[Bound], limits: Array, b: Any) -> list[Any]:
+    def _constraints(self, penalties: list[Applied], limits: Array, b: Any) -> list[Any]:
         """The finite budgets come first, and the user's constraints last."""
         budgets, rules = [], []
         for penalty, t in zip(penalties, limits, strict=True):
@@ -244,7 +244,7 @@ class Several:
     @cached_property
     @exclusive
     def _has_domain(self) -> Mask:
-        def is_limited(penalty: Bound) -> bool:
+        def is_limited(penalty: Applied) -> bool:
             g, auxiliary = expression_parts(penalty, cp.Variable(penalty.p))
             return bool(auxiliary or g.domain)
 

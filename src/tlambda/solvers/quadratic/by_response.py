@@ -14,7 +14,7 @@ from tlambda.data.design import Design
 from tlambda.data.kronecker import KroneckerMatrix
 from tlambda.model import Model
 from tlambda.penalties import Lasso, Ridge
-from tlambda.penalties.bound import Bound
+from tlambda.penalties.applied import Applied
 from tlambda.results.solution import Deferred, Df, Solution, found
 from tlambda.solvers.base import Engine
 from tlambda.solvers.plan import native_engine
@@ -38,7 +38,7 @@ class ByResponse(Engine):
         known, own = self.structure, slice(k, None, self.design.transform.K)
         l1, l2, excluded = known.l1[own], known.l2[own], np.where(known.excluded[own], np.inf, 0)
         g = Lasso(l1 + excluded) + Ridge(l2) if l1.any() else Ridge(l2 + excluded)
-        return Model(design, Bound(g, design.transform.features))
+        return Model(design, Applied(g, design.transform.features))
 
     def start_from(self, solution: Solution) -> None:
         for k, engine in enumerate(self._engines):

@@ -1,4 +1,4 @@
-"""A penalty on given features, as solvers and certificates see it."""
+"""A penalty applied to given features, as solvers and certificates see it."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -25,7 +25,7 @@ from tlambda.util.arrays import Mask
 from tlambda.util.threads import cached_property
 
 
-class Bound(Penalty):
+class Applied(Penalty):
     """The user's expression and name, with every closed form that holds for that expression.
 
     With K columns of coefficients it is a function of all p entries, as one vector.
