@@ -292,9 +292,9 @@ class Problem(Displayed):
             model, level = self._several.posed(form, level)
         elif form == "constrained":
             self._ends.is_lowest(level)
-        plain, b = plain_model(model, form, float(level), encoding_for(model, form, encoding))
+        plain, terms = plain_model(model, form, float(level), encoding_for(model, form, encoding))
         transform = self.design.transform
-        return plain, as_matrix(b, transform.K) if transform.responses else b
+        return plain, as_matrix(terms.b, transform.K) if transform.responses else terms.b
 
     def _solve(self, form: Form, levels: Array, request: Request) -> Path:
         """Any form at checked levels: what the other methods, and the studies, call."""

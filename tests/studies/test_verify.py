@@ -5,14 +5,16 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from reference import HARD_CASES, diabetes, error, problem_of, regression
+from scipy import sparse
 
 import tlambda as tl
 from tlambda import model
+from tlambda.conic.compiler import Compiled
 from tlambda.duality import solve
 from tlambda.penalties import applied
 from tlambda.penalties.box import read_box
 from tlambda.solvers.cvxpy_route import CvxpyRoute
-from tlambda.studies import runs
+from tlambda.studies import plain, runs
 
 PLAIN = tl.Problem(np.eye(3), [3, -2, 0.5], tl.Lasso(), intercept=False)
 
@@ -29,7 +31,7 @@ def test_lam_three_ways():
     lams = result.lam_dual, result.lam_root, result.lam_slope
     assert lams == pytest.approx([10055.7438728064] * 3, rel=1e-6)  # from R's lasso2
     assert set(result.to_frame().encoding.dropna()) == set(tl.Lasso().encodings)
-    assert [w.fit.support is None for w in result.witnesses] == [True] * 5 + [False]
+    assert [w.fit.support is None for w in result.witnesses] == [True] * 5 + [False, True, True]
     assert pickle.loads(pickle.dumps(result)).ok
 
 
@@ -176,6 +178,7 @@ def test_wide_data_is_solved_on_few_columns_and_certified_on_all(name):
     result = tl.verify(problem, t=right.t)
     assert result.ok and result.lam_slope == pytest.approx(right.lam, rel=1e-4)
     assert "t_max" not in vars(problem._ends)
+    assert [w.columns for w in plain_witnesses(result)] == [right.support.size] * 2
     for fit in (w.fit for w in result.witnesses if w.solver == "clarabel"):
         assert fit.stats.nonzeros < X.size / 2 and fit.certificate.rigorous
         assert error(fit.coef, right.coef) < 1e-4
@@ -228,7 +231,7 @@ def test_a_wrong_recognition_is_caught(shape, misread, monkeypatch):
     assert frame.max()["clarabel"] < 1e-6 and frame.min()["native"] > 1e-2
 
 
-@pytest.mark.parametrize(("read", "reason"), [(-1.0, "misread"), (0.2, "differs")])
+@pytest.mark.parametrize(("read", "reason"), [(-1.0, "misread"), (0.2, "plain constrained")])
 def test_wrongly_recognised_bounds_are_caught(read, reason, monkeypatch):
     monkeypatch.setattr(model, "read_box", lambda _, p: read_box(lambda b: [b >= read], p))
     problem = tl.Problem(*regression(30, 6), tl.Lasso(), subject_to=lambda b: [b >= 0])
@@ -238,7 +241,8 @@ def test_wrongly_recognised_bounds_are_caught(read, reason, monkeypatch):
 
 
 def test_an_end_names_what_produced_it():
-    assert {w.solver for w in tl.verify(PLAIN, t=0, lam=np.inf).witnesses} == {"closed form"}
+    witnesses = tl.verify(PLAIN, t=0, lam=np.inf).witnesses
+    assert {w.solver for w in witnesses if not w.is_plain} == {"closed form"}
     assert PLAIN.constrained(0, "clarabel").solver == "closed form"
 
 
@@ -248,6 +252,103 @@ def test_under_another_loss_a_solver_gets_only_the_columns_that_matter(loss):
     problem = tl.Problem(X, y > 0 if loss == "logistic" else y, tl.Lasso(), loss=loss)
     lam = problem.lam_max / 2
     result, whole = tl.verify(problem, lam=lam), problem.penalized(lam, "cvxpy", polish=False)
-    (penalized,) = (w.fit for w in result.witnesses if w.form == "penalized")
+    penalized, theirs = (w.fit for w in result.witnesses if w.form == "penalized")
     assert result.ok and penalized.stats.variables < whole.stats.variables - 200
     assert penalized.coef == pytest.approx(whole.coef, abs=1e-4)
+    assert theirs.coef == pytest.approx(whole.coef, abs=1e-4)
+    assert f"penalized, plain on {np.count_nonzero(theirs.coef)} columns" in str(result)
+
+
+def plain_witnesses(result):
+    constrained, penalized = (w for w in result.witnesses if w.is_plain)
+    assert (constrained.form, penalized.form) == ("constrained", "penalized")
+    return constrained, penalized
+
+
+def posed(loss, penalty, **options):
+    X, y = regression(40, 6)
+    targets = {"logistic": y > 0, "multinomial": np.digitize(y, [-1, 1]), "poisson": abs(y).round()}
+    own = tl.loss(lambda eta, y: cp.pos(cp.abs(y - eta) - 0.1) + cp.square(y - eta))
+    X = sparse.csr_array(X + 1) if options.pop("is_sparse", False) else X + 1
+    return tl.Problem(
+        X, targets.get(loss, y), penalty, loss=own if loss == "own" else loss, **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("loss", "options"),
+    [
+        ("squared", {"is_sparse": True}),
+        ("logistic", {"is_sparse": True, "scale": "standard"}),
+        ("multinomial", {"weights": np.linspace(1, 2, 40)}),
+        ("poisson", {"intercept": False, "offset": np.linspace(0, 1, 40)}),
+        ("own", {"subject_to": lambda b: [b[0] <= 0.1]}),
+    ],
+)
+def test_both_plain_models_are_witnesses(loss, options):
+    problem = posed(loss, tl.Lasso(), **options)
+    result, right = tl.verify(problem, lam=3), problem.penalized(3)
+    assert (
+        result.ok and "constrained, plain" in str(result) and result.to_frame().is_plain.sum() == 2
+    )
+    for witness in plain_witnesses(result):
+        assert witness.passed and witness.fit.lam == pytest.approx(3, rel=1e-4)
+        assert witness.fit.coef == pytest.approx(right.coef, abs=1e-5)
+        assert witness.fit.intercept == pytest.approx(right.intercept, abs=1e-5)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_a_list_has_plain_witnesses(loss):
+    problem = posed(loss, [tl.Lasso(), tl.FusedLasso()], scale="standard")
+    result = tl.verify(problem, lam=(1, 0.5))
+    assert result.ok
+    for witness in plain_witnesses(result):
+        assert witness.passed and witness.fit.lam == pytest.approx([1, 0.5], rel=1e-4)
+        assert witness.fit.t == pytest.approx(result.t, rel=1e-5)
+
+
+def largest_by_a_bound(b):
+    bound = cp.Variable()
+    return bound, [b <= bound, -b <= bound]
+
+
+@pytest.mark.parametrize("loss", ["squared", "own"])
+@pytest.mark.parametrize("is_list", [False, True])
+def test_a_wrong_compiler_is_caught_by_the_plain_models(loss, is_list, monkeypatch):
+    """It adds a constraint, so that every answer and certificate built on it agree."""
+    honest = Compiled.__init__
+    monkeypatch.setattr(
+        Compiled, "__init__", lambda self, b, g, rules: honest(self, b, g, [*rules, b[0] == b[1]])
+    )
+    own = tl.penalty(lambda b: cp.norm(b[:4]) + cp.norm(cp.hstack([b[2:], b[0] + b[1]]), 3))
+    problem = posed(loss, [own, tl.Ridge()] if is_list else own)
+    result = tl.verify(problem, t=(0.5, 9) if is_list else 0.5)
+    assert all(w.passed for w in result.witnesses if not w.is_plain)
+    assert result.verdict == "different" and result.reason.startswith("the plain constrained")
+
+
+def test_a_penalty_with_its_own_variables_is_not_evaluated_by_the_compiler(monkeypatch):
+    honest = Compiled.__init__
+    monkeypatch.setattr(
+        Compiled, "__init__", lambda self, b, g, rules: honest(self, b, g / 2, rules)
+    )
+    result = tl.verify(posed("squared", tl.penalty(largest_by_a_bound)), t=0.2)
+    assert result.verdict == "different" and result.reason.startswith("the plain penalized")
+
+
+@pytest.mark.parametrize("factor", [0.9, 1.1])
+def test_a_plain_answer_that_misses_its_certificate_is_set_aside(factor, monkeypatch):
+    """One beyond the budget has a lower loss than ours, but is not feasible."""
+    honest = plain._answer
+    monkeypatch.setattr(
+        plain, "_answer", lambda *args: (fit := honest(*args))._replace(coef=factor * fit.coef)
+    )
+    result = tl.verify(PLAIN, t=3)
+    assert result.ok and "set aside as inaccurate: constrained, plain" in result.reason
+    assert [w.status for w in plain_witnesses(result)] == ["inaccurate"] * 2
+
+
+def test_the_error_of_evaluating_g_by_a_solve_is_no_refutation():
+    X, y = regression(70, 4)
+    problem = tl.Problem(abs(X) * [1e6, 1e-3, 1e4, 1e-2], y / 1000, tl.penalty(largest_by_a_bound))
+    assert tl.verify(problem, t=0).ok

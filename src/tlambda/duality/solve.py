@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ from tlambda.solvers.cone import ConeEngine
 from tlambda.solvers.cvxpy_route import CvxpyRoute
 from tlambda.solvers.plan import Method, Request, knots_kind, plan
 from tlambda.util.arrays import Array
-from tlambda.util.tolerances import PAST_T_MAX, RIGOROUS_TOL
+from tlambda.util.tolerances import ESTIMATED_TOL, PAST_T_MAX, RIGOROUS_TOL
 
 CACHED_ENTRIES = 125_000
 """A few arrays of so many numbers stay in the cache."""
@@ -169,6 +170,21 @@ def certify(
         some = separable.with_duals(engine.model, solutions[start : start + step])
         certified += certifier.certify(form, levels[start:][:step], some, engine.name, keeps_lam)
     return certified
+
+
+def judged(ends: Ends, form: Form, level: float, solution: Solution, near: Solution) -> Certified:
+    """Certify another solver's answer, at the λ of `near`, the exact solution at that level."""
+    levels, at = np.array([level]), solution._replace(lam=near.lam)
+    if isinstance(ends, PlannedEnds):
+        own: Any = ends
+        (best,) = solve(ends, form, levels, Request(near=near))
+        lam, proof = best.solution.lam, best.certificate
+        bound = best.loss + (lam * best.t if lam else 0.0) - proof.gap * own.unit(best)
+        point: Certified = own.certified(at._replace(lam=lam), bound, form, level)
+        proof = replace(point.certificate, rigorous=proof.rigorous, tol=ESTIMATED_TOL)
+        return point._replace(solution=solution, certificate=proof)
+    certifier = Certifier(ends.model.reduced, ends.floor.t_min, ESTIMATED_TOL, near)
+    return certifier.certify(form, levels, [at])[0]._replace(solution=solution)
 
 
 def multipliers(ends: Ends, t: float, request: Request) -> tuple[float, float]:

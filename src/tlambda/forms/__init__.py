@@ -1,1 +1,1 @@
-"""Each form as a cvxpy model. Start with `formulas`; the rest keeps solvers accurate."""
+"""The constrained, penalized and residual forms as cvxpy models."""

@@ -1,14 +1,16 @@
 """The three forms, as they are written on paper."""
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
 from tlambda.data.matrix import Matrix
-from tlambda.errors import InputError, users_code
+from tlambda.errors import InputError, SolverError, users_code
 from tlambda.model import Model
 from tlambda.penalties.base import expression_parts, written_encoding
 from tlambda.results.solution import Form
@@ -17,6 +19,9 @@ from tlambda.util.threads import exclusive
 
 MODEL_LIMIT = 25_000_000
 """The most entries of X in a cvxpy model; compiling takes about 250 bytes for each."""
+
+SORTED_LIMIT = 150
+"""The most terms of a `dotsort` on chosen columns; cvxpy's model has their square in rows."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +35,9 @@ class Terms:
     side: list[Any]
 
     @classmethod
-    def of(cls, model: Model) -> "Terms":
-        b = cp.Variable(model.design.p, name="b")
+    def of(cls, model: Model, b: Any = None) -> "Terms":
+        """Call the user's functions on b, which is by default a new variable."""
+        b = cp.Variable(model.design.p, name="b") if b is None else b
         g, auxiliary = expression_parts(model.penalty, b)
         side = []
         if model.subject_to is not None:
@@ -39,6 +45,34 @@ class Terms:
             written = model.subject_to(b if transform.scale == "none" else b / transform.units)
             side = listed(written)
         return cls(b, g, auxiliary, side)
+
+    @classmethod
+    def on_columns(cls, model: Model, columns: Mask) -> "Terms":
+        """Return the terms with the constant 0 for each coefficient outside `columns`."""
+        count = columns.sum()
+        free = cp.Variable(count, value=np.random.default_rng(0).uniform(1, 2, count))
+        placed = sparse.eye_array(columns.size, format="csc")[:, columns] @ free
+        terms = cls.of(model, free if columns.all() else placed)
+        return cls(terms.b, _shortened(terms.g), terms.auxiliary, list(map(_shortened, terms.side)))
+
+
+def _shortened(node: Any) -> Any:
+    """Return the expression with each dotsort(|v|, w) on only the entries of v that are not 0.
+
+    Its variables have random values, so those entries are 0 always, and get the least weights.
+    """
+    if (
+        type(node) is cp.dotsort
+        and type(sizes := node.args[0]) is cp.abs
+        and sizes.value is not None
+    ):
+        kept, weights = np.flatnonzero(sizes.value), np.sort(node.args[1].value, axis=None)[::-1]
+        if kept.size * np.unique(weights[: kept.size]).size > SORTED_LIMIT**2:
+            raise SolverError(f"a sorted sum of {kept.size} terms is too large for a plain model")
+        if 0 < kept.size < sizes.size and weights.min() >= 0:
+            return cp.dotsort(cp.abs(cp.vec(sizes.args[0], order="C")[kept]), weights[: kept.size])
+    args = list(map(_shortened, node.args))
+    return node if all(map(operator.is_, args, node.args)) else node.copy(args)
 
 
 @dataclass(frozen=True)
@@ -73,7 +107,7 @@ class Budget:
 
 
 def encoding_for(model: Model, form: Form, name: str | None) -> str | None:
-    """The key in the penalty's `encodings`; None for the plain g(b) <= t."""
+    """Return a named encoding's key in the penalty's `encodings`; None for plain g(b) <= t."""
     if name is not None and form != "constrained":
         raise InputError("an encoding is a way to write a budget; give t, or drop encoding")
     return written_encoding(model.penalty, name)
@@ -94,22 +128,22 @@ def listed(constraints: Any) -> list[Any]:
 
 
 def penalized(loss: Any, g: Any, lam: Any, constraints: list[Any]) -> Any:
-    """min L(b) + λ·g(b)."""
+    """Return the cvxpy problem min L(b) + λ·g(b)."""
     return cp.Problem(cp.Minimize(loss + lam * g), constraints)
 
 
 def constrained(loss: Any, budget: list[Any], constraints: list[Any]) -> Any:
-    """min L(b) subject to g(b) <= t."""
+    """Return the cvxpy problem min L(b) subject to g(b) <= t."""
     return cp.Problem(cp.Minimize(loss), [*budget, *constraints])
 
 
 def residual(g: Any, bound: Any, constraints: list[Any]) -> Any:
-    """min g(b) subject to L(b) <= s."""
+    """Return the cvxpy problem min g(b) subject to L(b) <= s."""
     return cp.Problem(cp.Minimize(g), [bound, *constraints])
 
 
 def product(matrix: Matrix, b: Any) -> tuple[Any, list[Any]]:
-    """A·b, and a constraint that keeps the centring of a sparse A from filling it in."""
+    """Return A·b in cvxpy, and any constraint that keeps a centred sparse A sparse."""
     entries, left, right = matrix.parts()
     if not len(right):
         return entries @ b, []
@@ -118,6 +152,7 @@ def product(matrix: Matrix, b: Any) -> tuple[Any, list[Any]]:
 
 
 def require_room(matrix: Matrix, columns: Mask | None = None) -> None:
+    """Refuse a matrix whose chosen columns are too large for a cvxpy model."""
     if not (columns is None or columns.all()):
         matrix = matrix.take(np.flatnonzero(columns))
     if matrix.stored > MODEL_LIMIT:
@@ -129,22 +164,28 @@ def require_room(matrix: Matrix, columns: Mask | None = None) -> None:
 
 
 @exclusive
-def plain_model(model: Model, form: Form, level: float, encoding: str | None) -> tuple[Any, Any]:
-    """The constrained or the penalized form with nothing rescaled, and its variable."""
-    design, terms = model.design, Terms.of(model)
-    require_room(design.matrix)
-    if sample := design.sample:
-        shift, links = cp.Variable(sample.K, name="intercept"), list[Any]()
-        loss = sample.expression(terms.b, shift if design.transform.intercept else 0 * shift)
-    else:
+def plain_model(
+    model: Model, form: Form, level: float, encoding: str | None, columns: Mask | None = None
+) -> tuple[Any, Terms]:
+    """Return the constrained or the penalized form as a cvxpy problem, and its terms.
+
+    Nothing is rescaled or recompiled. Coefficients outside `columns` are the constant 0.
+    """
+    design = model.design
+    require_room(design.matrix, columns)
+    terms = Terms.of(model) if columns is None else Terms.on_columns(model, columns)
+    if design.loss.is_quadratic:
         fitted, links = product(design.matrix, terms.b)
         loss = model.loss.expression(fitted, design.target)
         loss = loss + design.offset if design.offset else loss
+    else:
+        shift, links = cp.Variable(model.sample.K, name="intercept"), []
+        loss = model.sample.expression(terms.b, shift if design.transform.intercept else 0 * shift)
     if form == "penalized":
         if level == np.inf:
             raise InputError("lam=inf cannot be written in cvxpy; use t=problem.t_min")
-        return penalized(loss, terms.g, level, [*terms.auxiliary, *terms.side, *links]), terms.b
+        return penalized(loss, terms.g, level, [*terms.auxiliary, *terms.side, *links]), terms
     budget = Budget.of(model, terms, level, encoding)
     if budget.tighten:
         raise InputError(f"encoding={encoding!r} is a loop over models, not one; choose another")
-    return constrained(loss, budget.constraints, [*terms.side, *links]), terms.b
+    return constrained(loss, budget.constraints, [*terms.side, *links]), terms

@@ -39,6 +39,11 @@ class Loss(ABC):
     growth: ClassVar[float] = 1.0
     """L grows as this power of the number of rows."""
 
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether L is RSS, so that a design alone gives it, and tall data can be reduced."""
+        return False
+
     @abstractmethod
     def expression(self, eta: Any, y: Array) -> Any:
         """ℓ of each row, or of each entry, in cvxpy; or one scalar, which is the whole loss."""

@@ -14,6 +14,10 @@ class Squared(Loss):
     # A design holds the weights already. These methods take one vector η, or many as rows.
     name, is_strictly_convex, separation = "squared", True, ""
 
+    @property
+    def is_quadratic(self) -> bool:
+        return type(self) is Squared  # a subclass may have another expression
+
     def expression(self, eta: Any, y: Array) -> Any:
         return cp.sum_squares(y - eta)
 

@@ -74,7 +74,7 @@ def check_penalty(
 
 
 def _points(p: int) -> Iterator[Array]:
-    """Vectors of each size and of mixed sizes; each also without signs, for g's with a domain."""
+    """Yield test vectors of each size and of mixed sizes, each also with no negative entry."""
     random = np.random.default_rng(1)
     for sizes in [*SIZES, *(10.0 ** random.uniform(-span, span, p) for span in (1, 3))]:
         v = sizes * random.normal(size=p)
@@ -93,6 +93,7 @@ def _model(penalty: Penalty, shape: Any) -> Model:
 
 @exclusive
 def _any_model(penalty: Penalty) -> Model:
+    """Return a model with the first number of features that the penalty accepts."""
     lengths = [np.shape(value)[-1] for value in penalty.parameters.values() if np.ndim(value)]
     for p in [6, natural_size(penalty) or 6, *lengths, *range(5, 1, -1), *range(7, 201), 1, (4, 3)]:
         with suppress(Exception):  # the user's own code, which may raise anything
@@ -102,7 +103,7 @@ def _any_model(penalty: Penalty) -> Model:
 
 
 def _halfway(penalty: Penalty, n: int, shape: tuple[int, ...]) -> tuple[Problem, float]:
-    """Random data, and a budget halfway between its ends."""
+    """Return a problem on random data, and a budget halfway between its ends."""
     random = np.random.default_rng(1)
     X = random.normal(size=(n, shape[0]))
     y = X @ (2 * random.normal(size=shape)) + random.normal(size=(n, *shape[1:]))
@@ -112,6 +113,7 @@ def _halfway(penalty: Penalty, n: int, shape: tuple[int, ...]) -> tuple[Problem,
 
 
 def _round_trip(penalty: Penalty, n: int, shape: tuple[int, ...]) -> Breaches:
+    """Yield whatever differs between a budget's fit and the penalized fit at its λ."""
     problem, t = _halfway(penalty, n, shape)
     fit = problem.constrained(t, "cvxpy")
     back = problem.penalized(problem.lambda_star(t))
@@ -121,6 +123,7 @@ def _round_trip(penalty: Penalty, n: int, shape: tuple[int, ...]) -> Breaches:
 
 
 def _encoding(penalty: Penalty, name: str, shape: tuple[int, ...]) -> Breaches:
+    """Yield whatever differs between an encoding's answer and the exact one."""
     problem, t = _halfway(penalty, 3 * shape[0], shape)
     fit = problem.constrained(t, "cvxpy", name, polish=False)
     lam = np.clip(fit.lam, *problem.multipliers(t))

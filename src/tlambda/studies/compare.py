@@ -74,7 +74,7 @@ def compare(
     if accuracy is not None and not 0 < as_number(accuracy, "accuracy") < 1:
         raise InputError(f"accuracy={accuracy} must be between 0 and 1, such as 1e-6")
     # Every engine then starts from the same triangular factor, which is also small to send.
-    design = problem.design if problem.design.sample else problem.design.reduced
+    design = problem.design.reduced if problem.loss.is_quadratic else problem.design
     recognised = Problem.from_design(design, problem._built, problem.subject_to)
     problem = runs.as_written(recognised)
     plan = _plan(problem, solvers, encodings)
@@ -105,7 +105,7 @@ def compare(
 def _plan(
     problem: Problem, solvers: str | Iterable[str] | None, encodings: str | Iterable[str] | None
 ) -> list[tuple[Form, str | None, str, str | None]]:
-    """Each row's form, encoding and solver, and why it is skipped, if it is."""
+    """Return each row's form, encoding and solver, and why it is skipped, if it is."""
     penalty, p = problem._model.penalty, problem.design.p
     solver_names = [name.lower() for name in _names(solvers, "solvers", ["native", *TESTED])]
     written = _names(encodings, "encodings", encoding_names(penalty))
@@ -115,7 +115,7 @@ def _plan(
         written_encoding(penalty, name)
 
     def skip(encoding: Any, solver: str) -> str | None:
-        """What is slow runs only when it is asked for by name."""
+        """Return why a row is skipped: it is slow, and was not asked for by name."""
         is_slow = is_sign_rows(penalty, encoding) and p in _SLOW[encoding][solver == "osqp"]
         if encodings is None and is_slow:
             return f"slow at p={p}; name {encoding!r} in encodings to run it"
@@ -144,7 +144,7 @@ def _names(given: str | Iterable[str] | None, argument: str, default: list[str])
 def _reference(
     problem: Problem, t: Any, lam: Any
 ) -> tuple[Fit, dict[Form, float], tuple[float, float]]:
-    """The certified fit, the level at which each form has it, and its multipliers."""
+    """Return the certified fit, the level at which each form has it, and its multipliers."""
     best = fit_at(problem, t, lam)
     with suppress(SolverError):  # the ends are found once, so that no row pays for them
         _ = problem._t_max, problem.lam_max
@@ -161,7 +161,7 @@ def _reference(
 def _timed(
     problem: Problem, form: Form, level: float, solver: str, name: str | None, gap: float | None
 ) -> tuple[Run, float | None]:
-    """A run, and the loosest stopping tolerance at which it reached the gap."""
+    """Return a run, and the loosest stopping tolerance at which it reached the gap."""
     solve = partial(run, problem, form, level, solver, name, gap)
     if solver == "native":
         solve()  # loads the compiled code
@@ -179,14 +179,14 @@ def _timed(
 
 @cache
 def _warm_up(solver: str) -> None:
-    """A process's first solve imports parts of cvxpy and of the solver."""
+    """Solve a tiny problem, since a process's first solve imports parts of the solver."""
     run(Problem([[1.0]], [2.0], Lasso(), intercept=False), "penalized", 1.0, solver)
 
 
 def _measured(
     problem: Problem, result: Run, stop: float | None, best: Fit, multipliers: tuple[float, float]
 ) -> dict[str, Any]:
-    """A run's status, costs and errors."""
+    """Return a run's status, costs and errors."""
     if (fit := result.fit) is None:
         return {"status": result.status, "reason": result.failure}
     at_end = multipliers[1] == np.inf or (fit.form == "residual" and best.lam == 0)
@@ -210,6 +210,6 @@ def _measured(
 
 
 def _relative(actual: Array, best: Array, otherwise: Array | float) -> float:
-    """‖actual − best‖ relative to ‖best‖ or, where that is 0, to ‖otherwise‖."""
+    """Return ‖actual − best‖ relative to ‖best‖ or, where that is 0, to ‖otherwise‖."""
     size = np.linalg.norm(best) or np.linalg.norm(otherwise) or 1.0
     return float(np.linalg.norm(actual - best) / size)

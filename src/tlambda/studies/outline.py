@@ -16,20 +16,20 @@ from tlambda.util.arrays import Array
 from tlambda.util.threads import exclusive
 
 FLATNESS = 1e-4
-"""How far the set may bulge past an edge of its outline, as a share of `reach`."""
+"""How far the set may bulge past an edge of its outline, as a share of `half_width`."""
 
 
 @exclusive
-def outline(problem: Problem, t: float, inside: Array, reach: float) -> Array:
-    """Corners, anticlockwise, of the part that meets the side constraints within inside ± reach.
+def outline(problem: Problem, t: float, inside: Array, half_width: float) -> Array:
+    """Return the corners, anticlockwise, of the feasible set within inside ± half_width.
 
     The point of a convex set that lies furthest beyond an edge found so far is a new corner, so
     a polygon is exact after a few solves, and only curves take more. `inside` is in the set.
     """
     natural = compiled(problem._model)[0].program
-    frame = Equilibrated(natural, np.full(2, reach))
-    posed, direction = Posed(frame.program, np.zeros(natural.c.size), reach), cp.Parameter(2)
-    x = (cp.multiply(frame.units[:2], posed.x[:2]) - inside) / reach
+    frame = Equilibrated(natural, np.full(2, half_width))
+    posed, direction = Posed(frame.program, np.zeros(natural.c.size), half_width), cp.Parameter(2)
+    x = (cp.multiply(frame.units[:2], posed.x[:2]) - inside) / half_width
     constraints = [posed.g <= posed.level_of(t), *posed.constraints, x <= 1, x >= -1]
     program = cp.Problem(cp.Maximize(direction @ x), constraints)
 
@@ -51,11 +51,14 @@ def outline(problem: Problem, t: float, inside: Array, reach: float) -> Array:
 
     first = [furthest(np.array(towards)) for towards in ([1, 0], [0, 1], [-1, 0], [0, -1])]
     corners = [c for edge in pairwise([*first, first[0]]) for c in corners_from(*edge)]
-    return inside + reach * np.array(corners)
+    return inside + half_width * np.array(corners)
 
 
 def contour(design: Design, step: Array, span: float) -> tuple[Array, bool]:
-    """Points d with ‖A·d‖ = ‖A·step‖, and True; or, if that is 0, an ellipse to suit `span`."""
+    """Return the points d of a contour of RSS about its centre, and whether it passes `step`.
+
+    It is ‖A·d‖ = ‖A·step‖, or, where that is 0, an ellipse that suits a picture of width `span`.
+    """
     matrix = np.vstack([design.matrix.rows(), np.zeros(2)])  # so that one row has two directions
     _, stretch, directions = np.linalg.svd(matrix, full_matrices=False)
     touches = bool(np.linalg.norm(matrix @ step) > 1e-6 * span * stretch[0])

@@ -16,7 +16,7 @@ from tlambda.util.arrays import Indices, read_only
 
 
 def refit(problem: Problem, fit: Fit) -> Fit:
-    """min RSS(b) with b = 0 off the support of `fit`: its selection, without its shrinkage.
+    """Return the least-squares fit on the support of `fit`: its selection, without shrinkage.
 
     The result has every feature of the problem, λ = 0, and t = g(b). Where the selected columns
     are dependent, it is the solution of least norm. Its certificate is for this least squares.
@@ -57,6 +57,7 @@ def refit(problem: Problem, fit: Fit) -> Fit:
 
 
 def require_same_data(problem: Problem, result: Fit | Path, kind: type) -> None:
+    """Refuse a result that is not a least-squares one on this problem's data."""
     name = kind.__name__.lower()
     require_instance(result, kind, name)
     setting = result.setting
@@ -71,6 +72,7 @@ def require_same_data(problem: Problem, result: Fit | Path, kind: type) -> None:
 
 
 def _columns(design: Design, columns: Indices) -> Design:
+    """Return the design with only these features."""
     transform = replace(
         design.transform,
         features=Features(columns.size),

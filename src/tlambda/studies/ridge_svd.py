@@ -37,22 +37,22 @@ class RidgeSVD(Displayed):
     free_df: int
 
     def shrinkage(self, lam: float) -> Array:
-        """dⱼ²/(dⱼ² + λ): the share of each component that ridge keeps."""
+        """Return dⱼ²/(dⱼ² + λ), the share of each component that ridge keeps."""
         squares = self.singular_values**2
         return squares / (squares + checked_level("penalized", lam))
 
     def components(self, lam: float) -> Array:
-        """(rows, components): each row sums to its fitted value, less the fit at λ = inf."""
+        """Return each component's part of each row's fitted value, less the fit at λ = inf."""
         if self.left is None:
             raise InputError("components() needs the rows, which streamed data does not keep")
         return self.left * (self.shrinkage(lam) * self.scores)
 
     def df(self, lam: float) -> float:
-        """Σ dⱼ²/(dⱼ² + λ), plus `free_df`. The intercept is not counted."""
+        """Return Σ dⱼ²/(dⱼ² + λ), plus `free_df`. The intercept is not counted."""
         return float(self.shrinkage(lam).sum()) + self.free_df
 
     def lam_for_df(self, df: float) -> float:
-        """The λ with this many degrees of freedom."""
+        """Return the λ with this many degrees of freedom."""
         values, df = self.singular_values, as_number(df, "df")
         kept, lost = df - self.free_df, self.free_df + values.size - df
         if kept < 0 or lost < 0:
@@ -76,7 +76,7 @@ class RidgeSVD(Displayed):
 
 
 def ridge_svd(problem: Problem) -> RidgeSVD:
-    """The singular values and principal directions behind a ridge or Tikhonov problem.
+    """Return the singular values and principal directions of a ridge or Tikhonov problem.
 
     With penalty weights, a matrix L or unpenalized features, they are those of the equivalent
     plain ridge problem, and the directions are orthonormal in the penalty's inner product.
@@ -97,12 +97,12 @@ def ridge_svd(problem: Problem) -> RidgeSVD:
 
 def is_ridge(problem: Problem) -> bool:
     """Whether g(b) = ‖Lb‖², for one response under squared loss and no side constraints."""
-    is_plain = not (problem.design.sample or problem.design.transform.responses or problem._several)
-    return is_plain and problem._model.is_quadratic
+    is_single = not (problem.design.transform.responses or problem._several)
+    return is_single and problem.loss.is_quadratic and problem._model.is_quadratic
 
 
 def spectrum_of(problem: Problem, caller: str, lam: float = 0.0) -> Spectrum:
-    """The problem's SVD, accurate from λ up."""
+    """Return a ridge problem's SVD, accurate from λ up; refuse any other in `caller`'s name."""
     problem.design.require_squared(caller)
     problem._require_one(caller, "use cross_validate")
     if problem.design.transform.responses:
@@ -131,7 +131,7 @@ def spectrum_of(problem: Problem, caller: str, lam: float = 0.0) -> Spectrum:
 
 
 def left_vectors(problem: Problem, spectrum: Spectrum) -> Array:
-    """U on the problem's own rows, where the spectrum is of their triangular factor."""
+    """Return U on the problem's own rows, even where the SVD is of their triangular factor."""
     values, design = spectrum.values, problem.design
     if spectrum.form.model.design is design:
         left = spectrum.left.T
@@ -147,7 +147,7 @@ def left_vectors(problem: Problem, spectrum: Spectrum) -> Array:
 
 
 def free_directions(problem: Problem) -> Array:
-    """Orthonormal columns that span what the intercept and the unpenalized features can fit."""
+    """Return an orthonormal basis of what the intercept and the unpenalized features can fit."""
     design, free = problem.design, problem._model.free_space
     weights = np.ones(design.target.size) if design.weights is None else design.weights
     level = np.sqrt(weights / design.transform.total_weight)[:, None]

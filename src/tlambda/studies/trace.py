@@ -25,14 +25,14 @@ KNOTS_LIMIT = 300
 
 
 def fit_at(problem: Problem, t: Any, lam: Any, **options: Any) -> Fit:
-    """The fit at exactly one of t and λ."""
+    """Return the fit at t or at λ, of which exactly one must be given."""
     form, level = one_of(t, lam)
     return (problem.constrained if form == "constrained" else problem.penalized)(level, **options)
 
 
 def marked(problem: Problem, t: float | None, lam: float | None) -> tuple[float, Fit]:
-    """The budget and the fit to point out; by default halfway from t_min to t_max."""
-    if t is None and lam is None and problem.design.sample and problem._t_max == np.inf:
+    """Return the budget and the fit that a picture marks; by default halfway to t_max."""
+    if t is None and lam is None and problem._t_max == np.inf:
         t = problem.path(points=3).ts[1]
     elif t is None and lam is None:
         t = (problem.t_min + problem._t_max) / 2
@@ -41,7 +41,7 @@ def marked(problem: Problem, t: float | None, lam: float | None) -> tuple[float,
 
 
 def trace(problem: Problem) -> Path:
-    """From t_min towards least squares: the path's knots, or else a grid fine enough to draw."""
+    """Return the path from t_min on, at its knots or else on a grid fine enough to draw."""
     problem._require_one("this picture", "draw a path of your own rows, or plot.tradeoff")
     design = problem.design
     # The lasso has about as many knots as rows; the knots of a trend slide across every column.
@@ -53,6 +53,7 @@ def trace(problem: Problem) -> Path:
 
 
 def _on_a_grid(problem: Problem) -> Path:
+    """Return the path on a first grid, of budgets or of λ as its ends allow."""
     if problem.lam_max == np.inf and problem._t_max < np.inf:
         # The fit moves fastest near t_min, so crowd the budgets there.
         return solve_grid(problem, "fraction", even_fractions(problem, POINTS) ** 2)
@@ -81,7 +82,7 @@ def _with_corners(problem: Problem, path: Path) -> Path:
 
 @np.errstate(all="ignore")  # a step to λ = inf or 0, or of no length, counts as straight
 def _misses(path: Path, on_log_axis: bool) -> Array:
-    """How far λ*(t) strays from each chord, as a share of the picture.
+    """Return how far λ*(t) strays from each chord, as a share of the picture.
 
     dL/dt = −λ, so the fall in the loss gives the area between the two.
     """
@@ -99,7 +100,7 @@ def _misses(path: Path, on_log_axis: bool) -> Array:
 
 
 def levels_along(path: Path, against: str) -> Array:
-    """What a picture's axis shows at each point. Some may be infinite, but none is unknown.
+    """Return each point's value on a picture's axis. Some may be infinite, but none unknown.
 
     For a list of penalties, "t" gives a row for each point, and "t2" the second of each row.
     """
@@ -120,7 +121,7 @@ def levels_along(path: Path, against: str) -> Array:
 
 
 def knots_of(path: Path) -> Indices:
-    """Where the path bends, provided that it is linear between its points.
+    """Return the points at which a path bends; none unless it is linear between its points.
 
     dL/dt = −λ, so the trapezoid rule is exact on just those steps where λ is linear in t.
     """
@@ -140,7 +141,7 @@ def knots_of(path: Path) -> Indices:
 
 
 def curve(path: Path, point: tuple[float, Fit] | None) -> Array:
-    """Rows of t, λ and the loss, by falling λ. A slack `point` carries them on past t_max."""
+    """Return rows of t, λ and the loss, by falling λ. A slack `point` extends them past t_max."""
     table = np.array([path.ts, path.lams, path.losses])
     if point is not None:
         t, fit = point
@@ -152,7 +153,7 @@ def curve(path: Path, point: tuple[float, Fit] | None) -> Array:
 
 
 def loss_curve(path: Path, point: tuple[float, Fit]) -> tuple[Array, Array]:
-    """t and the loss. Between knots that is quadratic, so its values and slopes determine it."""
+    """Return budgets and the least loss at each, interpolated exactly between any knots."""
     ts, lams, losses = curve(path, point)
     if not knots_of(path).size:
         return ts, losses
@@ -162,7 +163,7 @@ def loss_curve(path: Path, point: tuple[float, Fit]) -> tuple[Array, Array]:
 
 
 def between_knots(lams: Array, coefs: Array) -> tuple[Array, Array]:
-    """Coefficients, which are linear in λ there, at enough values for a logarithmic axis."""
+    """Return enough λ for a logarithmic axis, and the coefficients interpolated at them."""
     knots, first = np.unique(lams, return_index=True)
     dense = np.union1d(knots, np.geomspace(knots[knots > 0][0] / 10, knots[-1], 300))
     dense = dense[dense >= knots[0]][::-1]

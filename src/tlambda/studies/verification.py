@@ -1,4 +1,4 @@
-"""What `verify` found."""
+"""The result of `verify`, and the rules by which its witnesses are compared."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -8,7 +8,7 @@ import numpy as np
 from tlambda.problem import Problem
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
-from tlambda.studies.runs import Run, distance, fit_scale
+from tlambda.studies.runs import Run, distance, fit_scale, loss_scale, objective_tolerance
 from tlambda.util.tolerances import AGREEMENT_TOL
 
 if TYPE_CHECKING:
@@ -16,9 +16,6 @@ if TYPE_CHECKING:
 
 Verdict = Literal["equivalent", "different", "inconclusive"]
 Finding = tuple[Verdict, str]
-
-SAME_FIT = "the two forms give the same fit"
-SAME_OBJECTIVE = "the two forms reach the same L + λ·g; the fitted values are not unique"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,7 +32,7 @@ class Verification(Displayed):
         lam_slope: λ as minus the slope of the loss in t.
         multipliers: the interval of λ that belongs to `t`.
         unique: False where the same fit was reached with other coefficients.
-        witnesses: each solve's `form`, `encoding`, `solver`, and its `fit` or `failure`.
+        witnesses: each solve's `form`, `encoding`, `solver`, `is_plain`, and `fit` or `failure`.
         distances: each one's fitted values from the first's, relative to their size.
     """
 
@@ -46,12 +43,12 @@ class Verification(Displayed):
     reason: str
     lam_dual: Any
     lam_root: Any
-    lam_slope: float | None
-    multipliers: tuple[float, float] | None
     unique: bool
     witnesses: tuple[Run, ...]
     distances: tuple[float | None, ...]
     loss_label: str = "rss"
+    lam_slope: float | None = None
+    multipliers: tuple[float, float] | None = None
 
     @property
     def ok(self) -> bool:
@@ -62,7 +59,10 @@ class Verification(Displayed):
 
     def _rows(self) -> list[dict[str, Any]]:
         return [
-            {name: getattr(w, name) for name in ("form", "encoding", "solver")}
+            {
+                name: getattr(w, name)
+                for name in ("form", "encoding", "is_plain", "columns", "solver")
+            }
             | {name: getattr(w.fit, name, None) for name in ("t", "lam")}
             | {self.loss_label: w.fit and w.fit.loss}
             | {"gap": w.fit and w.fit.certificate.gap, "distance": apart}
@@ -71,7 +71,7 @@ class Verification(Displayed):
         ]
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row per solve."""
+        """Return a frame with one row per solve."""
         import pandas as pd
 
         return pd.DataFrame(self._rows())
@@ -102,7 +102,7 @@ class Verification(Displayed):
 
 
 def allowance(fit: Fit, lead: Fit) -> float:
-    """The `distance` between two answers to one problem that their gaps can explain."""
+    """Return the `distance` between two answers to one problem that their gaps can explain."""
     return float(AGREEMENT_TOL + 2 * (lead.certificate.gap**0.5 + fit.certificate.gap**0.5))
 
 
@@ -110,7 +110,10 @@ def has_moved(problem: Problem, fit: Fit, lead: Fit) -> bool:
     """Whether the coefficients differ by far more than the fitted values do."""
     step = np.abs(problem.design.matrix.norms * (fit.scaled_coef - lead.scaled_coef).ravel()).max()
     allowed = 1e3 * max(AGREEMENT_TOL, distance(problem, fit, lead))
-    return step > allowed * fit_scale(problem, lead) ** 0.5 and not problem.design.has_full_rank
+    return (
+        step > allowed * fit_scale(problem, lead.scaled_coef) ** 0.5
+        and not problem.design.has_full_rank
+    )
 
 
 def are_unique(problem: Problem, witnesses: tuple[Run, ...], lead: Fit | None) -> bool:
@@ -119,7 +122,80 @@ def are_unique(problem: Problem, witnesses: tuple[Run, ...], lead: Fit | None) -
     return lead is None or not any(has_moved(problem, fit, lead) for fit in fits)
 
 
-def distances(
-    problem: Problem, witnesses: tuple[Run, ...], lead: Fit | None
-) -> tuple[float | None, ...]:
-    return tuple(distance(problem, w.fit, lead) if w.fit and lead else None for w in witnesses)
+def penalty_term(lam: Any, change: Any) -> float:
+    """Return Σ λₖ·changeₖ over the λ that are neither 0 nor inf."""
+    counted = (np.ravel(lam) > 0) & (np.ravel(lam) < np.inf)
+    return float(np.ravel(lam)[counted] @ np.ravel(change)[counted])
+
+
+def verification(
+    problem: Problem,
+    witnesses: list[Run],
+    lead: Fit | None,
+    finding: Finding | None,
+    doubt: Finding | None = None,
+    **levels: Any,
+) -> Verification:
+    """Compare the witnesses with `lead`, and return the verdict with the given t and λ.
+
+    A better plain answer decides first, then the caller's `finding`, then any disagreement, and
+    last the caller's `doubt`.
+    """
+    shown = tuple(w for w in witnesses if w.status != "unsupported")
+    # At λ = 0 a plain model gives any fit of least loss, and not that of least g.
+    unique = are_unique(problem, tuple(w for w in shown if not w.is_plain), lead)
+    failed = "; ".join(f"{w.label} by {w.solver}" for w in shown if not w.passed)
+    certified = [(w, w.fit) for w in shown if w.fit and w.passed]
+    if refutation := next((w.refutation for w in shown if w.refutation), None):
+        finding = "different", refutation
+    if lead is None or len({w.form for w, _ in certified if not w.is_plain}) < 2:
+        finding = finding or (
+            "inconclusive",
+            f"a solver was inaccurate or failed: {failed or 'the search for λ'}",
+        )
+    else:
+        for witness, fit in certified:
+            if not finding and (what := _difference(problem, fit, lead, witness.is_plain)):
+                finding = "different", f"{witness.label} by {witness.solver} differs in {what}"
+    if not (finding := finding or doubt):
+        reason = "the two forms give the same fit"
+        reason += "" if unique else "; its coefficients are not unique"
+        if (
+            lead
+            and not problem.loss.is_strictly_convex
+            and any(
+                distance(problem, fit, lead) > 15 * allowance(fit, lead) for _, fit in certified
+            )
+        ):
+            reason = "the two forms reach the same L + λ·g; the fitted values are not unique"
+            unique = False
+        finding = "equivalent", reason + (f"; set aside as inaccurate: {failed}" if failed else "")
+    return Verification(
+        problem._setting.title,
+        verdict=finding[0],
+        reason=finding[1],
+        unique=unique,
+        witnesses=shown,
+        distances=tuple(lead and w.fit and distance(problem, w.fit, lead) for w in shown),
+        loss_label=problem._setting.loss_label,
+        **levels,
+    )
+
+
+def _difference(problem: Problem, fit: Fit, lead: Fit, is_plain: bool) -> str | None:
+    """Return what two certified answers differ in by more than their gaps allow, if anything."""
+    allowed, coef = allowance(fit, lead), lead.scaled_coef
+    in_loss = 4 * allowed * loss_scale(problem, coef)
+    # Only for a quadratic does a small gap bound the fitted values, and g with them.
+    if problem.loss.is_quadratic and distance(problem, fit, lead) > allowed:
+        return "fitted values"
+    if problem.loss.is_strictly_convex and abs(fit.loss - lead.loss) > in_loss + 1e-12 * abs(
+        lead.loss
+    ):
+        return "the loss"
+    if problem.loss.is_quadratic and not (is_plain or problem._several):
+        in_g = 1e-4 * max(abs(lead.t), lead.t - problem.t_min) + in_loss / (lead.lam or np.inf)
+        return "g" if abs(fit.t - lead.t) > in_g and has_moved(problem, fit, lead) else None
+    lam = (fit if fit.form == "penalized" else lead).lam
+    excess = fit.loss - lead.loss + penalty_term(lam, fit.t - lead.t)
+    return "L + λ·g" if abs(excess) > objective_tolerance(problem, coef, lead.loss) else None
