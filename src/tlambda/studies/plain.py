@@ -53,7 +53,8 @@ def plain_run(problem: Problem, form: Form, levels: Any, solver: str) -> Run:
         lams = levels
         if form == "constrained":  # the other budgets are the first side constraints
             lams = np.where(first := several._first(levels), theirs.lam, 0.0)
-            lams[others] = theirs.duals[: (others := ~first & (levels < np.inf)).sum()]
+            others = ~first & (levels < np.inf)
+            lams[others] = theirs.duals[: others.sum()]
         return several._labelled(point, lams)
 
     result = attempted(lambda: written._assembled(form, [certified()])[0], form, None, solver)

@@ -157,7 +157,8 @@ def verification(
         for witness, fit in certified:
             if not finding and (what := _difference(problem, fit, lead, witness.is_plain)):
                 finding = "different", f"{witness.label} by {witness.solver} differs in {what}"
-    if not (finding := finding or doubt):
+    finding = finding or doubt
+    if finding is None:
         reason = "the two forms give the same fit"
         reason += "" if unique else "; its coefficients are not unique"
         if (
@@ -176,7 +177,7 @@ def verification(
         reason=finding[1],
         unique=unique,
         witnesses=shown,
-        distances=tuple(lead and w.fit and distance(problem, w.fit, lead) for w in shown),
+        distances=tuple(distance(problem, w.fit, lead) if lead and w.fit else None for w in shown),
         loss_label=problem._setting.loss_label,
         **levels,
     )

@@ -75,7 +75,8 @@ def verify(
     witnesses = [*budgets, *([] if used is None else [runner.run("penalized", used)])]
     witnesses += [run(problem, "constrained", t, "native", tol=None)]
     witnesses += [plain_run(problem, "constrained", t, solver)]
-    witnesses += [] if used is None else [plain_run(problem, "penalized", used, solver)]
+    if (plain_lam := (interval and interval[0]) if used is None else used) is not None:
+        witnesses += [plain_run(problem, "penalized", plain_lam, solver)]
 
     lead = first or next((w.fit for w in witnesses if w.fit), None)
     secants = _secants(runner, first, interval) if first and interval else None
