@@ -157,9 +157,8 @@ def verification(
         for witness, fit in certified:
             if not finding and (what := _difference(problem, fit, lead, witness.is_plain)):
                 finding = "different", f"{witness.label} by {witness.solver} differs in {what}"
-    finding = finding or doubt
-    if finding is None:
-        reason = "the two forms give the same fit"
+    verdict, reason = finding or doubt or ("equivalent", "the two forms give the same fit")
+    if verdict == "equivalent":
         reason += "" if unique else "; its coefficients are not unique"
         if (
             lead
@@ -170,11 +169,11 @@ def verification(
         ):
             reason = "the two forms reach the same L + λ·g; the fitted values are not unique"
             unique = False
-        finding = "equivalent", reason + (f"; set aside as inaccurate: {failed}" if failed else "")
+        reason += f"; set aside as inaccurate: {failed}" if failed else ""
     return Verification(
         problem._setting.title,
-        verdict=finding[0],
-        reason=finding[1],
+        verdict=verdict,
+        reason=reason,
         unique=unique,
         witnesses=shown,
         distances=tuple(distance(problem, w.fit, lead) if lead and w.fit else None for w in shown),
