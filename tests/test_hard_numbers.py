@@ -195,7 +195,7 @@ ROUTES = [
         "float64",
         None,
         "homotopy",
-        "quadratic.homotopy.restricted:Restricted._gram",
+        "quadratic.homotopy.restricted:Restricted._eliminated",
     ),
     (
         "lasso",
@@ -203,10 +203,10 @@ ROUTES = [
         "float64",
         None,
         "homotopy",
-        "quadratic.homotopy.restricted:Restricted._gram",
+        "quadratic.homotopy.restricted:Restricted._eliminated",
     ),
     ("bridge", (20, 60), "float64", None, "smooth", "quadratic.smooth:Hessian.df"),
-    ("lasso", (60, 150), "sparse", "mostly zero", "coordinate", WORKING_SET),
+    ("lasso", (60, 150), "sparse", "mostly zero", "blocks", WORKING_SET),
     (
         "ridge",
         (90, 40),
@@ -259,7 +259,7 @@ def test_routes_that_need_many_features(name, shape, storage, kind, engine, step
     owner, calls = resolve_name(target), []
     real = getattr(owner, method)
     monkeypatch.setattr(owner, method, lambda *a, **k: calls.append(1) or real(*a, **k))
-    if engine == "coordinate":  # which otherwise starts at thousands of rows and columns
+    if engine == "blocks":  # which otherwise starts at thousands of rows and columns
         monkeypatch.setattr("tlambda.solvers.quadratic.sparse_lasso.SPARSE_FACTOR_LIMIT", 10)
 
     random, solvers = np.random.default_rng(None if EXAMPLES else 0), set()

@@ -60,8 +60,11 @@ class Univariate(ABC):
         """The functions in `among` that are differentiable at x, with their derivatives there."""
 
     @abstractmethod
-    def argmin(self, v: Any, a: Any = 0.0, ties: float = -np.inf) -> Array:
-        """argmin f(x) + ½a·x² − v·x, the one nearest to `ties`. With a = 1 it is the prox at v."""
+    def argmin(self, v: Any, a: Any = 0.0, ties: float = -np.inf, near: Any = np.nan) -> Array:
+        """argmin f(x) + ½a·x² − v·x, the one nearest to `ties`. With a = 1 it is the prox at v.
+
+        `near` is a guess, for a function that has to search.
+        """
 
     @cached_property
     @abstractmethod
@@ -256,7 +259,7 @@ class Piecewise(Univariate):
         free = np.flatnonzero(is_smooth & among)
         return Pieces(free, *(part[free] for part in parts))
 
-    def argmin(self, v: Any, a: Any = 0.0, ties: float = -np.inf) -> Array:
+    def argmin(self, v: Any, a: Any = 0.0, ties: float = -np.inf, near: Any = np.nan) -> Array:
         x: Any = None
         for k, (centre, _, slope, curvature) in enumerate(self.pieces.transpose(2, 0, 1)):
             with np.errstate(all="ignore"):

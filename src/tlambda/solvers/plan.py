@@ -150,7 +150,8 @@ _GENERALIZED = "tlambda.solvers.quadratic.generalized_lasso:GeneralizedActiveSet
 # In order of preference. Named rather than imported, so only the engine in use loads Numba.
 ENGINES: tuple[tuple[Callable[[Model], bool], str], ...] = (
     (_has_entrywise_responses, "tlambda.solvers.quadratic.by_response:ByResponse"),
-    (_is_lasso, "tlambda.solvers.quadratic.sparse_lasso:SparseLasso"),
+    (lambda model: model.is_lasso, "tlambda.solvers.quadratic.sparse_lasso:SparseLasso"),
+    (_is_lasso, "tlambda.solvers.quadratic.sparse_lasso:SignedSparseLasso"),
     (_is_lasso, "tlambda.solvers.quadratic.homotopy:Homotopy"),
     (lambda model: model.is_quadratic, "tlambda.solvers.quadratic.spectral:Spectral"),
     (_has_prox, "tlambda.solvers.quadratic.signal:OneProx"),

@@ -10,7 +10,7 @@ from sklearn.linear_model import Lasso, lars_path
 import tlambda as tl
 from tlambda.data import design
 from tlambda.results.solution import Solution
-from tlambda.solvers.quadratic import sparse_lasso, subproblem
+from tlambda.solvers.quadratic import sparse_lasso
 from tlambda.solvers.quadratic.homotopy import Homotopy, restricted
 
 SHAPES = [(60, 12), (30, 400), (150, 140), (500, 240)]
@@ -165,16 +165,14 @@ def large_sparse():
     return X, X[:, :30] @ random.normal(size=30) + 2 + 0.1 * random.normal(size=2100)
 
 
-@pytest.mark.parametrize("patience", [subproblem.PATIENCE, 0], ids=["converges", "stalls"])
-def test_large_sparse_matches_scikit_learn(large_sparse, patience, monkeypatch):
-    monkeypatch.setattr(subproblem, "PATIENCE", patience)
+def test_large_sparse_matches_scikit_learn(large_sparse):
     X, y = large_sparse
     weights = 1.0 + np.arange(y.size) % 3
     problem = tl.Problem(X, y, tl.Lasso(), weights=weights)
-    path = problem.path(points=20, ratio=0.03 if patience > 1 else 0.2, solver="native")
+    path = problem.path(points=20, ratio=0.03, solver="native")
     peer = Lasso(path.lams[-1] / 2 / weights.sum(), tol=1e-13).fit(X, y, weights)
     for fit in (path[-1], problem.constrained(path.ts[-1]), problem.residual(path.rss[-1])):
-        assert fit.solver == ("coordinate" if patience else "homotopy")
+        assert fit.solver == "blocks"
         assert error(fit.coef, peer.coef_) < 1e-8
 
 
@@ -183,7 +181,7 @@ def test_large_sparse_with_signs_matches_scikit_learn(large_sparse):
     problem = tl.Problem(X, y, tl.Lasso(), subject_to=lambda b: [b >= 0])
     fit = problem.penalized(problem.lam_max / 30)
     peer = Lasso(fit.lam / 2 / y.size, positive=True, tol=1e-13).fit(X, y)
-    assert fit.solver == "coordinate"
+    assert fit.solver == "separable"
     assert error(fit.coef, peer.coef_) < 1e-8
 
 
@@ -199,18 +197,6 @@ def test_least_squares_on_large_tall_sparse_data(duplicate, monkeypatch):
         X, expected = sparse.hstack([X, 2 * X[:, [0]]]), np.r_[0, expected[1:], expected[0] / 2]
     fit = lasso(X, y, intercept=False).penalized(0, solver="native")
     assert error(fit.coef, expected) < 1e-9
-
-
-def test_a_working_set_may_keep_the_last_ones_products(monkeypatch):
-    X, y = regression(120, 900, rho=0.9)
-    design, weights, coef = lasso(X, y).design, np.ones(900), np.zeros(900)
-    cone = np.outer([-np.inf, np.inf], weights)
-    monkeypatch.setattr(restricted, "WORTH_KEEPING", 0)
-    before = restricted.Restricted(design, weights, cone, np.arange(5, 100), coef, True, None)
-    columns = np.r_[0:3, 10:90:2, 99:104]
-    after = restricted.Restricted(design, weights, cone, columns, coef, True, before)
-    A = design.matrix.rows()[:, columns]
-    assert error(after.tableau.gram, A.T @ A) < 1e-14
 
 
 @pytest.mark.parametrize("share", [0.05, 1e-3])

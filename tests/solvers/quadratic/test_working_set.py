@@ -100,3 +100,25 @@ def test_a_path_agrees_with_cold_starts(name):
         cold = problem.penalized(path.lams[i], "native")
         assert error(path.coefs[i], cold.coef) < 1e-7
         assert ((path.coefs[i] == 0) == (cold.coef == 0)).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("penalty", "loss"),
+    [
+        (tl.RowGroups(), "squared"),
+        (tl.RowGroups() + tl.Lasso(), "squared"),
+        (tl.RowGroups(), "multinomial"),
+    ],
+)
+def test_a_complementary_dummy_collects_no_rounding_error(penalty, loss, seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(60, 15))
+    X[:, 0] = random.random(60) < 0.4
+    X[:, 1] = 1 - X[:, 0]
+    Y = 3 * X[:, [0, 2, 3]] + random.normal(size=(60, 3))
+    y = Y if loss == "squared" else (Y * [1, 0.4, 0.4]).argmax(axis=1)
+    problem = tl.Problem(X, y, penalty, scale="standard", loss=loss)
+    path = problem.path(points=12, ratio=0.02)
+    for fit in [*path[1:], *problem.path(ts=path.ts[1:]), problem.penalized(path.lams[5])]:
+        assert np.abs(fit.coef[fit.support]).max(axis=1).min() > 1e-6

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from tlambda.data.sample import Sample
-from tlambda.solvers.batch_newton.anderson import Anderson
 from tlambda.solvers.batch_newton.steps import steps_for
 from tlambda.solvers.batch_newton.working_set import WorkingSet
+from tlambda.solvers.blockwise import ENTRY_MARGIN
+from tlambda.solvers.blockwise.anderson import Anderson
 from tlambda.solvers.blockwise.grouping import Grouping
 from tlambda.util.arrays import Array, Indices, Mask, squared_norms
 from tlambda.util.tolerances import KKT_TOL, ROUNDING
 
-DAMPING = 1e-3
-"""A row's least curvature, beside its gradient. Huber's outliers have none of their own."""
+LEAST_CURVATURE = 1e-3
+"""A row's least curvature, relative to its gradient. Huber's outliers have none of their own."""
 
 LONGEST_STEP = 5.0
 """How far one entry's step may move any η, in units of the loss's `step_scale`.
@@ -32,7 +33,7 @@ FALL, PROBE = 4.0, 1e-2
 
 
 class Batch:
-    """θ has a row for each λ, and `lams` is a column."""
+    """Iterates for several λ: θ has a row for each, and `lams` is a column."""
 
     def __init__(
         self,
@@ -46,19 +47,23 @@ class Batch:
         peaks: Array | float = 0.0,
         effort: int = 1,
     ) -> None:
-        """With `budgets`, `lams` are only guesses. `peaks` are as in `WorkingSet`."""
+        """Start at θ and form the Hessian there.
+
+        With `budgets`, `lams` are only guesses. `peaks` are as in `WorkingSet`, and `effort` as in
+        `steps_for`.
+        """
         self.quick, self.g, self.norms, self.theta, self.lams = quick, g, norms, theta, lams.copy()
         self.loss, self.weights = loss, weights = sample.smooth, sample.weights[:, None]
         self.y, self.base = (each.reshape(len(weights), -1) for each in (sample.y, sample.base))
         self.budgets, self.least, self.rates = budgets, lams[:, 0] / FALL, np.zeros(lams.size)
-        self.anderson = Anderson((lams.size, norms.size + 1), np.append(norms, 0.0))
+        self.anderson = Anderson(lams.size, np.append(norms, 0.0))
         self.refresh(quick)
         eta, sizes = self.eta, np.abs(self.slopes)
         step_scale = loss.step_scale(eta, self.y)
-        floor = DAMPING * sizes / step_scale
+        floor = LEAST_CURVATURE * sizes / step_scale
         curvatures = np.maximum(weights * loss.hessian(eta, self.y), floor) + 1e-300
         diagonals = loss.diagonal(curvatures)
-        self.reach = self.length(sizes) * norms
+        self.gradient_bound = self.length(sizes) * norms
         self.rounding = ROUNDING * self.length(sizes + diagonals * np.abs(eta)) * norms
         scales = diagonals.sum(axis=(1, 2))[:, None]
         self.scales = scales / scales.mean()
@@ -73,7 +78,7 @@ class Batch:
         return np.sqrt(squared_norms(slopes) @ (1 / self.weights))
 
     def refresh(self, columns: WorkingSet) -> None:
-        """η, the weighted slopes ℓ′ and the gradient, afresh."""
+        """Recompute η, the weighted slopes ℓ′ and the gradient from θ."""
         self.anderson.interrupt()
         self.eta = columns.product(self.theta)
         self.eta += self.base
@@ -82,10 +87,13 @@ class Batch:
         self.residual = self.g.kkt_residual(self.theta, self.gradient, self.lams)
 
     def allowed(self, precision: Any) -> Array:
-        """Each entry's KKT residual: a share of its weight in λ·g, or of the gradient's size."""
+        """The KKT residual that each entry may keep.
+
+        It is a share of the entry's weight in λ·g, or of the gradient's size, plus rounding error.
+        """
         largest = np.abs(self.gradient).max(axis=1, keepdims=True)
         sizes = np.where(self.g.slopes > 0, self.lams * self.g.slopes, largest)
-        return precision * np.minimum(sizes, self.reach) + self.rounding + 1e-300  # type: ignore[no-any-return]
+        return precision * np.minimum(sizes, self.gradient_bound) + self.rounding + 1e-300  # type: ignore[no-any-return]
 
     def errors(self, precision: Any) -> Array:
         """Each row's greatest KKT residual, as a multiple of what is allowed."""
@@ -97,7 +105,7 @@ class Batch:
         return np.fmax(errors, misses / units / np.ravel(precision / 30 + KKT_TOL))  # type: ignore[no-any-return]
 
     def converge(self, precision: Any, steps: int, enough: float = 0.0) -> None:
-        """Advance the rows that are short of `precision`, until all are at least near `enough`."""
+        """Advance the rows that miss `precision`, `steps` times or until all meet `enough`."""
         for _ in range(steps):
             rows = np.flatnonzero(self.errors(precision) > 0.5)
             if not rows.size or (enough and self.errors(enough).max() <= 1):
@@ -105,11 +113,11 @@ class Batch:
             self._advance(rows)
 
     def _advance(self, rows: Indices) -> None:
-        """Where the extrapolated step would raise the objective, the plain one is cut in halves."""
+        """Take an accelerated step. Where the objective would rise, backtrack on the plain one."""
         old, lams = np.hstack([self.theta[rows], self.lams[rows]]), self.lams[rows]
         target = self._target(rows, lams)
         if self.budgets is not None:
-            target, lams = self._meeting(rows, target, self.budgets[rows])
+            target, lams = self._towards_budgets(rows, target, self.budgets[rows])
         trial, length = self.anderson(rows, old, np.hstack([target, lams])), 1.0
         self.lams[rows], trial = trial[:, -1:], trial[:, :-1]
         while (rises := ~self._accept(rows, trial)).any() and length > 1e-9:
@@ -119,14 +127,20 @@ class Batch:
         self.residual = self.g.kkt_residual(self.theta, self.gradient, self.lams)
 
     def _target(self, rows: Indices, lams: Array) -> Array:
-        scales = self.scales[rows]
-        target = self.step(self.theta[rows], self.gradient[rows] / scales, lams / scales)
-        if self.loss.is_shift_invariant:  # g alone decides this, however faint it is beside L
+        """Where the proximal Newton step takes these rows, at these λ."""
+        scales, theta, gradient = self.scales[rows], self.theta[rows], self.gradient[rows]
+        residuals = np.abs(self.residual[rows])
+        unsolved = (residuals * (theta != 0) / self.norms).max(axis=1, keepdims=True)
+        margins = np.minimum(3 * unsolved * self.norms, ENTRY_MARGIN * np.abs(gradient))
+        stays = (theta == 0) & (residuals <= margins + self.rounding[rows] / 4)
+        gradient *= 1 - 2 * ENTRY_MARGIN * stays
+        target = self.step(theta, gradient / scales, lams / scales)
+        if self.loss.is_shift_invariant:  # g alone decides this, however small it is beside L
             self.g.centre(target, self.quick.full_rows)
         return target
 
-    def _meeting(self, rows: Indices, target: Array, budgets: Array) -> tuple[Array, Array]:
-        """Another target and its λ, by a secant step in log λ towards the budget."""
+    def _towards_budgets(self, rows: Indices, target: Array, budgets: Array) -> tuple[Array, Array]:
+        """A new target and its λ, by a secant step in log λ towards each budget."""
         t, lams, rates = self.g.value(target), self.lams[rows], self.rates[rows]
         if not rates.all():
             rates = (self.g.value(self._target(rows, lams * np.exp(-PROBE))) - t) / PROBE
@@ -138,7 +152,7 @@ class Batch:
         return target, lams
 
     def _accept(self, rows: Indices, trial: Array) -> Mask:
-        """Move the rows whose objective falls, by the trapezoid rule, and say which."""
+        """Move the rows whose objective falls, by the trapezoid rule, and return which they are."""
         moved, lams = trial - self.theta[rows], self.lams[rows]
         eta = self.quick.product(moved)
         eta += self.eta[rows]

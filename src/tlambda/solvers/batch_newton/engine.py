@@ -40,10 +40,10 @@ ROUGH, FINE, FINEST = 1e-3, 2e-9, 1e-12
 """KKT residuals, relative to λ."""
 
 FEW = 100
-"""So many entries cost almost nothing: they may enter at once, and are solved to more digits."""
+"""This many entries may always enter at once. A set this small is solved to more digits."""
 
 GROWTH, SHARE = 3, 0.35
-"""More may enter: this multiple of those that did in the last round, or this share of all used."""
+"""The most that may enter: this multiple of the last round's, or this share of those used."""
 
 MARGIN = 0.9
 """Entries that would enter at this share of λ are taken too, which saves rounds."""
@@ -102,7 +102,7 @@ class BatchNewton:
         return solutions
 
     def _multipliers(self, known: list[Iterate], budgets: Array) -> Array:
-        """Guesses, with log λ linear in t. Where that would reach too far, the batch ends."""
+        """A guess at each budget's λ, with log λ linear in t; 0 for those too far to guess."""
         far, near = known[0], known[-1]
         if near.lam == np.inf:  # then b is about −∇L/(λ·l2)
             lams = np.sqrt(near.gradient**2 @ reciprocal(self.g.l2) / 2 / budgets[:1])
@@ -137,7 +137,7 @@ class BatchNewton:
         known: list[Iterate],
         pending: list[Iterate],
     ) -> tuple[list[Iterate], int]:
-        """New iterates for a batch, and how many of the first are solved."""
+        """A batch's iterates on one working set, and how many of the first are solved."""
         (theta, ahead), pending = _extrapolated(known, lams), pending[: lams.size]
         for row, iterate in zip(theta, pending, strict=False):
             row[:] = iterate.theta
@@ -162,7 +162,7 @@ class BatchNewton:
             self._effort,
         )
 
-        if quick is not exact and (SINGLE * batch.reach > batch.allowed(ROUGH)).any():
+        if quick is not exact and (SINGLE * batch.gradient_bound > batch.allowed(ROUGH)).any():
             batch.refresh(exact)
 
         first_error = batch.errors(precision)[0]
@@ -175,8 +175,8 @@ class BatchNewton:
             precision[count:] = np.inf
             batch.converge(precision, STEPS)
             # The other columns' gradients have changed by no more than Cauchy and Schwarz allow.
-            doubt = batch.length(batch.slopes - slopes) + SINGLE * batch.length(slopes)
-            near = self._near(chosen, gradient[:count], batch.lams[:count], doubt[:count])
+            uncertainty = batch.length(batch.slopes - slopes) + SINGLE * batch.length(slopes)
+            near = self._near(chosen, gradient[:count], batch.lams[:count], uncertainty[:count])
             gradient[:, near] = self.exact.take(near, 0.25).gradient(batch.slopes)
             count = min(count, self._count_solved(batch, precision, near, gradient[:, near]))
         if batch.errors(precision)[0] > max(SLOW * first_error, 1):
@@ -187,20 +187,24 @@ class BatchNewton:
         return list(map(Iterate, batch.lams.ravel().tolist(), theta, gradient, dfs, ts)), count
 
     def _near(
-        self, chosen: Indices, gradient: Array, lams: Array, doubt: Array | float = 0.0
+        self, chosen: Indices, gradient: Array, lams: Array, uncertainty: Array | float = 0.0
     ) -> Indices:
-        """The other groups that may enter, if each gradient is in doubt by this times its norm."""
-        largest = (np.abs(gradient) / lams).max(axis=0) + np.max(doubt / lams) * self.norms
+        """The entries outside the working set that may violate the KKT conditions.
+
+        Each gradient may be wrong by `uncertainty` times its column's norm.
+        """
+        largest = (np.abs(gradient) / lams).max(axis=0) + np.max(uncertainty / lams) * self.norms
         is_near = self.g.excess(largest) > 0
         is_near[chosen] = False
         return np.flatnonzero(is_near)
 
     def _count_solved(self, batch: Batch, precision: Any, near: Indices, gradient: Array) -> int:
+        """How many leading rows meet `precision`, on the working set and on the entries `near`."""
         is_whole = self.g.take(near).excess(gradient / batch.lams) <= precision
         return int(np.cumprod(is_whole.all(axis=1) & (batch.errors(precision) <= 1)).sum())
 
     def _chosen(self, theta: Array, guides: list[Iterate], lam: float) -> Indices:
-        """The groups in use, and those that some guide's gradient would soonest bring in."""
+        """The next working set: the groups in use, and the worst violators at the `guides`."""
         is_used = self.g.lengths(1.0 * (theta.any(axis=0) | (self.g.slopes == 0))) > 0
         # A gradient may stay as it is while λ falls, or fall with it. This takes the mean.
         sizes = [np.abs(it.gradient) / np.sqrt(min(it.lam, SPAN**2 * lam) * lam) for it in guides]
@@ -228,7 +232,10 @@ class BatchNewton:
 
 
 def _extrapolated(known: list[Iterate], lams: Array) -> tuple[Array, Iterate]:
-    """θ at each λ, linear in log λ but not through 0; and the gradient at the last, linear in λ."""
+    """Guesses at θ for each λ, and at the iterate for the last.
+
+    θ is linear in log λ but keeps its signs, and the gradient is linear in λ.
+    """
     far, near = known[0], known[-1]
     theta, used = np.tile(near.theta, (lams.size, 1)), np.flatnonzero(near.theta)
     if not near.lam < far.lam < np.inf:
@@ -242,7 +249,10 @@ def _extrapolated(known: list[Iterate], lams: Array) -> tuple[Array, Iterate]:
 
 
 def _with_steps(start: float, lams: Sequence[float]) -> list[float]:
-    """With values of λ to pass through, since a long fall in one step loses the support."""
+    """`lams` with further values between them, so that λ never falls by much more than half.
+
+    A longer fall would make the last solution a poor warm start.
+    """
     levels = list[float]()
     for lam in lams:
         while start < np.inf and (start := start / 2) > 1.2 * lam:

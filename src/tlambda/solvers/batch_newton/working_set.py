@@ -17,10 +17,11 @@ BLOCK_ENTRIES = 500_000
 
 @dataclass(frozen=True, eq=False)
 class WorkingSet:
-    """Entry e adds θₑ times column places[e] of (X·units, 1) to column classes[e] of η.
+    """Some entries of θ, with their columns of X.
 
-    Products take one θ in each row. A batch of η has the shape (rows of θ, n, K), but is stored
-    with n last, for NumPy's speed.
+    Entry e adds θₑ times column places[e] of (X·units, 1) to column classes[e] of η. Products take
+    one θ in each row. A batch of η has the shape (rows of θ, n, K), but is stored with n last, for
+    NumPy's speed.
     """
 
     X: Any
@@ -30,14 +31,14 @@ class WorkingSet:
     classes: Indices
 
     def single(self, norms: Array) -> "WorkingSet":
-        """In float32, where products take a third of the time. The norms keep it in range."""
+        """A copy in float32, for quicker products. Dividing by `norms` keeps it in range."""
         X, units = np.empty_like(self.X, np.float32), np.zeros(self.X.shape[1] + 1)
         units[self.places] = norms
         np.multiply(self.X, reciprocal(units[:-1]), out=X, casting="same_kind")
         return replace(self, X=X, units=units[:-1])
 
     def take(self, entries: Indices, share: float) -> "WorkingSet":
-        """Some entries. Their columns are copied if they are at most this share of all."""
+        """The working set of some entries, with their columns copied if at most `share` of X."""
         X, places, classes = self.X, self.places[entries], self.classes[entries]
         used = np.unique(places[places < X.shape[1]])
         if sparse.issparse(X) or used.size <= share * X.shape[1]:
@@ -62,6 +63,7 @@ class WorkingSet:
         return np.append(peaks * self.units, 1.0)[self.places]
 
     def product(self, theta: Array) -> Array:
+        """What each row of θ adds to η."""
         n, width = self.X.shape
         whole = np.zeros((len(theta), self.K, width + 1))
         whole[:, self.classes, self.places] = theta
@@ -72,7 +74,7 @@ class WorkingSet:
         return eta.reshape(-1, self.K, n).swapaxes(1, 2)
 
     def gradient(self, slopes: Array) -> Array:
-        """In θ, from that in η."""
+        """The gradient in θ, for each gradient in η of a batch."""
         n, width = self.X.shape
         flat = slopes.swapaxes(1, 2).reshape(-1, n)
         whole = np.empty((len(flat), width + 1))
@@ -81,7 +83,7 @@ class WorkingSet:
         return whole.reshape(len(slopes), -1).take(self.classes * (width + 1) + self.places, axis=1)  # type: ignore[no-any-return]
 
     def hessian(self, loss: SmoothLoss, curvature: Array, norms: Array) -> Array:
-        """That in θ·norms, from the rows' weighted curvatures, n × K."""
+        """The loss's Hessian in θ·norms, from the rows' weighted curvatures, which are n × K."""
         scales = np.append(self.units, 1.0)[self.places] / norms
         if self.K == 1:
             return self._gram(slice(None), np.sqrt(curvature), scales)
@@ -96,6 +98,7 @@ class WorkingSet:
         return hessian
 
     def _gram(self, some: Any, roots: Array, scales: Array) -> Array:
+        """The Gram matrix of some entries' columns, times `roots` by row and `scales` by column."""
         X, places, classes, scales = self.X, self.places[some], self.classes[some], scales[some]
         if sparse.issparse(X):
             Z = self.with_ones()[:, places]
@@ -116,7 +119,7 @@ class WorkingSet:
         return gram
 
     def with_ones(self) -> Any:
-        """X and then the intercept's column, by columns."""
+        """X with the intercept's column of ones appended, stored by columns."""
         n, width = self.X.shape
         if sparse.issparse(self.X):
             return sparse.hstack([self.X, sparse.csc_array(np.ones((n, 1)))], format="csc")
@@ -126,14 +129,14 @@ class WorkingSet:
 
 
 def _columns(X: Any, some: Indices) -> Any:
-    """A copy, gathered in the order in which X is stored."""
+    """A copy of some columns, gathered in the order in which X is stored."""
     return (
         X.take(some, axis=1) if isinstance(X, np.ndarray) and X.flags.c_contiguous else X[:, some]
     )
 
 
 def _multiply(rows: Array, X: Any, units: Array | float, out: Array) -> None:
-    """out = rows·X·units, in the precision of X. The rows are first brought within its range."""
+    """Put rows·X·units in `out`, computed in the precision of X."""
     size = 1.0
     if X.dtype != rows.dtype:
         size = max(rows.max(initial=0.0), -rows.min(initial=0.0)) or 1.0

@@ -2,6 +2,8 @@
 
 H is a dense array, or is left as the columns of X and the rows' curvatures. Steps are over-relaxed.
 It stops when a sweep adds little to the step so far, since a Newton step need not be exact.
+
+`quadratic.sweeps` cannot do this job, as its columns cannot couple the classes of a multinomial.
 """
 
 import math
@@ -10,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tlambda.solvers.blockwise.grouping import Grouping
-from tlambda.solvers.quadratic.vectors import add_multiple, soft
+from tlambda.solvers.blockwise.vectors import add_multiple, soft
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.jit import inlined, vectorized
 
@@ -24,7 +26,10 @@ RELAXATION = 1.4
 
 
 class WeightedColumns(NamedTuple):
-    """H is Σᵢ xᵢₑ·xᵢf·curvatureₖᵢ·(1[k = l] − sharesₗᵢ) for entries e, f of classes k, l."""
+    """A Hessian that is kept as the columns of X and the rows' curvatures.
+
+    For entries e and f of classes k and l it is Σᵢ xᵢₑ·xᵢf·curvatureₖᵢ·(1[k = l] − sharesₗᵢ).
+    """
 
     values: Array
     starts: Indices
@@ -45,7 +50,11 @@ def descended(
     of_loss: tuple[Any, Any, Any, Any],
     effort: int = 1,
 ) -> Array:
-    """`descend` from each row of θ. `of_loss` is its `hessian`, `columns`, `rows` and `shares`."""
+    """The new θ after `descend` from each row of θ, each at its own λ.
+
+    `of_loss` holds its `hessian`, `columns`, `rows` and `shares`. `effort` multiplies the accuracy
+    and the sweeps over columns.
+    """
     new, columns, squares = theta.copy("C"), of_loss[1], largest(g.l2, g)
     work = np.empty(metric.size), np.empty(metric.size, np.intp), ACCURACY / effort
     for row, slopes, lam in zip(new, gradient.copy("C"), lams, strict=True):
@@ -78,10 +87,11 @@ def descend(
     accuracy: float,
     sweeps: int,
 ) -> None:
-    """Overwrite θ, for λ = 1. Within a group `metric` is equal, and dominates H and g's squares.
+    """Overwrite θ with an approximate minimum, for λ = 1.
 
-    Either `hessian` or `columns` is None. So are `rows`, the row indices, if the columns are dense;
-    and `shares` unless the loss couples the classes. `first` is a copy of θ.
+    `metric` is equal within a group, and dominates H and g's squares. Either `hessian` or `columns`
+    is None. `rows` holds the row indices of sparse columns, and `shares` the probabilities of a
+    loss that couples the classes; else they are None. `first` is a copy of θ.
     """
     l1, l2, radii, _, starts = g
     count = 0
@@ -120,7 +130,7 @@ def descend(
 def dominate(
     bounds: Array, starts: Indices, columns: WeightedColumns, rows: Any, shares: Any
 ) -> None:
-    """Add each entry's Gershgorin bound within its group's block of H."""
+    """Add to `bounds` each entry's Gershgorin bound within its group's block of H."""
     for k in range(starts.size - 1):
         for e in range(starts[k], starts[k + 1]):
             _add_column(columns, rows, shares, e, 1.0)
@@ -131,6 +141,7 @@ def dominate(
 
 @inlined
 def _column_dot(columns: WeightedColumns, rows: Any, shares: Any, e: int) -> float:
+    """Entry e of H·d, for the step d so far."""
     k, start, total = columns.classes[e], columns.starts[e], 0.0
     curvature, moved, mean = columns.curvature[k], columns.moved[k], columns.moved[-1]
     for at in range(start, columns.stops[e]):
@@ -142,6 +153,7 @@ def _column_dot(columns: WeightedColumns, rows: Any, shares: Any, e: int) -> flo
 
 @inlined
 def _add_column(columns: WeightedColumns, rows: Any, shares: Any, e: int, step: float) -> None:
+    """Add a step in entry e to the change in η."""
     k, start, factor = columns.classes[e], columns.starts[e], step * columns.units[e]
     moved, mean = columns.moved[k], columns.moved[-1]
     for at in range(start, columns.stops[e]):

@@ -3,24 +3,27 @@
 import numpy as np
 from scipy import linalg
 
-from tlambda.errors import SolverError
+from tlambda.solvers.blockwise.cholesky import damped_cholesky, solve_triangular
 from tlambda.solvers.blockwise.descent import descended, largest
 from tlambda.solvers.blockwise.grouping import Grouping
 from tlambda.util.arrays import Array, Mask
 
 
 class SchurSteps:
-    """The entries on which g is smooth are eliminated by Cholesky, so that their correlations slow
-    nothing. Coordinate descent is left with the Schur complement on the few near a kink.
+    """Proximal Newton steps from a dense Hessian.
+
+    The entries on which g is smooth are eliminated by Cholesky, so that their correlations slow
+    nothing. Coordinate descent solves the Schur complement on the few that are near a kink.
     """
 
     def __init__(self, hessian: Array, units: Array, g: Grouping, theta: Array, lam: float) -> None:
-        """`hessian` is that in θ·units."""
+        """Factor `hessian`, which is in θ·units, for solutions near the rows of θ and near λ."""
         self.hessian, self.units, self.dtype = hessian, units, hessian.dtype
         self.g, self.lam, self.centre = g, lam, theta.mean(axis=0)
         self._eliminate(g.is_smooth_between(theta, _beyond(theta, self.centre)))
 
     def _eliminate(self, is_smooth: Mask) -> None:
+        """Factor the block of the smooth entries, and form the Schur complement on the rest."""
         self.is_smooth, smooth, rest = is_smooth, *map(np.flatnonzero, (is_smooth, ~is_smooth))
         self.of_smooth, self.of_rest = self.g.take(smooth), self.g.take(rest)
         rows, units = self.hessian[smooth], self.units[smooth]
@@ -38,7 +41,7 @@ class SchurSteps:
         self.metric = _dominating(self.schur, self.of_rest)
 
     def rank(self, is_used: Mask) -> int:
-        """That of H on some entries, which include the eliminated ones."""
+        """The rank of H on some entries, which include the eliminated ones."""
         sizes, rest = self.hessian.diagonal(), is_used[~self.is_smooth]
         units = (self.units * np.sqrt(sizes))[is_used & ~self.is_smooth]
         schur = self.schur[np.ix_(rest, rest)] / units / units[:, None]
@@ -49,6 +52,7 @@ class SchurSteps:
         return int(rank)
 
     def __call__(self, theta: Array, gradient: Array, lams: Array) -> Array:
+        """Each row of θ after its step. An entry that crosses a kink stops being eliminated."""
         while True:
             new, smooth, rest = theta.copy(), self.is_smooth, ~self.is_smooth
             residual = gradient[:, smooth] + lams * self.of_smooth.gradient(theta[:, smooth])
@@ -68,7 +72,7 @@ class SchurSteps:
 
 
 def _beyond(near: Array, far: Array) -> Array:
-    """As far again from `far`: an entry that would then reach a kink may well do so."""
+    """The point past `near` that is twice as far from `far`."""
     return 2 * near - far
 
 
@@ -78,20 +82,3 @@ def _dominating(hessian: Array, g: Grouping) -> Array:
         return hessian.diagonal().copy()
     i, j = np.nonzero(g.labels[:, None] == g.labels)
     return largest(np.bincount(i, np.abs(hessian[i, j])).astype(float), g)
-
-
-def damped_cholesky(hessian: Array) -> Array:
-    """Upper triangular, and damped by as little as dependent columns make necessary."""
-    (potrf,), diagonal = linalg.get_lapack_funcs(["potrf"], [hessian]), hessian.diagonal().copy()
-    for damping in np.finfo(hessian.dtype).eps * np.array([1e1, 1e3, 1e5]):
-        np.fill_diagonal(hessian, diagonal * (1 + damping))
-        factor, failed = potrf(hessian.T)
-        if not failed:
-            return factor  # type: ignore[no-any-return]
-    raise SolverError("the loss has no curvature left")
-
-
-def solve_triangular(factor: Array, right: Array, trans: str) -> Array:
-    """In the factor's precision, and by BLAS, as SciPy's checks take longer than a small solve."""
-    (trsm,), right = linalg.get_blas_funcs(["trsm"], [factor]), right.astype(factor.dtype, "F")
-    return trsm(1.0, factor, right, trans_a=trans == "T", overwrite_b=True) if right.size else right

@@ -35,6 +35,7 @@ class ByResponse(Engine):
         return isinstance(model.design.matrix, KroneckerMatrix)
 
     def _part(self, k: int, design: Design) -> Model:
+        """The model of response k alone."""
         known, own = self.structure, slice(k, None, self.design.transform.K)
         l1, l2, excluded = known.l1[own], known.l2[own], np.where(known.excluded[own], np.inf, 0)
         g = Lasso(l1 + excluded) + Ridge(l2) if l1.any() else Ridge(l2 + excluded)
@@ -59,6 +60,7 @@ class ByResponse(Engine):
         return Homotopy(self.model, self.tol, 100).knots()
 
     def _joined(self, parts: Sequence[Solution]) -> Solution:
+        """One solution from those of the responses."""
         coef = np.column_stack([part.coef for part in parts]).ravel()
         df = Deferred(partial(_total, [part.df for part in parts]))
         return Solution(coef, parts[0].lam, df, solver=self._engines[0].name)

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from tlambda.data.kronecker import KroneckerMatrix
 from tlambda.data.matrix import Matrix
-from tlambda.solvers.quadratic.vectors import add_multiple, dot
+from tlambda.solvers.blockwise.vectors import add_multiple, dot
 from tlambda.util.arrays import Array, reciprocal
 from tlambda.util.jit import inlined
 
@@ -16,7 +16,7 @@ STRIDE = 64
 
 
 class Columns(NamedTuple):
-    """They act on a *state*, which holds the residual r of one response after another.
+    """The columns of A, which act on a *state*: the residual r of one response after another.
 
     With `by_gram`, the columns are those of AᵀA, and the state holds Aᵀr. Sparse entries are not
     centred, so the state holds z − entries·b, and then a shift, means·b, for each response.
@@ -29,13 +29,13 @@ class Columns(NamedTuple):
     """For each column: where its values start and stop; and in the state, where its response
     starts, and where its shift or its own correlation is."""
     means: Array
-    """Times the root of the rows' total weight."""
+    """The columns' means, times the root of the rows' total weight."""
     first_shift: int
     by_gram: bool
 
     @classmethod
     def of(cls, matrix: Matrix, gram: Array | None = None, is_single: bool = False) -> "Columns":
-        """In single precision the columns have length 1, which keeps them within its range."""
+        """The columns of `matrix` or `gram`. In single precision they are scaled to length 1."""
         base, K, columns = unrolled(matrix)
         entries, left, right = base.parts()
         scales = reciprocal(base.norms) if is_single else np.ones(base.shape[1])
@@ -60,7 +60,7 @@ class Columns(NamedTuple):
 
 
 def unrolled(matrix: Matrix) -> tuple[Matrix, int, Any]:
-    """X, K, and which columns of X ⊗ I these are."""
+    """For a matrix of some columns of X ⊗ I, return X, the size K of I, and those columns."""
     if isinstance(matrix, KroneckerMatrix):
         return matrix.base, matrix.K, matrix.columns
     return matrix, 1, np.arange(matrix.shape[1])
@@ -89,6 +89,7 @@ def correlation(A: Columns, j: int, state: Array) -> Any:
 
 @inlined
 def subtract_column(A: Columns, j: int, multiple: float, state: Array) -> None:
+    """Update the state for adding `multiple` to coefficient j."""
     start, stop, first, own = A.spans[j, 0], A.spans[j, 1], A.spans[j, 2], A.spans[j, 3]
     if not A.rows.size:
         add_multiple(state[first : first + stop - start], -multiple, A.values[start:stop])
@@ -96,22 +97,6 @@ def subtract_column(A: Columns, j: int, multiple: float, state: Array) -> None:
     state[own] += multiple * A.means[j]
     for at in range(start, stop):
         state[first + A.rows[at]] -= multiple * A.values[at]
-
-
-@inlined
-def subtract_and_correlate(A: Columns, i: int, multiple: float, j: int, state: Array) -> Any:
-    """Subtract column i, then give aⱼᵀr. In one loop, the stores hide the wait for column j."""
-    start, stop, first, other = A.spans[j, 0], A.spans[j, 1], A.spans[j, 2], A.spans[i, 0]
-    if not multiple or A.by_gram or A.rows.size or first != A.spans[i, 2] or start == stop:
-        if multiple:
-            subtract_column(A, i, multiple, state)
-        return correlation(A, j, state)
-    column, last, residual = A.values[start:stop], A.values[other:], state[first:]
-    total, factor = state.dtype.type(0), state.dtype.type(multiple)
-    for at in range(column.size):
-        residual[at] = entry = residual[at] - factor * last[at]
-        total += entry * column[at]
-    return total
 
 
 @inlined

@@ -34,6 +34,7 @@ class CoordinateDescent(Subproblem):
 
     @cached_property
     def sweep_cost(self) -> float:
+        """The cost of one sweep."""
         A = self.work.single
         entries = float((A.spans[:, 1] - A.spans[:, 0]).sum())
         return entries * (1.0 if A.rows.size else 0.06) + 30 * self.columns.size + 500
@@ -54,10 +55,11 @@ class CoordinateDescent(Subproblem):
             yield coefs[0].copy(), error
 
     def hessian_of(self, some: Indices) -> Array:
-        """That of the loss in some coefficients, as a new array."""
+        """The loss's Hessian in some coefficients, as a new array."""
         if self.hessian is None:
             return 2 * self.matrix.take(some).gram()
         return self.hessian[some].take(some, axis=1)
 
     def sweep(self, lams: Array, coefs: Array, precision: float, turns: Any) -> tuple[int, float]:
+        """Run `sweeps.solve` on this subproblem."""
         return sweeps.solve(self.work, self.blocks, lams, coefs, precision, turns)

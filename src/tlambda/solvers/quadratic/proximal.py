@@ -30,7 +30,7 @@ from tlambda.util.arrays import Array, Indices
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import ROUNDING
 
-NUDGE = 1e-7
+DIFFERENCE_STEP = 1e-7
 """The relative size of the finite differences that stand in for the derivative of the prox."""
 
 COARSEST = 1e-9
@@ -45,7 +45,7 @@ class Proximal(WorkingSetEngine["ProximalSubproblem"]):
 
     @cached_property
     def takes_all(self) -> bool:
-        """Columns can be left out only if the prox tends to leave zeros alone."""
+        """Whether a working set would save nothing, as when the prox does not preserve zeros."""
         random, p = np.random.default_rng(0), self.design.p
         v = random.normal(size=p) * (random.random(p) < 0.5)
         spreads = (self.penalty.prox(v.copy(), step)[v == 0].any() for step in (1e-3, 0.1, 1.0))
@@ -59,7 +59,10 @@ class Proximal(WorkingSetEngine["ProximalSubproblem"]):
         return np.abs(self.penalty.prox(coef - step * gradient, step * lam))
 
     def is_solved(self, active: Subproblem, coef: Array, gradient: Array, lam: float) -> bool:
-        """Unless g is absolute, the columns left at 0 may still act on the others through g."""
+        """Whether the gradients of the columns left out change no other coefficient's prox.
+
+        They cannot if g is absolute.
+        """
         if self.penalty.absolute:
             return True
         seen = active.embed(gradient[active.columns])
@@ -74,7 +77,7 @@ class ProximalSubproblem(Subproblem):
         self._can_split = side <= FACTOR_LIMIT and side * columns.size <= room
         self._splitting: Splitting | None = None
         self._step: float = before._step if before else 0.5 / float(np.mean(self.norms**2))
-        """That of the splitting, which adapts along the path."""
+        """The splitting's step length, which adapts along the path."""
         terms = model.structure.terms if model.structure else []
         is_slope = [type(term) for term in terms] == [Sorted]
         self._slope = Sorted(terms[0].weights[: columns.size]) if is_slope else None
@@ -100,6 +103,7 @@ class ProximalSubproblem(Subproblem):
         return self.step_on_face(coef, lam, face, hessian)
 
     def _hessian_on(self, basis: Any) -> Array:
+        """The loss's Hessian in the directions that are the rows of `basis`."""
         if self.hessian is not None:
             return basis @ (basis @ self.hessian).T  # type: ignore[no-any-return]
         images = basis @ self.transpose if self.is_dense else self.matrix.dot(basis.toarray())
@@ -114,14 +118,16 @@ class ProximalSubproblem(Subproblem):
         return 30 * n * (2e4 + 2 * self.p + n * (n + k) / 20) if fits else np.inf
 
     def _proximal_points(self, coef: Array, lam: float, precision: float) -> Array:
+        """The coefficients after the proximal point method, for a g that names no face."""
+
         def prox(v: Array, step: float) -> Array:
             return self._prox(v, step * lam)
 
         def solve(v: Array, at_v: Array, step: float, right: Array) -> Array:
-            """By finite differences, which may leave the system slightly indefinite."""
+            """Solve the Newton system, with the prox's Jacobian by finite differences."""
             sizes = np.abs(rows).max(axis=1)
-            nudges = NUDGE * (np.abs(v).max() or 1.0) / np.where(sizes > 0, sizes, 1.0)
-            moves = [(prox(v + h * d, step) - at_v) / h for h, d in zip(nudges, rows, strict=True)]
+            lengths = DIFFERENCE_STEP * (np.abs(v).max() or 1.0) / np.where(sizes > 0, sizes, 1.0)
+            moves = [(prox(v + h * d, step) - at_v) / h for h, d in zip(lengths, rows, strict=True)]
             values, vectors = np.linalg.eigh(np.array(moves) @ rows.T)
             scores: Array = right @ vectors / (1 + 2 * step * np.maximum(values, 0))
             return scores @ vectors.T  # type: ignore[no-any-return]
@@ -147,7 +153,7 @@ class ProximalSubproblem(Subproblem):
             yield x, self._error(x, lam, precision, at_x)
 
     def _fista(self, coef: Array, prox: Prox) -> Iterator[tuple[Array, Array]]:
-        """b and ∇L. It restarts when it goes uphill, as in O'Donoghue and Candès (2015)."""
+        """Yield b and ∇L by FISTA, with the adaptive restart of O'Donoghue and Candès (2015)."""
         step, ahead, run = self._steps[0], coef, 0
         # After a Newton step, a few steps are often all that is needed: they make zeros exact.
         for count in chain([3], repeat(STEPS)):
@@ -174,7 +180,10 @@ class ProximalSubproblem(Subproblem):
         return steps
 
     def _error(self, coef: Array, lam: float, precision: float, gradient: Any = None) -> float:
-        """The minimum is a fixed point for every step, but a short one rounds small moves away."""
+        """How far a proximal gradient step moves `coef`, as a multiple of what is tolerated.
+
+        It tries several lengths, since a short step rounds small moves away.
+        """
         gradient = self.gradient(coef) if gradient is None else gradient
         ceiling = 2 * COARSEST * self.target_norm * self.norms
         rounding = np.minimum(self.rounding(coef).max(), ceiling)

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from tlambda.data.row_space import RowSpace
 from tlambda.errors import SolverError
@@ -18,7 +18,7 @@ from tlambda.model import Model
 from tlambda.penalties.piecewise import Pieces, Piecewise, Univariate
 from tlambda.results.solution import Deferred, Df, Solution
 from tlambda.solvers.quadratic.descent import CoordinateDescent
-from tlambda.solvers.quadratic.newton import bounded_step, cholesky, degrees_of_freedom
+from tlambda.solvers.quadratic.newton import bounded_step, degrees_of_freedom
 from tlambda.solvers.quadratic.proximal_point import ProximalPoint
 from tlambda.solvers.quadratic.subproblem import DENSE_ENTRIES, Convergence, Descent
 from tlambda.solvers.quadratic.working_set import FEW, FINE, FINEST, ROUGH, WorkingSetEngine
@@ -41,13 +41,16 @@ class SeparableSubproblem(CoordinateDescent):
         return float(self.g.value(coef))
 
     def kkt_residual(self, coef: Array, gradient: Array, lam: float) -> Array:
-        """That of the best point within rounding error of coef, as f may curve steeply."""
+        """The least KKT residual within rounding error of `coef`, since f may curve steeply."""
         slack = ROUNDING / 2 * np.abs(coef)
         left, right = self.g.slopes(coef - slack, np.less), self.g.slopes(coef + slack)
         return _nearest_zero(gradient + lam * left, gradient + lam * right)
 
     def error(self, coef: Array, gradient: Array, lam: float, precision: float) -> float:
-        """At a bound the gradient may be of any size, so it says nothing of the scale of λ."""
+        """The largest KKT residual, as a multiple of what is tolerated.
+
+        The gradient at a bound may be of any size, so it does not set the tolerance.
+        """
         inside = gradient * ((self.g.lower < coef) & (coef < self.g.upper))
         allowed = self.tolerance(inside, precision) + self.rounding(coef)
         return float((np.abs(self.kkt_residual(coef, gradient, lam)) / allowed).max())
@@ -57,7 +60,10 @@ class SeparableSubproblem(CoordinateDescent):
         return super().descend(np.where(self.matrix.norms > 0, coef, alone), lam, precision)
 
     def minimize(self, coef: Array, lam: float, precision: float, rates: Convergence) -> Array:
-        """On collinear columns a small KKT residual says little, so Newton's step must be small."""
+        """The solution at λ, refined until Newton's step is small.
+
+        On collinear columns a small KKT residual alone says little.
+        """
         coef, last = super().minimize(coef, lam, precision, rates), np.inf
         while precision < ROUGH and self._can_factor(self.face(coef).free.size):
             refined = self.newton_step(coef, lam, precision)
@@ -101,20 +107,15 @@ class SeparableSubproblem(CoordinateDescent):
         return new
 
     def _proximal_points(self, coef: Array, lam: float, precision: float) -> Array:
-        def prox(v: Array, steps: Array) -> Array:
-            return self.g.argmin(v / steps / lam, 1 / steps / lam)
-
-        def solve(v: Array, at_v: Array, steps: Array, right: Array) -> Array:
-            free, *_, curvatures = self.face(at_v)
-            scaled = self._scaled(free, 1 / steps[free] + lam * curvatures)
-            factor = cholesky(scaled.T @ scaled + np.eye(right.size))
-            return linalg.cho_solve((factor, False), right, check_finite=False)  # type: ignore[no-any-return]
+        """The coefficients after the proximal point method, whose systems are n × n."""
 
         def error(coef: Array) -> float:
-            """With a margin, as the sweep that follows may raise it."""
+            """The error at a tighter precision, since the next sweep may raise it."""
             return self.error(coef, self.gradient(coef), lam, precision / 10)
 
-        method = ProximalPoint(self.transpose.T, self.target, prox, solve)
+        method = ProximalPoint.separable(
+            self.transpose, self.target, self.g, lam, self.matrix.norms > 0
+        )
         return method.minimize(coef, self._safe_steps, error)
 
     @cached_property
@@ -155,7 +156,7 @@ class Separable(WorkingSetEngine[SeparableSubproblem]):
 
     @cached_property
     def takes_all(self) -> bool:
-        """Only a kink or a bound at 0 keeps a coefficient there."""
+        """Whether a working set would save nothing, as when few fⱼ have a kink or a bound at 0."""
         left, right = self._at_zero
         return super().takes_all or 2 * int((left < right).sum()) < left.size
 
@@ -171,13 +172,14 @@ class Separable(WorkingSetEngine[SeparableSubproblem]):
         return Deferred(find) if self.takes_all and self.design.p > FEW else find()
 
     def least_squares(self) -> Solution | None:
-        """Where it is unique, so that g has no say."""
+        """Bounded least squares; None if X is rank-deficient."""
         is_unique, g = self.design.has_full_rank, self.g
         return least_squares_within(self.model, g.lower, g.upper) if is_unique else None
 
 
 @one_pool
 def least_squares_within(model: Model, lower: Array, upper: Array) -> Solution:
+    """The least-squares fit with lower ≤ b ≤ upper."""
     columns = np.flatnonzero((lower != 0) | (upper != 0))
     if not columns.size:
         return Solution(np.zeros(lower.size), 0.0, 0, solver=Separable.name)
@@ -202,7 +204,7 @@ class Coordinates(NamedTuple):
     upper: Array
 
     def minimize_block(self, j: int, lam: float, coef: Array, scratch: Array) -> None:
-        """`Piecewise.argmin`, with ties broken by staying."""
+        """Minimize over coefficient j, as `Piecewise.argmin` does. On a tie it does not move."""
         old = new = coef[j]
         for k in range(self.pieces.shape[2]):
             if k and new < self.knots[j, k - 1]:

@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from tlambda.data.triangular import fold_rows, safe_cholesky
 from tlambda.errors import SolverError
 from tlambda.model import Model
 from tlambda.penalties.composite import Composite
 from tlambda.results.solution import Solution
 from tlambda.solvers.base import Engine
-from tlambda.solvers.quadratic.proximal_point import ProximalPoint
+from tlambda.solvers.quadratic.proximal_point import ProximalPoint, gram_factor
 from tlambda.util.arrays import EPS, Array, squared_norms
 from tlambda.util.threads import one_pool
 from tlambda.util.tolerances import LAST_STEP, ROUNDING
@@ -30,14 +29,14 @@ class Hessian:
     """2AᵀA + diag(curvatures), factored on whichever side of A is shorter."""
 
     def __init__(self, columns: Array, norms: Array, curvatures: Array) -> None:
-        """`columns` is Aᵀ. Curvatures are raised to what rounding lets that side's factor see."""
+        """Factor it, given Aᵀ as `columns`. Curvatures that rounding would hide are raised."""
         self.columns, self.is_wide = columns, len(columns) > columns.shape[1]
         self.curvatures = np.maximum(curvatures, (1e-14 if self.is_wide else 1e-26) * norms**2)
         self.raised = np.count_nonzero((curvatures > 0) & (curvatures < self.curvatures))
         if self.is_wide:
-            self.factor = _factor(columns * np.sqrt(2 / self.curvatures)[:, None], 1.0)
+            self.factor = gram_factor(columns * np.sqrt(2 / self.curvatures)[:, None], 1.0)
         else:
-            self.factor = _factor(2**0.5 * columns.T, self.curvatures)
+            self.factor = gram_factor(2**0.5 * columns.T, self.curvatures)
 
     def solve(self, right: Array) -> Array:
         if not self.is_wide:
@@ -56,7 +55,7 @@ class Hessian:
 class Minimum(NamedTuple):
     coef: Array
     weight: float
-    """That of Σ fⱼ."""
+    """The multiplier of Σ fⱼ."""
     df: float
     slopes: Array
     response: Array
@@ -97,6 +96,7 @@ class SmoothSeparable(Engine):
     @one_pool
     @np.errstate(all="ignore")
     def _minimize(self, weight: float) -> Minimum:
+        """The minimum for this weight of Σ fⱼ, warm-started from the last."""
         start, change = self._last.coef, np.log(weight / self._last.weight)
         if abs(change) < 1:
             start = start - change * self._last.weight * self._last.response
@@ -109,7 +109,7 @@ class SmoothSeparable(Engine):
         raise SolverError("Newton's steps stopped shrinking, as the data is ill-conditioned")
 
     def _newton(self, coef: Array, weight: float) -> Minimum | None:
-        """None unless every two steps halve in length."""
+        """The minimum by Newton's method; None if two steps together fail to halve in length."""
         errors, norms = [np.inf, np.inf], self._norms
         noise = ROUNDING * np.linalg.norm(self.design.target) * norms
         while True:
@@ -135,22 +135,17 @@ class SmoothSeparable(Engine):
             coef = new
 
     def _proximal_points(self, coef: Array, weight: float, precision: float) -> Array:
-        def prox(v: Array, steps: Array) -> Array:
-            nonlocal coef
-            return (coef := self.f.argmin(v / steps / weight, 1 / steps / weight, near=coef))
-
-        def solve(v: Array, at_v: Array, steps: Array, right: Array) -> Array:
-            free, *_, curvatures = self.f.face(at_v, self._is_seen)
-            scales = np.sqrt(2 / (1 / steps[free] + weight * curvatures))
-            return lapack.dpotrs(_factor(self._columns[free] * scales[:, None], 1.0), right)[0]  # type: ignore[no-any-return]
+        """A start for Newton's method, by the proximal point method."""
 
         def error(coef: Array) -> float:
-            """What each coefficient would gain in slope by moving alone, beside the largest."""
+            """The largest KKT residual, as a multiple of what is tolerated."""
             gains = 2 * self._norms**2 * np.abs(self._descent_step(coef, weight) - coef)
             return float(gains.max() / (precision * np.abs(self._gradient(coef)).max()))
 
         safe = 1 / (2 * self._norms**2 * (1 + coef.size / self.design.target.size))
-        method = ProximalPoint(self._columns.T, self.design.target, prox, solve)
+        method = ProximalPoint.separable(
+            self._columns, self.design.target, self.f, weight, self._is_seen
+        )
         return method.minimize(coef, safe, error)
 
     def _descent_step(self, coef: Array, weight: float) -> Array:
@@ -163,9 +158,10 @@ class SmoothSeparable(Engine):
 
 
 class PowerNorm(SmoothSeparable):
-    """w·‖b‖_q has the path of S = Σ |bⱼ|^q, whose weight μ stands for λ = μ·q·S^(1 − 1/q)/w.
+    """The engine for g(b) = w·‖b‖_q, which has the same path as S = Σ |bⱼ|^q.
 
-    log λ rises with log μ, and Newton's method inverts it.
+    A weight μ of S stands for λ = μ·q·S^(1 − 1/q)/w. log λ rises with log μ, and Newton's method
+    inverts it.
     """
 
     def _functions(self) -> Composite:
@@ -200,13 +196,3 @@ class PowerNorm(SmoothSeparable):
             weight *= np.exp(np.clip(-excess / rate, -2 * q, 2 * q))
             weight = weight if low < weight < high else np.sqrt(low * high)
         raise SolverError(f"no weight of the sum of powers stands for lam={lam:.10g}")
-
-
-def _factor(rows: Array, diagonal: Array | float) -> Array:
-    """R with RᵀR = rowsᵀ·rows + diag(diagonal)."""
-    gram = rows.T @ rows
-    gram.flat[:: len(gram) + 1] += diagonal
-    if not np.isfinite(gram).all():
-        raise SolverError("the penalty's curvature overflowed")
-    factor = safe_cholesky(gram, np.sqrt(gram.diagonal())) if gram.size else gram
-    return fold_rows(np.eye(len(gram)) * np.sqrt(diagonal), rows) if factor is None else factor

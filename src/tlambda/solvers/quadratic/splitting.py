@@ -25,6 +25,8 @@ SINGLE, LONGEST = 1e3, 1e10
 
 
 class Splitting:
+    """The eigenvectors of AᵀA, and the iteration that uses them."""
+
     def __init__(self, matrix: Matrix) -> None:
         n, k = matrix.shape
         values, vectors = np.linalg.eigh(matrix.row_gram(np.ones(k)) if n < k else matrix.gram())
@@ -42,7 +44,7 @@ class Splitting:
         gradient_at: Callable[[Array], Array],
         prox: Prox,
     ) -> Iterator[tuple[Array, Array, float]]:
-        """b, ∇L and the next step, after each round.
+        """Yield b, ∇L and the next step length after each round.
 
         The loss's prox acts on the change from the last exact gradient, so that its rounding moves
         no fixed point. The step follows ‖Δb‖/‖Δ∇L‖, which estimates the best one: the reciprocal
@@ -62,6 +64,6 @@ class Splitting:
                 v = v + RELAXATION * (anchor - coef + w)
                 coef = prox(v, step)
             subgradient, gradient = (v - coef) / step, gradient_at(coef)
-            if (moved := blas.dnrm2(coef - anchor)) and (turned := blas.dnrm2(gradient - before)):
-                step *= float(np.clip(np.sqrt(moved / turned / step), 0.3, 3))
+            if (moved := blas.dnrm2(coef - anchor)) and (change := blas.dnrm2(gradient - before)):
+                step *= float(np.clip(np.sqrt(moved / change / step), 0.3, 3))
             yield coef, gradient, step

@@ -45,6 +45,7 @@ class Convergence:
     per_newton_step: float = 0.0
 
     def record(self, before: float, after: float, by_newton: bool) -> None:
+        """Add one fall in the error to the running average of its kind of step."""
         if before < inf and after < inf:
             fall = max(log(before / max(after, 1e-3)), 0.0)
             if by_newton:
@@ -53,14 +54,17 @@ class Convergence:
                 self.per_check = (self.per_check + fall) / 2
 
     def favours_newton(self, checks: int, error: float, cost: float) -> bool:
-        """Whether first-order steps have taken as long as a Newton step, `cost` checks, or will."""
+        """Whether to take a Newton step, which costs as much as `cost` checks.
+
+        It does if first-order steps have already taken that long, or are expected to.
+        """
         forgone = 2 * cost * self.per_check
         is_ready = checks >= max(2, cost / 4) or self.per_newton_step > forgone
         return checks >= cost or (is_ready and log(error) > forgone)
 
 
 class Subproblem(ABC):
-    """Coefficients and gradients here are those of `columns`."""
+    """The problem on some columns. Coefficients and gradients are those of `columns` alone."""
 
     def __init__(self, model: Model, columns: Indices) -> None:
         self.design = design = model.design
@@ -81,7 +85,7 @@ class Subproblem(ABC):
     @property
     @abstractmethod
     def check_cost(self) -> float:
-        """That of each iterate of `descend`."""
+        """The cost of one iterate of `descend`."""
 
     @abstractmethod
     def value(self, coef: Array) -> float:
@@ -89,21 +93,22 @@ class Subproblem(ABC):
 
     @abstractmethod
     def descend(self, coef: Array, lam: float, precision: float) -> Descent:
-        """Endless first-order steps from coef. Iterates have exact zeros."""
+        """Yield endless iterates of a first-order method from `coef`. They have exact zeros."""
 
     @abstractmethod
     def newton_step(self, coef: Array, lam: float, precision: float) -> Array:
-        """A costly move that ill-conditioning does not slow."""
+        """The coefficients after a second-order step, which ill-conditioning does not slow."""
 
     @abstractmethod
     def newton_cost(self, coef: Array) -> float:
-        """inf where there is no such move."""
+        """The cost of `newton_step` from `coef`; inf if it cannot be taken."""
 
     def follow(self, starts: Array, lams: Sequence[float], precision: float) -> Array:
         """The solutions at the first few λ, where they come cheaply. `starts` are guesses."""
         return starts[:0]
 
     def minimize(self, coef: Array, lam: float, precision: float, rates: Convergence) -> Array:
+        """The solution at λ, from the start `coef`. `rates` is updated."""
         descent = self.descend(coef, lam, precision)
         best, idle, checks, last = inf, 0, 0, inf
         while idle < PATIENCE:
@@ -121,13 +126,13 @@ class Subproblem(ABC):
         raise SolverError(f"stalled at lam={lam:.10g}, as the data is too ill-conditioned")
 
     def gradient(self, coef: Array, by_residual: bool = False) -> Array:
-        """The residual gives it more slowly than the Hessian, but with less rounding error."""
+        """The loss's gradient. `by_residual` is slower than the Hessian, but has less rounding."""
         if by_residual or self.hessian is None:
             return self.matrix.tdot(2 * (self.matrix.dot(coef) - self.target))
         return self.hessian @ coef - 2 * self.design.correlations[self.columns]
 
     def embed(self, coef: Array) -> Array:
-        """With zeros for the other columns."""
+        """All p coefficients, with zeros for the other columns."""
         whole = np.zeros(self.p)
         whole[self.columns] = coef
         return whole
@@ -180,12 +185,12 @@ class Subproblem(ABC):
         return 6e5 + forming + 4 * m**2 + m**3 / 150
 
     def rows_cost(self, m: int) -> float:
-        """That of forming and factoring an n × n system from m columns."""
+        """The cost of forming and factoring an n × n system from m columns."""
         n = self.target.size
         return 3e5 + n * m * (8 + n / 50)
 
     def backtracked(self, coef: Array, gradient: Array, step: Array, lam: float) -> Array:
-        """The longest of step, step/2, ... that lowers the objective, if any does."""
+        """`coef` plus the longest of step, step/2, ... that lowers the objective, if any does."""
         for share in 0.5 ** np.arange(12):
             trial: Array = coef + share * step
             if self.is_better(trial, self.gradient(trial), coef, gradient, lam):

@@ -2,39 +2,37 @@
 
 Block coordinate descent (Tseng, "Convergence of a block coordinate descent method for
 nondifferentiable minimization", 2001). Each sweep is combined with the last few by Anderson
-acceleration (Walker and Ni, "Anderson acceleration for fixed-point iterations", 2011), where that
-lowers the objective. Sweeps are bound by the speed of memory, so they run in single precision, on
-the change from an *anchor* at which the gradient is exact, as in iterative refinement. It stops
-after a sweep from an anchor in which every KKT residual is within `Subproblem.tolerance`.
+acceleration, where that lowers the objective.
+
+Sweeps are bound by the speed of memory, so they run in single precision, on the change from an
+*anchor* at which the gradient is exact, as in iterative refinement. It stops after a sweep from an
+anchor in which every KKT residual is within `Subproblem.tolerance`.
 
 g is any NamedTuple with the methods `minimize_block` and `value`, and with `starts`: block k holds
 the coefficients starts[k] to starts[k + 1].
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tlambda.data.matrix import DenseMatrix, Matrix
+from tlambda.solvers.blockwise import ENTRY_MARGIN
+from tlambda.solvers.blockwise.anderson import MEMORY, anderson_correction, anderson_weights
+from tlambda.solvers.blockwise.vectors import add_multiple, assign, clear, dot, soft
 from tlambda.solvers.quadratic.columns import (
     Columns,
     added_squares,
     aligned,
     correlation,
-    subtract_and_correlate,
     subtract_column,
     unrolled,
 )
-from tlambda.solvers.quadratic.vectors import add_multiple, assign, clear, dot
 from tlambda.util.arrays import Array
 from tlambda.util.jit import dispatched, kernel, vectorized
 from tlambda.util.tolerances import ROUNDING
 
-MEMORY = 8
-"""How many sweeps Anderson acceleration combines."""
-
-BOLDEST = 1e4
+LARGEST_WEIGHT = 1e4
 """Larger weights would so magnify the states' rounding that a rise could pass for a fall."""
 
 DRIFT, DROP, GRAM_DROP = 32, 5e-5, 2e-3
@@ -61,19 +59,20 @@ class Work(NamedTuple):
     """The state of `exact` at b = 0, and room for another."""
     target_norm: float
     anchor: Array
-    """The gradient there."""
+    """The gradient at the anchor."""
     anchor_error: Array
-    """One number: the error of the sweep from there."""
+    """One number: the error of the sweep from the anchor."""
     coefs: Array
-    """Rows: the current value, the last sweep's, a trial, and the changes between sweeps."""
+    """The history of the coefficients, as in `anderson`."""
     states: Any
-    """Likewise the change in the state of `single` since the anchor, over ‖z‖."""
+    """The history of the change in the state of `single` since the anchor, over ‖z‖."""
     moves: Array
-    """Likewise a sweep's moves, times `norms`."""
+    """The history of a sweep's moves, times `norms`."""
     products: Array
-    """The inner products of the changes in `moves`; their Cholesky factor; and a right side."""
+    """The work space of `anderson_weights`, and last the weights."""
     scratch: Array
-    """The gradient, the block's minimizer, the KKT residual, and where each coefficient rests."""
+    """The gradient, the block's minimizer, the KKT residual, and where each coefficient rests.
+    Then the first three again, for a trial."""
 
     @classmethod
     def of(cls, matrix: Matrix, gram: Array | None, target: Array) -> "Work":
@@ -85,15 +84,18 @@ class Work(NamedTuple):
         targets = np.tile(np.append(state, np.zeros(K)), (2, 1))
         size, (coefs, moves) = float(np.linalg.norm(target)) or 1.0, np.zeros((2, 3 + MEMORY, m))
         history = coefs, aligned(3 + MEMORY, single.first_shift + K), moves
-        room = np.zeros((2 * MEMORY + 1, MEMORY)), np.zeros((4, m))
+        room = np.zeros((2 * MEMORY + 1, MEMORY)), np.zeros((7, m))
         anchor = np.zeros(m), np.zeros(1)
         return cls(exact, single, matrix.norms, targets, size, *anchor, *history, *room)
 
 
 @dispatched
 def minimize_block(g: Any, k: int, lam: float, coef: Array, scratch: Array) -> None:
-    """From the loss's gradient in scratch[0], put better coefficients for block k in scratch[1],
-    and the change that they make in the gradient, or a bound on it, in scratch[2]."""
+    """Step towards the minimum over block k, given the loss's gradient in scratch[0].
+
+    The new coefficients go in scratch[1], and the change that they make in the gradient, or a bound
+    on it, in scratch[2].
+    """
 
 
 @dispatched
@@ -102,7 +104,8 @@ def value(g: Any, coef: Array) -> Any:
 
 
 @kernel
-def drop_anchor(work: Work) -> None:
+def set_anchor(work: Work) -> None:
+    """Make the current coefficients the anchor, and compute the gradient there exactly."""
     coef, state = work.coefs[0], work.target[1]
     assign(state, work.target[0])
     for j in range(coef.size):
@@ -115,47 +118,52 @@ def drop_anchor(work: Work) -> None:
 
 
 @kernel
-def sweep(work: Work, g: Any, lam: float, precision: float, is_full: bool) -> float:
-    """One pass, and its largest KKT residual as a multiple of what is tolerated.
+def keep_at_zero(work: Work, g: Any, k: int, lam: float, margin: float) -> None:
+    """Cancel a block's step from 0 if a slightly smaller gradient would not have moved it."""
+    coef, scratch, trial = work.coefs[0], work.scratch, work.scratch[4:]
+    block = range(g.starts[k], g.starts[k + 1])
+    for j in block:
+        if coef[j]:
+            return
+        rounding = ROUNDING * work.target_norm * work.norms[j]
+        trial[0, j] = soft(scratch[0, j], margin * abs(scratch[0, j]) + rounding)
+    minimize_block(g, k, lam, coef, trial)
+    for j in block:
+        if trial[1, j]:
+            return
+    for j in block:
+        scratch[1, j] = scratch[2, j] = 0.0
 
-    Unless `is_full`, it skips the blocks that stayed put at their last visit, as at a kink.
+
+@kernel
+def sweep(work: Work, g: Any, lam: float, precision: float, margin: float, is_full: bool) -> float:
+    """Update each block once, and return the largest KKT residual over what is tolerated.
+
+    Unless `is_full`, it skips the blocks that did not move at their last visit, as at a kink. A
+    block leaves 0 only if its gradient is past its threshold by the share `margin`.
     """
     coef, state, moves, scratch = work.coefs[0], work.states[0], work.moves[0], work.scratch
     gradient, new, kkt, rests = scratch[0], scratch[1], scratch[2], scratch[3]
     A, norms, size, largest = work.single, work.norms, work.target_norm, 0.0
     clear(moves)
     clear(kkt)
-    last, owed = g.starts[0], 0.0  # the latest move reaches the state with the next product
     for k in range(g.starts.size - 1):
-        first, stop = g.starts[k], g.starts[k + 1]
-        if stop == first + 1:  # as below, but the loops would take a fifth of the time
-            if not is_full and coef[first] == rests[first]:
-                continue
-            product = subtract_and_correlate(A, last, owed, first, state)
-            gradient[first] = slope = work.anchor[first] - 2 * size * norms[first] * product
-            minimize_block(g, k, lam, coef, scratch)
-            last, owed = first, (new[first] - coef[first]) * (norms[first] / size)
-            rests[first] = coef[first]
-            if new[first] != coef[first]:
-                coef[first], moves[first], rests[first] = new[first], owed, np.nan
-                largest = max(largest, abs(slope))
-            continue
-        is_resting = not is_full
-        for j in range(first, stop):
+        block, is_resting = range(g.starts[k], g.starts[k + 1]), not is_full
+        for j in block:
             is_resting &= coef[j] == rests[j]
         if is_resting:
             continue
-        for j in range(first, stop):
-            product, owed = subtract_and_correlate(A, last, owed, j, state), 0.0
-            gradient[j] = work.anchor[j] - 2 * size * norms[j] * product
+        for j in block:
+            gradient[j] = work.anchor[j] - 2 * size * norms[j] * correlation(A, j, state)
         minimize_block(g, k, lam, coef, scratch)
-        for j in range(first, stop):
+        if not coef[g.starts[k]] and (new[g.starts[k]] or len(block) > 1):
+            keep_at_zero(work, g, k, lam, margin)
+        for j in block:
             rests[j], move = coef[j], new[j] - coef[j]
             if move:
                 coef[j], moves[j], rests[j] = new[j], move * (norms[j] / size), np.nan
                 subtract_column(A, j, moves[j], state)
                 largest = max(largest, abs(gradient[j]))
-    subtract_column(A, last, owed, state)
     spread = error = 0.0
     for j in range(coef.size):
         spread += abs(coef[j]) * norms[j]
@@ -169,25 +177,16 @@ def sweep(work: Work, g: Any, lam: float, precision: float, is_full: bool) -> fl
 
 @kernel
 def extrapolate(work: Work, g: Any, lam: float, turn: int) -> None:
-    """Go to the affine combination of the last sweeps whose moves cancel best."""
-    coefs, states, moves, products = work.coefs, work.states, work.moves, work.products
-    mix, at = products[-1, : min(turn, MEMORY)], (turn - 1) % MEMORY
-    record_change(coefs, at)
-    record_change(states, at)
-    record_change(moves, at)
-    for i in range(mix.size):
-        products[i, at] = products[at, i] = dot(moves[3 + i], moves[3 + at])
-        mix[i] = dot(moves[3 + i], moves[0])
-    solve_semidefinite(products, products[MEMORY:], mix)
-    if not dot(mix, mix) <= BOLDEST**2:
+    """Take the Anderson step, unless it would raise the objective."""
+    at, weights = (turn - 1) % MEMORY, work.products[-1, : min(turn, MEMORY)]
+    anderson_weights(work.moves, work.products, at, weights)
+    anderson_correction(work.coefs, weights, at)
+    anderson_correction(work.states, weights, at)
+    if not dot(weights, weights) <= LARGEST_WEIGHT**2:
         return
-    coef, trial, state, change = coefs[0], coefs[2], states[0], states[2]
-    assign(trial, coef)
-    clear(change)
-    for i in range(mix.size):
-        add_multiple(trial, -mix[i], coefs[3 + i])
-        add_multiple(change, -mix[i], states[3 + i])
-    before, step = lam * value(g, coef), moves[2]
+    coef, trial, state, change = work.coefs[0], work.coefs[2], work.states[0], work.states[2]
+    add_multiple(trial, 1.0, coef)
+    before, step = lam * value(g, coef), work.moves[2]
     rise = lam * value(g, trial) - before
     for j in range(coef.size):
         step[j] = (trial[j] - coef[j]) * (work.norms[j] / work.target_norm)
@@ -199,47 +198,21 @@ def extrapolate(work: Work, g: Any, lam: float, turn: int) -> None:
 
 
 @kernel
-def record_change(history: Array, at: int) -> None:
-    new, old, change = history[0], history[1], history[3 + at]
-    for i in range(new.size):
-        change[i], old[i] = new[i] - old[i], new[i]
-
-
-@kernel
-def solve_semidefinite(matrix: Array, factor: Array, x: Array) -> None:
-    """x ← matrix⁻¹·x by Cholesky, with 0 for any unknown whose row depends on those before it."""
-    for i in range(x.size):
-        for j in range(i + 1):
-            rest = matrix[i, j]
-            for c in range(j):
-                rest -= factor[i, c] * factor[j, c]
-            if j < i:
-                factor[i, j] = rest / factor[j, j]
-                x[i] -= factor[i, j] * x[j]
-            else:
-                factor[i, i] = math.sqrt(rest) if rest > 1e-12 * matrix[i, i] else np.inf
-        x[i] /= factor[i, i]
-    for i in range(x.size - 1, -1, -1):
-        x[i] /= factor[i, i]
-        for j in range(i):
-            x[j] -= factor[i, j] * x[i]
-
-
-@kernel
 def descend(work: Work, g: Any, lam: float, precision: float, first: int, last: int) -> float:
-    """The error after sweeps number `first` to `last`, or as few as bring it to 1."""
+    """Run sweeps number `first` to `last`, or until the error is at most 1; return the error."""
     turn, error, drop = first, np.inf, GRAM_DROP if work.single.by_gram else DROP
     while turn < last or error <= 1:
         if turn > 0:
             extrapolate(work, g, lam, turn - 1)
         is_anchored = turn % DRIFT == 0 or error <= max(drop * work.anchor_error[0], 1)
         if is_anchored:
-            drop_anchor(work)
-        # Blocks leave their rest mostly at first, so they are asked ever more seldom.
-        error = sweep(work, g, lam, precision, is_anchored or turn in (3, 9, 27))
+            set_anchor(work)
+        # Blocks enter mostly at first, so full sweeps become rarer.
+        margin = min(3 * precision * max(error, 1.0), ENTRY_MARGIN)
+        error = sweep(work, g, lam, precision, margin, is_anchored or turn in (3, 9, 27))
         if is_anchored:
             work.anchor_error[0] = error
-            if error <= 1:
+            if error <= 1 and margin <= 3 * precision:
                 break
         turn += 1
     return error
@@ -249,9 +222,10 @@ def descend(work: Work, g: Any, lam: float, precision: float, first: int, last: 
 def solve(
     work: Work, g: Any, lams: Array, coefs: Array, precision: float, turns: Any
 ) -> tuple[int, float]:
-    """Descend at each λ into a row of `coefs`: how many were done in `turns`, and the last error.
+    """Solve at each λ into a row of `coefs`. Return how many were solved, and the last error.
 
-    The first two rows hold their starts, and the others start on the line through the two before.
+    Each gets the sweeps from turns[0] to turns[1]. The first two rows hold their starts, and the
+    others start on the line through the two before.
     """
     coef, error = work.coefs[0], 0.0
     for i in range(lams.size):
@@ -270,11 +244,11 @@ def solve(
 
 
 @vectorized
-def spend(work: Work, g: Any, lams: Array, ts: Array, coefs: Array, precision: float) -> int:
+def meet_budgets(work: Work, g: Any, lams: Array, ts: Array, coefs: Array, precision: float) -> int:
     """Meet each budget from the third on, by the secant method in λ; return how many are met.
 
-    The first two of `lams`, `ts` and `coefs` are solutions, and each is followed by the next. Each
-    descent goes only a little further than the budget is still missed.
+    The first two of `lams`, `ts` and `coefs` are known solutions, and the others are filled in.
+    Each descent is only a little more accurate than the secant step before it.
     """
     coef = work.coefs[0]
     for i in range(2, ts.size):

@@ -22,7 +22,7 @@ from tlambda.util.arrays import Array, Indices
 from tlambda.util.threads import cached_property, one_pool
 
 FEW = 100
-"""So many columns cost almost nothing: they are taken at once, and solved to more digits."""
+"""Up to this many columns, all are taken at once, and are solved to more digits."""
 
 ROUGH, FINE, FINEST = 1e-3, 1e-9, 1e-12
 """KKT residuals, relative to λ."""
@@ -41,7 +41,9 @@ Part = TypeVar("Part", bound=Subproblem)
 
 
 class WorkingSetEngine(Engine, Generic[Part]):
-    rough, precision = ROUGH, FINE
+    """An engine that solves subproblems on growing sets of columns."""
+
+    rough = ROUGH
 
     def __init__(self, model: Model, tol: float, points: int) -> None:
         super().__init__(model, tol, points)
@@ -106,10 +108,11 @@ class WorkingSetEngine(Engine, Generic[Part]):
         return p <= max(n, FEW)
 
     def _is_foreseeable(self, lam: float) -> bool:
+        """Whether known gradients are near enough to λ to predict the columns that it needs."""
         return len(self._gradients) > 1 and any(abs(log(lam / k)) < 0.5 for k in self._gradients)
 
     def _continuation(self, lam: float) -> list[float]:
-        """Values of λ to pass through. On wide data, a long fall in one step loses the support."""
+        """Larger values of λ to solve first, as warm starts. Only wide data needs them."""
         if self._is_tall:
             return []
         n, p = self.design.matrix.shape
@@ -122,7 +125,7 @@ class WorkingSetEngine(Engine, Generic[Part]):
         return []
 
     def _solve(self, lams: Sequence[float], is_rough: bool = False) -> list[Solution]:
-        """Grow a working set until it holds the solutions at all of these."""
+        """The solutions at these λ, on a working set that grows until it holds them all."""
         active: Part | None = self._first_set(lams[-1])
         solutions: list[Solution] = []
         while active:
@@ -135,7 +138,10 @@ class WorkingSetEngine(Engine, Generic[Part]):
     def _checked(
         self, active: Part, lams: Sequence[float], coefs: Array, is_rough: bool = False
     ) -> tuple[list[Solution], Part | None]:
-        """The leading solutions that no other column improves, and a larger set for any others."""
+        """Check solutions on `active` against all the columns.
+
+        Return the leading ones that pass, and a larger subproblem if any does not.
+        """
         self._active, solutions = active, list[Solution]()
         slopes: Sequence[tuple[Array, Array] | None] = [None] * len(lams)
         if active.columns.size < self.design.p:
@@ -151,9 +157,11 @@ class WorkingSetEngine(Engine, Generic[Part]):
         return solutions, None
 
     def _fine(self, active: Part) -> float:
-        return min(FINEST if active.columns.size <= FEW else self.precision, self.tol / 10)
+        """The precision of a final answer on this subproblem."""
+        return min(FINEST if active.columns.size <= FEW else FINE, self.tol / 10)
 
     def _minimize(self, active: Part, lams: Sequence[float], is_rough: bool) -> Array:
+        """The coefficients on `active` at each λ, a row each. They are kept as warm starts."""
         held = active.columns
         precision = self.rough if is_rough else self._fine(active)
         guesses = np.array(
@@ -170,7 +178,7 @@ class WorkingSetEngine(Engine, Generic[Part]):
         return np.array(coefs)
 
     def _larger_set(self, active: Part, lams: Sequence[float], is_rough: bool) -> Part | None:
-        """None if the first λ is solved. Otherwise the columns that any of them is missing."""
+        """A subproblem with the columns that these λ miss, or None if the first is solved."""
         points = [(self._known[lam], self._gradients[lam], lam) for lam in lams]
         violations = self.violations(*points[0][:2], lams[0] * (1 + 30 * ROUGH * is_rough))
         violations[active.columns] = 0.0
@@ -185,6 +193,7 @@ class WorkingSetEngine(Engine, Generic[Part]):
         return None if is_solved else self.restrict(np.arange(self.design.p))
 
     def _first_set(self, lam: float) -> Part:
+        """The subproblem to try first at λ, by extrapolating the known gradients."""
         p = self.design.p
         if self.takes_all or (self._active and self._active.columns.size == p):
             return self._active or self.restrict(np.arange(p))
@@ -208,6 +217,7 @@ class WorkingSetEngine(Engine, Generic[Part]):
         return self.restrict(np.flatnonzero(taken) if is_small else np.arange(taken.size))
 
     def _guess(self, lam: float, columns: Indices) -> tuple[Array, Array]:
+        """The nearest known coefficients of these columns, and their extrapolation to λ."""
         if not self._known:
             return np.zeros(columns.size), np.zeros(columns.size)
         return _along_line(self._known, lam, columns)
@@ -216,7 +226,10 @@ class WorkingSetEngine(Engine, Generic[Part]):
 def _along_line(
     known: dict[float, Array], lam: float, columns: Indices | slice = slice(None)
 ) -> tuple[Array, Array]:
-    """The vector at the nearest λ; and that on the line through two, unless λ is far along it."""
+    """The known vector at the nearest λ, and the linear extrapolation from the nearest two.
+
+    The nearest stands in for an extrapolation that would go too far.
+    """
     lams = np.fromiter(known, float)
     near, far = lams[np.argsort(np.abs(np.log(lams / lam)))[:2]][[0, -1]]
     nearest = known[near][columns]

@@ -12,8 +12,8 @@ from scipy import sparse
 
 from tlambda.data.matrix import DenseMatrix, Matrix
 from tlambda.solvers.blockwise.grouping import Grouping
+from tlambda.solvers.blockwise.vectors import clear
 from tlambda.solvers.quadratic.columns import Columns, correlation, subtract_column
-from tlambda.solvers.quadratic.vectors import clear
 from tlambda.util.arrays import Array, Indices, reciprocal
 from tlambda.util.jit import vectorized
 
@@ -25,15 +25,18 @@ LIKE_SIZES = 30
 
 
 class Axes:
-    """Those of each group are found when it first joins a working set."""
+    """A cache of the groups' axes and metrics, found when a group first joins a working set."""
 
-    def __init__(self, labels: Indices, may_turn: bool) -> None:
-        sizes, self._may_turn = np.bincount(labels), may_turn
-        width = sizes.max(where=sizes <= LARGEST_BLOCK, initial=1) if may_turn else 1
+    def __init__(self, labels: Indices, may_rotate: bool) -> None:
+        sizes, self._may_rotate = np.bincount(labels), may_rotate
+        width = sizes.max(where=sizes <= LARGEST_BLOCK, initial=1) if may_rotate else 1
         self._multiples, self._axes = np.zeros(labels.size), np.zeros((labels.size, width))
 
     def of(self, A: Matrix, g: Grouping, columns: Indices) -> tuple[Array, Any]:
-        """The metric over the diagonal of 2AᵀA, and the axes as sparse rows if any is turned."""
+        """The metric, as multiples of the diagonal of 2AᵀA, and the axes as sparse rows.
+
+        The axes are None if no group is rotated.
+        """
         firsts = g.starts[:-1]
         is_new = (self._multiples[columns[firsts]] == 0) & (g.sizes > 1)
         for size in np.unique(g.sizes[is_new & (g.sizes <= LARGEST_BLOCK)]):
@@ -43,35 +46,35 @@ class Axes:
         multiples[multiples == 0] = 1.0
         if not axes.any():
             return multiples, None
-        is_turned = np.count_nonzero(axes, axis=1) > 0
-        axes[~is_turned, 0] = 1.0
+        is_rotated = np.count_nonzero(axes, axis=1) > 0
+        axes[~is_rotated, 0] = 1.0
         i, j = np.nonzero(axes)
-        j += np.where(is_turned[i], firsts[g.labels[i]], i)
+        j += np.where(is_rotated[i], firsts[g.labels[i]], i)
         return multiples, sparse.csr_array((axes[axes != 0], (i, j)), (columns.size,) * 2)
 
     def _find(self, A: Matrix, g: Grouping, members: Indices, columns: Indices) -> None:
-        """For groups of one size, each a row of `members` and of `columns`."""
+        """Store the metric and axes of groups of one size, each a row of `members`."""
         norms, size = A.norms[members], members.shape[1]
         own = np.empty((len(members), size, size))
         _own_products(Columns.of(A), members[:, 0].copy(), np.zeros(2 * A.shape[0]), own)
         is_coupled = np.triu(own, 1).any(axis=(1, 2))
         is_round = ~g.l1[members].any(axis=1) & (np.ptp(g.l2[members], axis=1) == 0)
         is_alike = norms.max(axis=1) < LIKE_SIZES * norms.min(axis=1)
-        turned = is_coupled & is_round & is_alike & self._may_turn
+        rotated = is_coupled & is_round & is_alike & self._may_rotate
         self._multiples[columns] = 1.0
-        if turned.any():
-            values, vectors = np.linalg.eigh(own[turned])
+        if rotated.any():
+            values, vectors = np.linalg.eigh(own[rotated])
             values = np.maximum(values, 1e-4 * values[:, -1:])  # dependent columns have a 0
-            self._multiples[columns[turned]] = values / norms[turned] ** 2
-            self._axes[columns[turned], :size] = vectors.mT
-        if (bounded := is_coupled & ~turned).any():
+            self._multiples[columns[rotated]] = values / norms[rotated] ** 2
+            self._axes[columns[rotated], :size] = vectors.mT
+        if (bounded := is_coupled & ~rotated).any():
             inverse = reciprocal(norms[bounded])
             cosines = own[bounded] * inverse[:, None] * inverse[:, :, None]
             self._multiples[columns[bounded]] = np.linalg.eigvalsh(cosines)[:, -1:]
 
 
-def turned(matrix: Matrix, gram: Array | None, axes: Any) -> tuple[Matrix, Array | None]:
-    """The columns along these axes. For norms they get the sizes that their rounding has."""
+def rotated(matrix: Matrix, gram: Array | None, axes: Any) -> tuple[Matrix, Array | None]:
+    """The matrix and its Gram matrix along these axes. Its norms are bounds, as rounding needs."""
     gram = None if gram is None else combined(combined(gram, axes).T, axes).T
     return DenseMatrix(combined(matrix.rows(), axes), abs(axes) @ matrix.norms), gram
 
@@ -97,7 +100,7 @@ def _combine(weights: Array, which: Indices, starts: Indices, rows: Array, out: 
 
 @vectorized
 def _own_products(A: Columns, firsts: Indices, zeros: Array, out: Array) -> None:
-    """out[k] ← AᵀA, for the run of columns from firsts[k]. `zeros` is a state."""
+    """Put in out[k] the Gram matrix of the columns from firsts[k] on. `zeros` is a work state."""
     for k, first in enumerate(firsts):
         for i in range(out.shape[1]):
             subtract_column(A, first + i, -1.0, zeros)

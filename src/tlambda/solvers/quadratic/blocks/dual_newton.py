@@ -15,8 +15,9 @@ from scipy import sparse
 
 from tlambda.data.matrix import Matrix
 from tlambda.errors import SolverError
+from tlambda.solvers.blockwise.cholesky import damped_cholesky, solve_triangular
 from tlambda.solvers.blockwise.grouping import Grouping
-from tlambda.solvers.blockwise.schur import SchurSteps, damped_cholesky, solve_triangular
+from tlambda.solvers.blockwise.schur import SchurSteps
 from tlambda.solvers.quadratic.blocks.axes import combined
 from tlambda.solvers.quadratic.subproblem import DENSE_ENTRIES
 from tlambda.util.arrays import Array, reciprocal, soft_threshold, squared_norms
@@ -46,9 +47,10 @@ def dual_newton(
     tolerances: Array,
     budgets: Array | None = None,
 ) -> Array:
-    """b at each of a column of λ, from guesses. `tolerances` are lengths of a residual.
+    """The coefficients at each of a column of λ, improved from the guesses `coefs`.
 
-    Under group norms there may be `budgets`. `lams` are then guesses too, and are overwritten.
+    `tolerances` are lengths of a residual. Under group norms there may be `budgets`. `lams` are
+    then guesses too, and are overwritten.
     """
 
     def shrunk(residuals: Array) -> Array:
@@ -93,7 +95,7 @@ def dual_newton(
 
 
 class RowFactor:
-    """M = FᵀF at the mean of the scales. Each λ has about a multiple of that."""
+    """The Cholesky factor F of M at the mean scales. Each λ's own M is about a multiple of FᵀF."""
 
     def __init__(self, A: Matrix, scales: Array) -> None:
         traces, roots = 2 * scales @ A.norms**2 + 1e-300, np.sqrt(2 * scales.mean(axis=0))
@@ -116,7 +118,7 @@ class RowFactor:
 
 
 class Lengths:
-    """The norms ‖bₖ‖ of the groups in or near the support. Without r, they solve a lasso."""
+    """The norms ‖bₖ‖ of the groups in or near the support. They solve a lasso."""
 
     def __init__(
         self, A: Matrix, M: RowFactor, g: Grouping, lengths: Array, u: Array, lams: Array
@@ -138,7 +140,7 @@ class Lengths:
         self.steps = SchurSteps(2 * images.T @ images, self.units, self.lasso, self.values, lam)
 
     def gradient(self, u: Array) -> Array:
-        """That of the loss."""
+        """The loss's gradient in the group norms."""
         return -self.g.norms(u)[:, self.near]
 
     def error(self, gradient: Array) -> Any:
@@ -147,18 +149,19 @@ class Lengths:
         return (np.abs(kkt) / (2 * self.units)).max(axis=1, initial=0.0)
 
     def step(self, gradient: Array, whitened: Array) -> Array:
-        """Move the lengths, and give what they leave of the mismatch."""
+        """Take a Newton step in the norms, and return the whitened mismatch that remains."""
         old, slopes = self.values, self.multiples * gradient - 2 * whitened @ self.images
         self.values = self.steps(old, slopes, self.multiples * self.lams).clip(min=0.0)
         return whitened - (self.values - old) @ self.images.T
 
     def meet(self, budgets: Array, residuals: Array) -> None:
-        """Slide each row's lengths, r and λ to its budget, along the curve that the rows trace."""
+        """Move each row's norms, r and λ to its budget, along the curve through all the rows."""
         misses = (budgets - self.values @ self.lasso.l1)[:, None]
         for rows in (self.values, residuals, self.lams):
             rows += misses * np.gradient(rows, budgets, axis=0) * (rows != 0)
 
     def scales(self) -> Array:
+        """The scales ‖bₖ‖/(λ·radiusₖ), for each coefficient and each λ."""
         scales = np.zeros((len(self.lams), self.g.starts.size - 1))
         scales[:, self.near] = self.values.clip(min=0.0) / (self.lams * self.lasso.l1)
         return scales.take(self.g.labels, axis=1)

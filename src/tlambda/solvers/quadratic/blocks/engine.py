@@ -17,7 +17,7 @@ from tlambda.model import Model
 from tlambda.results.solution import Deferred, Df, Solution
 from tlambda.solvers.blockwise.grouping import Grouping
 from tlambda.solvers.quadratic import sweeps
-from tlambda.solvers.quadratic.blocks.axes import LARGEST_BLOCK, Axes, turned
+from tlambda.solvers.quadratic.blocks.axes import LARGEST_BLOCK, Axes, rotated
 from tlambda.solvers.quadratic.blocks.df import divergence
 from tlambda.solvers.quadratic.blocks.dual_newton import dual_newton, is_curved
 from tlambda.solvers.quadratic.blocks.kernel import Blocks
@@ -33,7 +33,7 @@ CHEAP = 4e5
 
 
 class BlockSubproblem(CoordinateDescent):
-    def __init__(self, model: Model, columns: Indices, axes: Axes | None = None) -> None:
+    def __init__(self, model: Model, columns: Indices, axes: Axes) -> None:
         super().__init__(model, columns)
         assert model.structure is not None
         self.grouping, self._known_axes = Grouping.on(model.structure, columns), axes
@@ -41,7 +41,7 @@ class BlockSubproblem(CoordinateDescent):
     @cached_property
     def _metric_and_axes(self) -> tuple[Array, Any]:
         g, multiples, axes = self.grouping, np.ones(self.columns.size), None
-        if self._known_axes and g.has_groups:
+        if g.has_groups:
             multiples, axes = self._known_axes.of(self.matrix, g, self.columns)
         if (is_large := g.sizes > LARGEST_BLOCK).any():
             multiples[is_large[g.labels]] = self.lipschitz(self.norms) / 2
@@ -57,18 +57,19 @@ class BlockSubproblem(CoordinateDescent):
     @cached_property
     def swept(self) -> tuple[Matrix, Array | None]:
         axes = self._metric_and_axes[1]
-        return super().swept if axes is None else turned(*super().swept, axes)
+        return super().swept if axes is None else rotated(*super().swept, axes)
 
     def value(self, coef: Array) -> float:
         return float(self.grouping.value(coef))
 
     def error(self, coefs: Array, gradients: Array, lams: Any, precision: float) -> Any:
+        """Each row's largest KKT residual, as a multiple of what is tolerated."""
         allowed = self.tolerance(gradients, precision) + self.rounding(coefs)
         return (np.abs(self.grouping.kkt_residual(coefs, gradients, lams)) / allowed).max(axis=-1)
 
     def descend(self, coef: Array, lam: float, precision: float) -> Descent:
-        iterates = super().descend(self._turned(coef), lam, precision)
-        return ((self._turned(x, back=True), error) for x, error in iterates)
+        iterates = super().descend(self._rotated(coef), lam, precision)
+        return ((self._rotated(x, back=True), error) for x, error in iterates)
 
     def follow(self, starts: Array, lams: Sequence[float], precision: float) -> Array:
         if len(lams) > 2 and self._suits_one_factor(starts):
@@ -76,19 +77,25 @@ class BlockSubproblem(CoordinateDescent):
         if len(lams) <= 2 or self.sweep_cost > CHEAP:
             return starts[:0]
         coefs = np.zeros((len(lams), self.columns.size))
-        coefs[:2] = self._turned(starts[:2])
+        coefs[:2] = self._rotated(starts[:2])
         done, _ = self.sweep(np.array(lams, dtype=float), coefs, precision, (0, sweeps.QUICK))
-        return self._turned(coefs[:done], back=True)
+        return self._rotated(coefs[:done], back=True)
 
     def _suits_one_factor(self, starts: Array) -> bool:
-        """A coefficient that enters alone changes the factor, unless it is one of very many."""
+        """Whether one dual factor would serve all of these guesses.
+
+        A coefficient that enters alone changes the factor, unless it is one of very many.
+        """
         g, is_deep = self.grouping, int(np.count_nonzero(starts[0])) > 2 * self.target.size
         return self._is_wide(starts[-1]) and (not g.l1.any() if g.radii.any() else is_deep)
 
     def _follow_dual(
         self, starts: Array, lams: Array, precision: float, ts: Array | None = None
     ) -> Array:
-        """Those that one factor leaves unsolved get another. For budgets, `lams` is overwritten."""
+        """The leading solutions that `dual_newton` finds, refactoring for any that do not converge.
+
+        For budgets `ts`, `lams` is overwritten.
+        """
         coefs, rest = starts.copy(), np.arange(len(starts))
         for _ in range(3):
             levels, budgets = lams[rest], None if ts is None else ts[rest]
@@ -105,7 +112,7 @@ class BlockSubproblem(CoordinateDescent):
         return coefs[: rest[0]]
 
     def _by_dual(self, coefs: Array, lams: Array, precision: float, ts: Any = None) -> Array:
-        """The guesses themselves, if the method cannot be used."""
+        """The result of `dual_newton`, or the guesses `coefs` if it fails."""
         g = self.grouping
         sizes = lams * g.gradient(coefs)  # at the minimum, those of the loss's gradient
         allowed = self.tolerance(sizes, precision) + self.rounding(coefs)
@@ -114,7 +121,7 @@ class BlockSubproblem(CoordinateDescent):
             return dual_newton(self.matrix, self.target, g, coefs, lams, tolerances, ts)
         return coefs
 
-    def spend(self, starts: Array, lams: Array, ts: Array, precision: float) -> Array:
+    def meet_budgets(self, starts: Array, lams: Array, ts: Array, precision: float) -> Array:
         """The solutions at the first few budgets after the two `starts`. Their λ go in `lams`."""
         if (
             4 < ts.size <= BATCH + 2
@@ -129,9 +136,9 @@ class BlockSubproblem(CoordinateDescent):
                 lams[2:] = levels.ravel()
                 return coefs
         coefs = np.zeros((ts.size if self.sweep_cost <= CHEAP else 3, self.columns.size))
-        coefs[:2] = self._turned(starts)
-        done = sweeps.spend(self.work, self.blocks, lams, ts[: len(coefs)], coefs, precision)
-        return self._turned(coefs[2 : 2 + done], back=True)
+        coefs[:2] = self._rotated(starts)
+        done = sweeps.meet_budgets(self.work, self.blocks, lams, ts[: len(coefs)], coefs, precision)
+        return self._rotated(coefs[2 : 2 + done], back=True)
 
     def newton_step(self, coef: Array, lam: float, precision: float) -> Array:
         if self._is_wide(coef):
@@ -144,7 +151,7 @@ class BlockSubproblem(CoordinateDescent):
         return self.step_on_face(coef, lam, self.grouping.face(coef), hessian)
 
     def _dual_step(self, coef: Array, lam: float, precision: float) -> tuple[Array, bool]:
-        """The new point, and whether it is much nearer: this is sure only close to the minimum."""
+        """The point after a step on the dual, and whether it cut the KKT residual tenfold."""
         gradient = self.gradient(coef)
         (found,) = self._by_dual(coef[None], np.array([[lam]]), precision)
         new = self.backtracked(coef, gradient, found - coef, lam)
@@ -161,7 +168,8 @@ class BlockSubproblem(CoordinateDescent):
         fits = self.is_dense and FEW < m > n and n**2 <= DENSE_ENTRIES
         return fits and is_curved(self.grouping)
 
-    def _turned(self, coefs: Array, back: bool = False) -> Array:
+    def _rotated(self, coefs: Array, back: bool = False) -> Array:
+        """The coefficients along the groups' own axes, or `back` from those axes."""
         axes = self._metric_and_axes[1]
         return coefs if axes is None else ((self._back if back else axes) @ coefs.T).T
 
@@ -177,7 +185,7 @@ class BlockDescent(WorkingSetEngine[BlockSubproblem]):
         super().__init__(model, tol, points)
         self._groups = groups = self.structure.groups
         self._order = np.argsort(groups.labels, kind="stable")
-        self._axes = Axes(groups.labels, may_turn=self.design.is_dense)
+        self._axes = Axes(groups.labels, may_rotate=self.design.is_dense)
 
     def restrict(self, chosen: Indices) -> BlockSubproblem:
         labels, is_chosen = self._groups.labels, np.zeros(self._groups.weights.size, dtype=bool)
@@ -185,10 +193,10 @@ class BlockDescent(WorkingSetEngine[BlockSubproblem]):
         return BlockSubproblem(self.model, self._order[is_chosen[labels[self._order]]], self._axes)
 
     def constrained_path(self, ts: Sequence[float]) -> Iterator[Solution | None]:
-        """Each budget from the two before it. Where that fails, the caller finds one by itself."""
+        """Yield the solution at each budget, from the two before it; or None where that fails."""
         met: list[tuple[float, float]] = []
         while rest := ts[len(met) :]:
-            found = self._spend(met[-2:], np.array(rest)) if met[1:] else []
+            found = self._meet_budgets(met[-2:], np.array(rest)) if met[1:] else []
             yield from found
             met += zip((solution.lam for solution in found), rest, strict=False)
             if not found:
@@ -197,19 +205,22 @@ class BlockDescent(WorkingSetEngine[BlockSubproblem]):
                 met.append((lam, self.penalty.value(self._known[lam]) if lam < np.inf else 0.0))
 
     @one_pool
-    def _spend(self, before: list[tuple[float, float]], ts: Array) -> list[Solution]:
-        """As many budgets as one working set gets right, given the λ and t of two solutions."""
-        lams, spent = np.array(before).T
-        if not (np.inf > lams[0] > lams[1] and spent[0] < spent[1]):
+    def _meet_budgets(self, before: list[tuple[float, float]], ts: Array) -> list[Solution]:
+        """The solutions at as many budgets as one working set gets right.
+
+        `before` holds the λ and t of the last two solutions.
+        """
+        lams, known_ts = np.array(before).T
+        if not (np.inf > lams[0] > lams[1] and known_ts[0] < known_ts[1]):
             return []
-        guesses = lams[1] * (lams[1] / lams[0]) ** ((ts - spent[1]) / np.ptp(spent))
+        guesses = lams[1] * (lams[1] / lams[0]) ** ((ts - known_ts[1]) / np.ptp(known_ts))
         is_whole = self.takes_all and self._is_tall
         count = len(ts) if is_whole else np.count_nonzero(guesses[:BATCH] >= lams[1] / 3)
-        levels, budgets = np.append(lams, guesses[:count]), np.append(spent, ts[:count])
+        levels, budgets = np.append(lams, guesses[:count]), np.append(known_ts, ts[:count])
         active, solutions = self._first_set(levels[-1]) if count else None, list[Solution]()
         while active and not solutions:
             starts = np.array([self._known[lam][active.columns] for lam in lams])
-            coefs = active.spend(starts, levels, budgets, self._fine(active))
+            coefs = active.meet_budgets(starts, levels, budgets, self._fine(active))
             if not len(coefs):
                 break
             found = levels[2 : 2 + len(coefs)].tolist()
@@ -218,7 +229,7 @@ class BlockDescent(WorkingSetEngine[BlockSubproblem]):
         return solutions
 
     def violations(self, coef: Array, gradient: Array, lam: float) -> Array:
-        """Equal within a group, so that groups enter whole."""
+        """The KKT violation of each coefficient's group at 0, so that groups enter whole."""
         groups, excess = self._groups, np.abs(gradient) - lam * self.structure.l1
         excess.clip(min=0.0, out=excess)
         if not groups.weights.any():

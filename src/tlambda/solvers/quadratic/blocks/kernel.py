@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from tlambda.solvers.quadratic.vectors import soft
+from tlambda.solvers.blockwise.vectors import soft
 from tlambda.util.arrays import Array
 from tlambda.util.jit import inlined
 
@@ -44,9 +44,10 @@ class Blocks(NamedTuple):
 def minimize_group(
     g: Blocks, group: range, lam: float, radius: float, coef: Array, scratch: Array
 ) -> None:
-    """A proximal gradient step in `metric`, which is exact where the columns are orthogonal.
+    """Take one group's proximal gradient step in `metric`, as `sweeps.minimize_block` describes.
 
-    It gives bⱼ = xⱼ/(curvatureⱼ + radius/‖b‖), and Newton's method on the reciprocal finds ‖b‖.
+    It gives bⱼ = xⱼ/(curvatureⱼ + radius/‖b‖), and Newton's method on the reciprocal finds ‖b‖. The
+    step is exact where the columns are orthogonal.
     """
     gradient, new, x = scratch[0], scratch[1], scratch[2]
     squares = steepest = length = 0.0

@@ -84,7 +84,7 @@ class GeneralizedActiveSet(Engine):
         return self._root(crossing)
 
     def knots(self) -> list[Solution]:
-        """Their coefficients are the rows of one array, which grows in place, with no copy."""
+        """The solutions where the path bends. Their coefficients are the rows of one array."""
         p, solutions = self.design.p, list[Solution]()
         self._require_room((1 + self._system.term.order**2) * min(self.design.matrix.shape) // 2)
         coefs = np.empty((0, p))
@@ -98,7 +98,7 @@ class GeneralizedActiveSet(Engine):
         return [each._replace(coef=row) for each, row in zip(solutions, coefs, strict=True)]
 
     def _follow_path(self) -> Iterator[Solution]:
-        """Events that tie are taken one at a time, and no face is entered twice."""
+        """Yield the solution at each knot. Tied events are taken singly, and no face twice."""
         face, lam, t, seen = self._top.face, np.inf, 0.0, set[int]()
         while True:
             events, sides = self._events(face)
@@ -151,7 +151,7 @@ class GeneralizedActiveSet(Engine):
         return Solution(coef, 0.0, rows + system.free_rank)
 
     def _root(self, crossing: Callable[[FaceFit, float], float]) -> Solution:
-        """Newton's method in a bracket, which is exact once it is on the right face.
+        """The solution at a level, by Newton's method on λ within a bracket.
 
         `crossing` is the λ at which a fit's face meets the level, given rate = −dt/dλ on it.
         """
@@ -174,6 +174,7 @@ class GeneralizedActiveSet(Engine):
         raise SolverError(f"no λ between {low:g} and {high:g} meets the constraint")
 
     def _solve(self, lam: float) -> FaceFit:
+        """The minimum at λ, starting from the last face."""
         fit = self._drop_all(self._last.face, lam)
         for _ in range(ROUNDS):
             room = max(self.design.n - 1 - fit.face.basis.size, 1)
@@ -185,38 +186,41 @@ class GeneralizedActiveSet(Engine):
         raise SolverError(f"the knots did not settle at lam={lam:.10g}")
 
     def _descend(self, start: FaceFit, added: Indices) -> FaceFit | None:
-        """A lower objective with new knots, or None if rounding error leaves no room for one.
+        """A fit with a lower objective and the `added` knots; None if rounding allows none.
 
         Distant knots hardly interact, so each stretch first takes its own step. That is kept only
         if the objective falls; one step for all knots is sure to lower it.
         """
         grown = start.face.with_signs(added, np.sign(start.dual[added]))
-        reach = max(self._system.term.order, 1)
-        while _rise(start, fit := self._drop_in_turn(grown, start, reach)) >= 0:
-            if reach >= grown.knots.size:
+        radius = max(self._system.term.order, 1)
+        while _rise(start, fit := self._drop_in_turn(grown, start, radius)) >= 0:
+            if radius >= grown.knots.size:
                 return None
-            reach *= 4
+            radius *= 4
         return fit
 
-    def _drop_in_turn(self, face: Face, start: FaceFit, reach: int) -> FaceFit:
-        """Move toward the face's minimum until a jump within `reach` knots closes, and drop it."""
+    def _drop_in_turn(self, face: Face, start: FaceFit, radius: int) -> FaceFit:
+        """The minimum on part of a face, found by dropping each knot whose jump closes on the way.
+
+        Knots within `radius` of each other take the same step.
+        """
         terms = np.zeros(face.signs.size)
         terms[start.face.knots] = start.terms
         while (fit := FaceFit(face, self._target, start.lam)).closed.any():
             now = np.maximum(terms[face.knots], 0.0)
             ratios = now / np.maximum(now - np.minimum(fit.terms, 0.0), 1e-300)
-            steps = minimum_filter1d(np.where(fit.closed, ratios, 1.0), 2 * reach + 1)
+            steps = minimum_filter1d(np.where(fit.closed, ratios, 1.0), 2 * radius + 1)
             terms[face.knots] += steps * (fit.terms - now)
             face = face.with_signs(face.knots[fit.closed & (ratios <= steps)], 0.0)
         return fit
 
     def _drop_all(self, face: Face, lam: float) -> FaceFit:
         """The minimum on some part of a face, with every jump of the right sign."""
-        reach = 0.01
+        radius = 0.01
         while (fit := FaceFit(face, self._target, lam)).closed.any():
             # A run of knots on a smooth curve would wear away one at a time, so neighbours go too.
-            face = face.with_signs(face.knots[maximum_filter1d(fit.closed, 1 + 2 * int(reach))], 0)
-            reach = min(1.5 * reach, face.knots.size)
+            face = face.with_signs(face.knots[maximum_filter1d(fit.closed, 1 + 2 * int(radius))], 0)
+            radius = min(1.5 * radius, face.knots.size)
         return fit
 
     def _solution(self, fit: FaceFit) -> Solution:

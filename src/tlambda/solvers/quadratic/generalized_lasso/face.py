@@ -36,7 +36,10 @@ def penalty_term(model: Model) -> Absolute:
 
 
 def signal_matrix(model: Model) -> SparseMatrix | None:
-    """A, if D is differences and each row of X reads one coefficient: then the faces are banded."""
+    """A as a sparse matrix, if D is differences and no row of X has two entries; else None.
+
+    The faces of such a signal have banded systems.
+    """
     design, order, matrix = model.design, penalty_term(model).order, model.design.matrix
     if not order or design.y is None or design.transform.responses:  # its rows must be those of X
         return None
@@ -102,7 +105,7 @@ class System:
         return lambda v: dpotrs(factor, v)[0]
 
     def _row_blocks(self, B: Any) -> Iterator[Array]:
-        """A·B, which is dense even where A is not, and then the pins."""
+        """Yield A·B in dense blocks of rows, and then the rows that fix the unseen directions."""
         if isinstance(A := self.matrix, SparseMatrix):
             entries, means, step = (A.entries @ B).tocsr(), A.right @ B, 1000
             for rows in (slice(start, start + step) for start in range(0, A.shape[0], step)):
@@ -117,7 +120,7 @@ class System:
         return np.ascontiguousarray(self.matrix.rows().T)
 
     def _banded_solver(self, basis: Splines, ridge: Array) -> Solve:
-        """AᵀA is a diagonal less the centring, of rank one, which `_pins` would only put back."""
+        """`solver` for a signal, whose AᵀA is a diagonal less the centring, which has rank one."""
         A: Any = self.matrix
         solve = basis.solver(self._diagonal, ridge)
         if self._pins.size or not self.design.transform.intercept:
@@ -148,7 +151,7 @@ class Face:
 
     @property
     def is_singular(self) -> bool:
-        """One step of inverse iteration shows a singular value near the ridge."""
+        """Whether one step of inverse iteration shows a singular value near the ridge."""
         ridge, probe = self.system.design.tolerance * self.sizes, np.cos(np.arange(self.sizes.size))
         return bool(np.abs(ridge * self.solve(ridge * probe)).max(initial=0.0) > 1e-4)
 
@@ -185,7 +188,7 @@ class FaceFit:
 
     @cached_property
     def gradient(self) -> Array:
-        """Updated, not recomputed, so that the last step has allowed for its rounding error."""
+        """The loss's gradient, updated so that the last step has allowed for its rounding."""
         return -2 * (self._correlations - self.face.system.matrix.tdot(self._last_image))
 
     @cached_property

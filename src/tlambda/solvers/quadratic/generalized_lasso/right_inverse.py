@@ -9,7 +9,7 @@ from tlambda.util.arrays import Array, Indices
 
 
 def right_inverse(D: Any) -> Any:
-    """[N H] by elimination, which for a tree is exact, so that fused coefficients are equal."""
+    """The matrix [N H]. Elimination is exact for a tree, so fused coefficients come out equal."""
     rows, p = D.shape
     is_free = linalg.lu(D.T.toarray(), p_indices=True)[0] >= rows
     square = np.vstack([np.eye(p)[is_free], D.toarray()])
@@ -40,7 +40,10 @@ class InverseColumns:
         return np.append(np.zeros(self._free), u)
 
     def jump_errors(self, errors: Array) -> Array:
-        """The columns overlap, so each may be √p times the length of what it adds to the rest."""
+        """The most that errors of these sizes in c can change the jumps.
+
+        The columns overlap, so each may be √p times the length of what it adds to the rest.
+        """
         return errors[self._free :] * self.matrix.shape[0] ** 0.5  # type: ignore[no-any-return]
 
     def dual(self, v: Array, at_knots: Array) -> Array:

@@ -98,6 +98,7 @@ def broken_line(values: Array, knots: Indices) -> Array:
 
 @compiled
 def _join(corners: Indices, line: Array) -> None:
+    """Make `line` straight between its corners, with whole slopes."""
     start = 0
     for stop in corners:
         slope = np.rint((line[stop] - line[start]) / (stop - start))
@@ -108,6 +109,7 @@ def _join(corners: Indices, line: Array) -> None:
 
 @compiled
 def _evaluate_basis(t: Indices, first: Indices, rows: Array) -> None:
+    """Fill in the rows of B for the knots t, by de Boor's recurrence."""
     m, piece = rows.shape[1], 0
     for x in range(first.size):
         while t[piece + 1] < x:
@@ -141,9 +143,9 @@ def _multiply_transposed(first: Indices, rows: Array, v: Array, c: Array) -> Non
 
 @compiled
 def _givens(first: Indices, rows: Array, weights: Array, band: Array, pivots: Array) -> None:
-    """UᵀPU, for a unit upper `band` U and `pivots` P, by Gentleman's rotations.
+    """Factor Bᵀ·diag(weights)·B as UᵀPU, for a unit upper `band` U and `pivots` P.
 
-    Unlike Cholesky's method they stand weights of very different sizes.
+    Gentleman's rotations, unlike Cholesky's method, stand weights of very different sizes.
     """
     m = rows.shape[1]
     for x in range(first.size):
@@ -164,7 +166,7 @@ def _givens(first: Indices, rows: Array, weights: Array, band: Array, pivots: Ar
 
 @compiled
 def _substitute(band: Array, pivots: Array, x: Array) -> None:
-    """Solves UᵀPU in place. LAPACK's banded solver costs a BLAS call for every row."""
+    """Overwrite x with (UᵀPU)⁻¹x. LAPACK's banded solver would cost a BLAS call for every row."""
     m = band.shape[1]
     for j in range(x.size - m):
         for k in range(1, m):
@@ -178,7 +180,7 @@ def _substitute(band: Array, pivots: Array, x: Array) -> None:
 
 @compiled
 def _sum_locally(t: Indices, known: Array, v: Array, u: Array, sums: Array, newton: Array) -> None:
-    """m running sums of v give u up to a polynomial, which the m nearest knots fix.
+    """Fill in u by m running sums of v, plus the polynomial that the m nearest knots fix.
 
     Sums over the whole length would magnify the rounding error in v by pᵐ.
     """

@@ -8,9 +8,9 @@ set returns its new size k.
 
 import numpy as np
 
+from tlambda.solvers.blockwise.vectors import back_substitute, clear, dot, forward_substitute
 from tlambda.solvers.quadratic.homotopy import tableau as qr
 from tlambda.solvers.quadratic.homotopy.tableau import Q, Tableau, U
-from tlambda.solvers.quadratic.vectors import clear, dot
 from tlambda.util.arrays import Array
 from tlambda.util.jit import kernel, vectorized
 from tlambda.util.tolerances import ROUNDING
@@ -25,6 +25,7 @@ NEWTON_STEPS = 12
 
 @kernel
 def append_column(t: Tableau, k: int, at: int) -> int:
+    """Make the column at position `at` active. Return the new k, or `NEEDS_REFLECTIONS`."""
     rows, j = t.rows, t.order[at]
     if k == len(rows):
         return NEEDS_REFLECTIONS
@@ -48,6 +49,7 @@ def append_column(t: Tableau, k: int, at: int) -> int:
 
 @kernel
 def delete_column(t: Tableau, k: int, at: int) -> int:
+    """Make the column at position `at` inactive, and return the new k."""
     j = t.order[at]
     t.coef[j], t.base[j], t.slope[j] = 0.0, 0.0, t.limits[j] * t.signs[j]
     qr.rotate_out(t.rows, t.order, k, at)
@@ -83,7 +85,7 @@ def refit(t: Tableau, k: int, lam: float) -> int:
     while True:
         for i in range(k):
             best[i] = rows[i, Q] - lam * rows[i, U]
-        qr.back_substitute(rows, k, best)
+        back_substitute(rows, k, best)
         for i in range(k):
             direction[i] = best[i] - coef[order[i]]
         blocking, _ = move_to_first_zero(t, k, direction, 1.0)
@@ -129,7 +131,7 @@ def is_dependent(t: Tableau, k: int, at: int, tolerance: float) -> bool:
         return False
     for i in range(k):
         x[i] = t.rows[i, at]
-    qr.back_substitute(t.rows, k, x)
+    back_substitute(t.rows, k, x)
     size = t.norms[j] ** 2
     for i in range(k):
         size += (x[i] * t.norms[t.order[i]]) ** 2
@@ -180,7 +182,7 @@ def negligible_column(t: Tableau, k: int, lam: float) -> int:
         if limits[j] and abs(coef[j]) * norms[j] <= 1e6 * rounding[0]:
             clear(x)
             x[i] = 1.0
-            qr.forward_substitute(t.rows, k, x)
+            forward_substitute(t.rows, k, x)
             distance = 1 / np.sqrt(dot(x[:k], x[:k]))
             error = rounding[0] * (norms[j] if t.gram.size else distance) + rounding[2] * norms[j]
             if abs(coef[j]) * distance**2 <= (error + AT_KNOT * lam * limits[j]) / 2:
@@ -224,7 +226,7 @@ def settle(
 
 @kernel
 def lam_for_budget(t: Tableau, k: int, budget: float) -> float:
-    """Where the present signs meet a budget: on them, g = 2·u·(q − λu)."""
+    """The λ at which the present signs meet a budget. With them, g = 2·u·(q − λu)."""
     product = square = 0.0
     for i in range(k):
         product += t.rows[i, U] * t.rows[i, Q]

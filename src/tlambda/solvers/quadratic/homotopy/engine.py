@@ -47,18 +47,18 @@ class Homotopy(Engine):
 
     @classmethod
     def accepts(cls, model: Model) -> bool:
-        """A long diagonal is better served by one prox."""
+        """Whether A is anything but a long diagonal, which one prox solves sooner."""
         return model.design.p <= SPARSE_FACTOR_LIMIT or model.design.matrix.diagonal() is None
 
     @classmethod
     def prefers_reduced(cls, model: Model, points: int) -> bool:
-        """One fit seldom needs every column, and so not the whole Gram matrix."""
+        """Whether to reduce tall data. One fit seldom needs the whole Gram matrix."""
         is_whole = points > FEW_POINTS or model.design.p <= FEW_COLUMNS
         is_whole &= not cls.is_one_small_fit(model, points)
         return is_whole and super().prefers_reduced(model, points)
 
     def start_from(self, solution: Solution) -> None:
-        """The next solve refits on this support, then repairs it until it is optimal."""
+        """Make the next solve refit on this support, and then repair it until it is optimal."""
         coef = np.clip(solution.coef, *self._cone)
         shares = np.abs(coef) * self.design.matrix.norms
         if 0 < solution.lam < np.inf and np.isfinite(shares).all():
@@ -76,9 +76,10 @@ class Homotopy(Engine):
         return list(map(self._solution, coefs, lams, map(slopes.get, lams)))
 
     def _jump(self, lam: float, t: float | None = None) -> Segment | None:
-        """Start from coordinate descent, where the path to λ would take many large Gram matrices.
+        """The piece at λ, from a rough solution by coordinate descent; None if not worthwhile.
 
-        For a budget t, λ is only a guess.
+        It pays where the path to λ would take many large Gram matrices. For a budget t, λ is only a
+        guess.
         """
         if not (self._may_jump and lam < self._lam_max / 15):
             return None
@@ -95,12 +96,12 @@ class Homotopy(Engine):
         return self._root(lambda piece: piece.lam + (piece.t - t) / piece.rate, t)
 
     def constrained_path(self, ts: Sequence[float]) -> list[Solution]:
-        """Many budgets at once. One that the batch misses, as near an end, is solved alone."""
+        """The solutions at rising budgets, in batches. One that a batch misses is solved alone."""
         found = [self.constrained(t) for t in ts[:1]]
         while (done := len(found)) < len(ts) and (lam := found[-1].lam) > 0:
             if lam < 0.999 * self._lam_max and self._tracer.segment.rate > 0:
                 budgets = np.array(ts[done:])
-                for coef, its_lam in self._tracer.spend(budgets, lam, ts[done - 1]):
+                for coef, its_lam in self._tracer.meet_budgets(budgets, lam, ts[done - 1]):
                     if abs(self._weights @ np.abs(coef) / ts[len(found)] - 1) > AT_KNOT:
                         break
                     found.append(self._solution(coef, its_lam))
@@ -116,7 +117,7 @@ class Homotopy(Engine):
         return self._root(crossing)
 
     def knots(self) -> list[Solution]:
-        """Solving just past each event settles whatever ties there are at it."""
+        """The solutions where the path bends. Solving just past each knot settles its ties."""
         knots = [(self._lam_max, self.model.free_fit)]
         piece, margin = self._first_piece(), PAST_KNOT
         while piece.end > 0:
@@ -129,6 +130,7 @@ class Homotopy(Engine):
         return [*(self._solution(coef, lam) for lam, coef in knots), self.least_squares()]
 
     def _first_piece(self) -> Segment:
+        """The piece of the path just below lam_max."""
         self._tracer.restart(self.model.free_fit)
         for margin in np.geomspace(PAST_KNOT, 0.1, 11):
             if (piece := self._tracer.move(self._lam_max * (1 - margin))).t > 0:
@@ -136,7 +138,10 @@ class Homotopy(Engine):
         return piece
 
     def _root(self, crossing: Callable[[Segment], float], t: float | None = None) -> Solution:
-        """Newton's method in a bracket. `crossing` is where a piece, extended, meets the level."""
+        """The solution at a level, by Newton's method on λ within a bracket.
+
+        `crossing` gives the λ at which a piece, extended, meets the level.
+        """
         tracer, low, high = self._tracer, 0.0, self._lam_max
         guess = self._guess(t)
         piece = self._jump(guess or high, t) or tracer.segment
@@ -165,18 +170,21 @@ class Homotopy(Engine):
         raise SolverError(f"no λ between {low:g} and {high:g} meets the constraint")
 
     def _guess(self, t: float | None) -> float:
-        """The λ that would spend t if the columns were orthogonal."""
+        """The λ at which g would equal t if the columns were orthogonal."""
         if t is None or self.design.p <= FEW_COLUMNS:
             return 0.0
         entries = 2 * np.abs(self.design.correlations) * reciprocal(self._weights)
         rates = (self._weights * reciprocal(self.design.matrix.norms)) ** 2 / 2
         top = np.argsort(-entries)
-        # Any k columns spend at most t, and the right k spend just that.
+        # g over any k columns is at most t, and over the right k it equals t.
         lams = (np.cumsum((entries * rates)[top]) - t) * reciprocal(np.cumsum(rates[top]))
         return float(lams.max())
 
     def _probe(self, piece: Segment, lam: float, low: float, high: float) -> float:
-        """Where to solve next. Over many pieces t is nearer to linear in log λ than in λ."""
+        """The λ to solve next, given Newton's step to `lam` and the bracket.
+
+        Over many pieces t is nearer to linear in log λ than in λ.
+        """
         if lam < min(0.9 * piece.lam, piece.end):
             lam = min(piece.lam * np.exp(lam / piece.lam - 1), 0.9 * piece.end)
         if not low < lam < high:
@@ -184,14 +192,14 @@ class Homotopy(Engine):
         return max(lam, self._tracer.next_stop)
 
     def _on_piece(self, piece: Segment, lam: float, t: float | None) -> Solution:
-        """The last step is taken in t, which near lam_max has more digits than λ."""
+        """The solution on `piece` at λ, or at t if given, which has more digits near lam_max."""
         step = piece.lam - lam if t is None or not piece.rate else (t - piece.t) / piece.rate
         coef = piece.coef + step * piece.direction
         coef[(self._weights > 0) & (np.sign(coef) != np.sign(piece.coef))] = 0.0
         return self._solution(coef, lam if lam > 0 else piece.lam)
 
     def _near_lam_max(self, first: Segment, lam: float, t: float | None) -> Solution:
-        """Measured from lam_max, so that the smallest budget keeps all its digits."""
+        """The solution on the first piece, measured from lam_max to keep a tiny t's digits."""
         step = max(self._lam_max - lam, 0.0) if t is None else t / first.rate
         return self._solution(self.model.free_fit + step * first.direction, self._lam_max - step)
 

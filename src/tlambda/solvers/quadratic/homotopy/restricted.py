@@ -18,10 +18,7 @@ GRAM_CONDITION = 2e3
 """Past this condition number, its square would cost the coefficients their ninth digit."""
 
 MOST_COLUMNS = 20_000
-"""The Gram matrix of this many takes 3 GB."""
-
-WORTH_KEEPING = 1000
-"""With fewer entries in a column, a product is as quick to redo as to look up."""
+"""The largest working set. Its Gram matrix takes 3 GB."""
 
 WORK_PER_CALL = 500_000_000
 """Compiled code returns after about this many operations, so that Ctrl-C is heard."""
@@ -36,7 +33,7 @@ class IllConditionedError(Exception):
 
 
 class Restricted:
-    """`columns` are sorted. They include the support of `coef`, which must be independent."""
+    """The lasso on sorted `columns`. They include the support of `coef`, which is independent."""
 
     def __init__(
         self,
@@ -46,7 +43,6 @@ class Restricted:
         columns: Indices,
         coef: Array,
         by_gram: bool,
-        before: "Restricted | None",
     ) -> None:
         if columns.size > MOST_COLUMNS and by_gram:
             raise SolverError(
@@ -59,7 +55,7 @@ class Restricted:
         coef, limits, norms = coef[columns], limits[columns], self.matrix.norms
         self.size = k = int(np.count_nonzero(coef))
         order, signs = np.argsort(coef == 0, kind="stable"), np.sign(coef)
-        gram = self._gram(before) if by_gram else np.zeros((0, 0))
+        gram = np.ascontiguousarray(self.matrix.gram()) if by_gram else np.zeros((0, 0))
         correlations = design.correlations[columns]
         rows = self._eliminated(gram, correlations, order) if by_gram else self._reflected(order)
         base, slope = correlations.copy(), np.zeros(columns.size)
@@ -77,19 +73,8 @@ class Restricted:
             base[order] = rows[k:, Q] @ rows[k:, :Q]
             distances[np.append(order, -1)] = np.linalg.norm(rows[k:, :U], axis=0)
 
-    def _gram(self, before: "Restricted | None") -> Array:
-        """Products that the last working set had are kept, where they are most of them."""
-        if before is not None and self.matrix.stored > WORTH_KEEPING * self.columns.size:
-            new = np.flatnonzero(~np.isin(self.columns, before.columns))
-            if 5 * new.size < 2 * self.columns.size:
-                places = np.searchsorted(before.columns, self.columns)
-                gram = before.tableau.gram.take(places, 0, mode="clip").take(places, 1, mode="clip")
-                gram[new] = self.matrix.take(new).gram(self.matrix)
-                gram[:, new] = gram[new].T
-                return gram
-        return np.ascontiguousarray(self.matrix.gram())
-
     def _eliminated(self, gram: Array, correlations: Array, order: Indices) -> Array:
+        """The tableau's rows, from the Cholesky factor of the active columns' Gram matrix."""
         k, m = self.size, order.size
         rows = np.zeros((max(k, min(m, self.matrix.shape[0])), m + 2))
         if k:
@@ -103,6 +88,7 @@ class Restricted:
         return rows
 
     def _reflected(self, order: Indices) -> Array:
+        """The tableau's rows, from a QR factorization of all the columns."""
         rows = compressed_rows(self.matrix.take(order), self.design.target)
         return np.ascontiguousarray(np.column_stack([rows, np.zeros(len(rows))]))
 
@@ -128,11 +114,12 @@ class Restricted:
         return coefs
 
     def _condition(self) -> float:
-        """Of the active columns at unit length. The 1-norm overstates it by about √k."""
+        """An estimate of the condition number of the active columns, scaled to length 1."""
         k, tableau = self.size, self.tableau
         if k < 2:
             return 1.0
         factor = tableau.rows[:k, :k] / tableau.norms[tableau.order[:k]]
+        # The 1-norm overstates it by about √k.
         reciprocal = lapack.dtrcon(factor.T, norm="I", uplo="L")[0] * np.sqrt(k)
         return float(1 / reciprocal) if reciprocal else np.inf
 
@@ -146,7 +133,7 @@ class Restricted:
         return direction
 
     def embed(self, values: Array) -> Array:
-        """With zeros for the other columns."""
+        """Values for all p columns, with zeros for those left out."""
         if self.is_complete:
             return values
         wide = np.zeros((*values.shape[:-1], self.design.p))

@@ -36,7 +36,7 @@ class RoughLasso(BlockDescent):
 
     @one_pool
     def start(self, lam_max: float, lam: float, t: float | None) -> tuple[Array, float, Indices]:
-        """b, λ, and the columns that b uses or nearly does. For a budget t, `lam` is a guess."""
+        """A rough b, its λ, and the columns at or near its support. Given t, λ is a guess."""
         least, far, far_t = DEEPEST * lam_max, lam_max, 0.0
         coef = self._at(lam := max(lam, least))
         for _ in range(SECANT_STEPS if t else 0):

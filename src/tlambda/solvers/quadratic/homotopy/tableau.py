@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tlambda.solvers.quadratic.vectors import add_multiple, clear, dot
+from tlambda.solvers.blockwise.vectors import add_multiple, clear, forward_substitute
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.jit import kernel
 
@@ -23,11 +23,14 @@ Q, U = -2, -1
 
 
 class Tableau(NamedTuple):
-    """`rows`, `work` and `spare` are indexed by position, and the rest by `order[position]`."""
+    """The factorization and its vectors.
+
+    `rows`, `work` and `spare` are indexed by position, and the rest by `order[position]`.
+    """
 
     rows: Array
     gram: Array
-    """Empty where rows come from reflections."""
+    """AᵀA; or empty, where the rows come from reflections."""
     order: Indices
     limits: Array
     cone: Array
@@ -43,22 +46,6 @@ class Tableau(NamedTuple):
     spare: Array
     rounding: Array
     """The rounding error in three lengths: of the fit, of the residual and of λu."""
-
-
-@kernel
-def back_substitute(rows: Array, k: int, x: Array) -> None:
-    """x ← R⁻¹x."""
-    for i in range(k - 1, -1, -1):
-        x[i] = (x[i] - dot(rows[i, i + 1 : k], x[i + 1 : k])) / rows[i, i]
-
-
-@kernel
-def forward_substitute(rows: Array, k: int, x: Array) -> None:
-    """x ← R⁻ᵀx."""
-    for i in range(k):
-        if x[i]:
-            x[i] /= rows[i, i]
-            add_multiple(x[i + 1 : k], -x[i], rows[i, i + 1 : k])
 
 
 @kernel
@@ -78,7 +65,7 @@ def swap_columns(rows: Array, order: Indices, height: int, a: int, b: int) -> No
 
 @kernel
 def cholesky_row(rows: Array, gram: Array, order: Indices, k: int) -> None:
-    """Row k of the factor, not yet divided by its pivot."""
+    """Fill in row k of the factor, not yet divided by its pivot."""
     row, products = rows[k, k:Q], gram[order[k]]
     for c in range(order.size):
         rows[k, c] = products[order[c]] if c >= k else 0.0
@@ -133,7 +120,7 @@ def account_for_row(t: Tableau, i: int, direction: float) -> None:
 
 @kernel
 def recompute_slope(t: Tableau, k: int) -> None:
-    """u and the slopes afresh, free of the rounding that updates have left."""
+    """Recompute u and the slopes, free of the rounding that updates have left."""
     rows, order, work = t.rows, t.order, t.work
     for c in range(order.size):
         work[c] = t.limits[order[c]] * t.signs[order[c]] if c < k else 0.0
@@ -147,7 +134,7 @@ def recompute_slope(t: Tableau, k: int) -> None:
 
 @kernel
 def recompute_base(t: Tableau, k: int) -> None:
-    """The correlations at λ = 0 and the distances, from the reflected rows below the triangle."""
+    """Recompute the correlations at λ = 0 and the distances, from the rows below the triangle."""
     rows, order = t.rows, t.order
     products, squares = t.work[k:Q], t.spare[k:Q]
     clear(products)

@@ -21,7 +21,7 @@ from tlambda.util.threads import cached_property, one_pool
 from tlambda.util.tolerances import ROUNDING, residual_rounding
 
 FEW_COLUMNS = 100
-"""With no more than these, a working set saves nothing."""
+"""Up to this many columns, use them all."""
 
 NEAR = 0.8
 """A column whose correlation is heading for this share of its bound joins the working set."""
@@ -44,7 +44,7 @@ class Segment:
     coef: Array
     direction: Array
     base: Array
-    """Exactly 0 where it is only rounding."""
+    """The correlations at λ = 0, made exactly 0 where they are only rounding."""
     slope: Array
     limits: Array
     cone: Array
@@ -108,7 +108,10 @@ class Tracer:
     """A place on the path, `segment`, and the means to move it."""
 
     def __init__(self, design: Design, limits: Array, cone: Array, is_long: bool) -> None:
-        """`limits` and `cone` are as in a `Tableau`. `is_long` means most of the path."""
+        """Set up the tracer, with `limits` and `cone` as in a `Tableau`.
+
+        `is_long` says that most of the path will be asked for.
+        """
         self.design, self.limits, self.cone, self.norms = design, limits, cone, design.matrix.norms
         n, p = design.matrix.shape
         self._is_compact = design.is_dense and p <= 2 * n
@@ -139,7 +142,7 @@ class Tracer:
 
     @property
     def next_stop(self) -> float:
-        """How far down to go in one move: past the next knot, but not so far as to lose track."""
+        """The least λ for one move: past the next knot, but near enough for a warm start."""
         knot = self.segment.end if self.is_settled else self.segment.lam
         # Without rows to spare, a long move passes through supports that interpolate the data.
         return knot * (0.005 if self._is_tall else 0.25)
@@ -160,7 +163,7 @@ class Tracer:
                 coefs += self._advance(pending[pending >= lowest])
         return coefs
 
-    def spend(self, budgets: Array, lam: float, t: float) -> list[tuple[Array, float]]:
+    def meet_budgets(self, budgets: Array, lam: float, t: float) -> list[tuple[Array, float]]:
         """Solutions and their λ, near the first few of some budgets above the t at `lam`.
 
         t is nearer to linear in log λ than in λ, which tells how many can share a working set.
@@ -188,7 +191,7 @@ class Tracer:
 
     @one_pool
     def _finish(self, lams: Array) -> list[Array]:
-        """On the last piece no column may enter: only rounding error could call for one."""
+        """The coefficients at λ on the last piece, on which no column may enter."""
         working, self._working = self._working or self._build(self.segment.support), None
         try:
             return list(working.embed(working.solve(lams, may_enter=False)))
@@ -222,10 +225,10 @@ class Tracer:
                 return solved
 
     def _drop_false_knots(self) -> None:
-        """A column in the span of the support never enters, but rounding can say so near λ = 0.
+        """Remove from the segment the events near λ = 0 that are only rounding error.
 
-        Its correlation cancels as its combination of the support does, so no bound on rounding
-        tells it from one that is nearly in the span. A fresh factorization does.
+        A column in the span of the support never enters. No bound on rounding tells it from one
+        that is nearly in the span, but a fresh factorization does.
         """
         segment, design = self.segment, self.design
         if not (self.is_settled and 0 < segment.end < min(FAINT * self.lam_max, segment.lam / 4)):
@@ -248,22 +251,21 @@ class Tracer:
         self.segment = replace(segment, base=base)
 
     def _may_hide_columns(self) -> bool:
-        """Near λ = 0 a Gram matrix cannot tell a dependent column from a nearly dependent one."""
+        """Whether the Gram matrix may have taken a nearly dependent column for a dependent one."""
         segment, rows = self.segment, self.design.matrix.shape[0]
         orthogonal = np.count_nonzero((segment.base == 0) & (self.norms > 0))
         has_more = segment.support.size < min(rows, int(orthogonal))
         return self.is_settled and has_more and not segment.end > 0
 
     def _switch_to_reflections(self) -> None:
+        """Factor by Householder reflections from now on, instead of by the Gram matrix."""
         n, p = self.design.matrix.shape
         self._by_gram, self._working, self.is_settled = False, None, False
         self._takes_all |= self._is_compact or n * p <= 250_000
 
     def _build(self, columns: Indices, coef: Array | None = None) -> Restricted:
         coef = self.segment.coef if coef is None else coef
-        return Restricted(
-            self.design, self.limits, self.cone, columns, coef, self._by_gram, self._working
-        )
+        return Restricted(self.design, self.limits, self.cone, columns, coef, self._by_gram)
 
     def _candidates(self, lam: float) -> Indices:
         """The support, and the columns whose correlations are heading closest to their bounds."""
@@ -317,7 +319,10 @@ class Tracer:
         return right
 
     def _remember(self, excess: Array, columns: Indices) -> None:
-        """A retry keeps the columns it had, so that retries end."""
+        """Note the worst violators for the next working set.
+
+        A second retry also keeps all its columns, so that the retries end.
+        """
         violators = np.flatnonzero(excess > 0)
         worst = np.argsort(-excess[violators] / self.norms[violators])[: columns.size]
         self._missed = np.union1d(columns if self._missed.size else violators[:0], violators[worst])

@@ -48,7 +48,7 @@ class Spectral(Engine):
         return super().prefers_reduced(model, points) and not cls.is_one_small_fit(model, points)
 
     def start_from(self, solution: Solution) -> None:
-        """Newton's method on the secular equation begins at the solver's multiplier."""
+        """Start Newton's method on the secular equation at this solution's λ."""
         self._guess = solution.lam if 0 < solution.lam < np.inf else 0.0
 
     def penalized(self, lam: float) -> Solution:
@@ -93,7 +93,7 @@ class Spectral(Engine):
         return next(iter(self._roots(lambda spectrum: [lam_of(spectrum)])), None)
 
     def spectrum(self, lam: float) -> Spectrum | None:
-        """One that is accurate from λ up; None where that would make large sparse data dense."""
+        """A spectrum that is accurate from λ up; None if it would make large sparse data dense."""
         if self._uses_gram and lam >= self._rough.least_lam:
             return self._rough
         return self._exact
@@ -109,7 +109,7 @@ class Spectral(Engine):
         return by_svd(self.form) if fits or n * p <= SPARSE_FACTOR_LIMIT**2 else None
 
     def _roots(self, lams_of: Callable[[Spectrum], list[float]]) -> list[Solution]:
-        """No solution at all where no spectrum is accurate enough."""
+        """The solutions at the λ that `lams_of` finds; none if no spectrum is accurate enough."""
         spectrum = None if self._mixes_units else self.spectrum(np.inf)
         lams = lams_of(spectrum) if spectrum else []
         if spectrum and min(lams) < spectrum.least_lam and (spectrum := self._exact):
@@ -124,7 +124,7 @@ def _solutions(spectrum: Spectrum, lams: Sequence[float]) -> list[Solution]:
 
 @one_pool
 def _by_cholesky(form: StandardForm, lam: float) -> Solution | None:
-    """None where Gram + λI is too ill-conditioned, even with its diagonal made 1."""
+    """The solution at λ by Cholesky; None if Gram + λI is too ill-conditioned, even scaled."""
     gram = form.gram()
     gram = gram if gram.flags.f_contiguous else gram.T
     size = len(gram)
@@ -144,10 +144,10 @@ def _by_cholesky(form: StandardForm, lam: float) -> Solution | None:
 
 
 def _by_stacking(form: StandardForm, lams: Sequence[float]) -> list[Solution]:
-    """Least squares on A over √λ·L, which unlike Ā keeps columns of unequal units apart.
+    """The solutions by least squares on A over √λ·L, which keeps columns of unequal units apart.
 
-    Sorted rows and pivoted columns make QR accurate however unequal both are (Powell and Reid),
-    so λ = 0 is simply a λ too small to move the fit.
+    Sorted rows and pivoted columns make QR accurate however unequal both are (Powell and Reid), so
+    λ = 0 is simply a λ too small to move the fit.
     """
     design = form.model.design.reduced
     space = design.row_space or RowSpace.of(design.matrix.rows(), design.tolerance)
@@ -176,7 +176,7 @@ def _unseen_directions(form: StandardForm) -> Array:
 
 
 def _by_iteration(form: StandardForm, lam: float) -> Solution:
-    """LSMR on Ā over √λ·I, for sparse data with no small side.
+    """The solution at λ by LSMR on Ā over √λ·I, for sparse data with no small side.
 
     Scaling the columns speeds it up, except where a small λ alone decides between solutions.
     """

@@ -79,7 +79,7 @@ class Spectrum:
 
 
 def by_eigenvalues(form: StandardForm) -> Spectrum:
-    """From the smaller Gram matrix: quick, but blind to small singular values."""
+    """The spectrum from the smaller Gram matrix. It is quick, but loses small singular values."""
     squares, vectors = np.linalg.eigh(form.gram().T)
     largest = max(squares[-1], form.norms.max() ** 2)
     rank = min(form.greatest_rank, np.count_nonzero(squares > 64 * EPS * largest))
@@ -106,7 +106,7 @@ def _least_relative_lam(form: StandardForm, dropped: Array) -> float:
 
 
 def by_svd(form: StandardForm) -> Spectrum:
-    """Rank is decided on columns of unit length, and their units are put back afterwards."""
+    """The spectrum by an SVD, with the rank decided on columns of unit length."""
     space = RowSpace.of(form.array(), form.model.design.tolerance, form.norms)
     rank = min(space.rank, form.greatest_rank)
     if rank == 0:
@@ -123,7 +123,7 @@ def _svd(array: Array) -> tuple[Array, Array, Array]:
 
 
 def _graded_svd(array: Array) -> tuple[Array, Array, Array]:
-    """One-sided Jacobi, whose small singular values keep their digits beside the large."""
+    """U, d and Vᵀ by one-sided Jacobi, which keeps the digits of small singular values."""
     values, right, left, work, _, failed = lapack.dgejsv(array.T, joba=2, jobr=0, jobt=0, jobp=1)
     if failed:
         raise SolverError("the singular value decomposition did not converge")
