@@ -9,15 +9,21 @@ import numpy as np
 from tlambda.data.design import Design
 from tlambda.data.row_space import RowSpace
 from tlambda.data.sample import Sample
-from tlambda.losses import Squared
+from tlambda.losses import Loss
+from tlambda.losses.base import SmoothLoss
 from tlambda.penalties.applied import Applied
 from tlambda.penalties.box import Box, read_box
+from tlambda.penalties.face import Piece
+from tlambda.penalties.null_space import error_in_image
 from tlambda.penalties.piecewise import Univariate
 from tlambda.penalties.structure import Structure
 from tlambda.util.arrays import Array
 from tlambda.util.threads import cached_property
 
 SideConstraints = Callable[[Any], Any]
+
+FAINT = 1e-6
+"""A singular value of A·N above this is far more than the rounding error of N could make."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +32,7 @@ class Model:
     penalty: Applied
     subject_to: SideConstraints | None = None
     """A function of the flat coefficients, in the data's units."""
-    loss: Squared = field(default_factory=Squared)
-    """Always squared. Under another loss, that loss and the rows it needs are in `sample`."""
+
     _about_g: dict[str, Any] = field(default_factory=dict, repr=False)
     """A cache that `replace` hands on, so that the same model on another design shares it."""
 
@@ -38,10 +43,13 @@ class Model:
             object.__setattr__(self, "design", replace(self.design, matrix=matrix))
 
     @property
+    def loss(self) -> Loss:
+        return self.design.loss
+
+    @cached_property
     def sample(self) -> Sample:
-        """The data under a loss other than the squared one."""
-        assert self.design.sample is not None
-        return self.design.sample
+        """The rows themselves, with their loss."""
+        return self.design.as_sample()
 
     def offers(self, method: str) -> bool:
         """Whether a closed form of the penalty applies: side constraints void them all."""
@@ -113,25 +121,28 @@ class Model:
     def is_quadratic(self) -> bool:
         return self.structure is not None and self.structure.is_quadratic
 
-    def losses(self, coefs: Array) -> Array:
-        """L at each row of coefficients."""
-        design = self.design
-        return self.loss.value(design.matrix.dot(coefs), design.target) + design.offset
-
-    def quadratic(self) -> Design:
-        """The least-squares problem that approximates L, which for squared loss is L itself."""
-        return self.design
+    def piece(self, coef: Array) -> Piece | None:
+        """The smooth piece of g and the bounds on which coef lies, if a closed form gives it."""
+        if self.piecewise:
+            return self.piecewise.piece(coef)
+        return self.structure.face(coef) if self.structure and self.offers("face") else None
 
     @property
     def may_have_kinks(self) -> bool:
-        """Whether a budget may have more than one multiplier. Under a norm alone it has one."""
+        """Whether a budget may have several multipliers, which a smooth loss and a norm rule out."""
         is_smooth = self.penalty.smooth_rays or self.offers("dual_norm")
-        return not (self.lasso or (self.subject_to is None and is_smooth))
+        return not (self.has_gradient and (self.lasso or (self.subject_to is None and is_smooth)))
+
+    @property
+    def has_gradient(self) -> bool:
+        """Whether the loss is known to be differentiable."""
+        return self.loss.is_quadratic or isinstance(self.loss, SmoothLoss)
 
     @property
     def reduced(self) -> "Model":
-        """The same model on the design's triangular factor."""
-        return self if self.design.reduced is self.design else self._reduced
+        """The same model on the design's triangular factor, where that gives the same loss."""
+        is_reducible = self.loss.is_quadratic and self.design.reduced is not self.design
+        return self._reduced if is_reducible else self
 
     @cached_property
     def _reduced(self) -> "Model":
@@ -150,7 +161,14 @@ class Model:
         if basis is None or basis.shape[1] == 0:
             return None
         sizes = np.linalg.norm(matrix.norms[:, None] * basis, axis=0)
-        return RowSpace.of(matrix.dot(basis.T).T, self.design.tolerance, sizes)
+        space = RowSpace.of(matrix.dot(basis.T).T, self.design.tolerance, sizes)
+        # N is itself rounded, so a direction that X cannot see may keep a faint image.
+        if (known := self.penalty.structure) and (faint := space.values < FAINT).any():
+            lengths = np.linalg.norm(space.right[faint] / space.units @ basis.T, axis=1)
+            errors = lengths * error_in_image(known.terms, basis, matrix.tdot(space.left.T[faint]))
+            faint[faint] = space.values[faint] <= errors
+            return space.without(faint)
+        return space
 
     @cached_property
     def free_fit(self) -> Array:

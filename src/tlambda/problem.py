@@ -12,11 +12,11 @@ from tlambda.data.matrix import BLOCK_ENTRIES
 from tlambda.data.stream import Chunks
 from tlambda.data.transform import Scale
 from tlambda.duality import solve
-from tlambda.duality.by_loss import ends_of, t_max_of
 from tlambda.duality.ends import Ends
-from tlambda.duality.general import LossMap
 from tlambda.duality.levels import budget_at, checked_level, checked_levels, default_grid, one_of
 from tlambda.duality.several import Several
+from tlambda.duality.solver import Request
+from tlambda.duality.unique import is_unique
 from tlambda.errors import InputError, require_instance
 from tlambda.forms.formulas import encoding_for, plain_model
 from tlambda.losses import Loss, as_loss
@@ -28,8 +28,8 @@ from tlambda.results.assemble import assemble, describe
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
-from tlambda.results.solution import Certified, Form
-from tlambda.solvers.plan import Request
+from tlambda.results.solution import Certified, Form, Solution
+from tlambda.solvers.plan import ends_of, knots_engine
 from tlambda.util.arrays import Array, as_number
 from tlambda.validation import checked_model, parameter_values
 
@@ -128,7 +128,7 @@ class Problem(Displayed):
         each = self._built if is_list else [self._built]
         self._models = [checked_model(design, g, subject_to) for g in each]
         self._parameters = parameter_values(self._models)
-        self._several = Several(self._models) if is_list else None
+        self._several = Several(self._models, ends_of) if is_list else None
         self._model = self._several.model if self._several else self._models[0]
         self._ends = ends_of(self._model)
         self._setting = describe(self._model, self.penalty, self._built)
@@ -193,7 +193,7 @@ class Problem(Displayed):
         self, lam: Any, solver: str = "auto", polish: bool = True, tol: float | None = None
     ) -> Any:
         """t(λ) = g(b(λ)), the inverse of `lambda_star`. Of an interval, it is the lower end."""
-        if self.design.sample and polish and not self._several:
+        if polish and not self._several:
             return self.budgets(lam, solver, tol)[0]
         return self.penalized(lam, solver, polish, tol).t
 
@@ -204,10 +204,8 @@ class Problem(Displayed):
         self._require_one("budgets()", "use budget()")
         self._require_unchanged()
         level = float(checked_level("penalized", lam)[0])
-        if isinstance(self._ends, LossMap):
-            return self._ends.budgets(level, Request(solver, tol=tol))
-        t = self.penalized(level, solver, tol=tol).t
-        return t, t if level else np.inf
+        point = solve.solve_at(self._ends, "penalized", level, Request(solver, tol=tol))
+        return solve.budgets(self._ends, point)
 
     def multipliers(
         self, t: float, solver: str = "auto", tol: float | None = None
@@ -217,9 +215,8 @@ class Problem(Displayed):
         self._require_unchanged()
         request = Request(solver, tol=tol, by_root=str(solver).lower() == "osqp")
         t = float(checked_level("constrained", t)[0])
-        if isinstance(self._ends, LossMap):
-            return self._ends.multipliers(t, request)
-        return solve.multipliers(self._ends, t, request)
+        point = solve.solve_at(self._ends, "constrained", t, request)
+        return solve.multipliers(self._ends, t, point.solution)
 
     @property
     def t_min(self) -> Any:
@@ -229,12 +226,12 @@ class Problem(Displayed):
     @property
     def t_max(self) -> Any:
         """The least g among the fits of least loss; inf if the loss has no minimum."""
-        return self._end(partial(t_max_of, is_reported=True))
+        return self._end(partial(solve.t_max_of, is_reported=True))
 
     @property
     def _t_max(self) -> Any:
         """For a grid or an axis, where a few digits will do."""
-        return self._end(t_max_of)
+        return self._end(solve.t_max_of)
 
     @property
     def lam_max(self) -> Any:
@@ -262,8 +259,9 @@ class Problem(Displayed):
         """Fits at the given `lams` or `ts`, in that order, or on a default grid of `points`.
 
         The grid is geometric from `lam_max` down to `ratio` times it (1e-4, or 1e-2 where
-        n <= p). Where `lam_max` is inf it is even in t, from `t_min` to `t_max`. For a list
-        of penalties, give a row of levels for each point.
+        n <= p). Where `lam_max` is inf it is even in t, from `t_min` to `t_max`; but on an
+        ill-posed problem, whose `t_max` is vast, it is geometric in λ. For a list of
+        penalties, give a row of levels for each point.
         """
         request = Request(solver, encoding, polish, tol)
         if lams is None and ts is None:
@@ -280,7 +278,7 @@ class Problem(Displayed):
         """
         self._require_one("knots()", "use path()")
         self.design.require_squared("knots()", "use path()")
-        return self._assembled("penalized", solve.knots(self._ends))
+        return self._assembled("penalized", solve.knots(self._ends, knots_engine(self._model)))
 
     def to_cvxpy(
         self, t: Any = None, lam: Any = None, encoding: str | None = None
@@ -307,6 +305,16 @@ class Problem(Displayed):
         is_small = self.design.base.stored <= BLOCK_ENTRIES / 2
         source = (lambda: self) if is_small else weakref.ref(self)
         return assemble(self._model, self._setting, form, points, source)
+
+    def _is_unique(self, form: Form, fit: Solution, lams: Any) -> bool | None:
+        """`lams` has the multiplier of each of a list of penalties."""
+        if self._several is None:
+            return is_unique(self._ends, form, fit)
+        model, lam = self._several.posed("penalized", lams)
+        found = is_unique(ends_of(model), "penalized", fit._replace(lam=lam, lam_max=None))
+        # The other solutions of the penalized form may break a budget.
+        is_same = form == "penalized" or (self.loss.is_strictly_convex and lams.all())
+        return found if found or is_same else None
 
     def _fit(self, form: Form, level: Any, request: Request) -> Fit:
         return self._solve(form, checked_level(form, level, len(self._setting.several)), request)[0]

@@ -50,7 +50,7 @@ def checked_model(design: Design, penalty: Penalty, subject_to: Any) -> Model:
     model = Model(design, Applied(penalty, design.transform.features, K=K), subject_to)
     if subject_to is not None or not model.penalty.trusted:
         require_convex(model)
-    if design.sample and type(design.loss) not in LOSSES.values():
+    if type(design.loss) not in LOSSES.values():
         _require_convex_loss(design)
     if model.penalty.known.own:
         _spot_check(model.penalty)
@@ -65,9 +65,9 @@ def parameter_values(models: list[Model]) -> list[Any]:
         if model.subject_to is not None or not model.penalty.trusted:
             terms = Terms.of(model)
             written += [terms.g, *terms.auxiliary, *terms.side]
-    if design.sample and type(design.loss) not in LOSSES.values():
-        eta = cp.Variable(design.sample.base.shape)
-        written.append(design.loss.expression(eta, design.sample.y))
+    if type(design.loss) not in LOSSES.values():
+        eta = cp.Variable(models[0].sample.base.shape)
+        written.append(design.loss.expression(eta, models[0].sample.y))
     values = (parameter.value for each in written for parameter in each.parameters())
     return [np.array(v.toarray() if sparse.issparse(v) else v).tolist() for v in values]
 
@@ -109,9 +109,9 @@ def require_convex(model: Model) -> None:
 
 @exclusive
 def _require_convex_loss(design: Design) -> None:
-    assert design.sample is not None
-    name, eta = f"loss {design.loss}", cp.Variable(design.sample.base.shape)
-    terms = design.loss.expression(eta, design.sample.y)
+    sample = design.as_sample()
+    name, eta = f"loss {design.loss}", cp.Variable(sample.base.shape)
+    terms = design.loss.expression(eta, sample.y)
     if not isinstance(terms, cp.Expression):
         raise InputError(f"{name} must return a cvxpy expression, not {type(terms).__name__}")
     if terms.shape not in ((), eta.shape[:1], eta.shape):

@@ -9,8 +9,8 @@ from scipy.optimize import linprog
 
 import tlambda as tl
 from tlambda.conic import schur
+from tlambda.conic.programs import WithCones
 from tlambda.solvers import column_generation
-from tlambda.solvers.joint import Joint
 
 N, P = 24, 60
 X, Y = regression(N, P)
@@ -31,8 +31,8 @@ def squared_hinge(eta, y):
 def widths(monkeypatch):
     """The number of columns in each program, where the first has two."""
     monkeypatch.setattr(column_generation, "FIRST", 2)
-    seen, linked = [], Joint._linked
-    monkeypatch.setattr(Joint, "_linked", lambda *a: seen.append(a[0].p) or linked(*a))
+    seen, attach = [], WithCones.with_loss
+    monkeypatch.setattr(WithCones, "with_loss", lambda *a: seen.append(a[0].p) or attach(*a))
     return seen
 
 

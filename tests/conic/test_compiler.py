@@ -19,7 +19,7 @@ def check_internals():
 
     g = other + cp.sum_squares(b - [1, 5]) + cp.exp(b[0]) - root + cp.norm(b) + cp.trace(M) + 7
     constraints = [other == 2, b[1] <= 3, M >> np.diag([1.0, 2, 3]) + b[0]]
-    compiled = Compiled(b, g, constraints)
+    compiled = Compiled(b, g, constraints, len(constraints))
     kinds = {type(cone) for cone, _ in compiled.program.blocks}
     assert kinds == {
         *(cones.Zero, cones.Nonnegative, cones.SecondOrder),
@@ -41,6 +41,6 @@ def test_cvxpys_internals_are_as_the_compiler_expects():
         check_internals()
     except Exception as error:
         pytest.fail(
-            f"cvxpy {cp.__version__} has changed something that solvers/conic/compiler.py reads; "
+            f"cvxpy {cp.__version__} has changed something that conic/compiler.py reads; "
             f"adapt that file, or cap cvxpy in pyproject.toml. The symptom: {error!r}"
         )

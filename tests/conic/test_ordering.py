@@ -5,7 +5,8 @@ from reference import regression
 
 import tlambda as tl
 from tlambda.conic.evaluate import Evaluator
-from tlambda.conic.ordering import ordered_as
+from tlambda.results.solution import Solution
+from tlambda.solvers.cone import ordered
 
 W = np.linspace(2, 1, 120)
 
@@ -18,7 +19,7 @@ def test_the_bounds_meet_at_the_solution_and_enclose_g_elsewhere(penalty):
     problem = tl.Problem(*regression(30, 120), penalty)
     fit, other = problem.penalized(problem.lam_max / 10), np.random.default_rng(0).normal(size=120)
     low, high = (
-        Evaluator(ordered_as(problem._model, fit.coef, bound)).written_value
+        Evaluator(ordered(problem._model, Solution(fit.coef, fit.lam), bound)).written_value
         for bound in ("lower", "upper")
     )
     assert [low(fit.coef), high(fit.coef)] == pytest.approx([fit.t] * 2, rel=1e-9)

@@ -6,9 +6,11 @@ from reference import error, opaque, regression
 
 import tlambda as tl
 from tlambda.duality.certify import Certifier
+from tlambda.duality.solver import Request
 from tlambda.results.solution import Solution
 from tlambda.solvers import plan
-from tlambda.solvers.cone import ConeEngine
+from tlambda.solvers.closed_form import ClosedForm
+from tlambda.solvers.cone import ConeSolver
 from tlambda.solvers.cvxpy_route import CvxpyRoute
 
 
@@ -17,7 +19,7 @@ def soft(v, step):
 
 
 def judged(problem, form, level, coef, lam):
-    certifier = Certifier(problem._model, problem.t_min, None)
+    certifier = Certifier(problem._ends, ClosedForm(problem._ends, Request()))
     return certifier.certify(form, np.array([level]), [Solution(coef, lam)])[0].certificate
 
 
@@ -69,7 +71,7 @@ def test_a_fit_that_misses_its_tolerance_is_never_returned_as_good(monkeypatch):
 
         return penalized
 
-    for engine in (ConeEngine, CvxpyRoute):
+    for engine in (ConeSolver, CvxpyRoute):
         monkeypatch.setattr(engine, "penalized", careless(engine.penalized))
     problem = tl.Problem(*regression(30, 5), tl.penalty(lambda b: cp.pnorm(cp.diff(b), 1.5)))
     with pytest.raises(tl.SolverError, match=r"Tried newton: gap"):

@@ -62,7 +62,7 @@ def test_batches_meet_the_kkt_conditions(loss, kind, mode, monkeypatch):
         assert (sizes <= bounds + 1e-7).all()
         used = lengths > 0
         assert v[used] == pytest.approx(bounds[used] * b[used] / lengths[used], abs=1e-7)
-    monkeypatch.setattr("tlambda.duality.general.smooth.SMALL", np.inf)
+    monkeypatch.setattr("tlambda.solvers.batch_newton.solver.SMALL", np.inf)
     assert path[8].df == pytest.approx(problem.penalized(path.lams[8]).df)
 
 
@@ -72,7 +72,7 @@ def test_batches_meet_the_kkt_conditions(loss, kind, mode, monkeypatch):
 )
 def test_batches_solve_word_counts_at_a_small_lam(loss, penalty, monkeypatch):
     """Most words are in one or two rows, so the Hessian is nearly singular and changes fast."""
-    monkeypatch.setattr("tlambda.duality.general.smooth.SMALL", 0)
+    monkeypatch.setattr("tlambda.solvers.batch_newton.solver.SMALL", 0)
     monkeypatch.setattr(steps, "FEW_ENTRIES", 120)
     random, n, p = np.random.default_rng(1), 250, 800
     topics, words = random.integers(4, size=n), random.zipf(1.25, (n, 20)) % p

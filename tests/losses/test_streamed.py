@@ -12,8 +12,9 @@ from typer.testing import CliRunner
 
 import tlambda as tl
 from tlambda.cli import app
+from tlambda.conic import separation
 from tlambda.files import dataset
-from tlambda.solvers import separation
+from tlambda.solvers import proximal_newton
 
 N = 90
 RANDOM = np.random.default_rng(0)
@@ -60,20 +61,18 @@ def test_a_fold_with_no_weight_is_left_out():
 
 
 def test_a_pass_for_each_newton_step(monkeypatch):
-    passes, steps, solve = [], [], tl.duality.general.smooth.solved
+    passes, steps, solve = [], [], proximal_newton.solve_at
 
     def chunks():
         passes.append(1)
         return [(X[c], TARGETS["logistic"][c]) for c in CUTS]
 
     problem = tl.Problem.from_chunks(chunks, tl.Lasso(), scale="standard", loss="logistic")
-    lam = problem.lam_max / 3
+    lam = problem.penalized(problem.lam_max / 3).lam
     passes.clear()
-    monkeypatch.setattr(
-        "tlambda.duality.general.smooth.solved", lambda *a: steps.append(1) or solve(*a)
-    )
+    monkeypatch.setattr(proximal_newton, "solve_at", lambda *a: steps.append(1) or solve(*a))
     problem.penalized(lam)
-    assert len(passes) == len(steps) + 2  # the first model, and the certificate
+    assert len(passes) == len(steps) + 3  # the first model, and two for the certificate
 
 
 def test_separation_is_found_from_a_few_rows_at_a_time(monkeypatch):
@@ -98,6 +97,7 @@ def test_what_cannot_be_streamed_is_refused():
     problem = tl.Problem.from_chunks(chunks, tl.Lasso(), loss="huber")
     with pytest.raises(tl.InputError, match="need the rows in memory"):
         problem.penalized(1, solver="clarabel")
+    problem.penalized(1)
     chunks[0] = X, NOISY + 1
     with pytest.raises(tl.InputError, match="has changed"):
         problem.penalized(2)

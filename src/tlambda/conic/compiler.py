@@ -5,6 +5,7 @@ They are asked for in SCS's documented format, whose cones are exactly those of 
 
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import cvxpy as cp
 import numpy as np
@@ -15,9 +16,11 @@ from cvxpy.transforms import indicator
 from scipy import sparse
 
 from tlambda.conic import cones
-from tlambda.conic.program import ConeProgram
+from tlambda.conic.program import ConeProgram, Quadratic
 from tlambda.errors import InfeasibleError, InputError
-from tlambda.penalties.domain import takes_any_sign
+from tlambda.forms.formulas import Terms
+from tlambda.model import Model
+from tlambda.penalties.domain import domain, takes_any_sign
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.threads import exclusive
 
@@ -29,7 +32,9 @@ class Compiled:
     """min g subject to the constraints, with the variable b first. It holds no data."""
 
     @exclusive
-    def __init__(self, b: Any, g: Any, constraints: Sequence[Any]) -> None:
+    def __init__(self, b: Any, g: Any, constraints: Sequence[Any], reported: int = 0) -> None:
+        """`duals` gives the multipliers of the first `reported` constraints."""
+        self.reported = reported
         self._constraints = [with_exact_powers(constraint) for constraint in constraints]
         keep_b = b[0] == b[0]  # even where nothing else mentions it
         problem = cp.Problem(cp.Minimize(with_exact_powers(g)), [*self._constraints, keep_b])
@@ -50,15 +55,16 @@ class Compiled:
         P.eliminate_zeros()
         constant = float(self._inverse[-1][cp.settings.OFFSET])
         kinds = tuple(cone for cone, _ in found)
-        self.program = ConeProgram(
-            P, data["c"][columns], constant, G[self._rows], h[self._rows], kinds
-        )
+        objective = Quadratic(P, data["c"][columns], constant)
+        self.program = ConeProgram(objective, G[self._rows], h[self._rows], kinds)
 
     @exclusive
-    def duals(self, z: Array) -> list[Any]:
-        """Each constraint's multiplier as cvxpy gives it, but a number for a scalar."""
+    def duals(self, z: Array) -> tuple[Any, ...]:
+        """Each reported constraint's multiplier as cvxpy gives it, but a number for a scalar."""
+        if not self.reported:
+            return ()
         y = np.zeros(self._shape[0])
-        y[self._rows] = z
+        y[self._rows] = z[: self._rows.size]
         info = dict.fromkeys(["solve_time", "setup_time", "iter", "pobj"], 0) | {"status_val": 1}
         raw = {"x": np.zeros(self._shape[1]), "y": y, "info": info}
         found = self._chain.invert(raw, self._inverse).dual_vars
@@ -71,7 +77,22 @@ class Compiled:
             is_scalar = constraint.shape == () and len(constraint.args) < 3
             return np.sum(dual).item() if is_scalar and not isinstance(dual, list) else dual
 
-        return list(map(shaped, self._constraints))
+        return tuple(map(shaped, self._constraints[: self.reported]))
+
+
+_COMPILED: "WeakKeyDictionary[Any, dict[Any, Compiled]]" = WeakKeyDictionary()
+
+
+@exclusive
+def compiled(model: Model, has_g: bool = True) -> Compiled:
+    """The model's g, or only its domain, under the side constraints, whose duals it reports."""
+    known = _COMPILED.setdefault(model.penalty, {})
+    if (key := (has_g, model.subject_to is None)) not in known:
+        terms = Terms.of(model)
+        implied = [] if has_g else [c for c in domain(terms.g) if c.is_dcp()]
+        constraints = [*terms.side, *terms.auxiliary, *implied]
+        known[key] = Compiled(terms.b, terms.g if has_g else 0, constraints, len(terms.side))
+    return known[key]
 
 
 def with_exact_powers(node: Any) -> Any:

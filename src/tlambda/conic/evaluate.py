@@ -73,6 +73,8 @@ class Evaluator:
     def written_value(self, coef: Array) -> float:
         """g from the cvxpy expression alone."""
         terms = self._terms
+        if not np.isfinite(coef).all():
+            return np.inf
         if self.solves:
             return self._minimum_over_auxiliary(coef)
         if self._violation(coef, self._domain) > 100 * EDGE:

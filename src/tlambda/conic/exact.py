@@ -16,7 +16,7 @@ from tlambda.results.solution import Attempt
 from tlambda.util.arrays import Array
 from tlambda.util.tolerances import ESTIMATED_TOL, KKT_TOL, NEARLY_EXACT, SLACK
 
-HASTY, WARM_PATIENCE, PATIENCE = 1, 4, 16
+EARLY_PATIENCE, WARM_PATIENCE, PATIENCE = 1, 4, 16
 """How many Newton steps may fail to halve the error: while the interior-point method can still
 come nearer, from the answer at another level, and from any other start."""
 
@@ -45,17 +45,18 @@ def solve_exactly(
         for name, start, patience in _starts(program, lam, t, warm, centre, found):
             point = finish(program, start, t, patience)
             is_exact = point.error <= KKT_TOL
-            log.append(Attempt(name, "gave the start" if is_exact else "gave no start that serves"))
+            outcome = "gave the start" if is_exact else "Newton refinement did not converge"
+            log.append(Attempt(name, outcome))
             if is_exact:
                 return point
             if t is None or point.lam > 0:
                 found.append(point)
             elif name != "warm start":
-                if program.g(start.x) < t - SLACK * (abs(t) + program.g_terms(start.x)):
+                if program.g(start.x) < t - SLACK * (abs(t) + program.g.terms(start.x)):
                     return point
                 found.append(point._replace(error=max(point.error, NEARLY_EXACT)))
     except NoAnswerError as error:
-        if not any(program.has_loss or point.error < ESTIMATED_TOL for point in found):
+        if not any(program.has_squares or point.error < ESTIMATED_TOL for point in found):
             raise
         log.append(Attempt("clarabel", str(error)))
     return min(found, key=lambda point: point.error)
@@ -78,14 +79,15 @@ def _starts(
         yield "warm start", near, WARM_PATIENCE if warm.error < np.inf else PATIENCE
         if warm.error <= KKT_TOL:
             for point, is_last in interior_points(program, near, t, WARM_DEPTH):
-                yield "warm interior point", point, PATIENCE if is_last else HASTY
+                yield "warm interior point", point, PATIENCE if is_last else EARLY_PATIENCE
 
-    cold = program.start(0 * program.c if centre is None else centre, 0.0)
+    cold = program.start(np.zeros(program.size) if centre is None else centre, 0.0)
     if lam is None:  # a guess, at which the slopes of L and of g are alike
         slope = float(np.abs(cold.w @ program.A).sum() + program.norms @ program.norms)
-        lam = slope / (program.g_terms(1 + 0 * cold.x) - abs(program.constant) or 1.0) or 1.0
+        slope += program.loss.variation if program.loss else 0.0
+        lam = slope / program.g.variation or 1.0
     for point, is_last in interior_points(program, cold._replace(lam=lam), t):
-        yield "interior point", point, PATIENCE if is_last else HASTY
+        yield "interior point", point, PATIENCE if is_last else EARLY_PATIENCE
 
     if program.A.size > CLARABEL_LIMIT and any(point.error < ESTIMATED_TOL for point in found):
         return
@@ -101,7 +103,7 @@ def solve_at(program: ConeProgram, coef: Array, sizes: Array) -> tuple[Equilibra
     """The least g over the auxiliary variables, with the coefficients held at `coef`."""
     frame = Equilibrated(program, sizes)
     program, p, held = frame.program, coef.size, coef / frame.units[: coef.size]
-    G = sparse.vstack([sparse.eye_array(p, program.c.size), program.G], format="csr")
+    G = sparse.vstack([sparse.eye_array(p, program.size), program.G], format="csr")
     fixed = replace(program, G=G, h=np.append(held, program.h), cones=(Zero(p), *program.cones))
-    point = solve_exactly(fixed, 1.0, centre=np.pad(held, (0, program.c.size - p)))
+    point = solve_exactly(fixed, 1.0, centre=np.pad(held, (0, program.size - p)))
     return frame, point._replace(z=point.z[p:])

@@ -84,7 +84,7 @@ class _Iterate:
 
         # The multipliers must add up to the costs, however little else they have to balance.
         squares = np.maximum((program.abs_Gt**2).sum(axis=1), EPS)
-        costs = start.lam * np.abs(program.slope(start.x))
+        costs = np.abs(program.slope(start.x, start.lam))
         self.point = start._replace(z=np.maximum(abs(start.z), program.abs_G @ (costs / squares)))
         self._measure()
         self.s = s = self._slacks()
@@ -156,7 +156,7 @@ class _Iterate:
         self._weights = np.maximum(self._weights, self._floors() / target)
         targets = self._weights * target
         if self.t is not None:  # the budget's own curvature
-            self._shortfall[m] -= share**2 * dx @ (program.P @ dx) / 2
+            self._shortfall[m] -= share**2 * dx @ (program.g.P @ dx) / 2
         parts = np.split(targets, np.cumsum([len(at) for _, at in self.cones])[:-1])
         ds, dz, pairs = share * ds, share * dz, zip(scalings, parts, strict=True)
         goals = [w.corrector(ds[w.at], dz[w.at], own) for w, own in pairs]
@@ -185,7 +185,7 @@ class _Iterate:
         self._sizes = sizes = Sizes.at(self.program, self.point)
         self._primal, self._dual = sizes.slack, sizes.z
         if self.t is not None:
-            self._primal = np.append(sizes.slack, self.program.g_terms(sizes.x) + abs(self.t) or 1)
+            self._primal = np.append(sizes.slack, self.program.g.terms(sizes.x) + abs(self.t) or 1)
             self._dual = np.append(sizes.z, self.point.lam)
         return sizes
 

@@ -1,13 +1,13 @@
 """The linear system behind each step on a cone program.
 
-    [ λP + ρ   Bᵀ   Aᵀ ] [dx]
+    [  H + ρ   Bᵀ   Aᵀ ] [dx]
     [   B     −δ    0  ] [dν]
     [   A      0   −½  ] [dw]
 
-The rows of B are linearized constraints, each with a compliance δ: an inverse curvature, which is
-0 if the constraint is linear. ρ and a floor under δ are the damping, a primal-dual regularization
-that holds still whatever the solution leaves undetermined. Both are a small multiple of the
-typical size of that entry, so nothing depends on units.
+H is the Hessian of the objective. The rows of B are linearized constraints, each with a compliance
+δ: an inverse curvature, which is 0 if the constraint is linear. ρ and a floor under δ are the
+damping, a primal-dual regularization that holds still whatever the solution leaves undetermined.
+Both are a small multiple of the typical size of that entry, so nothing depends on units.
 
 The system is solved by LU with pivoting, in the scaling of Skeel (1979), which leaves each
 equation a residual that is small beside its own terms. AᵀA is never formed. Large dense data, in
@@ -78,7 +78,7 @@ class Sizes(NamedTuple):
         stationarity = _stationarity_sizes(program, point, x, w)
         # A multiplier is sized as it is, or as it would be to matter in an equation that has it.
         significant_z = reciprocal(program.abs_G @ (1 / stationarity))
-        z = _filled_by_cone(program, np.maximum(np.abs(point.z), significant_z))
+        z = filled_by_cone(program, np.maximum(np.abs(point.z), significant_z))
         z = np.where(z > 0, z, stationarity.min())
         if program.interpolates:  # w is then a multiplier like the others
             w = max(w, 1 / (float((program.norms / stationarity[:p]).max(initial=0.0)) or 1.0))
@@ -103,14 +103,14 @@ class Constraints(NamedTuple):
         """For combinations `rows` of the slacks."""
         weights = abs(rows)
         return cls(
-            rows @ program.quick.G, compliance, weights @ sizes.slack, 1 / (weights @ (1 / sizes.z))
+            rows @ program.quick_G, compliance, weights @ sizes.slack, 1 / (weights @ (1 / sizes.z))
         )
 
     def with_budget(
         self, program: ConeProgram, point: Point, terms: float, compliance: float
     ) -> "Constraints":
         """One more row, for g(x) = t, whose multiplier is λ."""
-        slope = program.slope(point.x)[None]
+        slope = program.g.slope(point.x)[None]
         if program.is_small:
             B = np.vstack([self.B, slope])
         else:
@@ -132,7 +132,12 @@ class KKT:
         is_rough: bool = False,
     ) -> None:
         """`spring` adds to ρ. Rough solves take a cheaper, more damped Schur complement."""
-        self.program, self.lam, self.B, self._is_rough = program, lam, rows.B, is_rough
+        self.program, self.H, self.B, self._is_rough = (
+            program,
+            program.hessian(lam),
+            rows.B,
+            is_rough,
+        )
         n = program.y.size
         self.units = np.concatenate([sizes.x, rows.multipliers, np.full(n, sizes.w)])
         self.terms = np.concatenate([sizes.stationarity, rows.terms, np.full(n, sizes.fit)])
@@ -174,19 +179,23 @@ class KKT:
             raise SolverError("a Newton system had no finite solution")
         return step  # type: ignore[no-any-return]
 
-    def leverage(self, accuracy: float) -> float:
-        """The trace of the hat matrix ∂(A·x)/∂y, which is n + ½·trace(∂w/∂y)."""
-        if self._tries_schur:
+    def leverage(self, places: Indices, data: Any, accuracy: float) -> float:
+        """The trace of the hat matrix: how far data·x follows a change in the equations `places`.
+
+        `data` has a row for each of those equations, and a column for each leading variable.
+        """
+        if self._tries_schur and self.program.y.size:
             with suppress(np.linalg.LinAlgError):
                 if (trace := self._leverage_by_schur(accuracy)) is not None:
                     return trace
-        n, start, total = self.program.y.size, self._cuts[1], 0.0
-        for first in range(0, n, SOLVES_AT_ONCE):
-            places = start + np.arange(first, min(first + SOLVES_AT_ONCE, n))
-            right = np.zeros((self.units.size, places.size), order="F")
-            right[places, np.arange(places.size)] = self.units[places] / self.terms[places]
-            total += self._lu(right)[places].trace()
-        return n + total / 2
+        width, total = data.shape[1], 0.0
+        for first in range(0, places.size, SOLVES_AT_ONCE):
+            some = places[first : first + SOLVES_AT_ONCE]
+            right = np.zeros((self.units.size, some.size), order="F")
+            right[some, np.arange(some.size)] = 1 / self.terms[some]
+            moves = self._lu(right)[:width].T * self.units[:width]
+            total += (data[first : first + SOLVES_AT_ONCE] * moves).sum()
+        return total
 
     def _leverage_by_schur(self, accuracy: float) -> float | None:
         """By Richardson extrapolation to no damping, whose effect is linear while it is small."""
@@ -200,7 +209,7 @@ class KKT:
 
     def _times(self, step: Array) -> Array:
         program, (dx, dv, dw) = self.program, self.split(step)
-        top = self.lam * (program.P @ dx) + self.B.T @ dv
+        top = self.H @ dx + self.B.T @ dv
         top[: program.p] += dw @ program.A
         return (  # type: ignore[no-any-return]
             np.concatenate([top, self.B @ dx, program.A @ dx[: program.p]]) + self._diagonal * step
@@ -226,14 +235,13 @@ class KKT:
 
         own, floor = abs(self._diagonal), abs(self.diagonal(multiple * DAMPING))
         own = np.maximum(own, floor) if self._is_rough else own
-        return SchurComplement(self.lam * self.program.P, self.B, self.program.A, own, floor)
+        return SchurComplement(self.H, self.B, self.program.A, own, floor)
 
     @cached_property
     def _lu(self) -> Callable[[Array], Array]:
         program, (first, second), size = self.program, self._cuts, self.units.size
         every = np.arange(size)
-        p_rows, p_columns, p_values = _triplets(program.quick.P)
-        parts = [(every, every, self._diagonal), (p_rows, p_columns, self.lam * p_values)]
+        parts = [(every, every, self._diagonal), _triplets(self.H)]
         for start, (i, j, values) in ((first, _triplets(self.B)), (second, _triplets(program.A))):
             parts += [(start + i, j, values), (j, start + i, values)]
         rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
@@ -260,10 +268,15 @@ def _has_dense_block(B: Any) -> bool:
 
 
 def _stationarity_sizes(program: ConeProgram, point: Point, x: Array, w: float) -> Array:
-    """For sizes x and w. `costs` are a variable's own terms in the objective's gradient."""
-    costs, others = point.lam * np.abs(program.c), point.lam * (program.abs_P @ np.abs(point.x))
-    by_curvature = point.lam * (program.abs_P @ x)  # it judges a slope of g that vanishes
-    if program.has_loss:
+    """The size of the terms in each equation of stationarity, given the sizes x and w."""
+    # `costs` are a variable's own terms in the objective's gradient. Its curvature is among them,
+    # since that judges a slope which vanishes.
+    terms = [(weight, term.absolute) for weight, term in program.objective(point.lam)]
+    costs: Any = sum(weight * term.c for weight, term in terms)
+    others, by_curvature = (
+        sum(weight * term.slope(at) for weight, term in terms) - costs for at in (abs(point.x), x)
+    )
+    if program.has_squares:
         by_curvature[: program.p] = program.norms * w
     else:
         others[: program.p] += program.norms * w
@@ -281,7 +294,7 @@ def _slack_sizes(program: ConeProgram, point: Point, x: Array) -> Array:
             actual = (program.abs_G @ np.abs(point.x) + np.abs(program.h))[at].max(axis=1)
             least = slack[at].min(axis=1, where=slack[at] > 0, initial=np.inf)
             slack[at] = np.minimum(slack[at], np.maximum(least, actual)[:, None])
-    slack = _filled_by_cone(program, slack)
+    slack = filled_by_cone(program, slack)
     return np.where(slack > 0, slack, 1.0)
 
 
@@ -289,14 +302,14 @@ def _inherited_costs(program: ConeProgram, own: Array) -> Array:
     """A variable with no cost of its own is measured by the least multiplier that reaches it."""
     sizes = own
     for _ in range(3):  # each pass reaches one constraint further from a variable with a cost
-        z = _filled_by_cone(program, reciprocal(program.abs_G @ reciprocal(sizes)))
+        z = filled_by_cone(program, reciprocal(program.abs_G @ reciprocal(sizes)))
         # The harmonic mean of each variable's terms in Gᵀz, which the least of them dominates.
         least = reciprocal(program.inverse_Gt @ reciprocal(z))
         sizes = np.where(own > 0, own, np.minimum(least, own.max()))
     return np.where(sizes > 0, sizes, sizes[sizes > 0].min() if sizes.any() else 1.0)
 
 
-def _filled_by_cone(program: ConeProgram, sizes: Array) -> Array:
+def filled_by_cone(program: ConeProgram, sizes: Array) -> Array:
     """A row that has no size of its own takes the largest in its cone, in place."""
     for cone, at in program.blocks:
         if cone.dim > 1 and not (own := sizes[at]).all():

@@ -5,22 +5,57 @@ to the slacks. That is itself a cone program, in (λ, z), and the data enters on
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from tlambda.conic.cones import Nonnegative, Power, Zero
 from tlambda.conic.exact import solve_exactly
-from tlambda.conic.kkt import Sizes
-from tlambda.conic.newton import ConeFace
-from tlambda.conic.program import ConeProgram, Equilibrated, Point
+from tlambda.conic.kkt import Sizes, filled_by_cone
+from tlambda.conic.newton import ActiveSet
+from tlambda.conic.program import ConeProgram, Equilibrated, Point, Quadratic
 from tlambda.errors import SolverError
-from tlambda.util.arrays import EPS, Array
+from tlambda.util.arrays import EPS, Array, reciprocal
 from tlambda.util.tolerances import KKT_TOL, LAM_ACCURACY, NEARLY_EXACT
 
 
+class Conditions(NamedTuple):
+    """The terms of ∇L + λ·∇g + Gᵀz = 0 at a solution x of an equilibrated program."""
+
+    frame: Equilibrated
+    x: Array
+    gradient: Array
+    """∇L."""
+    terms: Array
+    """The size of the loss's own terms in Gᵀz."""
+    lam: float
+    """A λ at which g weighs as much as L."""
+    fixed: Array
+    """The multipliers of any rows that were left out, which follow the others in z."""
+
+    def highest_lam(self, lam: float) -> tuple[float, Array]:
+        """The greatest λ that meets them, given one that does; and its z in natural units."""
+        program, x = self.frame.program, self.x
+        slope, size = program.g.slope(x), lam or self.lam
+        highest, z = extreme_multiplier(program, x, self.gradient, slope, size, -1, self.terms)
+        if highest < lam - size / 1e3:  # as a degenerate face can make it
+            raise SolverError("the interval found for λ leaves out a λ that is known to serve")
+        return highest, np.append(self.frame.natural_z(z), self.fixed)
+
+    def lam_max(self) -> tuple[float, Array | None]:
+        """The least λ that meets them, as 1/τ for the greatest τ with τ·∇L + ∇g + Gᵀz = 0."""
+        program, x, slope = self.frame.program, self.x, self.frame.program.g.slope(self.x)
+        size, terms = 1 / self.lam, self.terms / self.lam
+        tau, z = extreme_multiplier(program, x, slope, self.gradient, size, -1, terms)
+        if tau == 0:
+            return np.inf, None
+        # Without a slope of g, every multiple of τ serves.
+        return 1 / tau if slope.any() else 0.0, np.append(self.frame.natural_z(z / tau), self.fixed)
+
+
 class Minimizers:
-    """The set of all minimizers of g, as the constraints of `program`.
+    """The set of all minimizers of loss + λ·g, as the constraints of `program`.
 
     Given one minimizer and its multipliers z, they are the feasible x with its P·x and s ⟂ z.
     """
@@ -28,7 +63,8 @@ class Minimizers:
     def __init__(self, program: ConeProgram, least: Point) -> None:
         sizes = Sizes.at(program, least)
         face, slack = _face(program, least.x, least.z, sizes, bias=-NEARLY_EXACT)
-        squares = program.P[np.diff(program.P.indptr) > 0]
+        hessian = program.hessian(least.lam)
+        squares = hessian[np.diff(hessian.indptr) > 0]
         self.rows = face.rows("active", "curved", "inactive")
         """The last constraints of `program`, as combinations of the original slacks."""
         self.rows.data[np.abs(self.rows.data) < KKT_TOL] = 0.0  # no variable is sized by noise
@@ -39,8 +75,8 @@ class Minimizers:
         shift[np.abs(shift) <= KKT_TOL * (abs(self.rows) @ sizes.slack)] = 0.0
         self.program = replace(
             program,
-            P=0 * program.P[:, :],
-            c=0 * program.c,
+            g=Quadratic.linear(np.zeros(program.size)),
+            loss=None,
             G=sparse.vstack([squares, self.rows @ program.G], format="csr"),
             h=np.append(squares @ least.x, self.rows @ program.h - shift),
             cones=(fixed, *(cone for cone, _ in face.cones("inactive") if cone)),
@@ -54,26 +90,19 @@ class Minimizers:
 
 def _face(
     program: ConeProgram, x: Array, z: Array, sizes: Sizes, bias: float
-) -> tuple[ConeFace, Array]:
+) -> tuple[ActiveSet, Array]:
     """The face at x, and its slack. Where a power is level to rounding error, it is at 0.
 
     No tolerance on the KKT conditions holds u near 0 in |u|⁶, whose slope is tiny even at 0.01.
     """
     slack, z = program.slack(x), z.copy()
-    normals = ConeFace(program, slack, z, sizes, bias).z
+    normals = ActiveSet(program, slack, z, sizes, bias).z
     for at in (at for cone, at in program.blocks if isinstance(cone, Power)):
         is_large = np.abs(normals[at]) > NEARLY_EXACT * normals[at].max(axis=1, keepdims=True)
         level = at[is_large.sum(axis=1) == 1]
         is_large = is_large[is_large.sum(axis=1) == 1]
         slack[level[:, 2]] = slack[level[is_large]] = z[level[~is_large]] = 0.0
-    return ConeFace(program, slack, z, sizes, bias), slack
-
-
-def loss_gradient(program: ConeProgram, point: Point, sizes: Sizes, p: int) -> Array:
-    """∇L as −(λ·∇g + Gᵀz), which unlike Aᵀw is exactly 0 where no g or constraint acts on b."""
-    z = np.where(np.abs(point.z) > KKT_TOL / 10 * sizes.z, point.z, 0.0)
-    balance = point.lam * program.slope(point.x) + program.Gt @ z
-    return np.where(np.arange(balance.size) < p, -balance, 0.0)
+    return ActiveSet(program, slack, z, sizes, bias), slack
 
 
 def extreme_multiplier(
@@ -127,9 +156,7 @@ def _extreme_multiplier(
     )
     G.eliminate_zeros()
     h, cones = np.pad(-fixed, (0, is_bounded.sum())), (Zero(x.size), *(k for k, _ in kinds if k))
-    natural = ConeProgram(
-        sparse.csr_array((count, count)), sign * np.eye(1, count)[0], 0.0, G, h, cones
-    )
+    natural = ConeProgram(Quadratic.linear(sign * np.eye(1, count)[0]), G, h, cones)
     frame = Equilibrated(natural, np.append(size, face.constraints.multipliers[: count - 1]))
     found = frame.to_natural(solve_exactly(frame.program, 1.0))
     if not found.error <= LAM_ACCURACY / 1e3:
@@ -138,6 +165,7 @@ def _extreme_multiplier(
 
 
 def linear_sizes(program: ConeProgram, x: Array, costs: Array) -> Sizes:
-    """The sizes at x, were the objective linear with these costs."""
-    linear = ConeProgram(0 * program.P, costs, 0.0, program.G, program.h, program.cones)
-    return Sizes.at(linear, linear.start(x, 1.0))
+    """The sizes at x, were the objective linear with these costs, and each cone to bear its own."""
+    linear = ConeProgram(Quadratic.linear(costs), program.G, program.h, program.cones)
+    z = filled_by_cone(linear, reciprocal(linear.abs_G @ reciprocal(np.abs(costs))))
+    return Sizes.at(linear, linear.start(x, 1.0)._replace(z=z))

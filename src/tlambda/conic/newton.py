@@ -15,9 +15,9 @@ from tlambda.conic.cones import Cone, Directions, Rows, stack
 from tlambda.conic.kkt import KKT, LEAST_DAMPING, Constraints, Sizes
 from tlambda.conic.program import ConeProgram, Point
 from tlambda.errors import SolverError
-from tlambda.util.arrays import EPS, Array
+from tlambda.util.arrays import Array
 from tlambda.util.threads import cached_property
-from tlambda.util.tolerances import BUDGET_ACCURACY, KKT_TOL, LAM_ACCURACY
+from tlambda.util.tolerances import KKT_TOL
 
 DAMPING = 1e-2
 """As a share of the KKT error, as in the Levenberg-Marquardt method."""
@@ -26,7 +26,7 @@ LONGEST_STEP = 10.0
 """In multiples of each variable's size: on a wrong face the problem can be unbounded."""
 
 
-class ConeFace:
+class ActiveSet:
     """The complementary pair nearest to a slack and a multiplier, and its directions."""
 
     def __init__(
@@ -88,11 +88,11 @@ def finish(program: ConeProgram, point: Point, t: float | None, patience: int) -
     error_to_halve, stalled_steps = np.inf, 0
     while True:
         sizes, slack = Sizes.at(program, point), program.slack(point.x)
-        face = ConeFace(program, slack, point.z, sizes)
+        face = ActiveSet(program, slack, point.z, sizes)
         point = point._replace(z=face.z)
         gradient, misfit = program.stationarity(point), program.misfit(point)
         unspent = np.array([] if t is None else [t - program.g(point.x)])
-        budget_size = 1.0 if t is None else (program.g_terms(point.x) + abs(t) or 1.0)
+        budget_size = 1.0 if t is None else (program.g.terms(point.x) + abs(t) or 1.0)
         errors = gradient / sizes.stationarity, (slack - face.s) / sizes.slack, misfit / sizes.fit
         error = float(np.abs(np.concatenate([*errors, unspent / budget_size])).max())
 
@@ -124,51 +124,5 @@ def finish(program: ConeProgram, point: Point, t: float | None, patience: int) -
         if t is not None and not point.lam + dlam > 0:
             return best if best.error <= KKT_TOL else best._replace(lam=0.0)
         x, last_error = point.x + dx, error
-        x[(np.abs(x) <= KKT_TOL) & (face.pinned() | (not program.has_loss))] = 0.0  # exact zeros
+        x[(np.abs(x) <= KKT_TOL) & (face.pinned() | (not program.has_squares))] = 0.0  # exact zeros
         point = Point(x, point.z + dv @ binding, point.w + dw, point.lam + float(dlam))
-
-
-class Sensitivity:
-    """Derivatives of the penalized form's solution, on the smallest face that holds it."""
-
-    def __init__(self, program: ConeProgram, point: Point) -> None:
-        self.program, self.point = program, point
-        sizes, slack = Sizes.at(program, point), program.slack(point.x)
-        self.sizes, face = sizes, ConeFace(program, slack, point.z, sizes, bias=KKT_TOL)
-        self._is_flat = not (program.P.nnz and point.lam) and not face.cones("curved")
-        self._system = KKT(program, point.lam, face.constraints, sizes, LEAST_DAMPING)
-
-    def df(self) -> float:
-        """The divergence of the fitted values in y, which on a flat face is a whole number."""
-        df = self._system.leverage(0.1 if self._is_flat else 1e-5)
-        return float(round(df)) if abs(df - round(df)) < (0.1 if self._is_flat else 1e-9) else df
-
-    @cached_property
-    def _response(self) -> tuple[Array, float]:
-        """−d(x, ν, w)/dλ, and −λ·dt/dλ."""
-        slope, system = self.program.slope(self.point.x), self._system
-        response = system.solve(np.pad(slope, (0, system.units.size - slope.size)), KKT_TOL)
-        return response, self.point.lam * float(slope @ response[: slope.size])
-
-    @property
-    def may_be_kink(self) -> bool:
-        """Whether t stands still as λ moves, but for the damping: other multipliers may serve."""
-        (response, rate), point = self._response, self.point
-        by_damping = point.lam * self._system.damping_share(response)
-        return rate <= 1e3 * by_damping + LAM_ACCURACY / 100 * self.program.g_terms(point.x)
-
-    def determines_lam(self, least_loss: float) -> bool:
-        """Whether errors as large as the KKT residuals leave a budget's λ accurate.
-
-        Reducing tall data rounded it against a residual that the program no longer has.
-        """
-        program, point = self.program, self.point
-        if point.error > LAM_ACCURACY / 100 and not program.is_semidefinite:
-            return False  # its face is then in doubt, and so are the derivatives on it
-        response, rate = self._response
-        residual = point.error if point.error > KKT_TOL else finish(program, point, None, -1).error
-        error = max(residual, EPS) * float(np.linalg.norm(response * self._system.terms))
-        error += (
-            EPS * float(np.linalg.norm(response[: program.p] * program.norms)) * least_loss**0.5
-        )
-        return bool(error <= LAM_ACCURACY * rate + BUDGET_ACCURACY * program.g_terms(point.x))

@@ -30,12 +30,15 @@ SORTED_LIMIT = 100
 
 
 @exclusive
-def ordered_as(model: Model, coef: Array, bound: Side) -> Model:
-    """The model with each `dotsort` bounded around a solution; itself, if it has none."""
+def ordered_as(model: Model, coef: Array, gradient: Array, bound: Side) -> Model:
+    """The model with each `dotsort` bounded around a solution, at which L has this gradient.
+
+    It is the same model if it has no sorted sum.
+    """
     matrix = model.design.matrix
     if coef.size <= SORTED_LIMIT or not matrix.norms.any():
         return model
-    gradient = matrix.tdot(model.loss.gradient(matrix.dot(coef), model.design.target))
+
     beyond = coef - gradient / matrix.norms.max() ** 2
 
     def expression(b: Any) -> tuple[Any, list[Any]]:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from tlambda.conic import backend, cones
-from tlambda.conic.program import ConeProgram, Point
+from tlambda.conic.program import ConeProgram, Point, Quadratic
 from tlambda.forms import formulas
 from tlambda.results.solution import Form, SolverStats
 from tlambda.util.arrays import Array, Indices
@@ -29,35 +29,41 @@ class Posed:
         self,
         program: ConeProgram,
         centre: Array,
-        reach: float,
+        fit_length: float,
         solver: str = "clarabel",
         whiten: bool = False,
     ) -> None:
-        """The answer is expected near `centre`, with a fit about `reach` from that of `centre`."""
-        self.program, self.solver, self._reach = program, solver, reach
+        """The answer is expected near `centre`, with a fit about `fit_length` from that of `centre`."""
+        self.program, self.solver, self._fit_length = program, solver, fit_length
         self._u = step = cp.Variable(centre.size)
         self._A = program.A
         if whiten:
-            basis = _whitening(program.A / reach)
+            basis = _whitening(program.A / fit_length)
             self._A, rest = program.A @ basis, sparse.eye_array(centre.size - program.p)
             step = sparse.block_diag([basis, rest], "csr") @ step
         self.x = step + centre if centre.any() else step
 
         self._cones = [self._in_cone(cone, at) for cone, at in program.blocks]
         self.constraints = [constraint for some in self._cones for constraint in some]
-        self._g_size = program.g_terms(np.ones(centre.size)) - abs(program.constant) or 1.0
-        self.g = program.c / self._g_size @ self.x
-        if program.P.nnz:
-            self.g += cp.sum_squares(square_root(program.P / (2 * self._g_size)) @ self.x)
+        self._g_size, self.g = program.g.variation, self._normalized(program.g)
 
         self._residual = program.y - program.A @ centre[: program.p]
-        self._loss_size = reach * max(reach, float(np.linalg.norm(self._residual)))
+        self._loss_size = fit_length * max(fit_length, float(np.linalg.norm(self._residual)))
+        if program.loss:
+            self._loss_size = program.loss.variation
         self._lam, self._level = cp.Parameter(nonneg=True), cp.Parameter()
         self._problems: dict[Form, Any] = {}
 
     def level_of(self, t: float) -> float:
         """The value of `g` at which the program's g is t."""
-        return (t - self.program.constant) / self._g_size
+        return (t - self.program.g.constant) / self._g_size
+
+    def _normalized(self, function: Quadratic) -> Any:
+        """The function in cvxpy, less its constant and divided by its `variation`."""
+        linear = function.c / function.variation @ self.x
+        if not function.P.nnz:
+            return linear
+        return linear + cp.sum_squares(square_root(function.P / (2 * function.variation)) @ self.x)
 
     @exclusive
     def problem(self, form: Form) -> Any:
@@ -70,21 +76,25 @@ class Posed:
     def solve(
         self, form: Form, level: float, eps: float = backend.TIGHTEST
     ) -> tuple[Point, SolverStats]:
-        """The level of the residual form bounds ‖y − A·x‖², without any constant."""
+        """The solver's answer to a form, and what it cost."""
         problem, program = self.problem(form), self.program
         if form == "penalized":
             self._lam.value = level * self._g_size / self._loss_size
+        elif form == "constrained":
+            self._level.value = self.level_of(level)
+        elif program.loss:
+            self._level.value = (level - program.loss.constant) / self._loss_size
         else:
-            self._level.value = self.level_of(level) if form == "constrained" else level**-0.5
+            self._level.value = level**-0.5
         stats = backend.solve(problem, self.solver, eps)
 
         lam = level if form == "penalized" else self._multiplier(form, level)
-        minimizes_g = form == "residual" or not program.has_loss
+        minimizes_g = form == "residual" or not (program.has_squares or program.loss)
         objective_size = lam * self._g_size if minimizes_g else self._loss_size
         z = np.concatenate([[], *map(_dual, (cone for cone, _ in program.blocks), self._cones)])
         point = program.start(np.array(self.x.value), lam)._replace(z=objective_size * z)
         if program.interpolates:
-            w = objective_size / self._reach * problem.constraints[0].dual_value
+            w = objective_size / self._fit_length * problem.constraints[0].dual_value
             point = point._replace(w=w)
         return point, stats
 
@@ -93,27 +103,36 @@ class Posed:
         dual = max(float(np.sum(self.problem(form).constraints[0].dual_value)), 0.0)
         if form == "constrained":
             return dual * self._loss_size / self._g_size
-        # The bound is on the residual's norm, and the loss is its square.
-        return 2 * level / (max(dual, 1e-300) * self._g_size)
+        # Under least squares the bound is on the residual's norm, and the loss is its square.
+        size = self._loss_size if self.program.loss else 2 * level
+        return size / (max(dual, 1e-300) * self._g_size)
 
     def _pose(self, form: Form) -> Any:
-        if not self.program.y.size:
+        program = self.program
+        if program.loss:
+            loss = self._normalized(program.loss)
+            bound = loss <= self._level
+        elif program.y.size:
+            misfit = self._A @ (step := self._u[: program.p]) - self._residual
+            if program.interpolates:
+                return formulas.residual(self.g, misfit / self._fit_length == 0, self.constraints)
+            loss, bound = self._squares(step), cp.norm2(self._level * misfit) <= 1
+        else:
             return cp.Problem(cp.Minimize(self.g), self.constraints)
-        step = self._u[: self.program.p]
-        misfit = self._A @ step - self._residual
-        if self.program.interpolates:
-            return formulas.residual(self.g, misfit / self._reach == 0, self.constraints)
         if form == "residual":
-            return formulas.residual(self.g, cp.norm2(self._level * misfit) <= 1, self.constraints)
+            return formulas.residual(self.g, bound, self.constraints)
         if form == "penalized":
-            return formulas.penalized(self._loss(step), self.g, self._lam, self.constraints)
-        return formulas.constrained(self._loss(step), [self.g <= self._level], self.constraints)
+            return formulas.penalized(loss, self.g, self._lam, self.constraints)
+        return formulas.constrained(loss, [self.g <= self._level], self.constraints)
 
-    def _loss(self, step: Any) -> Any:
-        """‖r − A·step‖², less a constant. The part of r beyond reach enters as a slope, since its
-        square would swamp the part that the step can change."""
+    def _squares(self, step: Any) -> Any:
+        """‖r − A·step‖², less a constant.
+
+        The part of r that the step cannot remove enters as a slope, since its square would swamp
+        the rest.
+        """
         residual, size = self._residual, self._loss_size
-        share = self._reach**2 / size
+        share = self._fit_length**2 / size
         misfit = (self._A @ step - share * residual) / np.sqrt(size)
         return cp.sum_squares(misfit) - 2 * (1 - share) / size * (residual @ self._A) @ step
 
@@ -131,9 +150,13 @@ class Posed:
                 return [cp.SOC(slack(rows[:, 0]), tails, axis=1)]
             case cones.Exponential():
                 return [cp.ExpCone(*map(slack, rows.T))]
+            case cones.Power() if self.solver == "ecos":  # it has only second-order cones
+                return [
+                    cp.abs(slack(at[2:])) <= cp.geo_mean(slack(at[:2]), [alpha, 1 - alpha])
+                    for at, alpha in zip(rows, cone.alpha, strict=True)
+                ]
             case cones.Power():
-                kind = cp.constraints.PowCone3DApprox if self.solver == "ecos" else cp.PowCone3D
-                return [kind(*map(slack, rows.T), cone.alpha)]
+                return [cp.PowCone3D(*map(slack, rows.T), cone.alpha)]
             case cones.Semidefinite():
                 shape = cone.order, cone.order
                 return [cp.reshape(cone.unpack @ slack(at), shape, order="C") >> 0 for at in rows]
@@ -144,9 +167,9 @@ def _dual(cone: cones.Cone, constraints: list[Any]) -> Array:
     duals = [constraint.dual_value for constraint in constraints]
     if isinstance(cone, cones.Semidefinite):
         return np.concatenate([np.ravel(dual) @ cone.unpack for dual in duals])
+    if isinstance(cone, cones.Power) and not isinstance(constraints[0], cp.PowCone3D):
+        return np.zeros(cone.count * cone.dim)  # cvxpy gives none for a cone that it has rewritten
     parts = duals[0] if isinstance(duals[0], list) else duals
-    if any(part is None for part in parts):  # cvxpy gives none for a cone that it has rewritten
-        return np.zeros(cone.count * cone.dim)
     return np.hstack([np.reshape(part, (cone.count, -1)) for part in parts]).ravel()
 
 

@@ -1,11 +1,12 @@
 """A model as a cone program, and its equilibration.
 
-    minimize ‖y − A·x[:p]‖² + λ·g(x)  subject to  s = h − G·x in K,  g(x) = ½xᵀPx + cᵀx + constant
+    minimize L(x) + λ·g(x)  subject to  s = h − G·x in K,  where L(x) = ‖y − A·x[:p]‖² + loss(x)
 
-x is the coefficients and then the auxiliary variables. Only g and the constraints pass through
-cvxpy's compiler; A and y are attached afterwards. The KKT conditions are
+x is the coefficients and then the auxiliary variables, and `g` and `loss` are quadratic in it.
+Least squares is all in A and y. Any other loss brings variables and cones of its own, and its
+objective is `loss`. The KKT conditions are
 
-    Aᵀw + λ·∇g(x) + Gᵀz = 0,  w = 2(A·x[:p] − y),  s in K,  z in K's dual,  s·z = 0.
+    Aᵀw + ∇loss(x) + λ·∇g(x) + Gᵀz = 0,  w = 2(A·x[:p] − y),  s in K,  z in K's dual,  s·z = 0.
 """
 
 from collections.abc import Sequence
@@ -44,13 +45,56 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class ConeProgram:
+class Quadratic:
+    """The function ½xᵀPx + cᵀx + constant, for a sparse P."""
+
     P: Any
     c: Array
-    constant: float
+    constant: float = 0.0
+
+    @classmethod
+    def linear(cls, c: Array) -> "Quadratic":
+        return cls(sparse.csr_array((c.size, c.size)), c)
+
+    def __call__(self, x: Array) -> float:
+        return float(x @ (self.slope(x) + self.c) / 2 + self.constant)
+
+    def terms(self, x: Array) -> float:
+        """The size of the terms of its value at x, which its rounding error is relative to."""
+        return self.absolute(abs(x))
+
+    @property
+    def variation(self) -> float:
+        """How much it may change when every variable moves by 1; or 1, if it is constant."""
+        return self.terms(np.ones(self.c.size)) - abs(self.constant) or 1.0
+
+    def slope(self, x: Array) -> Array:
+        """Its gradient at x."""
+        return self._quick_P @ x + self.c if self.P.nnz else self.c
+
+    def through(self, M: Any) -> "Quadratic":
+        """The function u ↦ self(M·u), for a sparse M."""
+        if not self.P.nnz:
+            return replace(Quadratic.linear(self.c @ M), constant=self.constant)
+        return Quadratic((M.T @ self.P @ M).tocsr(), self.c @ M, self.constant)
+
+    @cached_property
+    def absolute(self) -> "Quadratic":
+        """The same with the absolute values of its coefficients."""
+        return Quadratic(abs(self.P) if self.P.nnz else self.P, abs(self.c), abs(self.constant))
+
+    @cached_property
+    def _quick_P(self) -> Any:
+        return self.P.toarray() if self.c.size < DENSE_SIZE else self.P
+
+
+@dataclass(frozen=True, eq=False)
+class ConeProgram:
+    g: Quadratic
     G: Any
     h: Array
     cones: tuple[Cone, ...]
+    loss: Quadratic | None = None
     A: Any = field(default_factory=lambda: np.zeros((0, 0)))
     """Dense or sparse."""
     y: Array = field(default_factory=lambda: np.zeros(0))
@@ -62,30 +106,42 @@ class ConeProgram:
         return int(self.A.shape[1])
 
     @property
-    def has_loss(self) -> bool:
+    def size(self) -> int:
+        """The number of variables."""
+        return self.g.c.size
+
+    @property
+    def has_squares(self) -> bool:
         return self.y.size > 0 and not self.interpolates
 
     @property
     def is_semidefinite(self) -> bool:
         return any(isinstance(cone, Semidefinite) for cone, _ in self.blocks)
 
-    def g(self, x: Array) -> float:
-        return float(x @ (self.quick.P @ x / 2 + self.c) + self.constant)
+    def objective(self, lam: float) -> list[tuple[float, Quadratic]]:
+        """The terms of loss + λ·g, each with its weight."""
+        return [(lam, self.g), (1.0, self.loss)] if self.loss else [(lam, self.g)]
 
-    def g_terms(self, x: Array) -> float:
-        """The size of the terms of g(x), which its rounding error is relative to."""
-        return float(abs(x) @ (self.abs_P @ abs(x) / 2 + abs(self.c)) + abs(self.constant))
+    def slope(self, x: Array, lam: float) -> Any:
+        """The gradient of loss + λ·g."""
+        return sum(weight * term.slope(x) for weight, term in self.objective(lam))
 
-    def slope(self, x: Array) -> Array:
-        """∇g."""
-        return self.quick.P @ x + self.c  # type: ignore[no-any-return]
+    def hessian(self, lam: float) -> Any:
+        """The sparse Hessian of loss + λ·g."""
+        parts = [weight * term.P for weight, term in self.objective(lam) if term.P.nnz]
+        return sum(parts[1:], parts[0]) if parts else self.g.P
+
+    def with_variables(self, embed: Any) -> "ConeProgram":
+        """The same program in new variables u, for x = embed·u."""
+        loss = self.loss and self.loss.through(embed)
+        return replace(self, g=self.g.through(embed), loss=loss, G=self.G @ embed)
 
     def slack(self, x: Array) -> Array:
-        return self.h - self.quick.G @ x  # type: ignore[no-any-return]
+        return self.h - self.quick_G @ x  # type: ignore[no-any-return]
 
     def stationarity(self, point: Point) -> Array:
         """The gradient of the Lagrangian."""
-        gradient: Array = point.lam * self.slope(point.x) + self.Gt @ point.z
+        gradient: Array = self.slope(point.x, point.lam) + self.Gt @ point.z
         gradient[: self.p] += point.w @ self.A
         return gradient
 
@@ -110,24 +166,24 @@ class ConeProgram:
 
     @cached_property
     def is_small(self) -> bool:
-        return self.c.size + self.h.size + self.y.size < DENSE_SIZE
+        return self.size + self.h.size + self.y.size < DENSE_SIZE
 
     @cached_property
-    def quick(self) -> "ConeProgram":
-        """The same, with dense matrices if it is small: a call to SciPy then costs the most."""
-        return replace(self, P=self.P.toarray(), G=self.G.toarray()) if self.is_small else self
+    def quick_G(self) -> Any:
+        """G, as a dense array if the program is small: a call to SciPy then costs the most."""
+        return self.G.toarray() if self.is_small else self.G
 
     def stack(self, parts: Sequence[Rows], width: int) -> Any:
-        """Combinations of the slacks, in the format of `quick`."""
+        """Combinations of the slacks, in the format of `quick_G`."""
         return (dense_stack if self.is_small else stack)(parts, width)
 
     @cached_property
     def Gt(self) -> Any:
-        return self.quick.G.T if self.is_small else self.G.T.tocsr()
+        return self.quick_G.T if self.is_small else self.G.T.tocsr()
 
     @cached_property
     def abs_G(self) -> Any:
-        return abs(self.quick.G)
+        return abs(self.quick_G)
 
     @cached_property
     def abs_Gt(self) -> Any:
@@ -139,10 +195,6 @@ class ConeProgram:
         inverse = abs(self.G.T).tocsr().power(-1)
         inverse.data /= np.repeat(*[np.diff(inverse.indptr)] * 2)
         return inverse.toarray() if self.is_small else inverse
-
-    @cached_property
-    def abs_P(self) -> Any:
-        return abs(self.quick.P)
 
     @cached_property
     def blocks(self) -> list[tuple[Cone, Any]]:
@@ -170,8 +222,8 @@ class Equilibrated:
         self._rows_t = (scale @ basis).T
         self.program = replace(
             natural,
-            P=(columns @ natural.P @ columns).tocsr(),
-            c=natural.c * self.units,
+            g=natural.g.through(columns),
+            loss=natural.loss and natural.loss.through(columns),
             G=(scale @ G @ columns).tocsr(),
             h=scale @ h,
             A=(natural.A * leading).tocsr()
@@ -192,7 +244,7 @@ class Equilibrated:
 
 def _inferred_sizes(program: ConeProgram, G: Any, h: Array, leading: Array) -> Array:
     """Each auxiliary variable is as large as whatever its constraints compare it with."""
-    sizes, entries = np.pad(leading, (0, program.c.size - leading.size)), abs(G).tocoo()
+    sizes, entries = np.pad(leading, (0, program.size - leading.size)), abs(G).tocoo()
     entries.eliminate_zeros()
     while (unknown := sizes[entries.col] == 0).any():
         is_known = np.bincount(entries.row[unknown], minlength=h.size) == 0

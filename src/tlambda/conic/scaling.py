@@ -1,10 +1,9 @@
 """The expected size of the coefficients, and solving again where the answer has another size."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from tlambda.conic.program import ConeProgram, Equilibrated, Point
 from tlambda.data.design import Design
@@ -33,18 +32,18 @@ class Scaling:
     """The largest change in a coefficient."""
     spread: float
     """The largest change in one column's contribution to the fit."""
-    reach: float
+    fit_length: float
     """The change in the fit."""
 
     @classmethod
     def of_data(cls, model: Model) -> "Scaling":
         """As far as a single feature could usefully go."""
         norms = model.design.matrix.norms
-        reach = float(np.linalg.norm(model.design.residuals(model.free_fit)))
-        if reach == 0 or not norms.any():
+        fit_length = float(np.linalg.norm(model.design.residuals(model.free_fit)))
+        if fit_length == 0 or not norms.any():
             spread = float(norms.max()) or 1.0
             return cls(1.0, spread, spread)
-        return cls(reach / norms[norms > 0].min(), reach, reach)
+        return cls(fit_length / norms[norms > 0].min(), fit_length, fit_length)
 
     @classmethod
     def around(cls, model: Model, coef: Array, before: "Scaling | None" = None) -> "Scaling":
@@ -57,10 +56,10 @@ class Scaling:
             radius = max(radius, DEEPEST_STEP * before.radius)
             spread = max(spread, DEEPEST_STEP * before.spread)
         spread = spread or radius
-        reach = np.linalg.norm(matrix.dot(step))
-        if reach <= DEEPEST_STEP**2 * spread:  # a step that the data cannot see
-            reach = spread
-        return cls(float(radius), float(spread), float(reach))
+        fit_length = np.linalg.norm(matrix.dot(step))
+        if fit_length <= DEEPEST_STEP**2 * spread:  # a step that the data cannot see
+            fit_length = spread
+        return cls(float(radius), float(spread), float(fit_length))
 
     def sizes(self, design: Design) -> Array:
         """The plausible size of each coefficient: held back by the data, or by the penalty."""
@@ -91,15 +90,15 @@ class Rescaled:
     def rescale(self, scaling: Scaling, start: Point | None = None) -> None:
         """`start` is in natural units, and its auxiliary variables are sized as they are."""
         self.scaling, sizes = scaling, scaling.sizes(self.model.design)[self.columns]
-        least = np.zeros(self.natural.c.size)
+        least = np.zeros(self.natural.size)
         if start is not None:
             least[sizes.size :] = np.abs(start.x[sizes.size :])
         if self._like is not None:
             sizes = Equilibrated(self._like, sizes, least).units
         if self._fitted:  # inferred from the terms of X·b, their sizes would grow with p
-            reach = max(scaling.reach, Scaling.of_data(self.model).reach)
+            fit_length = max(scaling.fit_length, Scaling.of_data(self.model).fit_length)
             sizes = np.pad(sizes, (0, least.size - sizes.size))
-            sizes[-self._fitted :] = reach / self.model.design.transform.total_weight**0.5
+            sizes[-self._fitted :] = fit_length / self.model.design.transform.total_weight**0.5
         self.frame = Equilibrated(self.natural, sizes, least)
         self.point = None if start is None else self.frame.from_natural(start)
         self._earlier: list[Point] = []
@@ -128,8 +127,8 @@ class Rescaled:
     @property
     def centre(self) -> Array:
         """The free fit, as a value of the program's variables."""
-        free = self.model.free_fit[self.columns]
-        return np.pad(free, (0, self.program.c.size - free.size)) / self.frame.units
+        free = self.model.free_fit[self.columns] * (not self._fitted)
+        return np.pad(free, (0, self.program.size - free.size)) / self.frame.units
 
     def coef(self, point: Point) -> Array:
         coef = np.zeros(self.model.design.p)
@@ -168,17 +167,3 @@ class Rescaled:
 
 def _zeros(point: Point) -> Mask:
     return np.equal(np.append(point.x, point.z), 0)
-
-
-def with_data(program: ConeProgram, design: Design) -> ConeProgram:
-    """The program with the design's loss. Sparse data is centred by a free variable a response."""
-    entries, left, _ = design.matrix.parts()
-    if not left.size:
-        A = entries.tocsr() if sparse.issparse(entries) else entries
-        return replace(program, A=A, y=design.target)
-    size, added = program.c.size + left.shape[1], design.p + np.arange(left.shape[1])
-    # They follow the coefficients, and take no part in g or the constraints.
-    embed = sparse.eye_array(size, format="csr")[np.delete(np.arange(size), added)]
-    A = sparse.hstack([entries, -left], format="csr")
-    P, G = (embed.T @ program.P @ embed).tocsr(), program.G @ embed
-    return replace(program, P=P, c=program.c @ embed, G=G, A=A, y=design.target)

@@ -1,4 +1,4 @@
-"""A cone program on some of its columns, with the other coefficients held at 0."""
+"""The cone program of g on some of its columns, with the other coefficients held at 0."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from tlambda.conic.program import ConeProgram, Point
+from tlambda.conic.program import ConeProgram, Point, Quadratic
 from tlambda.util.arrays import Array, Mask
 
 
@@ -16,26 +16,27 @@ class Subset:
     def __init__(self, whole: ConeProgram, columns: Mask) -> None:
         """`columns` says which of the leading variables, the coefficients, are kept."""
         self.whole = self.program = whole
-        self.variables, self._rows = np.ones(whole.c.size, bool), np.ones(whole.h.size, bool)
+        self.variables, self._rows = np.ones(whole.size, bool), np.ones(whole.h.size, bool)
         if columns.all():
             return
         self.variables, self._rows = kept, rows = _needed(whole, columns)
         self.program = replace(
             whole,
-            P=whole.P[kept][:, kept],
-            c=whole.c[kept],
+            g=Quadratic(whole.g.P[kept][:, kept], whole.g.c[kept], whole.g.constant),
             G=whole.G[rows][:, kept],
             h=whole.h[rows],
             cones=tuple(cone.take(rows[at[:, 0]]) for cone, at in whole.blocks),
-            A=whole.A[:, kept[: whole.p]] if whole.p else whole.A,
         )
 
     def lift(self, point: Point) -> Point:
-        """The multipliers of the cones that were left out are unknown, and are given as 0.
+        """A point of the whole, with 0 for the unknown multipliers of the cones left out.
 
         Any variables and rows that follow those of `program` stay as they are.
         """
-        return point._replace(x=_spread(point.x, self.variables), z=_spread(point.z, self._rows))
+        return point._replace(x=_spread(point.x, self.variables), z=self.lift_rows(point.z))
+
+    def lift_rows(self, z: Array) -> Array:
+        return _spread(z, self._rows)
 
     def start_from(self, point: Point, other: "Subset") -> Point:
         """A point of another subset, with new coefficients on the face that holds them at 0."""
@@ -61,10 +62,10 @@ def _needed(program: ConeProgram, columns: Mask) -> tuple[Mask, Mask]:
     Variables that share a cone or a square are linked. A linked set with no free coefficient and
     no constant, such as the u of |0| <= u, is homogeneous: its least cost is 0, at 0.
     """
-    free = np.pad(columns, (0, program.c.size - columns.size), constant_values=True)
+    free = np.pad(columns, (0, program.size - columns.size), constant_values=True)
     firsts = [np.repeat(at[:, 0], cone.dim) for cone, at in program.blocks]
     first = np.concatenate([np.zeros(0, np.intp), *firsts])  # a cone goes by its first row
-    G, P, size = program.G.tocoo(), program.P.tocoo(), free.size
+    G, P, size = program.G.tocoo(), program.g.P.tocoo(), free.size
     ends = np.hstack([[G.col, size + first[G.row]], [P.col, P.row]])
     ends = ends[:, np.append(free[G.col], free[P.col] & free[P.row])]
     graph = sparse.coo_array((np.ones(ends.shape[1]), tuple(ends)), 2 * (size + first.size,))

@@ -231,6 +231,26 @@ class Design:
     def loss(self) -> Loss:
         return self.sample.loss if self.sample else Squared()
 
+    @property
+    def classes(self) -> Any:
+        """The sorted labels, under a loss for classes; otherwise None."""
+        return self.sample.classes if self.sample else None
+
+    @property
+    def loss_size(self) -> float:
+        """About as much loss as features could remove."""
+        return self.sample.size if self.sample else self.tss
+
+    @property
+    def least_loss(self) -> float:
+        """The loss of a perfect fit."""
+        return self.sample.saturated if self.sample else 0.0
+
+    @property
+    def is_signal(self) -> bool:
+        """Whether X is a sparse diagonal matrix, whose columns no centring makes dependent."""
+        return self.matrix.diagonal() is not None
+
     def require_squared(self, what: str, remedy: str = "") -> None:
         if self.sample is not None:
             raise InputError(

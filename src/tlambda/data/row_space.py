@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from tlambda.util.arrays import EPS, Array
+from tlambda.util.arrays import EPS, Array, Mask
 
 
 def rank_tolerance(n: int, p: int) -> float:
@@ -33,9 +33,14 @@ class RowSpace:
         return cls(left[:, :rank], values[:rank], right[:rank], units)
 
     def repeated(self, K: int) -> "RowSpace":
-        """That of A ⊗ I."""
+        """The row space of A ⊗ I."""
         left, right = (np.asarray(np.kron(side, np.eye(K))) for side in (self.left, self.right))
         return RowSpace(left, np.repeat(self.values, K), right, np.repeat(self.units, K))
+
+    def without(self, dropped: Mask) -> "RowSpace":
+        """The same, less some singular values."""
+        kept = ~dropped
+        return RowSpace(self.left[:, kept], self.values[kept], self.right[kept], self.units)
 
     @property
     def rank(self) -> int:

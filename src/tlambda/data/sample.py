@@ -10,8 +10,9 @@ from scipy import sparse
 
 from tlambda.data.matrix import Matrix, SparseMatrix
 from tlambda.data.stream import one_per_row
-from tlambda.losses.base import Loss, SmoothLoss
+from tlambda.losses.base import ConjugateLoss, Loss, SmoothLoss
 from tlambda.util.arrays import Array, Indices, as_labels
+from tlambda.util.products import product
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import ROUNDING
 
@@ -37,7 +38,7 @@ class Sample:
     rows: Indices
     """Their positions in the data."""
     length: int
-    """That of the data, with its rows of weight 0."""
+    """The number of rows in the data, counting those of weight 0."""
     classes: Any = None
 
     @classmethod
@@ -85,8 +86,23 @@ class Sample:
         return max(int(max(self.X.size / 8, 200_000) / self.base.size), 3)
 
     def intercepts(self, intercept: bool) -> int:
-        """How many are free. A loss that ignores a common shift has the last held at 0."""
-        return intercept * (self.K - self.loss.is_shift_invariant)
+        """How many intercepts are free. Where a common shift is ignored, the last is held at 0."""
+        return intercept * (self.K - self.ignores_shift)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def ignores_shift(self) -> bool:
+        """Whether a constant added to all of η leaves L the same, as it does Cox's loss."""
+        if (
+            self.loss.is_shift_invariant
+            or isinstance(self.loss, ConjugateLoss)
+            or self.loss.growth != 1
+        ):
+            return self.loss.is_shift_invariant
+        eta = self.offset + np.random.default_rng(0).normal(size=self.base.shape)
+        shifts = 0, 1, -1, 100, -100, np.mean(self.base - self.offset)
+        here, *moved = (self._summand(eta + shift) for shift in shifts)
+        return bool(here and np.allclose(moved, here, 1e-11, 0) and here != self._summand(2 * eta))
 
     def scan(self, visit: Callable[["Sample"], T], merge: Callable[[T, T], T] = operator.add) -> T:
         """A pass over the rows, which in memory are one block."""
@@ -111,13 +127,69 @@ class Sample:
         """The weighted sum of one number a row, or of several."""
         return float(np.sum(self.weights @ terms))
 
-    def in_design_rows(self, slopes: Array) -> Array:
-        """For a batch of slopes ℓ′ in each η, the w with ∇L = Aᵀw."""
-        slopes = slopes.reshape(len(slopes), len(self.y), -1) * np.sqrt(self.weights)[:, None]
-        if self.rows.size < self.length:
-            slopes, kept = np.zeros((len(slopes), self.length, self.K)), slopes
-            slopes[:, self.rows] = kept
-        return slopes.reshape(len(slopes), -1)
+    # For a batch of fits, η and its slopes have the shape (fits, rows, K), stored by rows last.
+    # θ is the flat coefficients followed by the K levels of η.
+
+    @property
+    def columns_of_y(self) -> Array:
+        return self.y.reshape(len(self.y), -1)
+
+    def etas(self, coefs: Array, shifts: Any) -> Any:
+        """η for each row of coefficients, with its shift."""
+        levels = np.broadcast_to(np.reshape(shifts, (len(coefs), -1)), (len(coefs), self.K))
+        levels = levels - self.origin @ coefs.reshape(len(coefs), -1, self.K)
+        etas = self.moves(np.hstack([coefs, levels]))
+        etas += self.base.reshape(len(self.y), -1)
+        return etas
+
+    def moves(self, thetas: Any) -> Any:
+        """The change in η that each row of `thetas` makes."""
+        thetas = thetas.toarray() if sparse.issparse(thetas) else thetas
+        flat = (
+            thetas.reshape(len(thetas), -1, self.K).swapaxes(1, 2).reshape(len(thetas) * self.K, -1)
+        )
+        X, coefs, used = self.X, flat[:, :-1], np.flatnonzero(flat[:, :-1].any(axis=0))
+        if 4 * used.size < X.shape[1]:
+            X, coefs = X[:, used], coefs[:, used]
+        moves = np.ascontiguousarray(coefs @ X.T) if self.is_sparse else product(coefs, X.T)
+        moves += flat[:, -1:]
+        return moves.reshape(len(thetas), self.K, -1).swapaxes(1, 2)
+
+    def gradients(self, slopes: Array) -> Any:
+        """The gradient of L in θ, from the slopes ℓ′."""
+        flat = (slopes.swapaxes(1, 2) * self.weights).reshape(-1, len(self.y))
+        parts = flat @ self.X if self.is_sparse else product(flat, self.X), flat.sum(axis=1)
+        whole = np.column_stack(parts).reshape(len(slopes), self.K, -1)
+        return whole.swapaxes(1, 2).reshape(len(slopes), -1)
+
+    def hessians(self, etas: Array, directions: Any) -> Array:
+        """For each η, the Hessian of L along the rows of a sparse matrix of directions in θ."""
+        q = self.smooth.hessian(etas, self.columns_of_y) * self.weights[:, None]
+        m, images = directions.shape[0], []
+        for k in range(self.K):  # most directions move only one column of η
+            own = np.flatnonzero(np.diff((part := directions[:, k :: self.K]).indptr))
+            used, part = np.unique(part[:, :-1].indices), part[own]
+            image = self.X[:, used] @ part[:, used].T
+            image = image.toarray() if sparse.issparse(image) else image
+            images.append((own, image + part[:, [-1]].T.toarray()))
+        hessians = np.zeros((len(etas), m, m))
+        for hessian, curvature in zip(hessians, q, strict=True):
+            if is_coupled := self.loss.is_shift_invariant:
+                shared, totals = np.zeros((len(self.y), m)), np.sqrt(curvature.sum(axis=1))
+            for k, (own, image) in enumerate(images):
+                scaled = image * np.sqrt(curvature[:, k, None])
+                hessian[np.ix_(own, own)] += scaled.T @ scaled
+                if is_coupled:
+                    shared[:, own] += image * (curvature[:, k] / totals)[:, None]
+            if is_coupled:
+                hessian -= shared.T @ shared
+        return hessians
+
+    def summands(self, etas: Array) -> Array:
+        """For each η, the power of L that adds over blocks of rows."""
+        if isinstance(self.loss, ConjugateLoss):
+            return (self.weights @ self.loss.terms(etas, self.columns_of_y)).sum(axis=1)  # type: ignore[no-any-return]
+        return np.array([self._summand(eta.reshape(self.base.shape)) for eta in etas])
 
     def value(self, coef: Array, shift: Any) -> float:
         """L."""

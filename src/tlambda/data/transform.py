@@ -42,7 +42,7 @@ class Transform:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of the coefficients: (p,) or (p, K). Solvers see them flat, row by row."""
+        """The coefficients' shape: (p,) or (p, K). Solvers see them flat, row by row."""
         return (self.x_scale.size, self.K) if self.responses else (self.x_scale.size,)
 
     @property

@@ -61,7 +61,7 @@ def least_squares_design(
 
 
 def factor_of(expand: Callable[[Sample], Expansion], rows: Sample) -> Factor:
-    """That of [Rᵢ ⊗ (1, xᵢ) | working response], where RᵢᵀRᵢ is half the Hessian of row i."""
+    """The factor of [Rᵢ ⊗ (1, xᵢ) | working response], for RᵢᵀRᵢ half of row i's Hessian."""
     (n, p), K, loss = rows.X.shape, rows.K, rows.smooth
     require_room(n * K, width := (p + 1) * K + 1)
     X = rows.X.tocsr() if sparse.issparse(rows.X) else rows.X

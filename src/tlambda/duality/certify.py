@@ -15,22 +15,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tlambda.conic.evaluate import Evaluator
-from tlambda.conic.ordering import ordered_as
 from tlambda.duality import bounds, separable
+from tlambda.duality.datafit import Datafit, datafit
+from tlambda.duality.ends import Ends
+from tlambda.duality.face import face_of
+from tlambda.duality.solver import Solver
 from tlambda.errors import SolverError
 from tlambda.model import Model
 from tlambda.results.certificate import Certificate
 from tlambda.results.solution import Certified, DualPoint, Form, Solution
-from tlambda.solvers.cone import ConeEngine
 from tlambda.util.arrays import EPS, Array, squared_norms
-from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import (
     ESTIMATED_TOL,
     LAM_ACCURACY,
     LOOSEST_TOL,
     RIGOROUS_TOL,
     ROUNDING,
-    residual_rounding,
 )
 
 CONE_CHECK_LIMIT = 300_000
@@ -38,34 +38,38 @@ CONE_CHECK_LIMIT = 300_000
 
 
 class _Measured(NamedTuple):
-    """The figures of one solution, or of each of a batch, with sizes in units of the loss."""
+    """The figures of a batch of solutions, or of its `i`-th, with sizes in units of the loss."""
 
-    solution: Any
-    fitted: Array
+    fit: Datafit
+    i: int
     lam: Any
     """The λ at which it is certified."""
     t: Any
-    loss: Any
     unit: Any
     """What its gap is relative to."""
-    noise: Any
-    """The rounding error in the length of its residual."""
     gap_rounding: Any
-    """The rounding error in a gap that is built on that residual."""
+    """The rounding error in `gap`."""
     complementarity: Any
     """What missing the budget or the bound on the loss adds to its gap."""
     infeasibility: Any
     gap: Any
-    """Its duality gap in closed form; inf where g's conjugate is unknown."""
+    """Its duality gap in closed form; inf where a conjugate is unknown."""
     sharp_gap: Any
     """A gap this small beside λ·g bounds the error in λ."""
 
+    @property
+    def solution(self) -> Solution:
+        return self.fit.solutions[self.i]
+
     def row(self, i: int) -> "_Measured":
-        return _Measured(self.solution[i], self.fitted[i], *(float(x[i]) for x in self[2:]))
+        return _Measured(self.fit, i, *(float(x[i]) for x in self[2:]))
 
     def relative(self, gap: Any, rounding: Any, asked: float) -> tuple[Any, Any]:
-        """A gap made relative; and its tolerance, which is that asked for or its own rounding."""
-        share = (np.maximum(gap, 0.0) + self.complementarity) / self.unit
+        """A gap made relative; and its tolerance, which is that asked for or its own rounding.
+
+        No true gap is negative, so one that is counts by its size.
+        """
+        share = (np.abs(gap) + self.complementarity) / self.unit
         tol = np.fmax(asked, np.minimum(rounding / self.unit, LOOSEST_TOL))
         return np.fmin(share, np.inf), tol  # so that NaN fails
 
@@ -74,136 +78,98 @@ class _Measured(NamedTuple):
 
 
 class Certifier:
-    """Holds cvxpy objects, so it lives for one public call."""
+    """Certifies one solver's answers. It holds cvxpy objects, so it lives for one public call."""
 
     def __init__(
-        self, model: Model, t_min: float, tol: float | None, near: Solution | None = None
+        self, ends: Ends, solver: Solver, tol: float | None = None, near: Solution | None = None
     ) -> None:
         """`near` is an exact solution whose dual point may serve these too."""
-        self.model, self.design, self.t_min, self.tol = model, model.design, t_min, tol
-        self._evaluator = Evaluator(model)
+        self.ends, self.solver, self.t_min, self.tol = ends, solver, ends.floor.t_min, tol
+        self.model, self.design = solver.model, solver.model.design
+        self._evaluator = Evaluator(self.model)
         self._near = near if near and 0 < near.lam < np.inf else None
 
+    def certify(self, form: Form, levels: Array, solutions: Sequence[Solution]) -> list[Certified]:
+        """Each solution with its certificate and its face. They are taken in batches."""
+        step = datafit(self.model, solutions[-1]).batch_size if solutions else 1
+        batches = (slice(start, start + step) for start in range(0, len(solutions), step))
+        return [p for some in batches for p in self._certify(form, levels[some], solutions[some])]
+
     @np.errstate(all="ignore")  # a wild answer gets a gap of inf, and fails
-    def certify(
-        self,
-        form: Form,
-        levels: Array,
-        solutions: Sequence[Solution],
-        solver: str = "",
-        is_sharp: bool = False,
-    ) -> list[Certified]:
-        """`solver` names those that have no name. With `is_sharp`, no gap need vouch for λ."""
+    def _certify(self, form: Form, levels: Array, solutions: Sequence[Solution]) -> list[Certified]:
+        solutions = separable.with_duals(self.model, solutions)
         batch = self._measured(form, levels, solutions)
         gaps, tols = batch.relative(batch.gap, batch.gap_rounding, self.tol or RIGOROUS_TOL)
         fields = gaps.tolist(), batch.infeasibility.tolist(), repeat(True), tols.tolist()
-        figures = batch.t.tolist(), batch.loss.tolist(), batch.bounds_lam(batch.gap).tolist()
-        rows, certified = zip(solutions, map(Certificate, *fields), *figures, strict=True), []
-        # Mostly the closed form passes, and no solution needs a look of its own.
-        is_plain = self.model.trusted and all(s.exact_zeros and not s.dual for s in solutions)
-        for i, (solution, certificate, t, loss, bounds_lam) in enumerate(rows):
-            if not (is_plain and certificate.passed):
-                solution, certificate = self._prove(m := batch.row(i))
-                gap = m.gap if m.gap < np.inf else certificate.gap * m.unit
-                bounds_lam = solution.dual is not None or bool(m.bounds_lam(gap))
-            if not solution.solver:
-                solution = solution.recorded(solver, solution.attempts)
-            certified.append(Certified(solution, t, loss, certificate, is_sharp or bounds_lam))
+        figures = batch.t, batch.fit.losses, batch.bounds_lam(batch.gap), batch.unit
+        rows = zip(
+            solutions, map(Certificate, *fields), *(x.tolist() for x in figures), strict=True
+        )
+        # An exact solver's λ needs no gap to bound it, and a foreign one's is returned as it is.
+        keeps_lam, certified = self.solver.is_exact or self.solver.is_foreign, []
+        for i, (fit, certificate, t, loss, bounds_lam, unit) in enumerate(rows):
+            # Mostly the closed form passes, and no solution needs a look of its own.
+            if not (self.model.trusted and fit.exact_zeros and certificate.passed):
+                fit, certificate = self._prove(m := batch.row(i))
+                bounds_lam = bool(m.bounds_lam(m.gap if m.gap < np.inf else certificate.gap * unit))
+            is_sharp = keeps_lam or bounds_lam or fit.dual is not None
+            fit = fit.recorded(
+                face_of(self.model, fit), fit.solver or self.solver.name, fit.attempts
+            )
+            # Rounding across the edge of a constraint can put g below t_min, where it is no budget.
+            t = self.t_min if t < self.t_min and certificate.passed else t
+            certified.append(Certified(fit, t, loss, certificate, is_sharp, unit))
         return certified
 
     def _measured(self, form: Form, levels: Array, solutions: Sequence[Solution]) -> _Measured:
-        model, design = self.model, self.design
-        coefs = np.array([solution.coef for solution in solutions])
+        model, fit = self.model, datafit(self.model, *solutions)
         lams = np.array([s.lam if s.lam_max is None else s.lam_max for s in solutions])
         is_lowest = np.array([s.lam_max is not None for s in solutions])
-        between_ends, fitted = (lams > 0) & ~is_lowest, design.matrix.dot(coefs)
+        between_ends, coefs, losses = (lams > 0) & ~is_lowest, fit.coefs, fit.losses
         ts = np.where(is_lowest, self.t_min, self._budgets(coefs, solutions))
-        squares = model.loss.value(fitted, design.target)
-        losses = squares + design.offset
-        penalty_terms = np.where(between_ends, lams * (ts - self.t_min), 0.0)
-
-        spread = np.abs(coefs) @ design.matrix.norms
-        noise = 2 * residual_rounding(np.sqrt(design.tss), spread)
-        penalty_rounding = np.where(between_ends, 2 * ROUNDING * lams * abs(ts), 0)
-        gap_rounding = noise * (noise + 4 * spread) + penalty_rounding
-
-        # The gap is relative to the loss that has been removed, or to the objective that is left,
-        # whichever is less: neither a large residual nor one dominant feature then hides anything.
-        removed = self._removed_loss(squares)
-        units = np.where(between_ends, np.fmin(removed, losses + abs(penalty_terms)), removed)
-        # Where b = 0 is free, vast coefficients may not excuse any gap by their own rounding.
-        cap = np.inf if model.null_space is None else design.tss
-        units = np.fmax(units, np.fmax(np.fmin(noise**2 / RIGOROUS_TOL, cap), 1e-300))
-
+        penalty_terms = np.where(between_ends, lams * (ts - self.t_min), np.nan)
+        rounding = fit.gap_rounding + np.where(between_ends, 2 * ROUNDING * lams * abs(ts), 0)
+        units = fit.units(penalty_terms)
         complementarity = infeasibility = np.zeros(len(coefs))
         if form == "constrained":
             complementarity = np.where(between_ends, lams * np.abs(levels - ts), 0.0)
             infeasibility = self._budget_violations(coefs, ts, levels)
         elif form == "residual":
-            loss_rounding = 2 * noise * np.sqrt(losses) + 2 * ROUNDING * losses
-            distance = np.maximum(np.abs(levels - losses) - loss_rounding, 0)
+            distance = np.maximum(np.abs(levels - losses) - fit.loss_rounding, 0)
             complementarity = np.where(between_ends, distance, 0.0)
-            excess = np.maximum(losses - levels - loss_rounding, 0)
-            infeasibility = np.nan_to_num(excess / np.maximum(removed, losses))
+            excess = np.where(losses > levels, distance, 0.0)
+            infeasibility = np.nan_to_num(excess / np.maximum(units, np.abs(losses)))
         if model.subject_to is not None:
             infeasibility = np.maximum(infeasibility, list(map(self._evaluator.violation, coefs)))
         infeasibility = np.where(np.isfinite(ts) | (lams == 0), infeasibility, np.inf)
-
-        gaps = self._closed_form_gaps(solutions, coefs, lams, ts, fitted, noise)
+        gaps, known = np.full(len(coefs), np.inf), [solution.dual_norm for solution in solutions]
+        if (model.piecewise or bounds.has_closed_form(model)) and fit.slopes:
+            gaps = bounds.duality_gaps(model, coefs, lams, ts, fit.slopes, dual_norms=known)
         sharp_gaps = np.where(between_ends, LAM_ACCURACY * penalty_terms, np.inf)
-        figures = units, noise, gap_rounding, complementarity, infeasibility, gaps, sharp_gaps
-        return _Measured(solutions, fitted, lams, ts, losses, *figures)
-
-    def _removed_loss(self, squares: Array) -> Array:
-        """L(0) − L(b); or, since that vanishes with b, what the best single column would remove."""
-        target = self.design.target
-        removed: Array = np.fmax(abs(target @ target - squares), self._removed_by_one_column)
-        return removed
-
-    @cached_property
-    def _removed_by_one_column(self) -> Any:
-        norms = self.design.matrix.norms
-        return ((self.design.correlations / norms) ** 2).max(where=norms > 0, initial=0.0)
-
-    def _closed_form_gaps(
-        self,
-        solutions: Sequence[Solution],
-        coefs: Array,
-        lams: Array,
-        ts: Array,
-        fitted: Array,
-        noise: Array,
-    ) -> Array:
-        """The duality gaps at w = ∇L; inf where g's conjugate is unknown."""
-        model = self.model
-        w = model.loss.gradient(fitted, self.design.target)
-        if model.piecewise and not model.lasso:
-            return separable.duality_gaps(model, model.piecewise, coefs, lams, fitted, w, noise)
-        if not (model.lasso or bounds.has_closed_form(model)):
-            return np.full(len(coefs), np.inf)
-        gradients, known = None, [solution.dual_norm for solution in solutions]
-        if 2 * sum(s.slope is not None for s in solutions) > len(solutions):
-            slopes = [
-                s.slope or (row, self.design.matrix.tdot(row))
-                for s, row in zip(solutions, w, strict=True)
-            ]
-            w, gradients = map(np.array, zip(*slopes, strict=True))
-        return bounds.duality_gaps(model, coefs, lams, ts, fitted, w, gradients, dual_norms=known)
+        figures = units, rounding, complementarity, infeasibility, gaps, sharp_gaps
+        return _Measured(fit, 0, lams, ts, *figures)
 
     def _prove(self, m: _Measured) -> tuple[Solution, Certificate]:
         """The first certificate that passes, cheapest first; or else the one that comes nearest."""
+        solution, tried = m.solution, [self._certificate(m, np.inf, 0.0)]
+        if not np.isfinite(solution.coef).all():
+            return solution, tried[0]
         if self._is_from_users_prox(m):  # whose own closed forms cannot be its proof too
             if self.design.reduced.matrix.stored > CONE_CHECK_LIMIT:
-                return m.solution, self._by_users_functions(m)
-            return self._by_cone_program(m, [])
-        failed = []
-        for certificate in self._without_solving(m):
-            if certificate.passed:
-                return m.solution, certificate
-            failed.append(certificate)
-        if self._has_no_better_dual_point(m.solution):
-            return m.solution, self._nearest(m, failed)
-        return self._by_cone_program(m, failed)
+                return solution, self._by_users_functions(m)
+        else:
+            for certificate in self._without_solving(m):
+                if certificate.passed:
+                    return solution, certificate
+                tried.append(certificate)
+            if solution.dual or (solution.exact_zeros and self._has_formula):
+                return solution, min(tried, key=lambda certificate: certificate.miss)
+        with suppress(SolverError):  # an exact solve at this λ gives a dual point, and a face
+            exact = self.ends.ask(Solver.with_dual_point, m.lam, self._near or solution)
+            tried += [self._by_dual_point(m, exact.dual)] if exact.dual else []
+            if solution.exact_zeros and solution.df is None:
+                solution = solution._replace(df=exact.df, face=exact.face)
+        return solution, min(tried, key=lambda certificate: certificate.miss)
 
     def _is_from_users_prox(self, m: _Measured) -> bool:
         s = m.solution
@@ -211,78 +177,37 @@ class Certifier:
             return False
         return s.exact_zeros and m.lam != 0 and s.lam_max is None
 
-    def _has_no_better_dual_point(self, solution: Solution) -> bool:
-        """Whether it has the cone program's already, or the closed forms have had an exact one."""
-        return bool(solution.dual or (self._has_formula and (solution.exact_zeros or self._near)))
-
     @property
     def _has_formula(self) -> bool:
         return self.model.penalty.trusted and bounds.has_closed_form(self.model)
 
-    def _nearest(self, m: _Measured, tried: list[Certificate]) -> Certificate:
-        return min([self._certificate(m, np.inf, 0.0), *tried], key=lambda c: c.miss)
-
-    def _by_cone_program(
-        self, m: _Measured, failed: list[Certificate]
-    ) -> tuple[Solution, Certificate]:
-        """The cone program's dual point at this λ bounds this gap too. It also supplies df."""
-        solution, tried = m.solution, list(failed)
-        with suppress(SolverError):
-            if solution.start is not None:
-                self._exact.start_from(solution)
-            exact = self._exact.penalized(m.lam) if m.lam else self._exact.least_squares()
-            if exact.dual is not None:
-                tried.append(self._by_dual_point(m, exact.dual))
-            if solution.exact_zeros and solution.df is None:
-                solution = solution._replace(df=exact.df)
-        return solution, self._nearest(m, tried)
-
     def _without_solving(self, m: _Measured) -> Iterator[Certificate]:
         """The certificates that need no further solve, cheapest first."""
-        model, solution = self.model, m.solution
+        solution, near = m.solution, None if m.solution.exact_zeros else self._near
         if solution.dual is not None:
             yield self._by_dual_point(m, solution.dual)
-        if model.trusted:
+        if self.model.trusted:
             yield self._certificate(m, m.gap, m.gap_rounding)
-        if self._near and m.lam and not solution.exact_zeros:
-            yield self._by_neighbour(m, self._near)
-        if solution.lam_max is not None and model.null_space is not None:
-            w = model.loss.gradient(m.fitted, self.design.target)
-            free_gap = model.loss.fenchel_gap(m.fitted, self.design.target, model.unexplained(w))
-            yield self._certificate(m, float(free_gap), m.noise**2)
-        for tighter, rounding in bounds.tighter_gaps(
-            model, solution.coef, m.lam, m.t, m.fitted, m.noise
-        ):
-            yield self._certificate(m, tighter, rounding)
+        if near and near.dual and m.lam:
+            yield self._by_dual_point(m, near.dual.scaled(m.lam / near.lam))
+        for gap, rounding in m.fit.tighter_gaps(m.i, m.lam, m.t, near):
+            yield self._certificate(m, gap, rounding)
 
     def _by_dual_point(self, m: _Measured, dual: DualPoint) -> Certificate:
-        """The gap of `bounds`, with the dual point's lower bound on λ·g in place of g*."""
-        design, coef = self.design.reduced, m.solution.coef
-        gap = self.model.loss.fenchel_gap(design.matrix.dot(coef), design.target, dual.w)
-        gap += dual.w @ design.matrix.dot(coef - dual.coef) - dual.value
+        """The certificate from a dual point's lower bound on the objective."""
+        gap, rounding = m.fit.loss_gap(m.i, dual)
         gap += m.lam * m.t if m.lam and m.solution.lam_max is None else 0.0
-        return self._certificate(m, float(gap), dual.rounding + m.noise**2, dual.rigorous)
-
-    def _by_neighbour(self, m: _Measured, near: Solution) -> Certificate:
-        """A dual point scales with λ, and its gap is of second order in the change of λ."""
-        model, design, ratio = self.model, self.design, m.lam / near.lam
-        if dual := near.dual:
-            return self._by_dual_point(m, dual._replace(w=ratio * dual.w, value=ratio * dual.value))
-        if not self._has_formula:
-            return self._certificate(m, np.inf, 0.0)
-        w = ratio * model.loss.gradient(design.matrix.dot(near.coef), design.target)
-        point = m.solution.coef[None], np.array([m.lam]), np.array([m.t]), m.fitted[None], w[None]
-        return self._certificate(m, float(bounds.duality_gaps(model, *point)[0]), m.gap_rounding)
+        return self._certificate(m, gap - dual.value, rounding, dual.rigorous)
 
     def _by_users_functions(self, m: _Measured) -> Certificate:
-        """b is optimal if v = −∇L/λ is a subgradient of g there.
+        """The certificate that v = −∇L/λ is a subgradient of g at b, by the user's functions.
 
-        The user's functions say how nearly it is. They may be wrong, so the expression has a say.
+        They may be wrong, so the expression has a say.
         """
-        w = self.model.loss.gradient(m.fitted, self.design.target)
-        v, sizes = -self.design.matrix.tdot(w) / m.lam, self._evaluator.sizes(m.solution.coef)
+        assert m.fit.slopes is not None
+        v, sizes = -m.fit.slopes.gradients[m.i] / m.lam, self._evaluator.sizes(m.solution.coef)
         is_rigorous = m.gap < np.inf
-        claimed = m.gap if is_rigorous else self._estimated_gap(m, v, sizes)
+        claimed = abs(m.gap) if is_rigorous else self._estimated_gap(m, v, sizes)
         found = max(self._descent(m, v, step) for step in _probes(m.solution.coef, v, sizes))
         return self._certificate(m, max(claimed, found), m.gap_rounding, is_rigorous)
 
@@ -301,10 +226,6 @@ class Certifier:
         # A share s gains at least s·gain − s²·‖A·step‖².
         share = min(1.0, float(gain / (2 * squared_norms(self.design.matrix.dot(step)))))
         return float(share * gain / 2)
-
-    @cached_property
-    def _exact(self) -> ConeEngine:
-        return engine_near(self.model, self._near) if self._near else ConeEngine(self.model)
 
     def _certificate(
         self, m: _Measured, gap: float, rounding: float, rigorous: bool = True
@@ -329,7 +250,7 @@ class Certifier:
         ts = evaluator.values(coefs)
         finer = [s.t if s.lam_max is None else None for s in solutions]
         if finer.count(None) < len(finer) and known and (term := known.generalized_lasso):
-            # The engine's own g has more digits, but is believed only within rounding error.
+            # The solver's own g has more digits, but is believed only within rounding error.
             own = np.array(finer, dtype=float)
             return np.where(np.abs(own - ts) <= term.rounding(coefs), own, ts)
         return ts
@@ -359,14 +280,6 @@ def _probes(coef: Array, v: Array, sizes: Array) -> Array:
         sizes * v / np.abs(v).max(),  # anything else that the gradient sees
     ]
     return np.vstack([sign * 1e-3 * way for sign in (1, -1) for way in ways])
-
-
-def engine_near(model: Model, near: Solution) -> ConeEngine:
-    """An engine for dual points around an exact solution."""
-    ordered = ordered_as(model, near.coef, "lower")
-    engine = ConeEngine(ordered)
-    engine.start_from(near if ordered is model else near._replace(start=None))
-    return engine
 
 
 def misreading(model: Model, coef: Array) -> str | None:

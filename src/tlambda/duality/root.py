@@ -1,17 +1,19 @@
 """λ*(t) by root-finding on the active constraint.
 
 Problem: g(b(λ)) = t, or L(b(λ)) = s, where b(λ) solves the penalized form.
-Method: secant steps from the nearest solves, which along a path of levels are close. Where they
-    falter, a geometric search for a bracket, then Brent's (1973) method.
-Stopping rule: the level is met to the engine's noise, or the bracket has no digits left.
+Method: Newton's steps on the face of the latest solve, which along a path of levels is close; or
+    secant steps, where that face is not at hand. Where they falter, a geometric search for a
+    bracket, then Brent's (1973) method.
+Stopping rule: the level is met to the solver's noise, or the bracket has no digits left.
 """
 
 from collections.abc import Callable
-from typing import Protocol
 
 import numpy as np
 import scipy  # loads scipy.optimize, which is slow, only on use
 
+from tlambda.duality.face import face_of
+from tlambda.duality.solver import Solver
 from tlambda.errors import SolverError
 from tlambda.results.solution import Solution
 from tlambda.util.arrays import EPS
@@ -20,13 +22,7 @@ from tlambda.util.tolerances import KKT_TOL
 BRACKET_STEPS = 100
 """The most steps in the search for a bracket. Each moves λ by up to a factor of 10."""
 
-SECANT_STEPS = 6
-
-
-class Solver(Protocol):
-    noise: float
-
-    def penalized(self, lam: float, /) -> Solution: ...
+NEWTON_STEPS = 6
 
 
 class RootFinder:
@@ -35,8 +31,9 @@ class RootFinder:
     It remembers every solve, so that later roots start from a tight bracket.
     """
 
-    def __init__(self, engine: Solver, measure: Callable[[Solution], float]) -> None:
-        self._engine, self._measure = engine, measure
+    def __init__(self, solver: Solver, measure: Callable[[Solution], float], power: int) -> None:
+        """The measure's derivative is λ·dt/dλ over λ to this `power`."""
+        self._solver, self._measure, self._power = solver, measure, power
         self._solved: dict[float, tuple[Solution, float]] = {}
         self._latest: list[float] = []
 
@@ -50,16 +47,16 @@ class RootFinder:
 
         The search widens from `guess`, by small steps at first if that `is_close`.
         """
-        noise = max(self._engine.noise, 4 * EPS) * abs(level)
+        noise = max(self._solver.noise, 4 * EPS) * abs(level)
 
         def excess(lam: float) -> float:
             if lam not in self._solved:
-                self.remember(self._engine.penalized(lam))
+                self.remember(self._solver.penalized(lam))
                 self._latest = [*self._latest[-1:], lam]
             over = self._solved[lam][1] - level
             return over if abs(over) > noise else 0.0
 
-        if not (is_close or self._engine.noise) and (near := self._by_secants(level, excess)):
+        if not (is_close or self._solver.noise) and (near := self._by_newton(level, excess)):
             return near
         if is_close or not self._solved:
             excess(guess)
@@ -77,18 +74,22 @@ class RootFinder:
             factor = min(factor**4 if is_close else factor**1.5, 10.0)
         else:
             raise SolverError(f"no λ between {low:g} and {high:g} brackets the constraint")
-        rtol = 1e-8 if self._engine.noise else 1e-11
+        rtol = 1e-8 if self._solver.noise else 1e-11
         found = scipy.optimize.brentq(excess, low, high, xtol=1e-300, rtol=rtol, disp=False)
         return self._solved[found][0] if excess(found) == 0 else self._between(excess)
 
-    def _by_secants(self, level: float, excess: Callable[[float], float]) -> Solution | None:
-        for _ in range(SECANT_STEPS if len(self._latest) == 2 else 0):
-            before, last = self._latest
+    def _by_newton(self, level: float, excess: Callable[[float], float]) -> Solution | None:
+        """The root, if a few short steps from the latest solve reach it."""
+        for _ in range(NEWTON_STEPS if self._latest else 0):
+            before, last = self._latest[0], self._latest[-1]
+            fit = self._solved[last][0]
             if abs(excess(last)) <= KKT_TOL * abs(level):
-                return self._solved[last][0]
-            if not (slope := (excess(last) - excess(before)) / (last - before)) < 0:
-                break
-            lam = last - excess(last) / slope
+                return fit
+            if response := (face := face_of(self._solver.model, fit)) and face.response:
+                slope = -response[1] / last**self._power
+            else:
+                slope = (excess(last) - excess(before)) / (last - before or np.inf)
+            lam = last - excess(last) / slope if slope < 0 else 0.0
             if not last / 2 < lam < 2 * last or lam in self._solved:
                 break
             excess(lam)

@@ -103,7 +103,9 @@ class Budget:
 
     def multiplier(self, duals: list[Any]) -> float:
         with users_code("an encoding's map to λ failed", "it takes one dual for each constraint"):
-            return max(float(np.sum(self.to_lam(duals))), 0.0)
+            if np.isnan(lam := float(np.sum(self.to_lam(duals)))):
+                raise ValueError("it gave NaN")
+        return max(lam, 0.0)
 
 
 def encoding_for(model: Model, form: Form, name: str | None) -> str | None:

@@ -85,8 +85,8 @@ class Loss(ABC):
 
     def rough_predictor(self, y: Array, offset: Array) -> Array:
         """η − offset for a model that nearly fits every row. It gives a start, and units."""
-        centre, reach = bulk(y - offset)
-        return np.clip(y - offset, centre - reach, centre + reach)
+        centre, spread = bulk(y - offset)
+        return np.clip(y - offset, centre - spread, centre + spread)
 
     @staticmethod
     def predict(eta: Array) -> Array:
@@ -116,12 +116,28 @@ class Loss(ABC):
         return f"{type(self).__name__}({listed})"
 
 
-class SmoothLoss(Loss):
-    """A loss with a continuous gradient. Its methods are unweighted, and take one η or a batch."""
+class ConjugateLoss(Loss):
+    """A sum over rows whose conjugate is known. Its methods are unweighted, and batched."""
 
     @abstractmethod
     def terms(self, eta: Array, y: Array) -> Array:
         """ℓ(η)."""
+
+    @abstractmethod
+    def slopes(self, eta: Array, y: Array) -> tuple[Any, Any]:
+        """The limits of ℓ′ as η falls and as it rises, between which the conjugate ℓ* is finite."""
+
+    @abstractmethod
+    def fenchel_gaps(self, eta: Array, y: Array, w: Array) -> Array:
+        """ℓ(η) + ℓ*(w) − w·η, for w within `slopes`. It is 0 at w = ℓ′(η), and else positive."""
+
+    def value(self, eta: Array, y: Array, weights: Any = None) -> Any:
+        terms = self.terms(eta, y)
+        return float(np.sum(terms if weights is None else weights @ terms))
+
+
+class SmoothLoss(ConjugateLoss):
+    """A loss with a continuous gradient."""
 
     @abstractmethod
     def gradient(self, eta: Array, y: Array) -> Array:
@@ -136,21 +152,9 @@ class SmoothLoss(Loss):
         return change
 
     def diagonal(self, q: Array) -> Array:
-        """That of ℓ″."""
+        """The diagonal of ℓ″, given its q."""
         return q
-
-    @abstractmethod
-    def slopes(self, eta: Array, y: Array) -> tuple[Any, Any]:
-        """The limits of ℓ′ as η falls and as it rises, between which the conjugate ℓ* is finite."""
-
-    @abstractmethod
-    def fenchel_gaps(self, eta: Array, y: Array, w: Array) -> Array:
-        """ℓ(η) + ℓ*(w) − w·η, for w within `slopes`. It is 0 at w = ℓ′(η), and else positive."""
 
     def step_scale(self, eta: Array, y: Array) -> Any:
         """A change in η that is large for this loss."""
         return 1.0
-
-    def value(self, eta: Array, y: Array, weights: Any = None) -> Any:
-        terms = self.terms(eta, y)
-        return float(np.sum(terms if weights is None else weights @ terms))

@@ -41,5 +41,5 @@ class Huber(SmoothLoss):
         return (inner - w / 2) ** 2 + (eta - y - inner) * (2 * inner - w)
 
     def step_scale(self, eta: Array, y: Array) -> Any:
-        reach = bulk(y)[1]
-        return np.maximum(np.minimum(np.abs(y - eta), np.where(reach, reach, np.inf)), self.m)
+        spread = bulk(y)[1]
+        return np.maximum(np.minimum(np.abs(y - eta), np.where(spread, spread, np.inf)), self.m)

@@ -3,13 +3,14 @@
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
 
 from tlambda.errors import InputError
-from tlambda.losses.base import Loss
+from tlambda.losses.base import ConjugateLoss
 from tlambda.util.arrays import Array, as_number
 
 
-class Quantile(Loss):
+class Quantile(ConjugateLoss):
     """ℓ = r·(tau − 1[r < 0]), for r = y − η. The default fits the median."""
 
     name, separation = "quantile", ""
@@ -21,3 +22,12 @@ class Quantile(Loss):
 
     def expression(self, eta: Any, y: Array) -> Any:
         return cp.maximum(self.tau * (y - eta), (self.tau - 1) * (y - eta))
+
+    def terms(self, eta: Array, y: Array) -> Array:
+        return np.maximum(self.tau * (y - eta), (self.tau - 1) * (y - eta))
+
+    def slopes(self, eta: Array, y: Array) -> tuple[Any, Any]:
+        return -self.tau, 1 - self.tau
+
+    def fenchel_gaps(self, eta: Array, y: Array, w: Array) -> Array:
+        return self.terms(eta, y) + w * (y - eta)

@@ -26,10 +26,3 @@ class Squared(Loss):
 
     def rough_predictor(self, y: Array, offset: Array) -> Array:
         return y - offset
-
-    def gradient(self, eta: Array, y: Array) -> Array:
-        return 2 * (eta - y)
-
-    def fenchel_gap(self, eta: Array, y: Array, w: Array) -> Array:
-        """L(η) + L*(w) − w·η, for L* the conjugate. It is 0 at w = ∇L(η), and else positive."""
-        return squared_norms(y - eta + w / 2)

@@ -45,10 +45,10 @@ class Box:
 
     def _tighten(self, entries: Indices, sign: float, columns: Any, a: Any, limits: Any) -> None:
         """Take in those of the rows a·b[columns] <= limits that are tighter than the bounds."""
-        sides, reach = (a > 0).astype(np.intp), limits / np.abs(a)
-        rows = np.argsort(reach, kind="stable")
+        sides, extents = (a > 0).astype(np.intp), limits / np.abs(a)
+        rows = np.argsort(extents, kind="stable")
         rows = rows[np.unique((2 * columns + sides)[rows], return_index=True)[1]]
-        rows = rows[(reach < np.sign(a) * self.bounds[sides, columns])[rows]]
+        rows = rows[(extents < np.sign(a) * self.bounds[sides, columns])[rows]]
         at = sides[rows], columns[rows]
         self.bounds[at], self._factors[at] = (limits / a + 0.0)[rows], sign / np.abs(a[rows])
         self._entries[at] = entries[rows]

@@ -43,7 +43,7 @@ class Learned(Decorated):
         X, y = rows.X.copy(), rows.y.copy()
         weights = rows.weights.copy() if (rows.weights != 1).any() else None
         offset = rows.offset.copy() if design.transform.has_offset else None
-        if design.sample is None:  # squared loss can take both into the rows
+        if design.loss.is_quadratic:  # squared loss can take both into the rows
             y, offset = y - rows.offset, None
             if weights is not None and "weights" not in takes:
                 roots = sparse.diags_array(np.sqrt(weights))

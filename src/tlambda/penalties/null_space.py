@@ -1,5 +1,6 @@
 """The null space of a penalty's sparse matrix D."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
-from tlambda.util.arrays import EPS, Array
+from tlambda.util.arrays import EPS, Array, reciprocal
 
 
 def null_space(rows: Any) -> Any:
@@ -28,11 +29,31 @@ def null_space(rows: Any) -> Any:
     return linalg.null_space(D.toarray())
 
 
-def _least_singular(D: Any, count: int) -> tuple[Array, Array]:
-    """Singular values and right vectors, by inverse subspace iteration. DᵀD is never formed."""
+def error_in_image(terms: Sequence[Any], basis: Array, vectors: Array) -> Array:
+    """For each row v, the rounding error in v·b, where b is a unit vector of the null space.
+
+    D·b is 0 only up to some e of rounding size, which moves v·b by e·D⁺ᵀv. `basis` spans that
+    space, and the `terms` of a structure make up D.
+    """
+    if all(term.D is None for term in terms):  # such a basis is exact
+        return np.zeros(len(vectors))
+    rows = sparse.vstack([term.matrix[term.penalized] for term in terms], format="csr")
+    D = sparse.diags_array(reciprocal(np.sqrt(rows.power(2).sum(axis=1)))) @ rows
+    (m, p), outside = D.shape, vectors.T - basis @ np.linalg.lstsq(basis, vectors.T)[0]
+    duals = _augmented_solver(D)(np.pad(outside, ((0, m), (0, 0))))[p:]
+    return 64 * EPS * np.linalg.norm(duals, axis=0)  # type: ignore[no-any-return]
+
+
+def _augmented_solver(D: Any) -> Any:
+    """Multiplication by the inverse of [[δ, Dᵀ], [D, −δ]], for a δ of rounding size."""
     (m, p), shift = D.shape, 64 * EPS
     blocks = [[shift * sparse.eye_array(p), D.T], [D, -shift * sparse.eye_array(m)]]
-    solve = splu(sparse.block_array(blocks, format="csc")).solve
+    return splu(sparse.block_array(blocks, format="csc")).solve
+
+
+def _least_singular(D: Any, count: int) -> tuple[Array, Array]:
+    """Singular values and right vectors, by inverse subspace iteration. DᵀD is never formed."""
+    (m, p), solve = D.shape, _augmented_solver(D)
     basis = np.random.default_rng(0).normal(size=(p, count))
     for _ in range(4):
         basis = np.linalg.qr(solve(np.pad(basis, ((0, m), (0, 0))))[:p])[0]

@@ -1,17 +1,17 @@
 """Certified points become a Path, in the data's own units."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tlambda.losses import LOSSES, SquareRoot
-from tlambda.losses.base import SmoothLoss
+from tlambda.losses import LOSSES
 from tlambda.model import Model
 from tlambda.penalties import CATALOGUE
 from tlambda.results.fit import Setting
 from tlambda.results.path import Path, Provenance
-from tlambda.results.solution import Certified, Df, Form, Solution
+from tlambda.results.solution import Certified, Deferred, Form, Solution
 from tlambda.util.arrays import Array, read_only
 
 _NAMES = {kind: name for name, kind in CATALOGUE.items()}
@@ -25,7 +25,7 @@ def describe(model: Model, given: Any, built: Any) -> Setting:
     parameters = built.parameters if name else {}
     several = tuple(map(repr, given)) if isinstance(given, list) else ()
     design, constrained = model.design, model.subject_to is not None
-    loss, classes = design.loss, design.sample and design.sample.classes
+    loss, classes = design.loss, design.classes
     is_ours = type(loss) in LOSSES.values()
     kind = next((known for known, base in LOSSES.items() if isinstance(loss, base)), "custom")
     lone = (
@@ -42,6 +42,7 @@ def describe(model: Model, given: Any, built: Any) -> Setting:
 def assemble(
     model: Model, setting: Setting, form: Form, points: Sequence[Certified], problem: Any
 ) -> Path:
+    """`problem` is a function that returns the Problem, or None once it is gone."""
     solutions = [point.solution for point in points]
     scaled = _stacked([solution.coef for solution in solutions])
     scaled[:, model.penalty.excluded] = 0.0
@@ -50,28 +51,36 @@ def assemble(
     if model.box and model.bounds is not None:  # scaling a bound there and back may round it
         for bound, given in zip(model.bounds, model.box.bounds, strict=True):
             coefs = np.where((scaled == bound).reshape(coefs.shape), given.reshape(shape), coefs)
-    if model.design.sample:
-        for i, solution in enumerate(solutions):
-            intercepts[i] += solution.shift
+    for i, solution in enumerate(solutions):
+        intercepts[i] += solution.shift
+    if not model.loss.is_quadratic and model.sample.ignores_shift:  # then their sum is 0
+        intercepts -= (
+            intercepts.reshape(len(points), -1).mean(axis=1).reshape(-1, *[1] * (len(shape) - 1))
+        )
     scaled = scaled.reshape(coefs.shape)
     levels = [(p.lams, p.ts) if setting.several else (p.solution.lam, p.t) for p in points]
     lams, ts = np.array(levels, dtype=float).swapaxes(0, 1)
     losses = np.array([point.loss for point in points])
-    dfs = [s.df if setting.several else df_of(model, s) for s in solutions]
-    provenance = tuple(
-        Provenance(point.certificate, s.duals, s.solver, s.attempts, s.stats, s.exact_zeros, df)
-        for point, s, df in zip(points, solutions, dfs, strict=True)
-    )
+    provenance = tuple(_provenance(model, form, point, problem) for point in points)
     for array in (lams, ts, coefs, intercepts, scaled, losses):
         read_only(array)
     return Path(lams, ts, coefs, intercepts, scaled, losses, provenance, form, setting, problem)
 
 
-def df_of(model: Model, solution: Solution) -> Df:
-    if solution.df is not None or not (solution.exact_zeros and model.offers("df")):
-        return solution.df
-    has_df = model.design.sample is None or isinstance(model.design.loss, SmoothLoss | SquareRoot)
-    return float(model.penalty.df(solution.coef)) if has_df else None
+def _provenance(model: Model, form: Form, point: Certified, problem: Any) -> Provenance:
+    """How a point was reached, and its figures that are found only when they are read."""
+    fit, df = point.solution, point.solution.df
+    if df is None and fit.exact_zeros and "df" in model.penalty.known.in_use and model.offers("df"):
+        df = float(model.penalty.df(fit.coef)) if model.has_gradient else None  # a user's own
+    deferred = Deferred(partial(getattr, fit.face, "df")) if df is None and fit.face else df
+    bare = Solution(fit.coef, fit.lam, None, fit.exact_zeros, lam_max=fit.lam_max, shift=fit.shift)
+    unique = Deferred(partial(_is_unique, problem, form, bare, point.lams), is_pickled=False)
+    history = fit.duals, fit.solver, fit.attempts, fit.stats, fit.exact_zeros
+    return Provenance(point.certificate, *history, deferred, unique)
+
+
+def _is_unique(problem: Any, *question: Any) -> bool | None:
+    return None if (known := problem()) is None else known._is_unique(*question)
 
 
 def _stacked(rows: Sequence[Array]) -> Array:

@@ -16,7 +16,7 @@ from tlambda.errors import InputError, users_code
 from tlambda.losses import LOSSES, Loss
 from tlambda.results.certificate import Certificate
 from tlambda.results.display import Displayed, Summary
-from tlambda.results.solution import Attempt, Df, Form, SolverStats, found
+from tlambda.results.solution import Attempt, Deferred, Df, Form, SolverStats, found
 from tlambda.util.arrays import Array, Indices
 
 if TYPE_CHECKING:
@@ -145,11 +145,20 @@ class Fit(Displayed):
     exact_zeros: bool
     setting: Setting
     attempts: tuple[Attempt, ...] = ()
+    _unique: Deferred[bool] | bool | None = None
 
     @property
     def df(self) -> float | None:
         """Degrees of freedom without the intercept, or None where they cannot be known."""
-        return found(self._df)
+        return None if (df := found(self._df)) is None else float(df)
+
+    @property
+    def unique(self) -> bool | None:
+        """Whether these are the only optimal coefficients; None if that is not known.
+
+        It is found when first read. On large data, keep the `Problem` in a variable until then.
+        """
+        return found(self._unique)
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -201,6 +210,7 @@ class Fit(Displayed):
         setting, responses = self.setting, self.setting.transform.responses
         facts = [*setting.named("t", self.t), *setting.named("lam", self.lam)]
         facts += [(setting.loss_label, self.loss), ("df", self.df)]
+        facts += [("unique", "no: other coefficients are equally good")] * (self.unique is False)
         if responses:
             header, rows = responses, zip(self.feature_names, *self.coef.T, strict=True)
         else:

@@ -10,7 +10,7 @@ from tlambda.errors import InputError, PositionError
 from tlambda.results.certificate import Certificate
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit, Setting
-from tlambda.results.solution import Attempt, Df, Form, SolverStats, found
+from tlambda.results.solution import Attempt, Deferred, Df, Form, SolverStats, found
 from tlambda.util.arrays import Array, Indices, read_only, reciprocal
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ class Provenance(NamedTuple):
     stats: SolverStats | None
     exact_zeros: bool
     df: Df
+    unique: Deferred[bool] | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,6 +129,7 @@ class Path(Displayed):
             form=self.form,
             setting=self.setting,
             _df=provenance.pop("df"),
+            _unique=provenance.pop("unique"),
             **provenance,
         )
 

@@ -1,12 +1,15 @@
-"""An engine's answer, before it is certified."""
+"""A solver's answer, before and after it is certified."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from math import isnan
-from typing import Any, Literal, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from tlambda.results.certificate import Certificate
+from tlambda.results.face import Face
 from tlambda.util.arrays import Array
+from tlambda.util.tolerances import RIGOROUS_TOL
+
+T = TypeVar("T")
 
 Form = Literal["constrained", "penalized", "residual"]
 LEVEL_NAMES: dict[Form, str] = {"constrained": "t", "penalized": "lam", "residual": "rss"}
@@ -43,51 +46,61 @@ class Attempt(NamedTuple):
     outcome: str
 
 
-class Deferred:
-    """A df that would cost more than its fit. It is found when first read, or when pickled, and
-    only until then holds the data."""
+class Deferred(Generic[T]):
+    """A figure that may cost more than its fit. It holds the data only until it is first read."""
 
-    def __init__(self, find: Callable[[], float | None]) -> None:
-        self._df: Callable[[], float | None] | float | None = find
+    def __init__(self, find: Callable[[], T | None], is_pickled: bool = True) -> None:
+        """Pickling finds it; or, unless `is_pickled`, leaves it unknown."""
+        self._held: Callable[[], T | None] | T | None = find
+        self._is_pickled = is_pickled
 
-    def __call__(self) -> float | None:
-        held = self._df
-        self._df = df = held() if callable(held) else held
-        return df
+    def __call__(self) -> T | None:
+        held = self._held
+        self._held = value = held() if callable(held) else held
+        return value
 
-    def __getstate__(self) -> dict[str, float | None]:
-        return {"_df": self()}
-
-
-Df = float | Deferred | None
+    def __getstate__(self) -> dict[str, T | None]:
+        return {"_held": None if callable(self._held) and not self._is_pickled else self()}
 
 
-def found(df: Df) -> float | None:
-    value = df() if isinstance(df, Deferred) else df
-    return None if value is None or isnan(value) else float(value)
+def found(figure: "Deferred[T] | T | None") -> T | None:
+    """The figure itself, found now if it was deferred."""
+    return figure() if isinstance(figure, Deferred) else figure
+
+
+Df = Deferred[float] | float | None
 
 
 class DualPoint(NamedTuple):
-    """A proof of a lower bound: λ·g(b) >= value − w·A(b − coef) for every b that is allowed."""
+    """A proof that L(b) + λ·g(b) >= L₀ + value, for every b that is allowed.
+
+    It is two bounds whose slopes v cancel: λ·g(b) >= value − v·(b − coef), and
+    L(b) >= L₀ + v·(b − coef). L₀ is `loss` or, under least squares, follows from `w`.
+    """
 
     coef: Array
-    w: Array
-    """It stands for the loss's gradient in the fitted values, on the reduced design."""
-    gradient: Array
-    """Aᵀw, as the multipliers balance it."""
     value: float
     rounding: float
     """The rounding error in `value`."""
     rigorous: bool
     """Whether it is dual feasible to rounding error."""
+    loss: float | None = None
+    w: Any = None
+    """The gradient of RSS in the fitted values, on the reduced design."""
+
+    def scaled(self, ratio: float) -> "DualPoint":
+        """The dual point for a nearby λ, which is `ratio` times its own."""
+        if self.loss is None:
+            return self._replace(w=ratio * self.w, value=ratio * self.value)
+        return self._replace(value=ratio * self.value - abs((1 - ratio) * self.value))
 
 
 class Solution(NamedTuple):
     coef: Array
     """The scaled coefficients."""
     lam: float
-    df: Df = None
-    """Degrees of freedom, the intercept not counted, where the engine knows them."""
+    df: float | None = None
+    """The degrees of freedom, where the method has them at no cost; otherwise `face` gives them."""
     exact_zeros: bool = True
     duals: tuple[Any, ...] = ()
     """The multipliers of the side constraints."""
@@ -105,16 +118,17 @@ class Solution(NamedTuple):
     """The cone program's variables, from which Newton's method can go on."""
     shift: Any = 0.0
     """What a loss other than the squared one adds to the design's own intercept, or intercepts."""
+    face: Face | None = None
     solver: str = ""
-    """What produced it. Left empty, that is the engine that was asked."""
+    """What produced it. Left empty, that is the solver that was asked."""
     attempts: tuple[Attempt, ...] = ()
     """What that tried first."""
     slope: tuple[Array, Array] | None = None
-    """Some w and Aᵀw, from the engine's own KKT check, which spare the certificate that product."""
+    """A subgradient w of the loss in the fitted values, and Aᵀw, from the solver's own check."""
 
-    def recorded(self, solver: str, attempts: tuple[Attempt, ...]) -> "Solution":
-        """With this history, and without `slope`. On a path, `_replace` would cost too much."""
-        return tuple.__new__(Solution, (*self[:-3], solver, attempts, None))
+    def recorded(self, face: Face | None, solver: str, attempts: tuple[Attempt, ...]) -> "Solution":
+        """A copy with this face and history, and without `slope`. It is quicker than `_replace`."""
+        return tuple.__new__(Solution, (*self[:-4], face, solver, attempts, None))
 
 
 class Certified(NamedTuple):
@@ -124,6 +138,38 @@ class Certified(NamedTuple):
     certificate: Certificate
     is_sharp: bool
     """Whether the gap is small beside λ·g too, so that it vouches for λ."""
+    unit: float
+    """What the certificate's gap is relative to."""
     ts: Any = None
     lams: Any = None
     """For a list of penalties, each one's g and λ. `t` and `solution.lam` are then of a sum."""
+
+    def under_another_loss(self, loss: float, factor: float, is_rigorous: bool = True) -> Solution:
+        """This least-squares answer, for a loss whose gradient here is `factor` times that of RSS.
+
+        `loss` is a lower bound on that loss here. The certificate becomes the dual point.
+        """
+        fit, proof, unit = self.solution, self.certificate, factor * self.unit
+        lam, lam_max = factor * fit.lam, fit.lam_max and factor * fit.lam_max
+        value = (lam * self.t if lam and lam_max is None else 0.0) - proof.gap * unit
+        rounding = proof.tol * unit if proof.rigorous and proof.tol > RIGOROUS_TOL else 0.0
+        dual = DualPoint(fit.coef, value, rounding, proof.rigorous and is_rigorous, loss)
+        return Solution(
+            fit.coef,
+            lam,
+            exact_zeros=fit.exact_zeros,
+            duals=tuple(_times(factor, each) for each in fit.duals),
+            lam_max=lam_max,
+            t=self.t,
+            highest_lam=fit.highest_lam and factor * fit.highest_lam,
+            dual=dual,
+            solver=fit.solver,
+            attempts=fit.attempts[:-1],  # the last is still open
+        )
+
+
+def _times(factor: float, dual: Any) -> Any:
+    """A multiple of a constraint's multiplier, which for a cone is a list of arrays."""
+    if isinstance(dual, list):
+        return [factor * part for part in dual]
+    return None if dual is None else factor * dual

@@ -1,6 +1,6 @@
-"""The joint cone program of wide data, solved on the few columns that a sparse answer needs.
+"""The cone program of wide data, solved on the few columns that a sparse answer needs.
 
-Problem: that of `Joint`, for a g that depends on |b| alone and has a prox with exact zeros.
+Problem: that of `ConeSolver`, for a g that depends on |b| alone and has a prox with exact zeros.
 Method: column generation (Gilmore and Gomory, 1961). The multipliers of an answer on some columns
 give ∇L in all of them, and the columns that break the optimality conditions most are added.
 Rough answers choose the columns, so that one exact solve is usually enough.
@@ -14,12 +14,16 @@ from functools import partial
 
 import numpy as np
 
-from tlambda.errors import InputError, SolverError
-from tlambda.forms.formulas import require_room
+from tlambda.conic.compiler import compiled
+from tlambda.conic.programs import Programs
+from tlambda.duality.ends import Ends
+from tlambda.duality.solver import Request
+from tlambda.errors import SolverError
+from tlambda.forms.formulas import MODEL_LIMIT
 from tlambda.model import Model
-from tlambda.solvers.joint import Answer, Joint
+from tlambda.results.solution import Form, Solution
+from tlambda.solvers.cone import ConeSolver
 from tlambda.util.arrays import Array, Mask, reciprocal
-from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import RIGOROUS_TOL
 
 FIRST = 60
@@ -31,102 +35,105 @@ NEAR = 0.85
 FEW = 0.05
 """A rough answer ends the search if the columns that it lacks are this share of those it has."""
 
+ROUGH = 1e-4
+"""The accuracy of an answer that serves only to choose columns."""
 
-class ColumnGeneration:
-    """Each solve starts from the columns of the last. Where g suits no search, it has them all."""
 
-    def __init__(self, model: Model) -> None:
-        self.model, self.joint = model, Joint(model)
-        self._g = model.structure if _has_sparse_answers(model) else None
-        if self._g:
-            self.joint.columns = self._g.unpenalized
-            self._add_correlated()
+class ColumnGeneration(ConeSolver):
+    """Each solve starts from the columns of the last."""
 
-    def penalized(self, lam: float) -> Answer:
-        if lam == np.inf:
-            return self._null_fit
-        if lam == 0:
-            return Joint(self.model).least_loss()
-        return self._solve(partial(self.joint.penalized, lam))
+    def __init__(self, ends: Ends, request: Request) -> None:
+        super().__init__(ends, request)
+        assert self.model.structure is not None
+        self._structure, self._whole = self.model.structure, ConeSolver(ends, request)
+        self.programs = Programs.of(self.model, self._structure.unpenalized)
+        self._add(self.model.design.correlations)
 
-    def constrained(self, t: float, t_min: float, sign: int = 1, size: float = 0.0) -> Answer:
-        """With the least (sign 1) or the greatest (−1) λ, which may be expected near `size`."""
-        solve = partial(self.joint.constrained, t, t_min)
-        answer = self._solve(solve)
-        if not (size := size or answer.solution.lam):
-            return answer
+    @classmethod
+    def accepts(cls, model: Model) -> bool:
+        g, p = model.structure, model.design.p
+        if p <= 2 * FIRST or not (g and g.is_absolute and g.offers("prox")):
+            return False
+        return g.offers("dual_norm") or g.lam_max(np.where(g.unpenalized, 0.0, 1.0)) < np.inf
 
-        def extreme() -> Answer:
-            return self.joint.multiplier(self._renewed(answer, solve), sign, size)
+    def start_from(self, solution: Solution) -> None:
+        if solution.exact_zeros and solution.coef[~self.programs.columns].any():
+            self._use(self.programs.columns | (solution.coef != 0))
+        super().start_from(solution)
 
-        lam = self._grown(extreme).solution.lam
-        return answer._replace(solution=answer.solution._replace(lam=lam))
+    def penalized(self, lam: float) -> Solution:
+        self._choose_columns("penalized", lam)
+        return self._grown(partial(super().penalized, lam))
 
-    def residual(self, bound: float) -> Answer:
-        return self._grown(partial(self.joint.residual, bound))
+    def _within_budget(self, t: float) -> Solution:
+        self._choose_columns("constrained", t)
+        return self._grown(partial(super()._within_budget, t))
 
-    def lam_max(self) -> float:
-        null_fit = partial(self._renewed, self._null_fit, self.joint.null_fit)
-        return self._grown(lambda: self.joint.at_lam_max(null_fit())).solution.lam
-
-    @cached_property
-    def _null_fit(self) -> Answer:
-        return self.joint.null_fit()
-
-    def _renewed(self, answer: Answer, solve: Callable[[], Answer]) -> Answer:
-        return answer if answer.solver.columns is self.joint.columns else solve()
-
-    def _solve(self, solve: Callable[[bool], Answer]) -> Answer:
-        """`solve` is told whether to be rough."""
-        if self._g:
-            with suppress(SolverError):
-                if (near := self._step(self._grown(partial(solve, True), FEW), NEAR) != 0).any():
-                    self.joint.columns = near | self._g.unpenalized
-        return self._grown(partial(solve, False))
-
-    def _grown(self, solve: Callable[[], Answer], missing: float = 0.0) -> Answer:
-        """Add columns until those that would still enter are at most this share of them."""
-        while not (columns := self.joint.columns).all():
+    def _roughly(self, form: Form, level: float, accuracy: float) -> Solution:
+        while True:
             try:
-                answer = solve()
-            except SolverError as error:  # as where these columns cannot meet a bound on the loss
-                self._add_correlated()
-                try:
-                    require_room(self.model.design.matrix, self.joint.columns)
-                except InputError:
-                    raise error from None
-                continue
+                return self._grown(partial(super()._roughly, form, level, accuracy), FEW)
+            except SolverError:  # these columns may be too few to meet a bound on the loss
+                entries = self.model.design.matrix.stored * self.programs.columns.mean()
+                if form != "residual" or self.programs.columns.all() or 2 * entries > MODEL_LIMIT:
+                    raise
+                self._add(self.model.design.correlations)
+
+    def with_lam_max(self, null_fit: Solution) -> Solution:
+        return self._grown(partial(super().with_lam_max, null_fit))
+
+    def highest_multiplier(self, fit: Solution, t: float) -> float:
+        if fit.lam == 0:
+            return self._whole.highest_multiplier(fit, t)
+        self.start_from(fit)
+        return self._grown(partial(self._with_highest_lam, fit, t)).lam
+
+    def unpenalized(self, fit: Solution | None = None) -> Solution:
+        return self._whole.unpenalized()
+
+    def _choose_columns(self, form: Form, level: float) -> None:
+        """Keep the columns that are in use, or near it, in a rough answer at this level."""
+        with suppress(SolverError):
+            if (near := self._step(self._roughly(form, level, ROUGH), NEAR) != 0).any():
+                self._use(near | self._structure.unpenalized)
+
+    def _grown(self, solve: Callable[[], Solution], missing: float = 0.0) -> Solution:
+        """The answer once the columns that would still enter are at most this share of them."""
+        while not (columns := self.programs.columns).all():
+            if not (fit := solve()).lam and not self._is_own(fit):
+                return fit  # the fit at t_max, which has had every column
             # The margin leaves every other solution, too, within these columns.
-            entering = self._step(answer, 1 - RIGOROUS_TOL)[~columns]
-            if np.count_nonzero(entering) <= missing * self.joint.p:
-                return answer
-            step = self._step(answer, NEAR)
+            entering = self._step(fit, 1 - RIGOROUS_TOL)[~columns]
+            if np.count_nonzero(entering) <= missing * self.programs.p:
+                return fit
+            step = self._step(fit, NEAR)
             self._add(step, step != 0)
         return solve()
 
-    def _step(self, answer: Answer, share: float) -> Array:
+    def _step(self, fit: Solution, share: float) -> Array:
         """The proximal gradient step at this share of the answer's λ."""
-        fit = answer.solution
         if fit.lam == np.inf:
             return fit.coef
-        return self.model.penalty.prox(fit.coef - answer.gradient, share * fit.lam)
+        gradient = self.programs.gradient(fit.start)
+        return self.model.penalty.prox(fit.coef - gradient, share * fit.lam)
 
-    def _add_correlated(self) -> None:
-        self._add(self.model.design.correlations, ~self.joint.columns)
-
-    def _add(self, v: Array, candidates: Mask) -> None:
+    def _add(self, v: Array, candidates: Mask | bool = True) -> None:
         """At most double the columns, by the groups in which v is largest."""
-        assert self._g is not None
-        columns, groups = self.joint.columns.copy(), self._g.groups
+        columns, groups = self.programs.columns.copy(), self._structure.groups
         squares = (v * reciprocal(self.model.design.matrix.norms)) ** 2
         scores = (groups.sums(squares) / np.bincount(groups.labels))[groups.labels]
         new = np.flatnonzero(candidates & ~columns)
-        columns[new[np.argsort(-scores[new], kind="stable")[: max(self.joint.p, FIRST)]]] = True
-        self.joint.columns = columns
+        columns[new[np.argsort(-scores[new], kind="stable")[: max(self.programs.p, FIRST)]]] = True
+        self._use(columns)
 
-
-def _has_sparse_answers(model: Model) -> bool:
-    g, p = model.structure, model.design.p
-    if p <= 2 * FIRST or not (g and g.is_absolute and g.offers("prox")):
-        return False
-    return g.offers("dual_norm") or g.lam_max(np.where(g.unpenalized, 0.0, 1.0)) < np.inf
+    def _use(self, columns: Mask) -> None:
+        """Go on with other columns, from the last answer."""
+        if np.array_equal(columns, self.programs.columns):
+            return
+        before, old = self.programs, vars(self).pop("_main", None)
+        self.programs = Programs.of(self.model, columns)
+        if old:
+            start, written = old.point and old.frame.to_natural(old.point), compiled(self.model)
+            if start and old.natural.p <= before.p:  # it has no variables that centre sparse data
+                start = self.programs.subset(written).start_from(start, before.subset(written))
+            self._main.rescale(old.scaling, start if old.natural.p <= before.p else None)

@@ -1,148 +1,139 @@
-"""The engine for any penalty and any side constraints, which needs only their expressions."""
+"""The solver for any loss, penalty and side constraints, which needs only their expressions."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
+from scipy import sparse
 
 from tlambda.conic.backend import NoAnswerError
-from tlambda.conic.compiler import Compiled
+from tlambda.conic.compiler import compiled
+from tlambda.conic.cones import Zero
 from tlambda.conic.evaluate import Evaluator
-from tlambda.conic.exact import solve_at, solve_exactly
-from tlambda.conic.kkt import Sizes
-from tlambda.conic.multipliers import (
-    Minimizers,
-    extreme_multiplier,
-    linear_sizes,
-    loss_gradient,
-)
-from tlambda.conic.newton import Sensitivity, finish
-from tlambda.conic.program import ConeProgram, Equilibrated, Point
-from tlambda.conic.scaling import Rescaled, Scaling, with_data
+from tlambda.conic.exact import solve_exactly
+from tlambda.conic.face import ConeFace
+from tlambda.conic.multipliers import Conditions, Minimizers, extreme_multiplier
+from tlambda.conic.newton import finish
+from tlambda.conic.ordering import SORTED_LIMIT, Side, ordered_as
+from tlambda.conic.posed import Posed
+from tlambda.conic.program import ConeProgram, Point, Quadratic
+from tlambda.conic.programs import Programs, joined
+from tlambda.conic.scaling import Rescaled, Scaling
+from tlambda.conic.separation import is_separated
+from tlambda.duality.datafit import datafit
+from tlambda.duality.ends import Ends, unbounded_error
+from tlambda.duality.solver import Least
 from tlambda.errors import InfeasibleError, InputError, SolverError
-from tlambda.forms.formulas import Terms, require_room
 from tlambda.model import Model
-from tlambda.penalties.domain import domain
-from tlambda.results.solution import Attempt, DualPoint, Solution
-from tlambda.solvers.base import Engine
-from tlambda.util.arrays import EPS, Array
-from tlambda.util.threads import cached_property, exclusive
-from tlambda.util.tolerances import ESTIMATED_TOL, LAM_ACCURACY, NEARLY_EXACT, ROUNDING
+from tlambda.results.solution import Attempt, DualPoint, Form, Solution
+from tlambda.solvers.base import Planned
+from tlambda.util.arrays import Array, with_exact_ties
+from tlambda.util.threads import cached_property
+from tlambda.util.tolerances import (
+    ESTIMATED_TOL,
+    LAM_ACCURACY,
+    NEARLY_EXACT,
+    RIGOROUS_TOL,
+    ROUNDING,
+)
 
-DF_LIMIT = 3e7
-"""df takes a solve for each row, so it is left unknown past this many rows × variables."""
+BUDGET_STEPS = 6
+"""The most budgets that are solved to meet a bound on the loss, from one that nearly does."""
 
-_COMPILED: "WeakKeyDictionary[Any, dict[Any, tuple[Compiled, int]]]" = WeakKeyDictionary()
-
-
-@exclusive
-def compiled(model: Model, has_g: bool = True) -> tuple[Compiled, int]:
-    """g under the constraints, or only its domain; and how many side constraints come first."""
-    known = _COMPILED.setdefault(model.penalty, {})
-    if (key := (has_g, model.subject_to is None)) not in known:
-        terms = Terms.of(model)
-        implied = [] if has_g else [c for c in domain(terms.g) if c.is_dcp()]
-        constraints = [*terms.side, *terms.auxiliary, *implied]
-        known[key] = Compiled(terms.b, terms.g if has_g else 0, constraints), len(terms.side)
-    return known[key]
+UNIQUE_LIMIT = 500_000
+"""The most entries of X for which the set of all solutions is searched."""
 
 
-class ConeEngine(Engine):
+class ConeSolver(Planned):
     """Each solve starts from the last one, and is finished on its active face."""
 
     name, is_exact = "newton", True
+    _is_near = False
 
-    def __init__(self, model: Model, tol: float = 0.0, points: int = 1) -> None:
-        super().__init__(model, tol, points)
-        self._log: list[Attempt] = []
-        self._is_near = False
+    @cached_property
+    def programs(self) -> Programs:
+        return Programs.of(self.model)
 
-    @classmethod
-    def prefers_reduced(cls, model: Model, points: int) -> bool:
-        """Always, since a certificate reads a `DualPoint` on the reduced design."""
-        return True
+    @property
+    def _g(self) -> ConeProgram:
+        return self.programs.subset(compiled(self.model)).program
 
     @cached_property
     def _main(self) -> Rescaled:
         """The model's own program. Each end of the map is found from a variant of it."""
-        require_room(self.design.matrix)
-        return Rescaled(self.model, with_data(compiled(self.model)[0].program, self.design))
+        return self.programs.rescaled(self._g)
+
+    @cached_property
+    def _log(self) -> list[Attempt]:
+        return []
 
     def start_from(self, solution: Solution) -> None:
         if np.isfinite(solution.coef).all():
-            self._main.rescale(Scaling.around(self.model, solution.coef), solution.start)
+            main, start = self._main, solution.start
+            fits = start and (start.x.size, start.z.size) == main.natural.G.shape[::-1]
+            main.rescale(Scaling.around(self.model, solution.coef), start if fits else None)
             self._is_near = True
 
+    # The three forms.
+
     def penalized(self, lam: float) -> Solution:
-        point = self._solve(self._main, lam)
-        return self._solution(self._main, point, Sensitivity(self._main.program, point))
+        return self._solution(self._main, self._solve(self._main, lam))
 
     def constrained(self, t: float) -> Solution | None:
-        """With the budget's lowest multiplier; None if t seems slack, or needs `start_from`."""
-        main = self._main
-        point = self._solve(main, None, t)
+        """None if it found no exact answer, which `with_lowest_lam` may then find from a root."""
         was_near, self._is_near = self._is_near, False
-        if point.lam == 0 or (point.error > NEARLY_EXACT and not was_near):
-            return None
-        sensitivity = Sensitivity(main.program, point)
-        if not sensitivity.determines_lam(self.design.offset):
-            cause = "rounding errors in this data"
-            if point.error > NEARLY_EXACT:
-                cause = f"KKT residuals of {point.error:.0e}, which it could not lower,"
-            raise SolverError(f"{cause} move λ by more than {LAM_ACCURACY:g} of itself")
-        highest = point.lam
-        if sensitivity.may_be_kink:
-            gradient = loss_gradient(main.program, point, sensitivity.sizes, self.design.p)
-            slope = main.program.slope(point.x)
-            lam, z = extreme_multiplier(main.program, point.x, gradient, slope, point.lam, 1)
-            highest = np.nan  # left to `highest_multiplier`, if it is asked for
-            if lam < point.lam * (1 - LAM_ACCURACY / 10):
-                with np.errstate(all="ignore"):
-                    point = finish(main.program, point._replace(z=z, lam=lam), None, patience=3)
-        return self._solution(main, point, sensitivity)._replace(highest_lam=highest)
-
-    def highest_multiplier(self, solution: Solution) -> float:
-        """For an exact solution at a budget above t_min."""
-        if solution.dual is None and solution.lam > 0:
-            solution = self.penalized(solution.lam)
-        if solution.dual is None or not solution.dual.gradient.any():
-            return solution.lam
-        frame, x, gradient, slope, size = self._kkt_terms(solution)
-        return extreme_multiplier(frame.program, x, gradient, slope, solution.lam or size, -1)[0]
-
-    def least_squares(self) -> Solution:
-        """First the least loss, then the least g with the same fitted values."""
-        design, evaluator = self.design, Evaluator(self.model)
-        coef = design.ordinary_solution
-        if evaluator.allows(coef):
-            space = None if design.has_full_rank else design.row_space
-            rank = design.p if design.has_full_rank else space.rank if space else None
-            fit = Solution(coef, 0.0, rank, duals=evaluator.slack_duals(), solver="least squares")
-        else:
-            require_room(design.matrix)
-            free = Rescaled(self.model, with_data(compiled(self.model, False)[0].program, design))
-            point = self._solve(free, 0.0)
-            fit = self._solution(free, point, Sensitivity(free.program, point), has_g=False)
-            fit = fit._replace(t=None, start=None)
-        if design.has_full_rank or evaluator.value(fit.coef) == np.inf:
+        fit = self._within_budget(t)
+        if fit.lam and (fit.exact_zeros or was_near):
             return fit
-        same = Rescaled(self.model, interpolating(self._main.natural, self.model, fit.coef))
-        point = self._solve(same, 1.0)
-        if point.error > NEARLY_EXACT:
-            raise SolverError(
-                f"the least g among least-squares fits was found only to {point.error:.0e}"
-            )
-        return fit._replace(
-            coef=self._coef(same, point),
-            t=same.program.g(point.x),
-            solver=self.name,
-            attempts=self._pop_log(),
-        )
+        return self.ends.unpenalized if self.ends.is_slack(t) else None
 
-    def least_penalty(self) -> "Least":
-        """A minimizer of g under the side constraints."""
-        alone = Rescaled(self.model, replace(self._main.natural, A=np.zeros((0, 0)), y=np.zeros(0)))
+    def _within_budget(self, t: float) -> Solution:
+        """The answer with the budget's lowest multiplier, which is 0 if t seems slack."""
+        main = self._main
+        fit = self._solution(main, point := self._solve(main, None, t))
+        program, face = main.program, fit.face
+        assert isinstance(face, ConeFace)
+        if not point.lam or face.error_in_t == np.inf or not face.may_be_kink:
+            return fit._replace(highest_lam=point.lam)
+        gradient, terms, slope = face.gradient, 0 * point.x, program.g.slope(point.x)
+        if program.loss or gradient is None:
+            gradient, terms = program.slope(point.x, 0.0), program.abs_Gt @ np.abs(point.z)
+        lam, z = extreme_multiplier(program, point.x, gradient, slope, point.lam, 1, terms)
+        if lam < point.lam * (1 - LAM_ACCURACY / 10):
+            with np.errstate(all="ignore"):
+                lowest = finish(program, point._replace(z=z, lam=lam), t if lam else None, 3)
+            # The derivatives at the end of the interval would be those of the next face.
+            fit = self._solution(main, lowest)._replace(face=face, attempts=fit.attempts)
+        return fit._replace(highest_lam=np.nan)  # left to `highest_multiplier`, if it is asked for
+
+    def residual(self, bound: float) -> Solution | None:
+        """For a loss in cones: the budget of a rough answer, corrected until the loss is right."""
+        if self._main.natural.loss is None:
+            return None
+        self.start_from(fit := self._roughly("residual", bound, RIGOROUS_TOL))
+        t = Evaluator(self.model).checked_value(fit.coef)
+        for _ in range(BUDGET_STEPS):  # Newton's method, as the least loss has the slope −λ in t
+            if self.ends.is_lowest(t := max(t, self.ends.floor.t_min)):
+                return self.ends.lowest
+            if not (found := self.constrained(t)) or not found.lam:
+                return found
+            loss = datafit(self.model, found)
+            if abs(excess := loss.losses[0] - bound) <= loss.loss_rounding[0]:
+                break
+            t += excess / found.lam
+        return found
+
+    def _roughly(self, form: Form, level: float, accuracy: float) -> Solution:
+        """Clarabel's answer to this accuracy, without rescaling."""
+        main = self._main
+        point = Posed(main.program, main.centre, main.scaling.fit_length).solve(
+            form, level, accuracy
+        )[0]
+        return self.programs.solution(main, point)
+
+    # The ends.
+
+    def least_penalty(self) -> Least:
+        alone = Rescaled(self.model, self._g, columns=self.programs.columns)
         try:
             point = self._solve(alone, 1.0)
         except NoAnswerError as error:
@@ -154,155 +145,236 @@ class ConeEngine(Engine):
                     "the penalty's domain, so no coefficients satisfy them all"
                 ) from None
             raise
-        program, size = alone.program, alone.program.g_terms(point.x)
+        program, size = alone.program, alone.program.g.terms(point.x)
         size += float(np.abs(point.z) @ (program.abs_G @ np.abs(point.x) + np.abs(program.h)))
-        noise = max(point.error, ROUNDING) * size
-        return Least(alone, point, self._coef(alone, point), program.g(point.x), noise)
+        coef, noise = with_exact_ties(alone.coef(point)), max(point.error, ROUNDING) * size
+        return Least(coef, program.g(point.x), noise, point.error, (alone, point))
 
-    def null_fit(self, least: "Least") -> Solution:
-        """The least loss among the minimizers of g, which is the fit at λ = inf."""
-        minimizers, frame = Minimizers(least.solver.program, least.point), least.solver.frame
-        natural = replace(minimizers.natural(frame), A=self._main.natural.A, y=self.design.target)
-        scaling = Scaling.of_data(self.model)
+    def null_fit(self) -> Solution:
+        least = self.ends.least if self.programs.columns.all() else self.least_penalty()
+        (alone, lowest), scaling = least.state, Scaling.of_data(self.model)
+        minimizers = Minimizers(alone.program, lowest)
         if least.coef.any():
             scaling = Scaling.around(self.model, least.coef, scaling)
-        within = Rescaled(self.model, natural, scaling, like=self._main.natural)
+        held = minimizers.natural(alone.frame)
+        within = self.programs.rescaled(held, scaling, like=self._main.natural)
         point = self._solve(within, 0.0)
-        if point.error > (ESTIMATED_TOL if least.solver.program.is_semidefinite else NEARLY_EXACT):
+        if point.error > (ESTIMATED_TOL if alone.program.is_semidefinite else NEARLY_EXACT):
             raise SolverError(f"the best fit at t_min was found only to {point.error:.0e}")
-        z = within.frame.to_natural(point).z[natural.h.size - minimizers.rows.shape[0] :]
+        fit = self._solution(within, point, False)
+        z = fit.start.z[held.h.size - minimizers.rows.shape[0] : held.h.size] @ minimizers.rows
         # The multipliers that hold g at its minimum grow with λ.
-        is_infinite = np.abs(least.point.z) > 0
-        z = np.where(is_infinite, np.copysign(np.inf, least.point.z), z @ minimizers.rows)
-        sensitivity = Sensitivity(within.program, point)
-        solution = self._solution(within, point, sensitivity, frame.natural_z(z))
-        return solution._replace(lam=np.inf, t=least.t, start=None)
+        z = alone.frame.natural_z(np.where(lowest.z, np.copysign(np.inf, lowest.z), z))
+        return fit._replace(lam=np.inf, t=least.t, duals=self._duals(z))
 
     def with_lam_max(self, null_fit: Solution) -> Solution:
-        """The greatest τ = 1/λ with τ·∇L + ∇g + Gᵀz = 0. It is 0 if no finite λ reaches t_min."""
-        assert null_fit.dual is not None
-        if not null_fit.dual.gradient.any():
-            return null_fit._replace(lam=0.0)
-        frame, x, gradient, slope, size = self._kkt_terms(null_fit)
-        tau, z = extreme_multiplier(frame.program, x, slope, gradient, 1 / size, -1)
-        if tau == 0:
-            return null_fit
-        lam = 1 / tau if slope.any() else 0.0  # without a slope of g, every multiple of τ serves
-        return null_fit._replace(lam=lam, duals=self._duals(frame.natural_z(z / tau)))
+        fit = null_fit if self._is_own(null_fit) else ConeSolver.null_fit(self)
+        if (conditions := self._conditions(fit)) is None:
+            return fit._replace(lam=0.0)
+        try:
+            lam, z = conditions.lam_max()
+        except SolverError:  # 1/λ has no greatest value if the null fit has the least loss
+            if not self.ends.is_slack(self.ends.floor.t_min):
+                raise
+            return self.ends.unpenalized
+        if z is None:
+            return fit
+        return fit._replace(lam=lam, duals=self._duals(z), start=fit.start._replace(z=z))
 
-    def _kkt_terms(self, solution: Solution) -> tuple[Equilibrated, Array, Array, Array, float]:
-        """The program and x at a fit, ∇L and ∇g there, and a λ at which g outweighs all of ∇L."""
-        assert solution.dual is not None
-        coef, model = solution.coef, self.model
-        sizes = (
-            Evaluator(model).sizes(coef)
-            if coef.any()
-            else Scaling.of_data(model).sizes(self.design)
+    def has_minimum(self) -> bool:
+        return not is_separated(self.ends.model, holds_g=False)
+
+    def unpenalized(self, fit: Solution | None = None) -> Solution:
+        """First the least loss, and then the least g among its minimizers."""
+        model, design, evaluator = self.model, self.model.design, Evaluator(self.model)
+        domain, g = compiled(model, has_g=False), compiled(model).program
+        if model.loss.is_quadratic and evaluator.allows(coef := design.ordinary_solution):
+            space = None if design.has_full_rank else design.row_space
+            rank = design.p if design.has_full_rank else space.rank if space else None
+            fit = Solution(coef, 0.0, rank, duals=evaluator.slack_duals(), solver="least squares")
+        else:
+            free = self.programs.rescaled(domain.program)
+            fit = self._solution(free, point := self._solve(free, 0.0), False)
+            fit = fit._replace(t=None, duals=domain.duals(fit.start.z))
+        if evaluator.value(fit.coef) == np.inf or (
+            model.loss.is_quadratic and design.has_full_rank
+        ):
+            return fit
+        if model.loss.is_quadratic:
+            same = self.programs.interpolating(g, fit.coef)
+        else:
+            best = joined(g, Minimizers(free.program, point).natural(free.frame), design.p)
+            same = Rescaled(model, best, free.scaling, fitted=self.programs.fitted)
+        if (point := self._solve(same, 1.0)).error > NEARLY_EXACT:
+            raise SolverError(
+                f"the least g among the best fits was found only to {point.error:.0e}"
+            )
+        least = self._solution(same, point, False)
+        start = fit.start and fit.start._replace(x=least.start.x)
+        changes = {
+            name: getattr(least, name) for name in ("coef", "shift", "t", "solver", "attempts")
+        }
+        return fit._replace(start=start, **changes)
+
+    # More about a solution.
+
+    def with_lowest_lam(self, fit: Solution, t: float) -> Solution:
+        self.start_from(fit)
+        if (found := self.constrained(t)) is None:
+            if not fit.exact_zeros:
+                raise SolverError("the penalized fits that bracket λ could not be finished")
+            return fit
+        if fit.start or not np.isclose(fit.lam, found.lam, RIGOROUS_TOL, 0):
+            return found
+        return fit._replace(dual=found.dual, face=found.face, highest_lam=found.highest_lam)
+
+    def highest_multiplier(self, fit: Solution, t: float) -> float:
+        if fit.lam == 0 and not self._is_own(fit):
+            fit = self.unpenalized()
+        return self._with_highest_lam(fit, t).lam
+
+    def _with_highest_lam(self, fit: Solution, t: float) -> Solution:
+        if not self._is_own(fit):
+            self.start_from(fit)
+            fit = ConeSolver._within_budget(self, t)
+        if (conditions := self._conditions(fit)) is None:
+            return fit
+        lam, z = conditions.highest_lam(fit.lam)
+        return fit._replace(lam=lam, start=fit.start._replace(z=z))
+
+    def _conditions(self, fit: Solution) -> Conditions | None:
+        """The conditions on λ at a fit of this solver's; None if ∇L is 0 there."""
+        gradient = fit.face.natural_gradient if isinstance(fit.face, ConeFace) else np.zeros(0)
+        is_stationary = gradient is not None and not gradient.any()
+        return None if is_stationary else self.programs.conditions(self._g, fit, gradient)
+
+    def budgets(self, fit: Solution) -> tuple[float, float]:
+        """The values of g at the solution of least g, and at the solution of least loss."""
+        solutions = self._solutions(fit, False)
+        main, evaluator, ts, error = self._main, Evaluator(self.model), [], 0.0
+        for objective in main.natural.g, main.natural.loss:
+            assert objective is not None
+            natural = replace(solutions.natural(main.frame), g=objective)
+            end = Rescaled(
+                self.model, natural, main.scaling, None, main.columns, self.programs.fitted
+            )
+            error = max(error, (point := self._solve(end, 1.0)).error)
+            ts.append(evaluator.checked_value(end.coef(point)))
+        # A lone solution on curved cones is a set with no interior, and is found less exactly.
+        if ts[1] - ts[0] <= max(RIGOROUS_TOL, 10 * error) * abs(ts[1]) and error <= ESTIMATED_TOL:
+            return 2 * (float(fit.t or 0.0),)
+        if error > NEARLY_EXACT:
+            raise SolverError(f"the budgets of this lam were found only to {error:.0e}")
+        return max(ts[0], self.ends.floor.t_min), ts[1]
+
+    def is_unique(self, fit: Solution, holds_g: bool) -> bool | None:
+        """Whether points on both sides of the solution have it as their nearest solution."""
+        if self.programs.p * self.model.design.matrix.stored > UNIQUE_LIMIT * fit.coef.size:
+            return None
+        program = self._solutions(fit, holds_g).program
+        main, p = self._main, self.programs.p
+        assert main.point is not None
+        x, size = main.point.x, program.size
+        program = replace(program, y=program.A @ x[: program.p], interpolates=True)
+        if holds_g and main.program.loss:  # g is linear among the solutions
+            row = sparse.csr_array(main.program.g.slope(x)[None])
+            G, h = sparse.vstack([program.G, row], format="csr"), np.append(program.h, row @ x)
+            program = replace(program, G=G, h=h, cones=(*program.cones, Zero(1)))
+        is_free = np.pad(~self.model.penalty.excluded[self.programs.columns], (0, size - p))
+        P, way = (
+            sparse.diags_array(1.0 * is_free).tocsr(),
+            np.random.default_rng(0).normal(size=size),
         )
-        frame, (x, *_) = solve_at(compiled(model)[0].program, coef, sizes)
-        slope = frame.program.slope(x)
-        gradient = np.pad(solution.dual.gradient, (0, x.size - coef.size)) * frame.units
-        size = np.max(np.abs(gradient) / linear_sizes(frame.program, x, slope).stationarity)
-        return frame, x, gradient, slope, float(size)
+        for side in way, -way:
+            distance = Quadratic(P, -P @ (x + side))
+            nearest = solve_exactly(replace(program, g=distance), 1.0, centre=x)
+            if np.abs(P @ (nearest.x - x)).max() > LAM_ACCURACY:
+                return False if nearest.error <= NEARLY_EXACT else None
+        return True
 
-    def _solve(self, solver: Rescaled, lam: float | None, t: float | None = None) -> Point:
+    def _solutions(self, fit: Solution, holds_g: bool) -> Minimizers:
+        """All the solutions at a fit's λ, as constraints. `_main` is left at one of them."""
+        self.start_from(fit)
+        is_flat = holds_g and not self.model.loss.is_strictly_convex and fit.lam_max is None
+        t = Evaluator(self.model).checked_value(fit.coef)
+        if not (self._within_budget(t) if is_flat else self.penalized(fit.lam)).exact_zeros:
+            raise SolverError("the solution at this λ could not be finished")
+        assert self._main.point is not None
+        return Minimizers(self._main.program, self._main.point)
+
+    def with_dual_point(self, lam: float, start: Solution) -> Solution:
+        model = ordered(self.ends.model, start, "lower")
+        solver = (
+            self
+            if model is self.ends.model
+            else ConeSolver(Ends(model, self.ends.plan), self.request)
+        )
+        if lam == 0:
+            return solver.unpenalized()
+        solver.start_from(start)
+        return solver.penalized(lam) if lam < np.inf else solver.null_fit()
+
+    # Solving one program.
+
+    def _solve(self, rescaled: Rescaled, lam: float | None, t: float | None = None) -> Point:
         def method() -> Point:
-            warm = solver.warm_start(lam, t)
-            return solve_exactly(solver.program, lam, t, warm, solver.centre, self._log)
+            warm = rescaled.warm_start(lam, t)
+            return solve_exactly(rescaled.program, lam, t, warm, rescaled.centre, self._log)
 
-        return solver.solve(method)
+        try:
+            return rescaled.solve(method)
+        except NoAnswerError as error:
+            if not (rescaled.natural.loss and error.status.startswith("unbounded")):
+                raise
+            raise InputError(
+                f"loss {self.model.loss} falls without bound at this level, so there is no fit; "
+                "use a smaller t or a larger lam, or add a constraint"
+            ) from None
 
-    def _pop_log(self) -> tuple[Attempt, ...]:
-        log, self._log = tuple(dict.fromkeys(self._log)), []
-        return log
+    def _is_own(self, fit: Solution) -> bool:
+        """Whether a fit has the variables and multipliers of this solver's programs."""
+        return isinstance(fit.face, ConeFace) and np.array_equal(
+            fit.face.columns, self.programs.columns
+        )
 
-    def _duals(self, z: Array, has_g: bool = True) -> tuple[Any, ...]:
-        """The side constraints' multipliers, from z in natural units."""
-        program, count = compiled(self.model, has_g)
-        return tuple(program.duals(z)[:count]) if count else ()
+    def _duals(self, z: Array) -> tuple[object, ...]:
+        return self.programs.duals(compiled(self.model), z)
 
-    def _coef(self, solver: Rescaled, point: Point) -> Array:
-        return with_exact_ties(solver.coef(point))
-
-    def _solution(
-        self,
-        solver: Rescaled,
-        point: Point,
-        sensitivity: Sensitivity,
-        z: Array | None = None,
-        has_g: bool = True,
-    ) -> Solution:
-        """The point in the model's units. A given `z`, in those, stands in for the point's."""
-        program, is_exact = solver.program, point.error <= NEARLY_EXACT
-        natural, coef = solver.frame.to_natural(point), self._coef(solver, point)
-        df = None
-        if is_exact and program.y.size * program.c.size <= DF_LIMIT:
-            centring_variables = program.p - self.design.p  # see `with_data`
-            df = sensitivity.df() - centring_variables
-        return Solution(
-            coef,
-            point.lam,
-            df,
-            exact_zeros=is_exact,
-            dual=_dual_point(solver, point, sensitivity.sizes, coef),
-            duals=self._duals(natural.z if z is None else z, has_g),
-            t=program.g(point.x),
-            start=natural,
+    def _solution(self, rescaled: Rescaled, point: Point, has_g: bool = True) -> Solution:
+        """A point in the model's units, with its face; and, if it has g's rows, their duals."""
+        fit = self.programs.solution(rescaled, point, compiled(self.model) if has_g else None)
+        coef, face = with_exact_ties(fit.coef), ConeFace(self.programs, rescaled, point)
+        attempts = tuple(dict.fromkeys(self._log))
+        self._log.clear()
+        return fit._replace(
+            coef=coef,
+            exact_zeros=point.error <= NEARLY_EXACT,
+            dual=_dual_point(face, coef),
+            t=rescaled.program.g(point.x),
+            face=face,
             solver=self.name,
-            attempts=self._pop_log(),
+            attempts=attempts,
         )
 
 
-def _dual_point(solver: Rescaled, point: Point, sizes: Sizes, coef: Array) -> DualPoint:
-    """By weak duality, λ·g(b) >= λ·g(x) − z·s − w·A(b − coef) if the point is stationary."""
-    program, p, is_exact = solver.program, coef.size, point.error <= NEARLY_EXACT
+def _dual_point(face: ConeFace, coef: Array) -> DualPoint:
+    """The bound of weak duality, which is rigorous if the point is stationary."""
+    program, point, sizes = face.program, face.point, face.sizes
+    is_exact = point.error <= NEARLY_EXACT
     value = point.lam * program.g(point.x) - point.z @ program.slack(point.x)
     if not is_exact:  # only an estimate: what the residual could gain over a step of typical size
         value -= np.abs(program.stationarity(point)) @ sizes.x
-    terms = (
-        sizes.stationarity @ np.abs(point.x)
-        + np.abs(point.z) @ np.abs(program.h)
-        + point.lam * abs(program.constant)
-    )
-    rounding = max(ROUNDING, point.error * is_exact) * terms
-    gradient = (loss_gradient(program, point, sizes, p) / solver.frame.units)[:p]
+    terms = sizes.stationarity @ np.abs(point.x) + np.abs(point.z) @ np.abs(program.h)
+    terms += sum(weight * abs(term.constant) for weight, term in program.objective(point.lam))
+    dual = DualPoint(coef, float(value), max(ROUNDING, point.error * is_exact) * terms, is_exact)
+    if program.loss:
+        return dual._replace(loss=program.loss(point.x))
+
     w = point.w if coef.any() or program.y.any() else 0 * point.w  # no noise where all is 0
-    return DualPoint(coef, w, gradient, float(value), float(rounding), is_exact)
+    return dual._replace(w=w)
 
 
-class Least(NamedTuple):
-    """A minimizer of g."""
-
-    solver: Rescaled
-    point: Point
-    coef: Array
-    t: float
-    noise: float
-    """The error in t."""
-
-
-def interpolating(program: ConeProgram, model: Model, coef: Array) -> ConeProgram:
-    """The program, with the fitted values held at those of `coef` in place of the loss."""
-    if (space := model.design.row_space) is None:
-        return replace(program, y=model.design.matrix.dot(coef), interpolates=True)
-    rows = space.right * space.units
-    return replace(program, A=rows, y=rows @ coef, interpolates=True)
-
-
-def unbounded_error(model: Model) -> InputError:
-    return InputError(
-        f"penalty {model.penalty} is unbounded below, so there is no smallest budget; add a term "
-        "or a constraint that bounds it"
-    )
-
-
-def with_exact_ties(coef: Array) -> Array:
-    """Absolute values that differ only in their last digits are all set to their median."""
-    order = np.argsort(np.abs(coef))
-    sizes = np.abs(coef[order])
-    is_first = np.diff(sizes, prepend=-1.0) > 16 * EPS * sizes
-    starts = np.flatnonzero(is_first)
-    middles = (starts + np.append(starts[1:], sizes.size) - 1) // 2
-    tied = np.empty(coef.size)
-    tied[order] = sizes[middles][np.cumsum(is_first) - 1]
-    return np.copysign(tied, coef)
+def ordered(model: Model, fit: Solution, bound: Side) -> Model:
+    """The model with its sorted sums bounded around an exact fit, if that makes it smaller."""
+    slopes = fit.exact_zeros and fit.coef.size > SORTED_LIMIT and datafit(model, fit).slopes
+    return ordered_as(model, fit.coef, slopes.gradients[0], bound) if slopes else model

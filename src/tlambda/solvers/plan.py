@@ -1,106 +1,98 @@
-"""The methods that suit a model, in the order in which `duality.solve` tries them."""
+"""The methods that suit a model, in the order in which `duality.solve` tries them.
 
-from collections.abc import Callable
-from dataclasses import dataclass
+They are the native solvers that `SOLVERS` lists for its loss and its penalty, and then the cone
+program. A level that one method fails goes on to the next.
+"""
+
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pkgutil import resolve_name
-from typing import NamedTuple
 
 from tlambda.conic import backend
+from tlambda.duality.ends import Ends
+from tlambda.duality.solver import Method, Request, Solver
 from tlambda.errors import InputError
 from tlambda.forms.formulas import encoding_for
+from tlambda.losses import Quantile, SquareRoot
+from tlambda.losses.base import SmoothLoss
 from tlambda.model import Model
 from tlambda.penalties.norm import PNorm
 from tlambda.penalties.piecewise import Piecewise
-from tlambda.results.solution import Form, Solution
-from tlambda.solvers.base import Engine
-from tlambda.solvers.cone import ConeEngine
+from tlambda.results.solution import Form
+from tlambda.solvers.base import Engine, Planned
+from tlambda.solvers.closed_form import ClosedForm, SquaresClosedForm
+from tlambda.solvers.column_generation import ColumnGeneration
+from tlambda.solvers.cone import ConeSolver
 from tlambda.solvers.cvxpy_route import CvxpyRoute, can_whiten
-from tlambda.util.arrays import as_number
+from tlambda.solvers.interpolation import Multipliers
 from tlambda.util.tolerances import RIGOROUS_TOL
 
 FALLBACK_LIMIT = 3_000_000
-"""Past this many entries in both X and XᵀX, a native engine has no cone program behind it."""
+"""Past this many entries in the cone program or in its factor, it follows no other solver."""
 
 
-@dataclass(frozen=True)
-class Request:
-    """How to solve: the keywords of `Problem.constrained` and its kin."""
-
-    solver: str = "auto"
-    encoding: str | None = None
-    polish: bool = True
-    tol: float | None = None
-    by_root: bool = False
-    """Have a cvxpy solver meet a budget by root-finding on penalized solves."""
-    near: Solution | None = None
-    """An exact answer at or near the level: a warm start, and a dual point for the certificate."""
-    accuracy: float = backend.TIGHTEST
-    """The cvxpy solver's own stopping tolerance."""
-    needs_lam: bool = True
-    """Whether a budget's λ is reported, and so must be accurate. A fold needs only the fit."""
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "solver", str(self.solver).lower())
-        if self.solver not in ("auto", "native", "cvxpy"):
-            backend.require_installed(self.solver)
-        if self.tol is not None and not 0 < as_number(self.tol, "tol") < 1:
-            raise InputError(f"tol={self.tol} must be between 0 and 1")
-        if self.solver == "native" and self.encoding is not None:
-            raise InputError("an encoding is a cvxpy model; drop it, or use solver='cvxpy'")
-
-    @property
-    def is_ours(self) -> bool:
-        """Whether the library's own methods are asked for, rather than cvxpy's solvers."""
-        return self.solver in ("auto", "native") and self.encoding is None
-
-    @property
-    def cvxpy_solvers(self) -> list[str]:
-        """Those to try, in order."""
-        if self.solver not in ("auto", "cvxpy"):
-            return [self.solver]
-        return [name for name in ("clarabel", "ecos") if name in backend.installed()]
+def ends_of(model: Model) -> Ends:
+    """The model with its plan."""
+    return Ends(model, plan)
 
 
-class Method(NamedTuple):
-    """One entry of a plan. Its engines are built only if it is reached."""
+def plan(ends: Ends, form: Form | None, request: Request, points: int) -> Iterator[Method]:
+    """The methods for so many levels of a form; or, for None, those to ask about anything else."""
+    model = ends.model
 
-    name: str
-    engine: Callable[[], Engine]
-    first: Callable[[], CvxpyRoute] | None = None
-    """The cvxpy solver whose answers `engine` finishes."""
+    def method(kind: type[Planned]) -> Method:
+        is_affordable = not issubclass(kind, ConeSolver) or _is_affordable(model)
+        return Method(kind.name, kind, partial(kind.of, ends, request, points), None, is_affordable)
 
+    def natives() -> list[type[Planned]]:
+        return [kind for kind in _native_kinds(model) if kind.pays(model, form, request, points)]
 
-def plan(model: Model, form: Form, request: Request, points: int) -> list[Method]:
-    """A native engine, then the cone program; or cvxpy's solvers, finished by one of those."""
-    solver, encoding = request.solver, encoding_for(model, form, request.encoding)
-    cone, native = [Method(ConeEngine.name, partial(ConeEngine, model))], list[Method]()
-    if kind := native_kind(model):
-        native = [Method(kind.name, partial(kind, model, request.tol or RIGOROUS_TOL, points))]
-    if solver == "native" and not native:
+    cone = ColumnGeneration if ColumnGeneration.accepts(model) else ConeSolver
+    if form is None:
+        yield method(SquaresClosedForm if model.loss.is_quadratic else ClosedForm)
+        yield from map(method, kinds := natives())
+        if kinds and model.loss.is_quadratic and Multipliers.accepts(model):
+            yield method(Multipliers)
+        yield method(cone)
+        return
+    encoding, kinds = encoding_for(model, form, request.encoding), natives()
+    if request.solver == "native" and not (kinds and native_kind(model)):
         cause = "with side constraints" if model.subject_to else "which offers no prox"
+        cause = f"under loss {model.loss}" if native_kind(model) else cause
         raise InputError(f"no native engine takes {model.penalty}, {cause}; use solver='auto'")
-    is_large = min(model.design.matrix.stored, model.design.p**2) > FALLBACK_LIMIT
-    if solver == "native" or (request.is_ours and native and is_large):
-        return native
-    if request.is_ours and request.polish:
-        return native + cone
+    if request.is_ours:
+        yield from map(method, kinds)
+        if kinds and (
+            request.solver == "native" or kinds[-1].is_complete or not _is_affordable(model)
+        ):
+            return
+        if request.polish:
+            yield method(cone)
+            return
+    names = [request.solver] if request.solver not in ("auto", "cvxpy") else ["clarabel", "ecos"]
+    # An answer is finished by a solver that can go on from it.
+    finishers = [k for k in kinds if model.trusted and k.start_from is not Solver.start_from]
+    finishers += [] if finishers and finishers[-1].is_complete else [ConeSolver]
+    for name in (name for name in names if name in backend.installed()):
+        for whiten in (False, True)[: 1 + can_whiten(model)]:
+            route = partial(CvxpyRoute, model, form, request, name, encoding, whiten)
+            title = f"{name}, whitened" if whiten else name
+            if request.polish:
+                yield from (method(k)._replace(name=title, first=route) for k in finishers)
+            else:
+                yield Method(title, CvxpyRoute, route)
 
-    route = partial(
-        CvxpyRoute, model, form, encoding=encoding, eps=request.accuracy, by_root=request.by_root
-    )
-    routes = {
-        f"{name}, whitened" if whiten else name: partial(route, solver=name, whiten=whiten)
-        for name in request.cvxpy_solvers
-        for whiten in (False, True)
-        if not whiten or can_whiten(model.design)
-    }
-    if not request.polish:
-        return (native if request.is_ours else []) + [Method(*item) for item in routes.items()]
-    finishers = (native if model.trusted else []) + cone
-    return [
-        Method(name, last.engine, first) for name, first in routes.items() for last in finishers
-    ]
+
+def _is_affordable(model: Model) -> bool:
+    """Whether the cone program is small enough to be tried once another solver has failed."""
+    design, stored = model.design, model.design.matrix.stored
+    if model.loss.is_quadratic:
+        stored = min(stored, design.p**2)
+    elif design.source:
+        return False
+    side = min(design.matrix.shape)
+    factor = min(side**2, stored**2 / side)  # long sparse rows fill it in
+    return max(stored, factor / 3) <= FALLBACK_LIMIT
 
 
 def _is_lasso(model: Model) -> bool:
@@ -164,22 +156,46 @@ ENGINES: tuple[tuple[Callable[[Model], bool], str], ...] = (
 )
 
 
+SOLVERS: dict[type, tuple[tuple[Callable[[Model], bool], str], ...]] = {
+    SmoothLoss: (
+        (_is_blockwise, "tlambda.solvers.batch_newton:Batches"),
+        (bool, "tlambda.solvers.proximal_newton:ProximalNewton"),
+    ),
+    SquareRoot: ((bool, "tlambda.solvers.square_root:RootOfSquares"),),
+    Quantile: ((_is_lasso, "tlambda.solvers.quantile:QuantileLasso"),),
+}
+"""The same for the other losses. `bool` stands for any penalty."""
+
 _loaded = cache(resolve_name)
 
 
-def native_kind(model: Model) -> type[Engine] | None:
-    """The first engine that can take the model, if any."""
-    kinds = (_loaded(name) for suits, name in ENGINES if suits(model))
-    return next((kind for kind in kinds if kind.accepts(model)), None)
+def _native_kinds(model: Model, is_squared: bool = False) -> Iterator[type[Planned]]:
+    """The first solver in the loss's table that takes the model, and any that should follow it."""
+    rows = next((rows for kind, rows in SOLVERS.items() if isinstance(model.loss, kind)), ())
+    for suits, name in ENGINES if is_squared or model.loss.is_quadratic else rows:
+        if suits(model) and (kind := _loaded(name)).accepts(model):
+            yield kind
+            if not kind.may_stop_short:
+                return
 
 
-def knots_kind(model: Model) -> type[Engine] | None:
-    """The engine that can follow a piecewise linear path, even if single fits go to another."""
-    if _is_generalized_lasso(model):
-        return _loaded(_GENERALIZED)  # type: ignore[no-any-return]
-    return native_kind(model) if model.lasso else None
+def native_kind(model: Model) -> type[Planned] | None:
+    """The engine that takes the model's penalty under least squares, if any."""
+    return next(_native_kinds(model, is_squared=True), None)
 
 
 def native_engine(model: Model, tol: float, points: int) -> Engine | None:
     kind = native_kind(model)
-    return kind(model, tol, points) if kind else None
+    return kind(model, tol, points) if kind and issubclass(kind, Engine) else None
+
+
+def knots_engine(model: Model) -> Engine:
+    """The engine that can follow a piecewise linear path, even if single fits go to another."""
+    if _is_generalized_lasso(model):
+        return _loaded(_GENERALIZED)(model, RIGOROUS_TOL, 100)  # type: ignore[no-any-return]
+    if model.lasso and (engine := native_engine(model, RIGOROUS_TOL, 100)):
+        return engine
+    raise InputError(
+        "knots() needs the lasso with at most signs as side constraints, or ‖Db‖₁ for a D with "
+        f"independent rows, whose path is piecewise linear; use path() for {model.penalty}"
+    )

@@ -9,24 +9,31 @@ Stopping rule: at the model's solution, the model's gradient is that of L to rou
     zeros, λ, multipliers and df are then those of L.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tlambda.conic.separation import ROWS
+from tlambda.data.design import SPARSE_FACTOR_LIMIT
 from tlambda.data.factor import Factor, merge
 from tlambda.data.sample import Sample
 from tlambda.data.weighted import Expansion, factor_of, least_squares_design
+from tlambda.duality.ends import Ends
+from tlambda.duality.solve import multipliers, solve_at
 from tlambda.errors import SolverError
 from tlambda.model import Model
-from tlambda.results.solution import Certified, Solution
+from tlambda.results.solution import Certified, Form, Solution
+from tlambda.solvers.base import Planned
 from tlambda.util.arrays import Array
-from tlambda.util.tolerances import NEARLY_EXACT, ROUNDING
+from tlambda.util.tolerances import NEARLY_EXACT, RIGOROUS_TOL, ROUNDING
 
 MAX_STEPS = 400
 """On separated classes a step adds about 1 to the margin, whose exponential must stay in range."""
+
+USUAL_STEPS = 15
+"""Newton's method seldom takes more steps to a minimum that exists."""
 
 LEAST_DAMPING = 1e-6
 """With less, the working response of an outlier would swamp the digits of the others."""
@@ -46,7 +53,7 @@ class Predictor(NamedTuple):
     damping: float = LEAST_DAMPING
 
     def expand(self, rows: Sample) -> Expansion:
-        """The quadratic model of L around it."""
+        """The quadratic model of L around this predictor."""
         loss, eta = rows.smooth, rows.eta(self.coef, self.shift)
         gradient = loss.gradient(eta, rows.y)
         floor = self.damping * np.abs(gradient) / loss.step_scale(eta, rows.y)
@@ -60,41 +67,128 @@ class Predictor(NamedTuple):
         return Predictor(coef, self.shift + length * (fit.shift - self.shift), float(damping))
 
 
-class Step(NamedTuple):
-    """To the solution of the quadratic model around `start`."""
+class ProximalNewton(Planned):
+    """Each step runs the plan for least squares, so a fit names the solver of its last step."""
 
-    start: Predictor
-    end: Predictor
-    quadratic: Model
-    point: Certified
+    name, is_exact, is_complete = "proximal newton", True, True
+    _last: Solution | None = None
+
+    @classmethod
+    def accepts(cls, model: Model) -> bool:
+        """With several columns of η, a quadratic model is dense however sparse X is."""
+        sample = model.sample
+        return not (sample.K > 1 and sample.is_sparse and model.design.p > SPARSE_FACTOR_LIMIT)
+
+    def start_from(self, solution: Solution) -> None:
+        self._last = solution if np.isfinite(solution.coef).all() else None
+
+    def penalized(self, lam: float) -> Solution:
+        return self._solve("penalized", lam)[0]
+
+    def constrained(self, t: float) -> Solution:
+        return self._solve("constrained", t)[0]
+
+    def null_fit(self) -> Solution:
+        return self.penalized(np.inf)
+
+    def has_minimum(self) -> bool | None:
+        """True if one is soon found, which on tall data is far quicker than a test for separation.
+
+        Rows whose curvature has all but vanished could hide a separation, so they prove nothing.
+        """
+        if self.model.design.n > max(ROWS, 2 * self.model.design.p):
+            with suppress(SolverError):
+                fit = self._solve("penalized", 0.0, USUAL_STEPS)[0]
+                expand = Predictor(fit.coef, fit.shift).expand
+                if self.model.sample.scan(lambda rows: expand(rows).curvature.min(), min) > 1e-10:
+                    return True
+        return None
+
+    def unpenalized(self, fit: Solution | None = None) -> Solution | None:
+        return None if self._may_be_flat(fit := self.penalized(0.0)) else fit
+
+    def with_lowest_lam(self, fit: Solution, t: float) -> Solution:
+        self.start_from(fit)
+        return self.constrained(t) if self.model.may_have_kinks else fit
+
+    def highest_multiplier(self, fit: Solution, t: float) -> float:
+        self.start_from(fit)
+        _, quadratic, own = self._solve("constrained", t)
+        return multipliers(quadratic, t, own)[1]
+
+    def budgets(self, fit: Solution) -> tuple[float, float] | None:
+        return None if self._may_be_flat(fit) or fit.t is None else (fit.t, fit.t)
+
+    def with_dual_point(self, lam: float, start: Solution) -> Solution:
+        self.start_from(start)
+        return self.penalized(lam)
+
+    def _solve(
+        self, form: Form, level: float, steps: int = MAX_STEPS
+    ) -> tuple[Solution, Ends, Solution]:
+        """The solution; and the last quadratic model, with its own solution."""
+        model, sample, last_error, factor = self.model, self.model.sample, np.inf, None
+        start = self._last or Solution(np.zeros(model.design.p), 0.0)
+        here, request = Predictor(start.coef, start.shift), self.request.for_a_step()
+        for _ in range(steps):
+            design, shift_of = least_squares_design(model.design, here.expand, factor)
+            point = solve_at(quadratic := self.ends.on(design), form, level, request)
+            fit = Predictor(point.solution.coef, shift_of(point.solution.coef))
+            ahead = here.towards(fit, 1.0) if model.design.source else None
+            sums, factor = sample.scan(partial(_survey, here, fit, ahead), _merged)
+            loss, miss, size, unsettled, decrement, *slopes = sums
+            error = np.sqrt(miss / (size or 1.0))
+            if not unsettled and (error <= 4 * ROUNDING or last_error / 2 < error < NEARLY_EXACT):
+                # The loss's own Fenchel gap at the model's gradient is about half of `miss`.
+                self._last = _inherited(point, float(loss - miss / 2))._replace(shift=fit.shift)
+                return self._last, quadratic, point.solution
+            length = (
+                1.0 if error < NEARLY_EXACT else _step_length(sample, here, fit, decrement, slopes)
+            )
+            here, last_error, factor = (
+                here.towards(fit, length),
+                error,
+                factor if length == 1 else None,
+            )
+        raise SolverError(
+            f"Newton's method on {sample.loss} did not converge in {steps} steps, as happens when "
+            "λ is too small for double precision"
+        )
+
+    def _may_be_flat(self, fit: Solution) -> bool:
+        """Whether η could move without moving any row in which the loss has curvature."""
+        sample, design = self.model.sample, self.model.design
+        if sample.loss.is_strictly_convex:
+            return False
+        curved = partial(_curved_rows, Predictor(fit.coef, fit.shift))
+        count = sample.scan(lambda rows: np.atleast_1d(curved(rows).curvature.sum(axis=0)))
+        if (count == design.transform.n).all():
+            return False
+        if not count.all() or design.row_space is None:
+            return True
+        space = least_squares_design(design, curved)[0].row_space
+        return space is None or space.rank < design.row_space.rank
 
 
-def proximal_newton(
-    model: Model,
-    start: Solution | None,
-    solve: Callable[[Model], Certified],
-    steps: int = MAX_STEPS,
-) -> Step:
-    """`solve` answers the form in hand for a least-squares model. The point's loss is L."""
-    sample, last_error, factor = model.sample, np.inf, None
-    here = Predictor(start.coef, start.shift) if start else Predictor(np.zeros(model.design.p), 0.0)
-    for _ in range(steps):
-        design, shift_of = least_squares_design(model.design, here.expand, factor)
-        point = solve(quadratic := replace(model, design=design))
-        fit = Predictor(point.solution.coef, shift_of(point.solution.coef))
-        ahead = here.towards(fit, 1.0) if model.design.source else None
-        sums, factor = sample.scan(partial(_survey, here, fit, ahead), _merged)
-        loss, miss, size, unsettled, decrement, *slopes = sums
-        error = np.sqrt(miss / (size or 1.0))
-        if not unsettled and (error <= 4 * ROUNDING or last_error / 2 < error < NEARLY_EXACT):
-            solution = point.solution._replace(shift=fit.shift)
-            return Step(here, fit, quadratic, point._replace(solution=solution, loss=float(loss)))
-        length = 1.0 if error < NEARLY_EXACT else _step_length(sample, here, fit, decrement, slopes)
-        here, last_error, factor = here.towards(fit, length), error, factor if length == 1 else None
-    raise SolverError(
-        f"Newton's method on {sample.loss} did not converge in {steps} steps, as happens when "
-        "λ is too small for double precision"
-    )
+def _inherited(point: Certified, loss: float) -> Solution:
+    """The solution of a quadratic model as one of L, whose dual point gives L this lower bound.
+
+    The model's gap is rigorous for L too where it needed no shrinking of the gradient. The model's
+    face is not kept, since it holds a copy of X.
+    """
+    fit = point.solution
+    is_rigorous = fit.dual is not None or fit.lam == 0 or fit.lam_max is not None
+    is_closed_form = fit.dual is None and 0 < fit.lam < np.inf
+    df = fit.face.df if fit.df is None and fit.face and not is_closed_form else fit.df
+    return point.under_another_loss(loss, 1.0, is_rigorous)._replace(df=df)
+
+
+def _curved_rows(fit: Predictor, rows: Sample) -> Expansion:
+    """An expansion with curvature 1 where the loss has some, even after a nudge, and else 0."""
+    loss, eta = rows.smooth, rows.eta(fit.coef, fit.shift)
+    nudge = RIGOROUS_TOL * loss.step_scale(eta, rows.y)
+    least = np.minimum(*(loss.hessian(eta + sign * nudge, rows.y) for sign in (1, -1)))
+    return Expansion(rows.base, 0 * eta, np.sign(least))
 
 
 @np.errstate(all="ignore")  # a step that overflows is too long, and is cut
@@ -123,7 +217,7 @@ def _merged(first: tuple[Array, Any], second: tuple[Array, Any]) -> tuple[Array,
 
 @np.errstate(all="ignore")
 def _slopes(here: Predictor, fit: Predictor, lengths: Array, rows: Sample) -> Array:
-    """Those of L along the step, less the model's slope at its end."""
+    """The slopes of L at these lengths along the step, less the model's slope at its end."""
     loss, (eta, gradient, curvature) = rows.smooth, here.expand(rows)
     moved = loss.relative(curvature, rows.eta(fit.coef, fit.shift) - eta)
     at_end = gradient + curvature * moved

@@ -33,9 +33,8 @@ ROUNDS, FEW = 100, 50
 
 class Vertex(NamedTuple):
     fit: Solution
+    """Its `slope` has a subgradient of each row's ρ, at which the conditions for a minimum hold."""
     t: float
-    slopes: Array
-    """A subgradient of each row's ρ in η, at which the conditions for a minimum hold."""
 
 
 class Simplex:
@@ -53,7 +52,7 @@ class Simplex:
         self.rows = self.columns = np.zeros(0, np.intp)
         self.correlations, self.lam, self.top = np.zeros(self.l1.size), np.inf, np.inf
         self.known = list[Vertex]()
-        """Those found so far, without their slopes."""
+        """The vertices found so far, without their slopes."""
         self.null = self.vertex(np.inf)
         sizes = np.abs(self.correlations) * reciprocal(self.l1) * (self.norms > 0)
         self.top = self.lam = float(sizes.max())
@@ -72,7 +71,7 @@ class Simplex:
             excess = np.abs(self.correlations) - costs - ROUNDING * self.norms * self.norms[-1]
             excess[np.r_[held, self.columns]] = 0.0
             if not (excess[self.norms > 0] > 0).any():
-                self.known.append(vertex._replace(slopes=np.zeros(0)))
+                self.known.append(Vertex(vertex.fit._replace(slope=None), vertex.t))
                 return vertex
         raise SolverError(f"the simplex method did not finish at lam={lam:.10g}")
 
@@ -106,9 +105,12 @@ class Simplex:
 
     def _factor(self, basic: Array) -> tuple[Array, Array]:
         """The LU factors of the basis, with its columns divided by their norms."""
-        return linalg.lu_factor(  # type: ignore[no-any-return]
-            basic[:, self.rows].T / self.norms[self.columns], check_finite=False
-        )
+        if not (square := basic[:, self.rows].T / self.norms[self.columns]).size:
+            return square, np.zeros(0, np.int32)
+        factor, pivots, is_singular = linalg.lapack.dgetrf(square)
+        if is_singular:
+            raise SolverError("the basis became singular")
+        return factor, pivots
 
     def _pivot(self, held: Indices, costs: Array) -> Array:
         """Move to the best basis within the working set. It returns the sign of each residual, and
@@ -127,7 +129,10 @@ class Simplex:
         inside, outside = np.arange(n), np.append(rows, n + held)
         inside[rows] = n + self.columns
         weights = self.sample.weights
-        prices = np.array([np.append(side * weights, costs) for side in (self.tau, 1 - self.tau)])
+        noise = np.append(0 * weights, KKT_TOL * self.norms * np.sqrt(weights.sum()))
+        prices = np.array(
+            [*(np.append(s * weights, costs) for s in (self.tau, 1 - self.tau)), noise]
+        )
         work, order = np.empty((5, max(n, outside.size))), np.empty(n, np.intp)
         if outside.size:
             _descend(table[1:], table[0], inside, outside, prices, work, order)
@@ -149,8 +154,12 @@ class Simplex:
             raise SolverError("the basis became singular")
         self.correlations = np.append(duals @ sample.X, duals.sum())
         coef, df = theta[:-1], int(np.count_nonzero(theta[:-1]))
-        fit = Solution(coef, lam, df, solver="simplex", shift=theta[-1] + sample.origin @ coef)
-        return Vertex(fit, float(self.l1 @ np.abs(theta)), -duals / sample.weights)
+        shift, slope = (
+            theta[-1] + sample.origin @ coef,
+            (-duals / sample.weights, -self.correlations),
+        )
+        fit = Solution(coef, lam, df, shift=shift, solver="simplex", slope=slope)
+        return Vertex(fit, float(self.l1 @ np.abs(theta)))
 
     @property
     def _least(self) -> float:
@@ -171,6 +180,7 @@ def _descend(
 ) -> None:
     """Pivot until no edge descends. A variable v costs prices[0]·v, or below 0 prices[1]·|v|.
 
+    A gain below prices[2] is rounding error, as all of it is for a column that repeats another.
     The variables `inside` have the `values`. Those `outside` are 0, and have a row of `table` each.
     """
     n, slopes, jumps, rates, lengths = values.size, work[0], work[1], work[2], work[3]
@@ -185,7 +195,9 @@ def _descend(
             up, down = prices[0, outside[k]], prices[1, outside[k]]
             gain = max(-rates[k] - up, rates[k] - down)
             length = np.sqrt(lengths[k] + (up + down) ** 2)
-            if gain > max(steepest, 4 * ROUNDING * np.sqrt(n)) * length:
+            if gain > max(
+                steepest * length, 4 * ROUNDING * np.sqrt(n) * length, prices[2, outside[k]]
+            ):
                 j, steepest, sign, fall = k, gain / length, -np.sign(rates[k]), gain
         if j < 0:
             return

@@ -246,7 +246,7 @@ def _on_splits(
 ) -> CrossValidation:
     design, weight = problem.design, problem.design.transform.total_weight
     grid = None if grid is None else grids.checked_grid(problem, over, grid)
-    scorer, measure = None, "mean loss" if design.sample else "mean squared error"
+    scorer, measure = None, "mean loss" if not design.loss.is_quadratic else "mean squared error"
     if scoring is not None:
         from tlambda.studies.scoring import Scorer
 
@@ -276,7 +276,7 @@ def _on_splits(
         grid, path = grids.crossed_grid(problem, over, **options)
         errors = held_out(grid, path)
     elif grid is None:
-        resolution = None if design.sample or scorer is not None else np.inf
+        resolution = None if not design.loss.is_quadratic or scorer is not None else np.inf
         grid, path, errors = grids.search(
             problem,
             over,

@@ -79,13 +79,19 @@ def make_folds(
     test rows all have weight 0, or if its training rows have one class or only zero counts.
     """
     if design.source is not None:
-        if design.sample or design.transform.responses:
+        if not design.loss.is_quadratic or design.transform.responses:
             return design, partial(stream_folds, design, splits)
         factors = design.source.reread(splits.select, splits.cover)
         return design, partial(_from_factors, design, splits, factors.__getitem__, 0.0)
     sets = [_counted(design, rows) for rows in splits.select(0, row_count(design))]
     is_wide = design.is_dense and design.transform.n <= design.p  # so a factor saves nothing
-    if design.sample or design.transform.responses or needs_rows or is_wide or scorer is not None:
+    if (
+        not design.loss.is_quadratic
+        or design.transform.responses
+        or needs_rows
+        or is_wide
+        or scorer is not None
+    ):
         return design, partial(_from_rows, design, splits, sets, scorer)
     if not design.is_dense:
         return design, partial(_from_sparse_rows, design, splits, sets)

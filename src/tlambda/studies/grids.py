@@ -15,13 +15,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tlambda.duality.levels import budget_at, checked_levels
+from tlambda.duality.levels import budget_at, checked_levels, useful_lams
+from tlambda.duality.solver import Request
 from tlambda.errors import InfeasibleError, InputError, SolverError, blaming
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.results.path import Path
 from tlambda.results.solution import Form
-from tlambda.solvers.plan import Request
 from tlambda.util.arrays import Array, Indices
 
 Over = Literal["lam", "t", "fraction"]
@@ -33,8 +33,6 @@ DECADE = np.logspace(0, 1, 26)[1:]
 MAX_ROUNDS = 40
 EDGE_ROUNDS = 4
 
-NEAR_END = 1e-3
-"""How near the ends of the path, in loss or in t, a grid starts where `lam_max` is infinite."""
 
 # These are shares of the least error found so far.
 ENDED = 1e-5
@@ -153,9 +151,9 @@ def merged(path: Path, more: Path) -> tuple[Path, Indices]:
 
 
 def _first_path(problem: Problem, points: int, **options: Any) -> Path:
-    if problem.lam_max < np.inf or (problem.design.sample and problem._t_max == np.inf):
+    if problem.lam_max < np.inf:
         return problem.path(points=points, **options)
-    return problem.path(lams=_geometric_grid(problem, points), **options)
+    return problem.path(lams=np.geomspace(*useful_lams(problem._ends)[:2], points), **options)
 
 
 def _more_lams(
@@ -218,19 +216,3 @@ def even_fractions(problem: Problem, points: int) -> Array:
     """From 0 to 1, but without 0 where no coefficients attain t_min."""
     skipped = int(_loss_at_t_min(problem) is None)
     return np.linspace(0, 1, points + skipped)[skipped:]
-
-
-def _geometric_grid(problem: Problem, points: int) -> Array:
-    """From nearly no fit to nearly all of it, where no λ reaches t_min."""
-    most, least_loss = _loss_at_t_min(problem), problem.penalized(0.0).loss
-    # The loss feels the strongest direction of X, which is fitted first, and g the weakest.
-    if most is None:
-        highest = problem.constrained(fraction=NEAR_END)
-    else:
-        highest = problem.residual(most - 10 * NEAR_END * (most - least_loss))
-    if problem._t_max < np.inf:
-        lowest = problem.constrained(fraction=1 - NEAR_END)
-    else:
-        lowest = problem.residual(least_loss + NEAR_END**2 * (highest.loss - least_loss))
-    low = lowest.lam if 0 < lowest.lam < highest.lam else highest.lam * NEAR_END**2
-    return np.geomspace(highest.lam, low, points)

@@ -7,11 +7,11 @@ import cvxpy as cp
 import numpy as np
 
 from tlambda.conic import backend
+from tlambda.conic.compiler import compiled
 from tlambda.conic.posed import Posed
 from tlambda.conic.program import Equilibrated
 from tlambda.data.design import Design
 from tlambda.problem import Problem
-from tlambda.solvers.cone import compiled
 from tlambda.util.arrays import Array
 from tlambda.util.threads import exclusive
 
@@ -26,9 +26,9 @@ def outline(problem: Problem, t: float, inside: Array, half_width: float) -> Arr
     The point of a convex set that lies furthest beyond an edge found so far is a new corner, so
     a polygon is exact after a few solves, and only curves take more. `inside` is in the set.
     """
-    natural = compiled(problem._model)[0].program
+    natural = compiled(problem._model).program
     frame = Equilibrated(natural, np.full(2, half_width))
-    posed, direction = Posed(frame.program, np.zeros(natural.c.size), half_width), cp.Parameter(2)
+    posed, direction = Posed(frame.program, np.zeros(natural.size), half_width), cp.Parameter(2)
     x = (cp.multiply(frame.units[:2], posed.x[:2]) - inside) / half_width
     constraints = [posed.g <= posed.level_of(t), *posed.constraints, x <= 1, x >= -1]
     program = cp.Problem(cp.Maximize(direction @ x), constraints)

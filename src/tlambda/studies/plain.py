@@ -8,16 +8,16 @@ import numpy as np
 
 from tlambda.conic import backend
 from tlambda.conic.evaluate import Evaluator
-from tlambda.duality.by_loss import ends_of
 from tlambda.duality.ends import Ends
 from tlambda.duality.solve import judged, solve
+from tlambda.duality.solver import Request
 from tlambda.errors import SolverError
 from tlambda.forms.formulas import Terms, plain_model
 from tlambda.model import Model
 from tlambda.problem import Problem
 from tlambda.results.solution import Certified, Form, Solution
 from tlambda.solvers.cvxpy_route import needed_columns
-from tlambda.solvers.plan import Request
+from tlambda.solvers.plan import ends_of
 from tlambda.studies.runs import Run, as_written, attempted, objective_tolerance
 from tlambda.util.arrays import Array
 from tlambda.util.threads import exclusive

@@ -11,17 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from tlambda.duality.by_loss import ends_of
-from tlambda.duality.certify import engine_near
 from tlambda.duality.several import Several
-from tlambda.duality.solve import solve
+from tlambda.duality.solve import solve_at
+from tlambda.duality.solver import Request, Solver
 from tlambda.errors import InputError, SolverError, TlambdaError, UsersCodeError
 from tlambda.penalties.base import Penalty
 from tlambda.penalties.function import FunctionPenalty
 from tlambda.problem import Problem
 from tlambda.results.fit import Fit
 from tlambda.results.solution import Form, Solution
-from tlambda.solvers.plan import Request
+from tlambda.solvers.plan import ends_of
 from tlambda.util.arrays import Array
 from tlambda.util.tolerances import (
     AGREEMENT_TOL,
@@ -69,7 +68,9 @@ def as_written(problem: Problem) -> Problem:
     problem._require_unchanged()
     written = copy(problem)
     if problem._several:
-        written._several = Several([ends.model.as_written for ends in problem._several.alone])
+        written._several = Several(
+            [ends.model.as_written for ends in problem._several.alone], ends_of
+        )
         return written
     if (model := problem._model.as_written) is problem._model:
         return problem
@@ -123,15 +124,16 @@ class Runner:
 
     def exact(self, form: Form, level: float) -> Solution:
         """Return the library's own solution at a level."""
-        (point,) = solve(self.problem._ends, form, np.array([level]), Request(near=self.near))
+        point = solve_at(self.problem._ends, form, level, Request(near=self.near))
         return point.solution._replace(t=point.t)
 
     def with_dual_point(self, exact: Solution) -> Solution:
         """Return the solution with a dual point, if certificates need one and it has none."""
-        model, is_quadratic = self.written._model, self.problem.loss.is_quadratic
-        if is_quadratic and not (exact.dual or model.structure) and 0 < exact.lam < np.inf:
+        model = self.written._model
+        has_formula = model.structure and model.loss.is_quadratic
+        if not (exact.dual or has_formula) and 0 < exact.lam < np.inf:
             with suppress(SolverError):
-                found = engine_near(model, exact).penalized(exact.lam)
+                found = self.written._ends.ask(Solver.with_dual_point, exact.lam, exact)
                 return exact._replace(dual=found.dual, start=found.start)
         return exact
 
@@ -141,7 +143,7 @@ class Runner:
         if (near := self.near) is None:
             return attempt()
         own = near.lam if form == "penalized" else near.t or 0.0
-        # A dual point is slow to find again, so one from another level is sensitivity trying.
+        # A dual point is slow to find again, so one from another level is worth trying.
         may_serve = near.dual or np.isclose(level, own, RIGOROUS_TOL, 0)
         if may_serve and near.lam_max is None and (result := attempt(near=near)).passed:
             return result

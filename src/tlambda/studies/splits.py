@@ -73,7 +73,7 @@ def make_splits(folds: Any, seed: Any, groups: Any, n: int, design: Design) -> S
 
     A number of folds is stratified by class, or by a rare outcome that one fold would hold all of.
     """
-    y, sample = design.y, design.sample
+    y, sample = design.y, None if design.loss.is_quadratic else design.as_sample()
     if hasattr(folds, "split") and not isinstance(folds, str):
         try:
             return _from_pairs(folds.split(np.empty((n, 0)), y, groups), n)

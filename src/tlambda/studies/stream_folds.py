@@ -33,7 +33,7 @@ class StreamFold(NamedTuple):
 def stream_folds(design: Design, splits: Splits) -> Iterator[StreamFold]:
     assert design.source is not None
     stream, transform = design.source.stream, design.transform
-    outcomes = Outcomes(design.loss, design.sample and design.sample.classes)
+    outcomes = Outcomes(design.loss, design.classes)
     for k in range(splits.count):
         trained, tested = splits.sets(k)
         rows = stream.only(splits.select, trained)

@@ -118,3 +118,15 @@ def row_dots(a: Array, b: Array) -> Array:
 def squared_norms(rows: Array) -> Array:
     """‖row‖² along the last axis, without a temporary."""
     return row_dots(rows, rows)
+
+
+def with_exact_ties(coef: Array) -> Array:
+    """The numbers, with sizes that differ only in their last digits set to their median."""
+    order = np.argsort(np.abs(coef))
+    sizes = np.abs(coef[order])
+    is_first = np.diff(sizes, prepend=-1.0) > 16 * EPS * sizes
+    starts = np.flatnonzero(is_first)
+    middles = (starts + np.append(starts[1:], sizes.size) - 1) // 2
+    tied = np.empty(coef.size)
+    tied[order] = sizes[middles][np.cumsum(is_first) - 1]
+    return np.copysign(tied, coef)

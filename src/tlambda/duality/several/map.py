@@ -5,7 +5,7 @@ the sum has a native engine. Otherwise all budgets but one become side constrain
 program, whose multipliers are then the other λ.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial, reduce
@@ -17,29 +17,26 @@ import numpy as np
 
 from tlambda.conic.evaluate import Evaluator
 from tlambda.data.features import Features
-from tlambda.duality.by_loss import ends_of
 from tlambda.duality.ends import Ends
 from tlambda.duality.several.ascent import ascend
-from tlambda.duality.solve import solve
+from tlambda.duality.solve import solve_at
+from tlambda.duality.solver import Request
 from tlambda.errors import InfeasibleError, InputError, SolverError
 from tlambda.forms.formulas import listed
-from tlambda.losses import Squared
-from tlambda.losses.base import SmoothLoss
 from tlambda.model import Model
 from tlambda.penalties.applied import Applied
 from tlambda.penalties.base import Multiple, expression_parts
-from tlambda.results.assemble import df_of
 from tlambda.results.display import cell
 from tlambda.results.solution import Attempt, Certified, Form
-from tlambda.solvers.plan import Request, native_kind
 from tlambda.util.arrays import Array, Mask
 from tlambda.util.threads import cached_property, exclusive
 from tlambda.util.tolerances import BUDGET_ACCURACY
 
 
 class Several:
-    def __init__(self, models: Sequence[Model]) -> None:
-        """One model for each penalty, alike in all else."""
+    def __init__(self, models: Sequence[Model], ends_of: Callable[[Model], Ends]) -> None:
+        """One model for each penalty, alike in all else. `ends_of` gives a model its plan."""
+        self._ends_of = ends_of
         self.penalties = [model.penalty for model in models]
         self.model = replace(models[0], penalty=self._sum(np.ones(len(models))), _about_g={})
         """With their plain sum. Its design has lost the features that any of them excludes."""
@@ -158,9 +155,9 @@ class Several:
         lams[others] = [max(np.sum(dual), 0.0) for dual in point.solution.duals[: others.sum()]]
         point = self._labelled(point, lams)
         # df is that of the penalized form, in which the other g are free to move too.
-        if point.solution.df is not None and lams[others].any():
-            df = self._penalized(lams, Request(), point).solution.df
-            point = point._replace(solution=point.solution._replace(df=df))
+        if point.solution.exact_zeros and lams[others].any():
+            free = self._penalized(lams, Request(), point).solution
+            point = point._replace(solution=point.solution._replace(df=free.df, face=free.face))
         return point
 
     def _first(self, ts: Array) -> Mask:
@@ -181,10 +178,11 @@ class Several:
         self, model: Model, form: Form, level: float, request: Request, near: Certified | None
     ) -> Certified:
         if near and request.is_ours:
-            start = near.solution._replace(lam=1.0, t=None, dual=None, start=None, lam_max=None)
+            start = near.solution._replace(
+                lam=1.0, t=None, dual=None, start=None, lam_max=None, face=None
+            )
             request = replace(request, near=start)
-        (point,) = solve(ends_of(model), form, np.array([level]), request)
-        return point._replace(solution=point.solution._replace(df=df_of(model, point.solution)))
+        return solve_at(self._ends_of(model), form, level, request)
 
     def _labelled(self, point: Certified, lams: Array) -> Certified:
         """With each penalty's own t and λ, and the duals of the user's constraints alone."""
@@ -258,8 +256,13 @@ class Several:
 
     @cached_property
     def _is_native(self) -> bool:
-        is_smooth = isinstance(self.model.design.loss, Squared | SmoothLoss)
-        return is_smooth and native_kind(self.model) is not None
+        """Whether the loss has a gradient, and a native solver takes the sum of the penalties."""
+        with suppress(InputError):
+            ends = self._ends_of(self.model)
+            return self.model.has_gradient and any(
+                ends.plan(ends, "penalized", Request("native"), 1)
+            )
+        return False
 
 
 def _nearest(points: list[Certified], ts: Array) -> Certified | None:

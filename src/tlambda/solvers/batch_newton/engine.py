@@ -9,14 +9,13 @@ Stopping rule: each entry's KKT residual is within a small share of λ, or its o
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tlambda.errors import SolverError
-from tlambda.results.solution import Deferred, Df, Solution
+from tlambda.results.solution import Solution
 from tlambda.solvers.batch_newton.batch import Batch
 from tlambda.solvers.batch_newton.objective import Objective
 from tlambda.solvers.batch_newton.working_set import WorkingSet
@@ -54,15 +53,12 @@ SINGLE = 5e-7
 LARGE = 2e7
 """Where the Hessian takes more multiplications than this, steps are in single precision."""
 
-DF_LIMIT = 5000
-"""Where g is curved, df takes a factor of its own, and is found up to this size of support."""
-
 
 class Iterate(NamedTuple):
     lam: float
     theta: Array
     gradient: Array
-    df: Df = None
+    df: int | None = None
     t: float = 0.0
 
 
@@ -126,7 +122,7 @@ class BatchNewton:
                 batch.converge(0.0, STEPS)
                 theta[free] = batch.theta[0]
                 if batch.errors(0.0)[0] <= 1:
-                    return [self.objective.solution(theta, np.inf, self._df(batch, 0, free))]
+                    return [self.objective.solution(theta, np.inf, self._rank(batch, 0, free))]
         return []
 
     def _round(
@@ -183,7 +179,7 @@ class BatchNewton:
             self._effort = min(2 * self._effort, MOST_EFFORT)
         self._entered = int(np.sum(batch.theta.any(axis=0) & ~theta[:, chosen].any(axis=0)))
         theta[:, chosen], ts = batch.theta, g.value(batch.theta)
-        dfs = [self._df(batch, i, chosen) if i < count else None for i in range(lams.size)]
+        dfs = [self._rank(batch, i, chosen) if i < count else None for i in range(lams.size)]
         return list(map(Iterate, batch.lams.ravel().tolist(), theta, gradient, dfs, ts)), count
 
     def _near(
@@ -213,18 +209,13 @@ class BatchNewton:
         least = np.partition(excess, -room)[-room] if np.count_nonzero(excess) > room else 0.0
         return np.flatnonzero(is_used | ((excess > 0) & (excess >= least)))
 
-    def _df(self, batch: Batch, row: int, chosen: Indices) -> Df:
-        """That of the weighted least-squares problem at a solution."""
-        g, theta = batch.g, batch.theta[row]
-        is_used = (theta != 0) | (g.slopes == 0)
-        used = chosen[is_used]
-        if not (g.l2.any() or g.radii.any()):
-            is_flat = (
-                is_used[batch.quick.full_rows].all(axis=1) & self.sample.loss.is_shift_invariant
-            )
-            return batch.step.rank(is_used) - int(is_flat.sum()) - self.objective.intercepts(used)
-        find = partial(self.objective.df, used, theta[is_used], batch.lams[row].item())
-        return Deferred(find) if used.size <= DF_LIMIT else None
+    def _rank(self, batch: Batch, row: int, chosen: Indices) -> int | None:
+        """The degrees of freedom, where g is flat and the batch's own factor gives their rank."""
+        g, is_used = batch.g, (batch.theta[row] != 0) | (batch.g.slopes == 0)
+        if g.l2.any() or g.radii.any() or (rank := batch.step.rank(is_used)) is None:
+            return None
+        is_flat = is_used[batch.quick.full_rows].all(axis=1) & self.sample.loss.is_shift_invariant
+        return rank - int(is_flat.sum()) - self.objective.intercepts(chosen[is_used])
 
     @cached_property
     def _single(self) -> WorkingSet:

@@ -77,9 +77,8 @@ class ColumnSteps:
         dominate(bounds, g.starts, columns, rows, shares)
         self.metric, self.effort = largest(np.maximum(bounds, damping), g), effort
 
-    def rank(self, is_used: Mask) -> int:
-        """That of H on some entries, if the columns are in general position."""
-        return int(is_used.sum())
+    def rank(self, is_used: Mask) -> None:
+        """The rank of H on some entries is not known without a factor."""
 
     def __call__(self, theta: Array, gradient: Array, lams: Array) -> Array:
         return descended(theta, gradient, lams, self.g, self.metric, self.of_loss, self.effort)

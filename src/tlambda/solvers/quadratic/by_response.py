@@ -4,7 +4,6 @@ They share X and its factors, and each is solved to its own rounding error, what
 """
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import starmap
 from typing import cast
 
@@ -15,7 +14,7 @@ from tlambda.data.kronecker import KroneckerMatrix
 from tlambda.model import Model
 from tlambda.penalties import Lasso, Ridge
 from tlambda.penalties.applied import Applied
-from tlambda.results.solution import Deferred, Df, Solution, found
+from tlambda.results.solution import Solution
 from tlambda.solvers.base import Engine
 from tlambda.solvers.plan import native_engine
 from tlambda.solvers.quadratic.homotopy import Homotopy
@@ -62,10 +61,6 @@ class ByResponse(Engine):
     def _joined(self, parts: Sequence[Solution]) -> Solution:
         """One solution from those of the responses."""
         coef = np.column_stack([part.coef for part in parts]).ravel()
-        df = Deferred(partial(_total, [part.df for part in parts]))
+        dfs = [part.df for part in parts if part.df is not None]
+        df = sum(dfs) if len(dfs) == len(parts) else None
         return Solution(coef, parts[0].lam, df, solver=self._engines[0].name)
-
-
-def _total(dfs: Sequence[Df]) -> float:
-    """NaN if any is unknown."""
-    return float(np.sum(np.array(list(map(found, dfs)), dtype=float)))

@@ -7,7 +7,6 @@ edge it meets and drops none, so it stops at the minimum on the edges met.
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from tlambda.solvers.blockwise.cholesky import damped_cholesky
 from tlambda.solvers.blockwise.vectors import (
@@ -93,9 +92,3 @@ def _orthogonalize(x: Array, orthonormal: Array) -> float:
         if after > before / 100:
             break
     return float(np.sqrt(after))
-
-
-def degrees_of_freedom(loss_hessian: Array, hessian: Array) -> float:
-    """The trace of the derivative of the fitted values in y: tr(hessian⁻¹·loss_hessian)."""
-    inverse = lapack.dtrtri(damped_cholesky(hessian), overwrite_c=True)[0]
-    return float(np.einsum("ij,ij->", inverse, loss_hessian @ inverse))

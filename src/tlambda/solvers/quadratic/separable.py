@@ -6,19 +6,18 @@ are at no kink or bound. Where those outnumber the rows, the proximal point meth
 the KKT residual.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from tlambda.data.row_space import RowSpace
+from tlambda.duality.face import PieceFace
 from tlambda.errors import SolverError
 from tlambda.model import Model
 from tlambda.penalties.piecewise import Pieces, Piecewise, Univariate
-from tlambda.results.solution import Deferred, Df, Solution
+from tlambda.results.solution import Solution
 from tlambda.solvers.quadratic.descent import CoordinateDescent
-from tlambda.solvers.quadratic.newton import bounded_step, degrees_of_freedom
+from tlambda.solvers.quadratic.newton import bounded_step
 from tlambda.solvers.quadratic.proximal_point import ProximalPoint
 from tlambda.solvers.quadratic.subproblem import DENSE_ENTRIES, Convergence, Descent
 from tlambda.solvers.quadratic.working_set import FEW, FINE, FINEST, ROUGH, WorkingSetEngine
@@ -78,7 +77,7 @@ class SeparableSubproblem(CoordinateDescent):
         return coef
 
     def face(self, coef: Array) -> Pieces:
-        """The last one is kept, as the cost of a Newton step, the step and df all need it."""
+        """The last one is kept, as both the cost of a Newton step and the step need it."""
         if self._last is None or not np.array_equal(coef, self._last[0]):
             self._last = coef.copy(), self.g.face(coef, among=self.matrix.norms > 0)
         return self._last[1]
@@ -122,28 +121,6 @@ class SeparableSubproblem(CoordinateDescent):
     def _safe_steps(self) -> Array:
         return reciprocal(self.lipschitz(self.norms) * self.norms**2)
 
-    def _scaled(self, some: Indices, curvatures: Array) -> Array:
-        """Rows B with BᵀB = 2A·diag(curvatures)⁻¹·Aᵀ, over some columns."""
-        scaled: Array = self.transpose[some]
-        scaled *= np.sqrt(2 / curvatures)[:, None]
-        return scaled
-
-    def df(self, coef: Array, lam: float) -> float | None:
-        free, *_, curvatures = self.face(coef)
-        if self._can_factor(free.size):
-            hessian = self.hessian_of(free)
-            df = degrees_of_freedom(hessian, hessian + np.diag(lam * curvatures))
-            return df if curvatures.any() else round(df)
-        if not self._is_wide(free.size):
-            return None if free.size else 0
-        # Coefficients on straight pieces fit their span exactly, and the others are a ridge fit.
-        is_curved = curvatures > 0
-        span = RowSpace.of(self.transpose[free[~is_curved]].T, self._rank_tolerance)
-        scaled = self._scaled(free[is_curved], lam * curvatures[is_curved])
-        scaled -= span.project(scaled)
-        squares = np.linalg.eigvalsh(scaled.T @ scaled)
-        return span.rank + float(np.sum(squares / (1 + squares)))
-
 
 class Separable(WorkingSetEngine[SeparableSubproblem]):
     name, is_exact = "separable", True
@@ -166,11 +143,6 @@ class Separable(WorkingSetEngine[SeparableSubproblem]):
     def violations(self, coef: Array, gradient: Array, lam: float) -> Array:
         return np.abs(_nearest_zero(*(gradient + lam * slopes for slopes in self._at_zero)))
 
-    def df(self, active: SeparableSubproblem, coef: Array, lam: float) -> Df:
-        """Deferred where all the points share one subproblem, which it then keeps."""
-        find = partial(active.df, coef[active.columns], lam)
-        return Deferred(find) if self.takes_all and self.design.p > FEW else find()
-
     def least_squares(self) -> Solution | None:
         """Bounded least squares; None if X is rank-deficient."""
         is_unique, g = self.design.has_full_rank, self.g
@@ -183,9 +155,10 @@ def least_squares_within(model: Model, lower: Array, upper: Array) -> Solution:
     columns = np.flatnonzero((lower != 0) | (upper != 0))
     if not columns.size:
         return Solution(np.zeros(lower.size), 0.0, 0, solver=Separable.name)
-    part = SeparableSubproblem(model, columns, Piecewise.box(lower, upper))
+    part = SeparableSubproblem(model, columns, box := Piecewise.box(lower, upper))
     coef = part.minimize(np.zeros(columns.size), 1.0, FINEST, Convergence())
-    return Solution(part.embed(coef), 0.0, part.df(coef, 1.0), solver=Separable.name)
+    fit = Solution(part.embed(coef), 0.0, solver=Separable.name)
+    return fit._replace(face=PieceFace(model, fit._replace(lam=1.0), box.piece(fit.coef)))
 
 
 def _nearest_zero(low: Array, high: Array) -> Array:

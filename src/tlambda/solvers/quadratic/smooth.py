@@ -44,19 +44,11 @@ class Hessian:
         dual = lapack.dpotrs(self.factor, (right / self.curvatures) @ self.columns)[0]
         return (right - 2 * self.columns @ dual) / self.curvatures  # type: ignore[no-any-return]
 
-    def df(self) -> float:
-        """The trace of 2A·H⁻¹·Aᵀ."""
-        if not self.factor.size:
-            return 0.0
-        shares = squared_norms(lapack.dtrtri(self.factor)[0])
-        return float(np.sum(1 - (shares if self.is_wide else shares * self.curvatures)))
-
 
 class Minimum(NamedTuple):
     coef: Array
     weight: float
     """The multiplier of Σ fⱼ."""
-    df: float
     slopes: Array
     response: Array
     """−d(coef)/d(weight)."""
@@ -72,7 +64,7 @@ class SmoothSeparable(Engine):
         self._is_seen, self._norms = norms > 0, np.where(norms > 0, norms, norms.max() or 1.0)
         nearest = np.clip(0.0, *self.f.minimizers)
         self._origin = np.where(np.isfinite(nearest), nearest, self.f.argmin(0.0, 1.0))
-        self._last = Minimum(self._origin, np.inf, 0.0, *np.zeros((2, norms.size)))
+        self._last = Minimum(self._origin, np.inf, *np.zeros((2, norms.size)))
 
     def _functions(self) -> Composite:
         assert isinstance(self.model.piecewise, Composite)
@@ -90,8 +82,7 @@ class SmoothSeparable(Engine):
         self._last = self._last._replace(coef=coef, weight=np.inf)
 
     def penalized(self, lam: float) -> Solution:
-        found = self._minimize(lam)
-        return Solution(found.coef, lam, found.df)
+        return Solution(self._minimize(lam).coef, lam)
 
     @one_pool
     @np.errstate(all="ignore")
@@ -129,7 +120,7 @@ class SmoothSeparable(Engine):
                     raise SolverError("rounding error hides g's choice among equally good fits")
                 response = 0 * coef
                 response[free] = hessian.solve(slopes[free])
-                return Minimum(new, weight, hessian.df(), slopes, response)
+                return Minimum(new, weight, slopes, response)
             if not errors[-1] < errors[-3] / 2:
                 return None
             coef = new
@@ -182,7 +173,7 @@ class PowerNorm(SmoothSeparable):
             )
         weight, low, high = wanted / self.f.value(guess) ** (1 - 1 / q), 0.0, np.inf
         for _ in range(100):
-            coef, _, df, slopes, response = self._minimize(weight)
+            coef, _, slopes, response = self._minimize(weight)
             total = self.f.value(coef)
             bend = weight * (1 - 1 / q) / total  # the norm's Hessian is less by this·slopes·slopesᵀ
             excess = np.log(weight * total ** (1 - 1 / q) / wanted)
@@ -190,8 +181,7 @@ class PowerNorm(SmoothSeparable):
             if not rate > EPS:
                 break
             if abs(excess) <= LAST_STEP * rate + 2 * ROUNDING:
-                df += 2 * bend * squared_norms(response @ self._columns) / rate
-                return Solution(coef + excess / rate * weight * response, lam, float(df))
+                return Solution(coef + excess / rate * weight * response, lam)
             low, high = (low, weight) if excess > 0 else (weight, high)
             weight *= np.exp(np.clip(-excess / rate, -2 * q, 2 * q))
             weight = weight if low < weight < high else np.sqrt(low * high)

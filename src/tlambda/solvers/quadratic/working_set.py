@@ -15,7 +15,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from tlambda.model import Model
-from tlambda.results.solution import Df, Solution
+from tlambda.results.solution import Solution
 from tlambda.solvers.base import Engine
 from tlambda.solvers.quadratic.subproblem import Convergence, Subproblem
 from tlambda.util.arrays import Array, Indices
@@ -70,10 +70,6 @@ class WorkingSetEngine(Engine, Generic[Part]):
     def is_solved(self, active: Part, coef: Array, gradient: Array, lam: float) -> bool:
         """Whether a solution on `active` solves the whole problem, given that no column enters."""
         return True
-
-    def df(self, active: Part, coef: Array, lam: float) -> Df:
-        """The degrees of freedom, where the penalty alone cannot tell them."""
-        return None
 
     @cached_property
     def takes_all(self) -> bool:
@@ -152,8 +148,7 @@ class WorkingSetEngine(Engine, Generic[Part]):
         for i, (lam, slope) in enumerate(zip(lams, slopes, strict=True)):
             if slope and (larger := self._larger_set(active, lams[i:], is_rough)):
                 return solutions, larger
-            df = None if is_rough else self.df(active, self._known[lam], lam)
-            solutions.append(Solution(self._known[lam], lam, df, slope=slope))
+            solutions.append(Solution(self._known[lam], lam, slope=slope))
         return solutions, None
 
     def _fine(self, active: Part) -> float:

@@ -6,7 +6,6 @@ the support outnumbers the rows. It stops on the KKT residual.
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,10 @@ import numpy as np
 from tlambda.data.matrix import Matrix
 from tlambda.errors import SolverError
 from tlambda.model import Model
-from tlambda.results.solution import Deferred, Df, Solution
+from tlambda.results.solution import Solution
 from tlambda.solvers.blockwise.grouping import Grouping
 from tlambda.solvers.quadratic import sweeps
 from tlambda.solvers.quadratic.blocks.axes import LARGEST_BLOCK, Axes, rotated
-from tlambda.solvers.quadratic.blocks.df import divergence
 from tlambda.solvers.quadratic.blocks.dual_newton import dual_newton, is_curved
 from tlambda.solvers.quadratic.blocks.kernel import Blocks
 from tlambda.solvers.quadratic.descent import CoordinateDescent
@@ -235,9 +233,3 @@ class BlockDescent(WorkingSetEngine[BlockSubproblem]):
         if not groups.weights.any():
             return excess
         return (groups.norms(excess) - lam * groups.weights).clip(min=0.0)[groups.labels]  # type: ignore[no-any-return]
-
-    def df(self, active: BlockSubproblem, coef: Array, lam: float) -> Df:
-        """The points of a path share X. A single fit holds on to its working set alone."""
-        columns = active.columns if self.points == 1 else None
-        matrix = active.matrix if self.points == 1 else self.design.matrix
-        return Deferred(partial(divergence, matrix, columns, self.structure, coef, lam))

@@ -19,16 +19,16 @@ import numpy as np
 from scipy import sparse
 
 from tlambda.conic import backend
+from tlambda.conic.compiler import compiled
 from tlambda.conic.cones import Exponential, Nonnegative, Zero
 from tlambda.conic.posed import Posed
 from tlambda.conic.program import ConeProgram, Equilibrated
+from tlambda.conic.programs import WithCones
 from tlambda.data.sample import Sample
 from tlambda.errors import SolverError
 from tlambda.forms.formulas import require_room
 from tlambda.losses.base import Loss, SmoothLoss
 from tlambda.model import Model
-from tlambda.solvers.cone import compiled
-from tlambda.solvers.joint import Joint
 from tlambda.util.arrays import Array
 from tlambda.util.threads import exclusive
 
@@ -46,17 +46,28 @@ class _Rows(NamedTuple):
 
 
 def is_separated(model: Model, holds_g: bool) -> bool:
-    """Among the directions that the constraints allow; with `holds_g`, those that keep g down."""
-    loss = model.sample.loss
-    if not loss.separation or (
-        holds_g and model.null_space is not None and not model.null_space.size
+    """Whether the loss is found to fall for ever along a direction that the constraints allow.
+
+    With `holds_g`, g may not rise along it. A test that fails finds nothing, and leaves the matter
+    to the fit's own certificate.
+    """
+    if not model.loss.separation or (
+        holds_g and (free := _free(model)) is not None and not free.size
     ):
         return False
-    if isinstance(loss, SmoothLoss):
-        return _by_rows(model, holds_g)
     with suppress(SolverError):  # curved cones may leave the directions no interior
-        return _by_cones(model, holds_g)
+        return (_by_rows if isinstance(model.loss, SmoothLoss) else _by_cones)(model, holds_g)
     return False
+
+
+def _free(model: Model) -> Array | None:
+    """A basis of the directions along which g does not rise, whatever the side constraints."""
+    penalty = model.penalty
+    return (
+        penalty.null_space(model.design.p)
+        if penalty.trusted and penalty.offers("null_space")
+        else None
+    )
 
 
 def _by_rows(model: Model, holds_g: bool) -> bool:
@@ -133,12 +144,11 @@ def _direction(model: Model, holds_g: bool, held: _Rows, mean: Array) -> tuple[A
 
 @exclusive
 def _by_cones(model: Model, holds_g: bool) -> bool:
-    joint, sample = Joint(model), model.sample
-    if holds_g and model.null_space is not None:
-        joint.columns = np.abs(model.null_space).sum(axis=1) > 0
-    program, sizes = joint.loss_program, _sizes(model)[joint.columns]
+    free, sample = _free(model) if holds_g else None, model.sample
+    joint = WithCones(model, None if free is None else np.abs(free).sum(axis=1) > 0)
+    program, sizes = joint.loss, _sizes(model)[joint.columns]
     growth = sparse.vstack(
-        [sparse.csr_array((0, program.c.size))]
+        [sparse.csr_array((0, program.size))]
         + [
             -sparse.kron(sparse.eye_array(len(at)), cone.axis[None]) @ program.G[at.ravel()]
             for cone, at in program.blocks
@@ -156,7 +166,7 @@ def _by_cones(model: Model, holds_g: bool) -> bool:
     rates = growth @ x.value
     ray, coef = x.value / rates[rates > 1e-4 * rates.max()].min(), np.zeros(b.size)
     coef[joint.columns] = ray[: joint.p]
-    shift = ray[-sample.K :].squeeze() * model.design.transform.intercept
+    shift = joint.shift(ray)
     near, far = (sample.value(length * coef, length * shift) for length in (8, 16))
     return not near - far <= BROKEN * sample.size
 
@@ -169,16 +179,20 @@ def _reaches_one(mean: Any, constraints: list[Any]) -> bool:
 
 def _allowed(model: Model, holds_g: bool) -> tuple[Any, list[Any]]:
     """A direction of the coefficients, and the constraints on it."""
-    if holds_g and (basis := model.null_space) is not None:
-        lengths = np.linalg.norm(basis / _sizes(model)[:, None], axis=0)
-        return basis / lengths @ cp.Variable(lengths.size), []
+    basis, sizes = _free(model) if holds_g else None, _sizes(model)
+    if basis is not None:
+        lengths = np.linalg.norm(basis / sizes[:, None], axis=0)
+        free = basis / lengths @ cp.Variable(lengths.size)
+        if model.subject_to is None:
+            return free, []
     require_room(model.design.matrix)
-    x, constraints = _recession(compiled(model, holds_g)[0].program, _sizes(model))
-    return x[: model.design.p], constraints
+    x, constraints = _recession(compiled(model, holds_g and basis is None).program, sizes)
+    b = x[: model.design.p]
+    return b, constraints if basis is None else [*constraints, (b - free) / sizes == 0]
 
 
 def _sizes(model: Model) -> Array:
-    """Those of coefficients that move η by about 1."""
+    """The size of each coefficient that moves η by about 1."""
     norms = model.design.matrix.norms
     return np.sqrt(model.design.transform.total_weight) / np.where(norms > 0, norms, 1.0)  # type: ignore[no-any-return]
 
@@ -196,9 +210,9 @@ def _recession(natural: ConeProgram, sizes: Array) -> tuple[Any, list[Any]]:
     G = sparse.vstack(parts, format="csr")
     frame = Equilibrated(replace(natural, G=G, h=0 * G.sum(axis=1), cones=tuple(cones)), sizes)
     program = frame.program
-    posed = Posed(program, 0 * program.c, 1.0)
-    constraints = [*posed.constraints, program.c / (np.abs(program.c).max() or 1.0) @ posed.x <= 0]
-    if program.P.nnz:
-        squares = program.P[np.diff(program.P.indptr) > 0]
+    posed, P, c = Posed(program, np.zeros(program.size), 1.0), program.g.P, program.g.c
+    constraints = [*posed.constraints, c / (np.abs(c).max() or 1.0) @ posed.x <= 0]
+    if P.nnz:
+        squares = P[np.diff(P.indptr) > 0]
         constraints.append(squares / abs(squares).sum(axis=1)[:, None] @ posed.x == 0)
     return cp.multiply(frame.units, posed.x), constraints

@@ -1,0 +1,57 @@
+"""`BatchNewton` as a solver of the plan."""
+
+from collections.abc import Sequence
+
+from tlambda.duality.solver import Request
+from tlambda.errors import SolverError
+from tlambda.model import Model
+from tlambda.results.solution import Form, Solution
+from tlambda.solvers.base import Planned
+from tlambda.solvers.batch_newton.engine import BatchNewton
+from tlambda.solvers.batch_newton.objective import Objective
+from tlambda.util.threads import cached_property
+from tlambda.util.tolerances import KKT_TOL, RIGOROUS_TOL
+
+SMALL = 50_000
+"""Up to this many entries in a quadratic model, one level is not worth a working set."""
+
+
+class Batches(Planned):
+    name, may_stop_short = "batch newton", True
+
+    @classmethod
+    def accepts(cls, model: Model) -> bool:
+        return model.trusted and model.design.source is None
+
+    @classmethod
+    def pays(cls, model: Model, form: Form | None, request: Request, points: int) -> bool:
+        """For a path; or for one large fit, unless one response has a warm start."""
+        K = model.sample.K
+        is_large = model.design.matrix.stored * K > SMALL and (K > 1 or request.near is None)
+        return form != "residual" and (points > 1 or is_large)
+
+    @cached_property
+    def _engine(self) -> BatchNewton:
+        return BatchNewton(Objective(self.model), self.request.tol or RIGOROUS_TOL)
+
+    def null_fit(self) -> Solution:
+        for fit in self._engine.null_fit():
+            return fit
+        raise SolverError("Newton's method stalled on the unpenalized coefficients")
+
+    def penalized(self, lam: float) -> Solution:
+        for fit in self.penalized_path([lam]):
+            return fit
+        raise SolverError("stopped short of it")
+
+    def penalized_path(self, lams: Sequence[float]) -> list[Solution]:
+        lowest = self.ends.lowest
+        above = [lowest._replace(lam=lam) for lam in lams if lam >= lowest.lam * (1 - KKT_TOL)]
+        return above + self._path(lams[len(above) :], are_budgets=False)
+
+    def constrained_path(self, ts: Sequence[float]) -> list[Solution]:
+        return self._path(ts, are_budgets=True)
+
+    def _path(self, levels: Sequence[float], are_budgets: bool) -> list[Solution]:
+        has_path = levels and self.ends.lam_max
+        return self._engine.path(levels, self.ends.lowest, are_budgets) if has_path else []
