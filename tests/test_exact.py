@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.optimize import lsq_linear
 
 import tlambda as tl
-from tlambda.duality import solve
+from tlambda.duality.certify import Certifier
 
 RAW, Y = diabetes()
 Z = (RAW - RAW.mean(axis=0)) / RAW.std(axis=0)
@@ -301,12 +301,11 @@ def test_raw_powers_of_the_year_give_back_lam_or_raise(penalty, seed):
 
 @pytest.mark.parametrize("scale", ["none", "standard"])
 def test_a_failure_names_its_level_and_gives_advice_that_applies(scale, monkeypatch):
-    def certify(engine, ends, form, levels, *rest, real=solve.certify):
-        if 777 in levels:
-            raise tl.SolverError("refused by the test")
-        return real(engine, ends, form, levels, *rest)
+    def certify(self, form, levels, solutions, real=Certifier.certify):
+        spoiled = [fit._replace(coef=fit.coef * (1 + (fit.lam == 777))) for fit in solutions]
+        return real(self, form, levels, spoiled)
 
-    monkeypatch.setattr(solve, "certify", certify)
+    monkeypatch.setattr(Certifier, "certify", certify)
     with pytest.raises(tl.SolverError, match="lam=777 ") as caught:
         tl.Problem(RAW, Y, tl.Lasso(), scale=scale).path(lams=[9000, 3000, 777, 10])
     assert ("scale='standard'" in str(caught.value)) == (scale == "none")

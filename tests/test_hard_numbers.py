@@ -205,7 +205,7 @@ ROUTES = [
         "homotopy",
         "quadratic.homotopy.restricted:Restricted._eliminated",
     ),
-    ("bridge", (20, 60), "float64", None, "smooth", "quadratic.smooth:Hessian.df"),
+    ("bridge", (20, 60), "float64", None, "smooth", "quadratic.smooth:Hessian.solve"),
     ("lasso", (60, 150), "sparse", "mostly zero", "blocks", WORKING_SET),
     (
         "ridge",
@@ -244,7 +244,7 @@ ROUTES = [
     ),
     ("own prox", (30, 110), "float64", None, "proximal", WORKING_SET),
     ("opaque", (50, 100), "float64", None, "newton", "conic.schur:SchurComplement.solve"),
-    ("opaque", (50, 100), "sparse", "mostly zero", "newton", "conic.newton:Sensitivity.df"),
+    ("opaque", (50, 100), "sparse", "mostly zero", "newton", "conic.kkt:KKT.leverage"),
 ]
 
 
@@ -255,7 +255,7 @@ def test_the_routes_include_every_engine():
 
 @pytest.mark.parametrize(("name", "shape", "storage", "kind", "engine", "step"), ROUTES)
 def test_routes_that_need_many_features(name, shape, storage, kind, engine, step, monkeypatch):
-    target, _, method = f"tlambda.solvers.{step}".rpartition(".")
+    target, _, method = f"tlambda.{'solvers.' * step.startswith('quadratic')}{step}".rpartition(".")
     owner, calls = resolve_name(target), []
     real = getattr(owner, method)
     monkeypatch.setattr(owner, method, lambda *a, **k: calls.append(1) or real(*a, **k))

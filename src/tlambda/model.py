@@ -129,7 +129,7 @@ class Model:
 
     @property
     def may_have_kinks(self) -> bool:
-        """Whether a budget may have several multipliers, which a smooth loss and a norm rule out."""
+        """Whether a budget may have several multipliers. A smooth loss and a norm give one."""
         is_smooth = self.penalty.smooth_rays or self.offers("dual_norm")
         return not (self.has_gradient and (self.lasso or (self.subject_to is None and is_smooth)))
 

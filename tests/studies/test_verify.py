@@ -318,7 +318,9 @@ def test_a_wrong_compiler_is_caught_by_the_plain_models(loss, is_list, monkeypat
     """It adds a constraint, so that every answer and certificate built on it agree."""
     honest = Compiled.__init__
     monkeypatch.setattr(
-        Compiled, "__init__", lambda self, b, g, rules: honest(self, b, g, [*rules, b[0] == b[1]])
+        Compiled,
+        "__init__",
+        lambda self, b, g, rules, *n: honest(self, b, g, [*rules, b[0] == b[1]], *n),
     )
     own = tl.penalty(lambda b: cp.norm(b[:4]) + cp.norm(cp.hstack([b[2:], b[0] + b[1]]), 3))
     problem = posed(loss, [own, tl.Ridge()] if is_list else own)
@@ -330,7 +332,7 @@ def test_a_wrong_compiler_is_caught_by_the_plain_models(loss, is_list, monkeypat
 def test_a_penalty_with_its_own_variables_is_not_evaluated_by_the_compiler(monkeypatch):
     honest = Compiled.__init__
     monkeypatch.setattr(
-        Compiled, "__init__", lambda self, b, g, rules: honest(self, b, g / 2, rules)
+        Compiled, "__init__", lambda self, b, g, *rest: honest(self, b, g / 2, *rest)
     )
     result = tl.verify(posed("squared", tl.penalty(largest_by_a_bound)), t=0.2)
     assert result.verdict == "different" and result.reason.startswith("the plain penalized")

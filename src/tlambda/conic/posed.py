@@ -33,7 +33,7 @@ class Posed:
         solver: str = "clarabel",
         whiten: bool = False,
     ) -> None:
-        """The answer is expected near `centre`, with a fit about `fit_length` from that of `centre`."""
+        """The answer is expected near `centre`, with a fit about `fit_length` away from its."""
         self.program, self.solver, self._fit_length = program, solver, fit_length
         self._u = step = cp.Variable(centre.size)
         self._A = program.A

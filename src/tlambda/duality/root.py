@@ -1,9 +1,9 @@
 """λ*(t) by root-finding on the active constraint.
 
 Problem: g(b(λ)) = t, or L(b(λ)) = s, where b(λ) solves the penalized form.
-Method: Newton's steps on the face of the latest solve, which along a path of levels is close; or
-    secant steps, where that face is not at hand. Where they falter, a geometric search for a
-    bracket, then Brent's (1973) method.
+Method: a Newton step on the face of the first solve, and then secant steps, which along a path of
+    levels start close. Where they falter, a geometric search for a bracket, then Brent's (1973)
+    method.
 Stopping rule: the level is met to the solver's noise, or the bracket has no digits left.
 """
 
@@ -56,10 +56,10 @@ class RootFinder:
             over = self._solved[lam][1] - level
             return over if abs(over) > noise else 0.0
 
-        if not (is_close or self._solver.noise) and (near := self._by_newton(level, excess)):
-            return near
         if is_close or not self._solved:
             excess(guess)
+        if not self._solver.noise and (near := self._by_newton(level, excess)):
+            return near
         factor = 1.001 if is_close else 2.0
         for _ in range(BRACKET_STEPS):
             low, high = self._bracket(excess)
@@ -85,10 +85,11 @@ class RootFinder:
             fit = self._solved[last][0]
             if abs(excess(last)) <= KKT_TOL * abs(level):
                 return fit
-            if response := (face := face_of(self._solver.model, fit)) and face.response:
-                slope = -response[1] / last**self._power
+            if before != last:  # a secant costs nothing, and a face about as much as a solve
+                slope = (excess(last) - excess(before)) / (last - before)
             else:
-                slope = (excess(last) - excess(before)) / (last - before or np.inf)
+                response = (face := face_of(self._solver.model, fit)) and face.response
+                slope = -response[1] / last**self._power if response else 0.0
             lam = last - excess(last) / slope if slope < 0 else 0.0
             if not last / 2 < lam < 2 * last or lam in self._solved:
                 break
