@@ -52,6 +52,7 @@ class Problem(Displayed):
         subject_to: a function from the coefficients, in the data's units, to cvxpy constraints.
         loss: a name such as "logistic", `tl.losses.Huber(m=2)`, or `tl.loss(function)`.
         offset: a known part of η, one number per row.
+        strata: under Cox's loss, a label per row. Only rows of one stratum are compared.
     """
 
     def __init__(
@@ -66,10 +67,10 @@ class Problem(Displayed):
         *,
         loss: Loss | str = "squared",
         offset: Any = None,
+        strata: Any = None,
     ) -> None:
-        design = Design.from_data(
-            X, y, intercept=intercept, scale=scale, weights=weights, loss=loss, offset=offset
-        )
+        rows = {"weights": weights, "offset": offset, "strata": strata}
+        design = Design.from_data(X, y, intercept=intercept, scale=scale, loss=loss, **rows)
         design.require_classes(y)
         self._pose(design, penalty, subject_to)
 

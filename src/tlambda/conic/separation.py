@@ -27,7 +27,7 @@ from tlambda.conic.programs import WithCones
 from tlambda.data.sample import Sample
 from tlambda.errors import SolverError
 from tlambda.forms.formulas import require_room
-from tlambda.losses.base import Loss, SmoothLoss
+from tlambda.losses.base import CoupledLoss, Loss, SmoothLoss
 from tlambda.model import Model
 from tlambda.util.arrays import Array
 from tlambda.util.threads import exclusive
@@ -56,7 +56,8 @@ def is_separated(model: Model, holds_g: bool) -> bool:
     ):
         return False
     with suppress(SolverError):  # curved cones may leave the directions no interior
-        return (_by_rows if isinstance(model.loss, SmoothLoss) else _by_cones)(model, holds_g)
+        has_rows = isinstance(model.loss, SmoothLoss) and not isinstance(model.loss, CoupledLoss)
+        return (_by_rows if has_rows else _by_cones)(model, holds_g)
     return False
 
 

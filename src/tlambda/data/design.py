@@ -23,9 +23,10 @@ from tlambda.data.transform import Scale, Transform, check_options
 from tlambda.data.triangular import triangular_factor
 from tlambda.errors import InputError
 from tlambda.losses import Loss, Squared, as_loss
+from tlambda.losses.base import CoupledLoss
 from tlambda.util.arrays import EPS, Array, as_vector, squared_norms
 from tlambda.util.threads import cached_property
-from tlambda.util.tolerances import residual_rounding
+from tlambda.util.tolerances import KKT_TOL, residual_rounding
 
 SPARSE_FACTOR_LIMIT = 2000
 """Sparse data with more columns than this is never reduced to a dense factor."""
@@ -62,13 +63,15 @@ class Design:
         weights: Any = None,
         loss: Loss | str = "squared",
         offset: Any = None,
+        strata: Any = None,
     ) -> "Design":
         """From whatever a user may pass as X."""
         check_options(intercept, scale)
         loss = as_loss(loss)
+        given, y = y, y if strata is None else loss.stratified(y, strata)
         if is_dask(X):
             return cls.from_stream(dask_stream(X, y, weights, offset), intercept, scale, loss)
-        numeric, features = learn_features(X, y, weights, offset)
+        numeric, features = learn_features(X, given, weights, offset, strata)
         design = cls.from_numbers(numeric, y, features, intercept, scale, weights, loss, offset)
         if is_frame(X) and design.y is not None:
             LastRow.of(numeric, design.y).refuse_totals("the last row")
@@ -347,6 +350,20 @@ class Design:
         if not self.is_dense and n * p > max(4 * self.matrix.stored, 250_000):
             return None
         return RowSpace.of(self.matrix.rows(), self.tolerance, self.matrix.norms)
+
+    @cached_property
+    def curved_space(self) -> tuple[Array, Array]:
+        """The directions of b that a loss which couples rows can see, whose images are orthonormal;
+        and the matrix that gives the coordinates of any b in them."""
+        space, rows = self.row_space, self.as_sample()
+        assert space is not None
+        assert isinstance(rows.loss, CoupledLoss)
+        basis = (space.right / space.units).T / space.values
+        values, vectors = np.linalg.eigh(rows.loss.gram(0 * rows.base, rows.X, basis))
+        seen = vectors[:, values > KKT_TOL * values.max(initial=1.0)]
+        coordinates = seen.T * space.values @ space.right
+        is_seen = np.linalg.norm(coordinates, axis=0) > KKT_TOL
+        return basis @ seen, coordinates * space.units * is_seen
 
     @property
     def has_full_rank(self) -> bool:

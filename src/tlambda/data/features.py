@@ -70,7 +70,7 @@ class Features:
 
 
 def learn_features(
-    X: Any, y: Any = None, weights: Any = None, offset: Any = None
+    X: Any, y: Any = None, weights: Any = None, offset: Any = None, strata: Any = None
 ) -> tuple[Any, Features]:
     """X as a float64 array or sparse matrix (perhaps the caller's own), and its features.
 
@@ -82,7 +82,7 @@ def learn_features(
     from tlambda.data import frames
 
     frame = frames.as_pandas(X)
-    frames.require_aligned(frame, y=y, weights=weights, offset=offset)
+    frames.require_aligned(frame, y=y, weights=weights, offset=offset, strata=strata)
     features = Features.of_frame(frame)
     return features.encode(frame), features
 

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from tlambda.data.matrix import Matrix, SparseMatrix
 from tlambda.data.stream import one_per_row
-from tlambda.losses.base import ConjugateLoss, Loss, SmoothLoss
+from tlambda.losses.base import ConjugateLoss, CoupledLoss, Loss, SmoothLoss
 from tlambda.util.arrays import Array, Indices, as_labels
 from tlambda.util.products import product
 from tlambda.util.threads import cached_property
@@ -65,6 +65,7 @@ class Sample:
             kept = weights[rows]
             X = sparse.diags_array(kept**-0.5) @ X[rows]
         y, offset, length = y[rows], offset[rows], len(y)
+        loss = loss.on(y, kept)
         return cls(loss, X, origin, y, kept, offset, offset + y_mean, rows, length, classes)
 
     @property
@@ -98,7 +99,7 @@ class Sample:
             or isinstance(self.loss, ConjugateLoss)
             or self.loss.growth != 1
         ):
-            return self.loss.is_shift_invariant
+            return self.loss.is_shift_invariant or isinstance(self.loss, CoupledLoss)
         eta = self.offset + np.random.default_rng(0).normal(size=self.base.shape)
         shifts = 0, 1, -1, 100, -100, np.mean(self.base - self.offset)
         here, *moved = (self._summand(eta + shift) for shift in shifts)
@@ -164,7 +165,6 @@ class Sample:
 
     def hessians(self, etas: Array, directions: Any) -> Array:
         """For each η, the Hessian of L along the rows of a sparse matrix of directions in θ."""
-        q = self.smooth.hessian(etas, self.columns_of_y) * self.weights[:, None]
         m, images = directions.shape[0], []
         for k in range(self.K):  # most directions move only one column of η
             own = np.flatnonzero(np.diff((part := directions[:, k :: self.K]).indptr))
@@ -172,6 +172,9 @@ class Sample:
             image = self.X[:, used] @ part[:, used].T
             image = image.toarray() if sparse.issparse(image) else image
             images.append((own, image + part[:, [-1]].T.toarray()))
+        if isinstance(self.loss, CoupledLoss):
+            return np.array([self.loss.gram(eta, images[0][1]) for eta in etas])
+        q = self.smooth.hessian(etas, self.columns_of_y) * self.weights[:, None]
         hessians = np.zeros((len(etas), m, m))
         for hessian, curvature in zip(hessians, q, strict=True):
             if is_coupled := self.loss.is_shift_invariant:

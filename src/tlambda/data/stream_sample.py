@@ -15,7 +15,7 @@ from tlambda.data.stream import Chunk, Stream, changed_error, one_per_row
 from tlambda.data.transform import Transform
 from tlambda.errors import InputError
 from tlambda.losses import Logistic, Loss, Squared, SquareRoot
-from tlambda.losses.base import SmoothLoss
+from tlambda.losses.base import CoupledLoss, SmoothLoss
 from tlambda.losses.logistic import are_proportions
 from tlambda.util.arrays import Array, as_floats, as_labels, require_finite
 
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 def can_stream(loss: Loss) -> bool:
-    return isinstance(loss, SmoothLoss | Squared | SquareRoot)
+    return isinstance(loss, SmoothLoss | Squared | SquareRoot) and not isinstance(loss, CoupledLoss)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +38,8 @@ class Outcomes:
         """A loss that some y leave without a fit takes a pass to look at it."""
         if not can_stream(loss):
             raise InputError(
-                f"loss {loss} needs all its rows in memory, since it is not known to be smooth; "
-                "pass X and y whole, or use loss='huber'"
+                f"loss {loss} needs all its rows in memory, since it is not known to be smooth "
+                "and a sum over rows; pass X and y whole"
             )
         if stream.runs_once and not isinstance(loss, Squared):
             raise InputError(

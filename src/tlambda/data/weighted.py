@@ -12,6 +12,7 @@ from tlambda.data.design import Design
 from tlambda.data.factor import Factor, merge, require_room
 from tlambda.data.matrix import BLOCK_ENTRIES, DenseMatrix
 from tlambda.data.sample import Sample
+from tlambda.losses.base import CoupledLoss
 from tlambda.util.arrays import Array, reciprocal
 from tlambda.util.tolerances import ROUNDING
 
@@ -22,6 +23,7 @@ class Expansion(NamedTuple):
     eta: Array
     gradient: Array
     curvature: Array
+    coef: Array
 
 
 def least_squares_design(
@@ -33,8 +35,10 @@ def least_squares_design(
     """
     assert design.sample is not None
     sample, transform, K = design.sample, design.transform, design.sample.K
+    if isinstance(sample.loss, CoupledLoss):
+        return _coupled_design(design, sample, sample.loss, expand(sample)), lambda coef: 0.0
     if K == 1 and design.source is None:
-        eta, gradient, curvature = expand(sample)
+        eta, gradient, curvature, _ = expand(sample)
         weights = sample.weights * curvature / 2
         working = eta - sample.base - gradient * reciprocal(curvature)
         matrix, means, *_ = centre(sample.X, weights, transform.intercept)
@@ -60,12 +64,24 @@ def least_squares_design(
     return Design(DenseMatrix.of(rows[:, :-1].copy()), rows[:, -1].copy(), transform), shift_of
 
 
+def _coupled_design(design: Design, rows: Sample, loss: CoupledLoss, at: Expansion) -> Design:
+    """A root of the Hessian, found on orthonormal columns so that X's condition is not squared."""
+    basis, coordinates = design.curved_space
+    values, vectors = np.linalg.eigh(loss.gram(at.eta, rows.X, basis) / 2)
+    roots = np.sqrt(np.maximum(values, ROUNDING * values.max(initial=ROUNDING)))
+    slopes = (rows.weights * at.gradient) @ rows.X @ basis @ vectors
+    matrix = (vectors * roots).T @ coordinates
+    target = matrix @ at.coef - slopes / (2 * roots)
+    matrix = np.pad(matrix, ((0, 1), (0, 0)))  # there may be no direction
+    return Design(DenseMatrix.of(matrix), np.append(target, 0.0), design.transform)
+
+
 def factor_of(expand: Callable[[Sample], Expansion], rows: Sample) -> Factor:
     """The factor of [Rᵢ ⊗ (1, xᵢ) | working response], for RᵢᵀRᵢ half of row i's Hessian."""
     (n, p), K, loss = rows.X.shape, rows.K, rows.smooth
     require_room(n * K, width := (p + 1) * K + 1)
     X = rows.X.tocsr() if sparse.issparse(rows.X) else rows.X
-    eta, gradient, q = expand(rows)
+    eta, gradient, q, _ = expand(rows)
     working = loss.relative(q, eta - rows.base) - gradient * reciprocal(q)
     working, q = working.reshape(n, K), q.reshape(n, K)
 

@@ -9,6 +9,7 @@ from tlambda.duality.ends import Ends
 from tlambda.duality.face import PieceFace
 from tlambda.duality.solver import Solver
 from tlambda.errors import InputError, SolverError
+from tlambda.losses.base import CoupledLoss
 from tlambda.model import Model
 from tlambda.results.solution import Form, Solution
 from tlambda.util.tolerances import LAM_ACCURACY
@@ -23,6 +24,9 @@ def is_unique(ends: Ends, form: Form, fit: Solution) -> bool | None:
         return True
     # A strictly convex loss has one η, and so the columns of X decide.
     has_one_eta = model.loss.is_strictly_convex and not model.loss.is_shift_invariant
+    if isinstance(model.loss, CoupledLoss):  # which may not see every direction, as with strata
+        space = design.row_space
+        has_one_eta = space is not None and len(design.curved_space[1]) == space.rank
     if not fit.lam:
         if (space := design.row_space) is None or not model.loss.is_strictly_convex:
             return None

@@ -4,6 +4,7 @@ from typing import Any
 
 from tlambda.errors import InputError
 from tlambda.losses.base import Loss
+from tlambda.losses.cox import Cox
 from tlambda.losses.huber import Huber
 from tlambda.losses.logistic import Logistic
 from tlambda.losses.multinomial import Multinomial
@@ -13,6 +14,7 @@ from tlambda.losses.square_root import SquareRoot
 from tlambda.losses.squared import Squared
 
 __all__ = [
+    "Cox",
     "Huber",
     "Logistic",
     "Loss",
@@ -25,7 +27,7 @@ __all__ = [
 
 LOSSES: dict[str, type[Loss]] = {
     kind.name: kind
-    for kind in (Squared, Logistic, Multinomial, Poisson, Huber, Quantile, SquareRoot)
+    for kind in (Squared, Logistic, Multinomial, Poisson, Huber, Quantile, SquareRoot, Cox)
 }
 
 INVERSE_LINKS: dict[str, Any] = {

@@ -62,6 +62,14 @@ class Loss(ABC):
         """The least L that any η approaches."""
         return 0.0
 
+    def on(self, y: Array, weights: Array) -> "Loss":
+        """The loss for these rows, with anything that it prepares from them."""
+        return self
+
+    def stratified(self, y: Any, strata: Any) -> Any:
+        """y with each row's stratum."""
+        raise InputError(f"strata is only for Cox's loss, and this problem has loss {self}")
+
     def takes_labels(self, y: Any) -> bool:
         """Whether this y, as the user gave it, may name a class in each row."""
         return False
@@ -151,6 +159,14 @@ class SmoothLoss(ConjugateLoss):
         """The part of a change in η that ℓ does not ignore."""
         return change
 
+    def hessian_times(self, eta: Array, q: Array, change: Array) -> Array:
+        """ℓ″(η)·change, given its q."""
+        return q * self.relative(q, change)
+
+    def least_curvature(self, eta: Array, q: Array) -> float:
+        """The least curvature of any term of L."""
+        return float(q.min())
+
     def diagonal(self, q: Array) -> Array:
         """The diagonal of ℓ″, given its q."""
         return q
@@ -158,3 +174,22 @@ class SmoothLoss(ConjugateLoss):
     def step_scale(self, eta: Array, y: Array) -> Any:
         """A change in η that is large for this loss."""
         return 1.0
+
+
+class CoupledLoss(SmoothLoss):
+    """A smooth loss that compares rows, and so ignores a constant added to all of η.
+
+    The loss that `on` returns divides L and its derivatives by the rows' weights, so that they
+    read as those of a sum over rows. Its q only bounds the Hessian, which is an operator.
+    """
+
+    @abstractmethod
+    def gram(self, eta: Array, X: Any, basis: Array | None = None) -> Array:
+        """Zᵀ·∇²L(η)·Z, for Z = X·basis or X itself."""
+
+    @abstractmethod
+    def gap_bound(self, eta: Array, step: Array, shrink: float) -> float:
+        """A bound on L(η) + L*(w) − w·η, for w = shrink·(∇L − ∇²L·step)."""
+
+    def fenchel_gaps(self, eta: Array, y: Array, w: Array) -> Array:
+        raise TypeError(f"the gap of {self} is not a sum over rows; use gap_bound")

@@ -23,6 +23,7 @@ from tlambda.data.weighted import Expansion, factor_of, least_squares_design
 from tlambda.duality.ends import Ends
 from tlambda.duality.solve import multipliers, solve_at
 from tlambda.errors import SolverError
+from tlambda.losses.base import CoupledLoss
 from tlambda.model import Model
 from tlambda.results.solution import Certified, Form, Solution
 from tlambda.solvers.base import Planned
@@ -57,9 +58,12 @@ class Predictor(NamedTuple):
         loss, eta = rows.smooth, rows.eta(self.coef, self.shift)
         gradient = loss.gradient(eta, rows.y)
         floor = self.damping * np.abs(gradient) / loss.step_scale(eta, rows.y)
-        return Expansion(
-            eta, gradient, np.maximum(loss.hessian(eta, rows.y) + LEAST_CURVATURE, floor)
-        )
+        curvature = np.maximum(loss.hessian(eta, rows.y) + LEAST_CURVATURE, floor)
+        return Expansion(eta, gradient, curvature, self.coef)
+
+    def least_curvature(self, rows: Sample) -> float:
+        eta, _, curvature, _ = self.expand(rows)
+        return rows.smooth.least_curvature(eta, curvature)
 
     def towards(self, fit: "Predictor", length: float) -> "Predictor":
         damping = np.clip(self.damping * (0.01 if length == 1 else 4 / length), LEAST_DAMPING, 1)
@@ -75,8 +79,10 @@ class ProximalNewton(Planned):
 
     @classmethod
     def accepts(cls, model: Model) -> bool:
-        """With several columns of η, a quadratic model is dense however sparse X is."""
+        """With several columns of η or coupled rows, a quadratic model is dense."""
         sample = model.sample
+        if isinstance(sample.loss, CoupledLoss) and sample.is_sparse:
+            return model.design.row_space is not None
         return not (sample.K > 1 and sample.is_sparse and model.design.p > SPARSE_FACTOR_LIMIT)
 
     def start_from(self, solution: Solution) -> None:
@@ -99,8 +105,8 @@ class ProximalNewton(Planned):
         if self.model.design.n > max(ROWS, 2 * self.model.design.p):
             with suppress(SolverError):
                 fit = self._solve("penalized", 0.0, USUAL_STEPS)[0]
-                expand = Predictor(fit.coef, fit.shift).expand
-                if self.model.sample.scan(lambda rows: expand(rows).curvature.min(), min) > 1e-10:
+                least = Predictor(fit.coef, fit.shift).least_curvature
+                if self.model.sample.scan(least, min) > 1e-10:
                     return True
         return None
 
@@ -188,7 +194,7 @@ def _curved_rows(fit: Predictor, rows: Sample) -> Expansion:
     loss, eta = rows.smooth, rows.eta(fit.coef, fit.shift)
     nudge = RIGOROUS_TOL * loss.step_scale(eta, rows.y)
     least = np.minimum(*(loss.hessian(eta + sign * nudge, rows.y) for sign in (1, -1)))
-    return Expansion(rows.base, 0 * eta, np.sign(least))
+    return Expansion(rows.base, 0 * eta, np.sign(least), 0 * fit.coef)
 
 
 @np.errstate(all="ignore")  # a step that overflows is too long, and is cut
@@ -196,16 +202,17 @@ def _survey(
     here: Predictor, fit: Predictor, ahead: Predictor | None, rows: Sample
 ) -> tuple[Array, Factor | None]:
     """Sums over some rows that judge the step from `here` to `fit`; and the model `ahead`."""
-    loss, y, (eta, gradient, curvature) = rows.smooth, rows.y, here.expand(rows)
+    loss, y, (eta, gradient, curvature, _) = rows.smooth, rows.y, here.expand(rows)
     new, diagonal = rows.eta(fit.coef, fit.shift), loss.diagonal(curvature)
     moved = loss.relative(curvature, new - eta)
-    miss = loss.gradient(new, y) - (gradient + curvature * moved)
+    bent = loss.hessian_times(eta, curvature, moved)
+    miss = loss.gradient(new, y) - (gradient + bent)
     # A row of vanishing curvature is lost in `miss`, yet may be all that fixes a coefficient.
     unsettled = ~(np.abs(moved) <= SETTLED * (loss.step_scale(eta, y) + np.abs(eta)))
     if here.damping > LEAST_DAMPING:
         unsettled |= curvature > loss.hessian(eta, y) + LEAST_CURVATURE
     size = gradient**2 / diagonal + diagonal * eta**2
-    terms = loss.terms(new, y), miss**2 / diagonal, size, unsettled, curvature * moved**2
+    terms = loss.terms(new, y), miss**2 / diagonal, size, unsettled, bent * moved
     sums = np.append([rows.total(each) for each in terms], _slopes(here, fit, LENGTHS, rows))
     return sums, ahead and factor_of(ahead.expand, rows)
 
@@ -218,9 +225,9 @@ def _merged(first: tuple[Array, Any], second: tuple[Array, Any]) -> tuple[Array,
 @np.errstate(all="ignore")
 def _slopes(here: Predictor, fit: Predictor, lengths: Array, rows: Sample) -> Array:
     """The slopes of L at these lengths along the step, less the model's slope at its end."""
-    loss, (eta, gradient, curvature) = rows.smooth, here.expand(rows)
+    loss, (eta, gradient, curvature, _) = rows.smooth, here.expand(rows)
     moved = loss.relative(curvature, rows.eta(fit.coef, fit.shift) - eta)
-    at_end = gradient + curvature * moved
+    at_end = gradient + loss.hessian_times(eta, curvature, moved)
     slopes = (loss.gradient(eta + length * moved, rows.y) - at_end for length in lengths)
     return np.array([rows.total(slope * moved) for slope in slopes])
 

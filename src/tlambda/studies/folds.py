@@ -15,7 +15,7 @@ from tlambda.data.factor import Factor, merge
 from tlambda.data.matrix import DenseMatrix, Matrix, SparseMatrix
 from tlambda.errors import InputError, blaming
 from tlambda.losses import LOSSES
-from tlambda.losses.base import OneOutcomeError
+from tlambda.losses.base import CoupledLoss, OneOutcomeError
 from tlambda.results.path import Path
 from tlambda.studies.held_out import Rows, excess_losses, own_losses
 from tlambda.studies.splits import Partition, Splits
@@ -46,7 +46,7 @@ class RowFold(NamedTuple):
     train: Design
     rows: Rows
     is_test: Mask
-    """A user's loss may couple rows, so then `rows` holds the training rows too."""
+    """Where a loss may couple rows, `rows` holds the training rows too."""
     classes: Any
     scorer: Any
 
@@ -183,7 +183,8 @@ def _from_rows(
     else:
         X += means
     whole, classes = Rows(X, sample.y, sample.offset, sample.weights), sample.classes
-    may_couple = scorer is None and not isinstance(sample.loss, tuple(LOSSES.values()))
+    is_known = isinstance(sample.loss, tuple(LOSSES.values()))
+    may_couple = scorer is None and (isinstance(sample.loss, CoupledLoss) or not is_known)
     options = transform.features, transform.intercept, transform.scale
     for k in range(splits.count):
         trained, tested = splits.sets(k)

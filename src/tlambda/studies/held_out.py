@@ -10,6 +10,7 @@ import numpy as np
 from tlambda.conic import backend
 from tlambda.errors import UsersCodeError
 from tlambda.losses import Loss
+from tlambda.losses.base import CoupledLoss
 from tlambda.results.path import Path
 from tlambda.util.arrays import Array, Mask
 from tlambda.util.threads import exclusive
@@ -48,7 +49,7 @@ def excess_losses(loss: Loss, path: Path, rows: Rows) -> Array:
 
 @np.errstate(over="ignore")
 def own_losses(loss: Loss, path: Path, both: Rows, is_test: Mask) -> Array:
-    """The test rows' share of a user's loss on a fold's rows, at each point of the path.
+    """The test rows' share of the loss on a fold's rows, at each point of the path.
 
     Where it is neither a sum nor a mean over the rows, that is L(all rows) − L(training rows)
     (Verweij and van Houwelingen, 1993). Two random halves of the rows tell which it is.
@@ -57,9 +58,13 @@ def own_losses(loss: Loss, path: Path, both: Rows, is_test: Mask) -> Array:
 
     def on(rows: Mask, points: slice = slice(None)) -> Array:
         some = etas[rows, points].swapaxes(0, 1)
-        return np.array([loss.value(eta, y[rows], weights[rows]) for eta in some])
+        own = y[rows], weights[rows]
+        bound = loss.on(*own)
+        return np.array([bound.value(eta, *own) for eta in some])
 
     everything = np.ones(len(y), bool)
+    if isinstance(loss, CoupledLoss):
+        return on(everything) - on(~is_test)
     half = np.random.default_rng(0).permutation(len(y)) % 2 == 0
     with suppress(UsersCodeError):  # a loss that couples rows may make no sense on half of them
         whole, *parts = (on(rows, slice(1))[0] for rows in (everything, half, ~half))

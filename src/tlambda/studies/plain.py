@@ -37,7 +37,9 @@ def plain_run(problem: Problem, form: Form, levels: Any, solver: str) -> Run:
         if not (columns := needed_columns(ours.solution)).all():
             notes["columns"] = int(columns.sum())
         theirs = _answer(model, form, level, solver, columns)
-        if problem.loss.is_shift_invariant:  # any common intercept is as good, so take ours
+        if (
+            not problem.loss.is_quadratic and model.sample.ignores_shift
+        ):  # any common intercept is as good, so take ours
             theirs = theirs._replace(
                 shift=theirs.shift - np.mean(theirs.shift - ours.solution.shift)
             )

@@ -99,7 +99,8 @@ def _rare_outcomes(sample: Sample, plain: Partition) -> Indices | None:
     if not isinstance(sample.loss, SmoothLoss):
         return None
     y = sample.y.reshape(len(sample.y), -1)
-    low, high, _ = np.broadcast_arrays(*sample.loss.slopes(0 * y, y), y)
+    eta = np.zeros((len(y), sample.K))
+    low, high, _ = np.broadcast_arrays(*sample.loss.slopes(eta, y), eta)
     pulls, folds = np.hstack([low < 0, high > 0]), plain.labels[sample.rows % plain.labels.size]
     if all(np.ptp(folds[rows]) for rows in pulls.T if rows.any()):
         return None

@@ -13,7 +13,7 @@ from tlambda.data.sample import Sample
 from tlambda.duality import bounds
 from tlambda.duality.bounds import Slopes
 from tlambda.duality.datafit.interface import Datafit
-from tlambda.losses.base import ConjugateLoss, SmoothLoss
+from tlambda.losses.base import ConjugateLoss, CoupledLoss, SmoothLoss
 from tlambda.results.solution import Solution
 from tlambda.util.arrays import Array, reciprocal
 from tlambda.util.threads import cached_property
@@ -133,6 +133,7 @@ class RowsFit(Datafit):
 
         There it is also moved by a Newton step in the free directions, to make it dual feasible.
         """
+        change = np.broadcast_to(0.0, etas.shape)
         if not isinstance(loss := rows.loss, SmoothLoss):
             w = np.array([s.slope[0] for s in self.solutions if s.slope]).reshape(etas.shape)
         elif self.design.source:
@@ -144,8 +145,8 @@ class RowsFit(Datafit):
                 moves, q = rows.moves(free), loss.hessian(etas, rows.columns_of_y)
                 along = np.tensordot(w * rows.weights[:, None], moves, ((1, 2), (1, 2)))
                 steps = np.matvec(np.linalg.pinv(hessians, hermitian=True), along)
-                w -= q * loss.relative(q, np.tensordot(steps, moves, 1))
-        self._kept = etas, w
+                w -= loss.hessian_times(etas, q, change := np.tensordot(steps, moves, 1))
+        self._kept = etas, change if isinstance(loss, CoupledLoss) else w
         return w
 
     @np.errstate(all="ignore")
@@ -154,6 +155,9 @@ class RowsFit(Datafit):
         move exceeds its rounding error."""
         loss = rows.loss
         assert isinstance(loss, ConjugateLoss)
+        if isinstance(loss, CoupledLoss):
+            etas, steps = (each[..., 0] for each in self._kept)
+            return np.array([list(map(loss.gap_bound, etas, steps, shrinks)), 0 * shrinks])
         if self.design.source:
             w = self._slopes_in(rows, etas := self._etas(rows))
         else:

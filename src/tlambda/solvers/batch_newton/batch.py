@@ -71,7 +71,7 @@ class Batch:
         lam = float((lams / self.scales).mean())
         damping = (np.abs(self.residual) / self.scales).mean(axis=0) * peaks
         damping /= LONGEST_STEP * np.mean(step_scale)
-        self.step = steps_for(quick, g, loss, curvature, norms, theta, lam, damping, effort)
+        self.step = steps_for(quick, g, loss, eta, curvature, norms, theta, lam, damping, effort)
 
     def length(self, slopes: Array) -> Array:
         """The largest gradient that these slopes could give a column of norm 1."""

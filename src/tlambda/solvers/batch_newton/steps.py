@@ -6,7 +6,7 @@ Each returns, for every row of θ, about argmin gradient·d + ½dᵀHd + λ·g(�
 import numpy as np
 from scipy import sparse
 
-from tlambda.losses.base import SmoothLoss
+from tlambda.losses.base import CoupledLoss, SmoothLoss
 from tlambda.solvers.batch_newton.working_set import WorkingSet
 from tlambda.solvers.blockwise.descent import WeightedColumns, descended, dominate, largest
 from tlambda.solvers.blockwise.grouping import Grouping
@@ -24,6 +24,7 @@ def steps_for(
     active: WorkingSet,
     g: Grouping,
     loss: SmoothLoss,
+    etas: Array,
     curvature: Array,
     norms: Array,
     theta: Array,
@@ -40,7 +41,10 @@ def steps_for(
     per_column = 4 * X.nnz / max(X.shape[1], 1) if sparse.issparse(X) else X.shape[0]
     if m > max(WIDE * per_column, FEW_ENTRIES * effort):
         return ColumnSteps(active, g, loss, curvature, damping, effort)
-    hessian = active.hessian(loss, curvature / size, norms)
+    if isinstance(loss, CoupledLoss):
+        hessian = active.coupled_hessian(loss, etas.mean(axis=0), norms * np.sqrt(size))
+    else:
+        hessian = active.hessian(loss, curvature / size, norms)
     np.fill_diagonal(hessian, np.maximum(hessian.diagonal(), damping / size / norms**2))
     if loss.is_shift_invariant:  # a feature in every class has a flat direction, so damp that
         rows = active.full_rows

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tlambda.losses.base import SmoothLoss
+from tlambda.losses.base import CoupledLoss, SmoothLoss
 from tlambda.util.arrays import Array, Indices, reciprocal
 from tlambda.util.products import product
 from tlambda.util.threads import cached_property
@@ -96,6 +96,13 @@ class WorkingSet:
             own = np.flatnonzero(self.classes == k)
             hessian[np.ix_(own, own)] = self._gram(own, roots, scales)
         return hessian
+
+    def coupled_hessian(self, loss: CoupledLoss, eta: Array, norms: Array) -> Array:
+        """The Hessian in θ·norms of a loss that couples rows, and so has no intercept."""
+        is_whole = np.array_equal(self.places, np.arange(self.X.shape[1]))
+        gram = loss.gram(eta, self.X if is_whole else _columns(self.X, self.places))
+        scales = (self.units[self.places] / norms).astype(gram.dtype)
+        return gram * scales * scales[:, None]  # type: ignore[no-any-return]
 
     def _gram(self, some: Any, roots: Array, scales: Array) -> Array:
         """The Gram matrix of some entries' columns, times `roots` by row and `scales` by column."""

@@ -1,0 +1,191 @@
+"""Sums over the risk sets of a partial likelihood, with no subtraction.
+
+Each sum is a node of a graph whose leaves are the rows' w·exp η, and whose other nodes each add
+two earlier ones. Nested risk sets make one chain, of running sums. With start times, the rows
+whose intervals share a point make a chain on each side of it, as in an interval tree
+(Edelsbrunner, 1980), and a risk set adds at most log n chains. A pass up the graph gives L, and a
+pass back down its gradient, or the product of its Hessian with some columns.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from tlambda.util.arrays import Array, Indices
+from tlambda.util.jit import compiled, vectorized
+
+WIDEST = 500.0
+"""Where η spans more than this, exp η could underflow, so the sums are kept as logarithms."""
+
+BLOCK = 48
+"""How many columns go through the graph at once."""
+
+
+class RiskSets:
+    """L = Σ counts·log(sum at `nodes`) − w·η + constants, with one term for each row of `events`.
+
+    Node n + j is the sum at children[j, 0] plus factors[j] times that at children[j, 1].
+    """
+
+    def __init__(self, y: Array, weights: Array, is_efron: bool) -> None:
+        """y has the columns start, stop, status and stratum."""
+        self.n = self.size = len(y)
+        self.weights, self._joins = weights, list[tuple[Any, Any]]()
+        ranks = np.unique(y[:, :2], return_inverse=True)[1].reshape(-1, 2)
+        start, stop = ranks.T + (origin := y[:, 3].astype(int) * 2 * self.n)
+        events = np.flatnonzero(y[:, 2])
+        self.events = events = events[np.argsort(stop[events], kind="stable")]
+        times, self.firsts, self.time, sizes = np.unique(stop[events], True, True, True)
+        # Each row is at risk at the times of events from `low` up to `high`.
+        first, low, high = np.searchsorted(times, [origin - 1, start, stop], "right")
+        totals, sizes = np.bincount(self.time, weights[events])[self.time], sizes[self.time]
+        fractions = 1 - is_efron * (np.arange(events.size) - self.firsts[self.time]) / sizes
+        self.counts = totals / sizes if is_efron else weights[events]
+        self.least = np.log(fractions * totals)
+
+        # Efron's method counts the events that tie by a falling fraction, so they are added last.
+        tied = np.flatnonzero(is_efron & (sizes > 1))
+        high[events[tied]] -= 1
+        self.nodes = self._at_risk(first, low, high, times.size)[self.time]
+        lasts = np.searchsorted(self.time[tied], self.time[tied], "right") - 1
+        together = self._chain(events[tied], self.time[tied])[lasts]
+        self.constants = np.where(self.nodes < 0, np.log(fractions), 0.0)
+        self.nodes[tied] = self._joined(self.nodes[tied], together, fractions[tied])
+        children, self.factors = map(np.concatenate, zip(*self._joins, strict=True))
+        self.children = children.astype(np.uint32)
+        self.masses = np.bincount(self.nodes, self.counts, self.size)
+        del self._joins
+
+    def _at_risk(self, first: Indices, low: Indices, high: Indices, count: int) -> Indices:
+        """The node of each time's risk set, or −1 for none. A stratum's times begin at `first`."""
+        levels = np.where(low == first, -1, np.frexp((low - 1) ^ (high - 1))[1] - 1)
+        centres = np.where(low == first, low, (high - 1) >> levels << levels)
+        nodes, times = np.full(count, -1), np.arange(count)
+        sides = (low, centres, times), (-high, -centres, -times - 1)  # the second is mirrored
+        for level in np.unique(levels[low < high]):
+            for far, near, at in sides:
+                rows = np.flatnonzero((levels == level) & (low < high) & (far < near))
+                if (rows := rows[np.argsort(far[rows], kind="stable")]).size:
+                    last = np.searchsorted(far[rows], at, "right") - 1
+                    met = (last >= 0) & (at < near[rows[last]])
+                    nodes[met] = self._joined(nodes[met], self._chain(rows, near[rows])[last[met]])
+        return nodes
+
+    def _chain(self, rows: Indices, groups: Indices) -> Indices:
+        """The nodes of the running sums over these rows, which start again with each group."""
+        later, nodes = np.flatnonzero(groups[1:] == groups[:-1]) + 1, rows.copy()
+        nodes[later] = self.size + np.arange(later.size)
+        self._joined(nodes[later - 1], rows[later])
+        return nodes
+
+    def _joined(self, left: Indices, right: Indices, factors: Any = 1.0) -> Indices:
+        """New nodes for left + factors·right; or `right` itself, where `left` is −1."""
+        new, nodes = np.flatnonzero(left >= 0), right.copy()
+        nodes[new], self.size = self.size + np.arange(new.size), self.size + new.size
+        self._joins.append((np.c_[left, right][new], np.broadcast_to(factors, left.shape)[new]))
+        return nodes
+
+    def _passes(self, etas: Array) -> tuple[Array, Array, Array, Array]:
+        """Each row's expected events under each η; and the last η's log sums at the `nodes`, each
+        child's share in its node, and the events that each node expects."""
+        tops = etas.max(axis=1, keepdims=True)
+        leaves = np.subtract(etas, tops, order="C")
+        if in_logs := bool(leaves.min() < -WIDEST):
+            leaves += np.log(self.weights)
+        else:
+            np.exp(leaves, out=leaves)
+            leaves *= self.weights
+        sums, shares, masses = map(np.empty, (self.size, self.children.shape, self.size))
+        _expect(self.children, self.factors, self.masses, in_logs, leaves, sums, shares, masses)
+        return (
+            leaves,
+            (sums[self.nodes] if in_logs else np.log(sums[self.nodes])) + tops[-1],
+            shares,
+            masses,
+        )
+
+    def expected(self, etas: Array) -> Array:
+        """The number of events that each row expects, for each row of `etas`."""
+        return self._passes(etas)[0]
+
+    def logs(self, eta: Array) -> Array:
+        """The log of the sum over each event's risk set."""
+        return self._passes(eta[None])[1] + self.constants
+
+    def curvatures(self, eta: Array) -> tuple[Array, Array]:
+        """The children's shares; and c, for which dᵀ·∇²L·d = Σ c·(the gap between the children's
+        mean d)², by the law of total variance."""
+        shares, masses = self._passes(eta[None])[2:]
+        return shares, masses[self.n :] * shares[:, 0] * shares[:, 1]
+
+    def gram(self, eta: Array, X: Any, basis: Array | None = None) -> Array:
+        """Zᵀ·∇²L·Z in the precision of X, for Z = X·basis or X itself."""
+        m = (X if basis is None else basis).shape[1]
+        gram, curvatures = np.empty((m, m), X.dtype), self.curvatures(eta)
+        for j in range(0, m, BLOCK):
+            block = X[:, j : j + BLOCK] if basis is None else X @ basis[:, j : j + BLOCK]
+            bent = self.product(curvatures, block.toarray() if sparse.issparse(block) else block)
+            part = X[:, j:].T @ bent if basis is None else basis[:, j:].T @ (X.T @ bent)
+            gram[j:, j : j + BLOCK], gram[j : j + BLOCK, j:] = part, part.T
+        return gram
+
+    def product(self, curvatures: tuple[Array, Array], columns: Array) -> Array:
+        """∇²L·columns."""
+        work = np.empty((self.size, columns.shape[1]), columns.dtype)
+        work[: self.n], result = columns, np.zeros(work.shape, work.dtype)
+        _bend(self.children, *(each.astype(work.dtype) for each in curvatures), work, result)
+        return result[: self.n]
+
+
+@compiled
+def _expect(
+    children: Any,
+    factors: Array,
+    own: Array,
+    in_logs: bool,
+    batch: Array,
+    sums: Array,
+    shares: Array,
+    masses: Array,
+) -> None:
+    """Overwrite each row of leaves with its expected events. `own` has each node's own events."""
+    n = batch.shape[1]
+    for leaves in batch:
+        for i in range(own.size):
+            sums[i], masses[i] = leaves[i] if i < n else 0.0, own[i]
+        for j in range(factors.size):
+            a, b = sums[children[j, 0]], sums[children[j, 1]]
+            if in_logs:
+                top = max(a, b)
+                a, b = math.exp(a - top), factors[j] * math.exp(b - top)
+                sums[n + j] = top + math.log(a + b)
+            else:
+                b *= factors[j]
+                sums[n + j] = a + b
+            shares[j, 0], shares[j, 1] = a / (a + b), b / (a + b)
+        for j in range(factors.size - 1, -1, -1):
+            mass = masses[n + j]
+            masses[children[j, 0]] += shares[j, 0] * mass
+            masses[children[j, 1]] += shares[j, 1] * mass
+        for i in range(n):
+            leaves[i] = masses[i]
+
+
+@vectorized
+def _bend(children: Any, shares: Array, curvatures: Array, means: Array, result: Array) -> None:
+    """Add ∇²L·columns to the leaves of `result`, for the columns in the leaves of `means`."""
+    n = len(means) - len(shares)
+    for j in range(len(shares)):
+        left, right, mean = means[children[j, 0]], means[children[j, 1]], means[n + j]
+        share = shares[j, 1]
+        for k in range(mean.size):
+            mean[k] = left[k] + share * (right[k] - left[k])
+    for j in range(len(shares) - 1, -1, -1):
+        for side in range(2):
+            child, other = children[j, side], children[j, 1 - side]
+            share, curvature = shares[j, side], curvatures[j]
+            into, above, own, rest = result[child], result[n + j], means[child], means[other]
+            for k in range(into.size):
+                into[k] += share * above[k] + curvature * (own[k] - rest[k])
