@@ -14,6 +14,7 @@ X <- if (file.exists(file.path(arguments["folder"], "rows"))) {
   matrix(read("X"), n)
 }
 y <- drop(matrix(read("y"), n))
+if (arguments["loss"] == "cox") colnames(y) <- c("time", "status")
 lams <- read("lams")
 
 # Each returns a function that lays out its answer, which is not timed.
@@ -27,6 +28,7 @@ glmnet <- function(lams, tol) {
   )
   function() {
     columns <- if (is.list(model$beta)) coef(model) else list(coef(model))
+    if (loss == "cox") columns <- list(rbind(0, coef(model)))
     intercept_last <- function(column) as.matrix(column)[c(2:nrow(column), 1), ]
     aperm(sapply(columns, intercept_last, simplify = "array"), c(3, 1, 2))
   }

@@ -62,6 +62,9 @@ class Case(NamedTuple):
         coef, count = np.zeros((p, CLASSES)), min(p // 5, 50)
         coef[random.choice(p, count, replace=False)] = random.normal(size=(count, CLASSES))
         signals = X @ coef / (X @ coef).std(axis=0)
+        if self.loss == "cox":  # about a third are censored
+            death, end = random.exponential([np.exp(-signals[:, 0]), np.full(n, 3)])
+            return X, np.column_stack([np.minimum(death, end), death <= end])
         y = {
             "logistic": random.random(n) < expit(3 * signals[:, 0]),
             "poisson": random.poisson(np.exp(signals[:, 0])),
@@ -88,6 +91,9 @@ class Case(NamedTuple):
                     loss = np.exp(eta) - Y * eta - Y + xlogy(Y, Y)
                 case "multinomial":
                     loss = logsumexp(eta, axis=1) - eta[np.arange(self.n), y.astype(int)]
+                case "cox":  # no times tie
+                    eta, status = np.c_[eta, y[:, 1]][np.argsort(-y[:, 0])].T
+                    loss = status * (np.logaddexp.accumulate(eta) - eta)
                 case "huber":
                     loss = np.where(r <= 1, r**2, 2 * r - 1)
                 case _:
@@ -114,6 +120,8 @@ JOBS = {
         [Case(loss, *shape) for loss in ("logistic", "poisson") for shape in (WIDE, SQUARE)],
     ),
     "Logistic lasso path, sparse": (2, GLM, [Case("logistic", 4000, 40_000, 0, 1e-2, "lasso", 10)]),
+    "Cox lasso path, tall": (2, GLM, [Case("cox", *TALL), Case("cox", *LESS_TALL)]),
+    "Cox lasso path, wide and square": (3, GLM, [Case("cox", *WIDE), Case("cox", *SQUARE)]),
     "Multinomial path": (
         2,
         GLM,

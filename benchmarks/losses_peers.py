@@ -21,9 +21,14 @@ def adelie(X, y, lams, loss, tol):
         y = 1.0 * np.equal.outer(y, np.unique(y))
     family = {"logistic": "binomial", "squared": "multigaussian"}.get(loss, loss)
     (n, p), K = X.shape, y.size // len(y)
+    if loss == "cox":
+        K, glm = 1, ad.glm.cox(np.zeros(n), *y.T.copy())
+    else:
+        glm = getattr(ad.glm, family)(np.ascontiguousarray(y))
     state = ad.grpnet(
         ad.matrix.sparse(X) if sparse.issparse(X) else X,
-        getattr(ad.glm, family)(np.ascontiguousarray(y)),
+        glm,
+        intercept=loss != "cox",
         penalty=np.ones(p),
         lmda_path=lams / (n * K * (2 if loss == "squared" else 1)),
         early_exit=False,

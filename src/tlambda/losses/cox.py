@@ -159,7 +159,7 @@ class Cox(CoupledLoss):
         """Minus the log of the cumulative hazard, if every time were an event."""
         times = spells(y)[:, 1]
         ranks = np.searchsorted(np.sort(times), times) + 1
-        return -np.log(-np.log1p(-ranks / (len(y) + 1))) - offset  # type: ignore[no-any-return]
+        return -np.log(-np.log1p(-ranks / (len(y) + 1))) - offset
 
     predict: Any = staticmethod(np.exp)
 

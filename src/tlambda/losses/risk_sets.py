@@ -55,7 +55,7 @@ class RiskSets:
         self.nodes[tied] = self._joined(self.nodes[tied], together, fractions[tied])
         children, self.factors = map(np.concatenate, zip(*self._joins, strict=True))
         self.children = children.astype(np.uint32)
-        self.masses = np.bincount(self.nodes, self.counts, self.size)
+        self.masses: Any = np.bincount(self.nodes, self.counts, self.size)
         del self._joins
 
     def _at_risk(self, first: Indices, low: Indices, high: Indices, count: int) -> Indices:
@@ -97,7 +97,7 @@ class RiskSets:
         else:
             np.exp(leaves, out=leaves)
             leaves *= self.weights
-        sums, shares, masses = map(np.empty, (self.size, self.children.shape, self.size))
+        (sums, masses), shares = np.empty((2, self.size)), np.empty(self.children.shape)
         _expect(self.children, self.factors, self.masses, in_logs, leaves, sums, shares, masses)
         return (
             leaves,
@@ -135,7 +135,8 @@ class RiskSets:
         """∇²L·columns."""
         work = np.empty((self.size, columns.shape[1]), columns.dtype)
         work[: self.n], result = columns, np.zeros(work.shape, work.dtype)
-        _bend(self.children, *(each.astype(work.dtype) for each in curvatures), work, result)
+        shares, sizes = (each.astype(work.dtype) for each in curvatures)
+        _bend(self.children, shares, sizes, work, result)
         return result[: self.n]
 
 

@@ -102,7 +102,7 @@ class WorkingSet:
         is_whole = np.array_equal(self.places, np.arange(self.X.shape[1]))
         gram = loss.gram(eta, self.X if is_whole else _columns(self.X, self.places))
         scales = (self.units[self.places] / norms).astype(gram.dtype)
-        return gram * scales * scales[:, None]  # type: ignore[no-any-return]
+        return gram * scales * scales[:, None]
 
     def _gram(self, some: Any, roots: Array, scales: Array) -> Array:
         """The Gram matrix of some entries' columns, times `roots` by row and `scales` by column."""
