@@ -9,7 +9,7 @@ import numpy as np
 from tlambda.data.design import Design
 from tlambda.data.row_space import RowSpace
 from tlambda.data.sample import Sample
-from tlambda.losses import Loss
+from tlambda.losses import LOSSES, Loss
 from tlambda.losses.base import SmoothLoss
 from tlambda.penalties.applied import Applied
 from tlambda.penalties.box import Box, read_box
@@ -44,7 +44,8 @@ class Model:
 
     @property
     def loss(self) -> Loss:
-        return self.design.loss
+        """With what is recognised in its expression."""
+        return (self.design.sample or self.design).loss
 
     @cached_property
     def sample(self) -> Sample:
@@ -60,13 +61,22 @@ class Model:
         """g as plain data; None where it is unknown, or leaves out side constraints."""
         return self.penalty.structure if self.subject_to is None else None
 
+    @property
+    def reads_users_loss(self) -> bool:
+        """Whether the loss is a user's, and something was recognised in it."""
+        return self.loss is not self.loss.given and type(self.loss.given) not in LOSSES.values()
+
     @cached_property
     def as_written(self) -> "Model":
-        """The same model known only by its expressions. Built-in penalties stay known."""
+        """The same model known only by its expressions. What is built in stays known."""
+        model = self
+        if self.reads_users_loss:
+            sample = replace(self.sample, loss=self.loss.given)
+            model = replace(self, design=replace(self.design, sample=sample))
         if self.subject_to is None and not self.penalty.is_users:
-            return self
+            return model
         written = Applied(self.penalty.given, self.penalty.features, False, self.penalty.K)
-        return replace(self, penalty=written, _about_g={})
+        return replace(model, penalty=written, _about_g={})
 
     @property
     def is_lasso(self) -> bool:

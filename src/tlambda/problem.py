@@ -82,7 +82,7 @@ class Problem(Displayed):
         from tlambda.data.frames import split_frame
 
         vectors = options.pop("weights", None), options.pop("offset", None)
-        labels = as_loss(options.get("loss", "squared")).name in ("logistic", "multinomial")
+        labels = as_loss(options.get("loss", "squared")).takes_labels([0])
         X, y, weights, offset = split_frame(frame, target, *vectors, labels=labels)
         subject_to = options.pop("subject_to", None)
         design = Design.from_data(X, y, weights=weights, offset=offset, **options)

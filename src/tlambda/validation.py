@@ -50,7 +50,7 @@ def checked_model(design: Design, penalty: Penalty, subject_to: Any) -> Model:
     model = Model(design, Applied(penalty, design.transform.features, K=K), subject_to)
     if subject_to is not None or not model.penalty.trusted:
         require_convex(model)
-    if type(design.loss) not in LOSSES.values():
+    if type(design.loss) not in LOSSES.values() and not design.source:  # a stream's was read
         _require_convex_loss(design)
     if model.penalty.known.own:
         _spot_check(model.penalty)
@@ -65,9 +65,9 @@ def parameter_values(models: list[Model]) -> list[Any]:
         if model.subject_to is not None or not model.penalty.trusted:
             terms = Terms.of(model)
             written += [terms.g, *terms.auxiliary, *terms.side]
-    if type(design.loss) not in LOSSES.values():
-        eta = cp.Variable(models[0].sample.base.shape)
-        written.append(design.loss.expression(eta, models[0].sample.y))
+    if type(design.loss) not in LOSSES.values() and not design.source:
+        rows = models[0].sample
+        written.append(design.loss.total(cp.Variable(rows.base.shape), rows.y, rows.weights))
     values = (parameter.value for each in written for parameter in each.parameters())
     return [np.array(v.toarray() if sparse.issparse(v) else v).tolist() for v in values]
 
@@ -111,7 +111,7 @@ def require_convex(model: Model) -> None:
 def _require_convex_loss(design: Design) -> None:
     sample = design.as_sample()
     name, eta = f"loss {design.loss}", cp.Variable(sample.base.shape)
-    terms = design.loss.expression(eta, sample.y)
+    terms, constraints = design.loss.parts(eta, sample.y)
     if not isinstance(terms, cp.Expression):
         raise InputError(f"{name} must return a cvxpy expression, not {type(terms).__name__}")
     if terms.shape not in ((), eta.shape[:1], eta.shape):
@@ -122,10 +122,16 @@ def _require_convex_loss(design: Design) -> None:
         raise InputError(
             f"{name} is not convex in eta by cvxpy's DCP rules; use atoms that show it"
         )
-    if any(parameter.value is None for parameter in terms.parameters()):
+    require_constraints(constraints, name)
+    written = cp.Problem(cp.Minimize(cp.sum(terms)), constraints)
+    if any(parameter.value is None for parameter in written.parameters()):
         raise InputError(f"{name} has a cvxpy Parameter with no value")
-    if [variable.id for variable in terms.variables()] != [eta.id]:
-        raise InputError(f"{name} must depend on eta, and on no other cvxpy variable")
+    ids = {variable.id for variable in written.variables()}
+    if eta.id not in ids or (len(ids) > 1 and not constraints) or written.is_mixed_integer():
+        raise InputError(
+            f"{name} must depend on eta, and on no other cvxpy variable unless that is continuous "
+            "and the loss returns (expression, constraints)"
+        )
     if terms.shape == () and design.weights is not None and (design.weights != 1).any():
         raise InputError(f"{name} is one scalar, so it takes no weights; return one value a row")
 

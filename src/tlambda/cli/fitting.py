@@ -139,6 +139,9 @@ def predict(
     offset: Annotated[
         str | None, Option(metavar="COLUMN", help="The offset, if not in the model's own column.")
     ] = None,
+    exposure: Annotated[
+        str | None, Option(metavar="COLUMN", help="The same, where it is still to be logged.")
+    ] = None,
     linear: Annotated[
         bool, Option("--linear-predictor", help="Give eta, without the loss's inverse link.")
     ] = False,
@@ -171,12 +174,14 @@ def predict(
     model = tl.load(saved)
     if linear:
         model = replace(model, setting=replace(model.setting, inverse_link=np.asarray))
-    values, notes = predict_file(model, reading.file(), is_watched(), offset)
+    values, notes = predict_file(model, reading.file(), is_watched(), offset, exposure)
     for message in notes:
         note(message)
     responses = model.setting.transform.responses
     if json:
         text = to_json({"predictions": values} | ({"responses": responses} if responses else {}))
+    elif values.dtype == object:  # labels
+        text = tl.to_csv(pd.DataFrame({"prediction": values}))
     else:  # a line with nothing on it would be skipped by whatever reads this
         header = tl.to_csv(pd.DataFrame(columns=responses or ["prediction"])).removesuffix("\r\n")
         rows = (",".join(map(repr, row)) for row in values.reshape(len(values), -1).tolist())

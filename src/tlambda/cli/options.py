@@ -111,6 +111,9 @@ class ModelOptions:
     offset: Annotated[
         str | None, Option(metavar="COLUMN", help="A known part of the linear predictor.")
     ] = None
+    exposure: Annotated[
+        str | None, Option(metavar="COLUMN", help="An offset that is still to be logged.")
+    ] = None
     degree: Annotated[
         int, Option(min=1, max=1000, help="Use the powers 1 to this of each numeric column.")
     ] = 1
@@ -173,6 +176,7 @@ class ModelOptions:
             self.weights,
             self.degree,
             self.offset,
+            self.exposure,
         )
         design, notes = read_dataset(
             reading.file(), roles, self.intercept, cast(Scale, self.scale), is_watched(), loss

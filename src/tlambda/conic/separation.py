@@ -41,7 +41,8 @@ BROKEN = 1e-9
 
 class _Rows(NamedTuple):
     X: Any
-    y: Array
+    sides: Array
+    """For each entry of η, the way in which its loss levels off: −1, 1, or 0 for neither."""
     breaches: Array
 
 
@@ -79,18 +80,21 @@ def _by_rows(model: Model, holds_g: bool) -> bool:
     while held and (found := _direction(model, holds_g, held, sums / count)):
         worst = sample.scan(partial(_worst, *found), _worst_of)
         moved = held.X @ sample.shaped(found[0]) + found[1]
-        if worst.breaches.max() <= max(BROKEN, 2 * _breaches(sample.loss, held.y, moved).max()):
+        if worst.breaches.max() <= max(BROKEN, 2 * _breaches(sample.loss, held.sides, moved).max()):
             return True
         held = _stacked(held, worst)
     return False
 
 
-def _margins(loss: Any, y: Array, K: int) -> tuple[Any, Any]:
+def _sides(rows: Sample) -> Array:
+    eta = np.zeros((len(rows.y), rows.K))
+    low, high = rows.smooth.slopes(eta, rows.columns_of_y)
+    return eta + (high <= 0) - (low >= 0)  # type: ignore[no-any-return]
+
+
+def _margins(loss: Loss, sides: Array) -> tuple[Any, Any]:
     """Maps from a flat change in η to what must not fall, and to what must stay 0."""
-    n = len(y)
-    limits = loss.slopes(np.zeros((n, K)), y.reshape(n, -1))
-    low, high = (np.broadcast_to(slope, (n, K)).ravel() for slope in limits)
-    sides, entries = 1.0 * (high == 0) - (low == 0), sparse.eye_array(n * K, format="csr")
+    K, sides, entries = sides.shape[1], sides.ravel(), sparse.eye_array(sides.size, format="csr")
     if loss.is_shift_invariant:  # each other class is measured against the row's own
         entries = entries - entries[np.repeat(np.flatnonzero(sides > 0), K)]
         return -entries[sides < 0], entries[:0]
@@ -99,22 +103,22 @@ def _margins(loss: Any, y: Array, K: int) -> tuple[Any, Any]:
 
 def _total_margin(rows: Sample) -> Array:
     """As a linear function of the coefficients and shifts; and last, the number of margins."""
-    margins = _margins(rows.loss, rows.y, rows.K)[0]
+    margins = _margins(rows.loss, _sides(rows))[0]
     pulls = margins.sum(axis=0).reshape(-1, rows.K)
     return np.r_[np.ravel(rows.X.T @ pulls), pulls.sum(axis=0), margins.shape[0]]  # type: ignore[no-any-return]
 
 
-def _breaches(loss: Loss, y: Array, moved: Array) -> Array:
-    K, breaches = moved.size // len(y), np.zeros(len(y))
-    margins, fixed = _margins(loss, y, K)
+def _breaches(loss: Loss, sides: Array, moved: Array) -> Array:
+    K, breaches = sides.shape[1], np.zeros(len(sides))
+    margins, fixed = _margins(loss, sides)
     for part, sizes in (margins, -margins @ moved.ravel()), (fixed, abs(fixed @ moved.ravel())):
         np.maximum.at(breaches, part.indices[part.indptr[:-1]] // K, sizes)
     return breaches
 
 
 def _worst(coef: Array, shift: Array, rows: Sample) -> _Rows:
-    breaches = _breaches(rows.loss, rows.y, rows.X @ rows.shaped(coef) + shift)
-    return _first(_Rows(rows.X, rows.y, breaches))
+    breaches = _breaches(rows.loss, sides := _sides(rows), rows.X @ rows.shaped(coef) + shift)
+    return _first(_Rows(rows.X, sides, breaches))
 
 
 def _worst_of(first: _Rows, second: _Rows) -> _Rows:
@@ -123,7 +127,7 @@ def _worst_of(first: _Rows, second: _Rows) -> _Rows:
 
 def _first(rows: _Rows) -> _Rows:
     chosen = np.argsort(-rows.breaches)[:ROWS]
-    return _Rows(sparse.csr_array(rows.X[chosen]), rows.y[chosen], rows.breaches[chosen])
+    return _Rows(sparse.csr_array(rows.X[chosen]), rows.sides[chosen], rows.breaches[chosen])
 
 
 def _stacked(first: _Rows, second: _Rows) -> _Rows:
@@ -136,8 +140,10 @@ def _direction(model: Model, holds_g: bool, held: _Rows, mean: Array) -> tuple[A
     """Coefficients and shifts whose mean margin is 1, and which break none of the held rows."""
     K, (b, constraints) = model.sample.K, _allowed(model, holds_g)
     shift = cp.Variable(K) * float(model.design.transform.intercept)
-    X = sparse.kron(sparse.hstack([held.X, np.ones((len(held.y), 1))]), sparse.eye_array(K), "csr")
-    theta, (margins, fixed) = cp.hstack([b, shift]), _margins(model.sample.loss, held.y, K)
+    X = sparse.kron(
+        sparse.hstack([held.X, np.ones((len(held.sides), 1))]), sparse.eye_array(K), "csr"
+    )
+    theta, (margins, fixed) = cp.hstack([b, shift]), _margins(model.sample.loss, held.sides)
     constraints += [margins @ X @ theta >= 0] if margins.shape[0] else []
     constraints += [fixed @ X @ theta == 0] if fixed.shape[0] else []
     return (b.value, shift.value) if _reaches_one(mean @ theta, constraints) else None

@@ -51,6 +51,8 @@ class Marks:
     missing: tuple[str, ...] | None = None
     decimal: str | None = None
     offset: str | None = None
+    is_exposure: bool = False
+    """Whether the offset is the log of that column, as with --exposure."""
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

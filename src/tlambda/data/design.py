@@ -13,7 +13,7 @@ from tlambda.data.features import Features, is_frame, learn_features
 from tlambda.data.kronecker import KroneckerMatrix
 from tlambda.data.matrix import DenseMatrix, Matrix
 from tlambda.data.misreads import LastRow, is_categorical, require_classes
-from tlambda.data.offsets import checked_offset
+from tlambda.data.offsets import checked_offset, require_logged
 from tlambda.data.row_space import RowSpace, rank_tolerance
 from tlambda.data.sample import Sample, without_idle_classes
 from tlambda.data.stream import Chunks, Source, Stream, chunk_stream, one_per_row
@@ -24,6 +24,7 @@ from tlambda.data.triangular import triangular_factor
 from tlambda.errors import InputError
 from tlambda.losses import Loss, Squared, as_loss
 from tlambda.losses.base import CoupledLoss
+from tlambda.losses.reading import read
 from tlambda.util.arrays import EPS, Array, as_vector, squared_norms
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import KKT_TOL, residual_rounding
@@ -114,7 +115,9 @@ class Design:
         offset = checked_offset(offset, n, len(responses))
         counted = n if weights is None else int(np.count_nonzero(weights))
         _require_counted(counted)
-        rough = loss.rough_predictor(y, offset).reshape(n, -1)
+        require_logged(loss, offset)
+        known = read(loss, y, len(responses) or 1)
+        rough = known.rough_predictor(y, offset).reshape(n, -1)
         target, y_mean, *_ = centre(rough, weights, intercept, name="y")
         z = target.rows().ravel()
         matrix, x_mean, x_scale, correlations = centre(
@@ -134,7 +137,7 @@ class Design:
         transform = Transform(*scaling, counted, total, constant, fractional, has_offset, responses)
         sample = None
         if type(loss) is not Squared:
-            sample = Sample.of(loss, matrix, y, weights, offset, transform.y_mean, classes)
+            sample = Sample.of(known, matrix, y, weights, offset, transform.y_mean, classes)
             loss.require_fit(sample.y, transform.intercept)
         if responses:
             matrix = KroneckerMatrix.of(matrix, len(responses))
@@ -232,7 +235,7 @@ class Design:
 
     @property
     def loss(self) -> Loss:
-        return self.sample.loss if self.sample else Squared()
+        return self.sample.loss.given if self.sample else Squared()
 
     @property
     def classes(self) -> Any:

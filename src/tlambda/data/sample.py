@@ -11,6 +11,7 @@ from scipy import sparse
 from tlambda.data.matrix import Matrix, SparseMatrix
 from tlambda.data.stream import one_per_row
 from tlambda.losses.base import ConjugateLoss, CoupledLoss, Loss, SmoothLoss
+from tlambda.losses.reading import read
 from tlambda.util.arrays import Array, Indices, as_labels
 from tlambda.util.products import product
 from tlambda.util.threads import cached_property
@@ -28,6 +29,7 @@ class Sample:
     """
 
     loss: Loss
+    """With what is recognised in its expression on these rows."""
     X: Any
     """Scaled; dense and centred, or sparse."""
     origin: Array
@@ -65,7 +67,7 @@ class Sample:
             kept = weights[rows]
             X = sparse.diags_array(kept**-0.5) @ X[rows]
         y, offset, length = y[rows], offset[rows], len(y)
-        loss = loss.on(y, kept)
+        loss = read(loss, y, np.size(y_mean)).on(y, kept)
         return cls(loss, X, origin, y, kept, offset, offset + y_mean, rows, length, classes)
 
     @property

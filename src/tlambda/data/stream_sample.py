@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from tlambda.data.misreads import require_classes
-from tlambda.data.offsets import checked_offset
+from tlambda.data.offsets import checked_offset, require_logged
 from tlambda.data.sample import Sample
 from tlambda.data.stream import Chunk, Stream, changed_error, one_per_row
 from tlambda.data.transform import Transform
@@ -17,13 +17,28 @@ from tlambda.errors import InputError
 from tlambda.losses import Logistic, Loss, Squared, SquareRoot
 from tlambda.losses.base import CoupledLoss, SmoothLoss
 from tlambda.losses.logistic import are_proportions
+from tlambda.losses.reading import read
 from tlambda.util.arrays import Array, as_floats, as_labels, require_finite
 
 T = TypeVar("T")
 
 
-def can_stream(loss: Loss) -> bool:
-    return isinstance(loss, SmoothLoss | Squared | SquareRoot) and not isinstance(loss, CoupledLoss)
+def can_stream(loss: Loss, y: Array, K: int) -> bool:
+    """Whether a loss is known to be a smooth sum over rows, to judge by a few rows of y."""
+    if isinstance(loss, SmoothLoss | Squared | SquareRoot):
+        return not isinstance(loss, CoupledLoss)
+    parts = [read(loss, rows, K) for rows in (y, np.concatenate([y, y[:1]]), y[:1])]
+    if not all(isinstance(part, SmoothLoss) for part in parts):
+        return False
+    some, more, one = (part.value(np.ones((len(part.y), K)), part.y) for part in parts)  # type: ignore[attr-defined]
+    return bool(np.isclose(some + one, more, 1e-9, 0))
+
+
+def _in_memory_error(loss: Loss) -> InputError:
+    return InputError(
+        f"loss {loss} needs all its rows in memory, since it is not known to be a smooth sum over "
+        "rows; pass X and y whole"
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,28 +47,29 @@ class Outcomes:
 
     loss: Loss
     classes: Any = None
+    few: Any = None
+    """A few rows of y, where the loss has to be read."""
 
     @classmethod
     def of(cls, stream: Stream, loss: Loss, intercept: bool) -> "Outcomes":
         """A loss that some y leave without a fit takes a pass to look at it."""
-        if not can_stream(loss):
-            raise InputError(
-                f"loss {loss} needs all its rows in memory, since it is not known to be smooth "
-                "and a sum over rows; pass X and y whole"
-            )
+        if isinstance(loss, CoupledLoss):
+            raise _in_memory_error(loss)
         if stream.runs_once and not isinstance(loss, Squared):
             raise InputError(
                 f"loss {loss} reads the data once for each Newton step, but an iterator runs only "
                 "once; pass a list of chunks, or a function that yields them afresh"
             )
-        if not loss.separation:
+        if not loss.separation and isinstance(loss, SmoothLoss | Squared | SquareRoot):
             return cls(loss)
         seen = stream.scan(partial(_seen, loss), partial(_both_seen, loss))
         y, classes = loss.encode(seen)
+        if not can_stream(loss, y, len(loss.responses(seen, classes) or [0])):
+            raise _in_memory_error(loss)
         loss.require_fit(y, intercept)
         if not stream.is_categorical:  # only the labels are known, so none counts as a lone row
             require_classes(classes, y.repeat(2))
-        return cls(loss, classes)
+        return cls(loss, classes, y)
 
     def read(self, chunk: Chunk) -> tuple[Array, Array, tuple[str, ...]]:
         """y as numbers, the offset, and the names of the responses."""
@@ -70,8 +86,10 @@ class Outcomes:
     def targets(self, chunk: Chunk) -> tuple[Array, Array, tuple[str, ...]]:
         y, offset, responses = self.read(chunk)
         offset = np.broadcast_to(offset, (len(y), len(responses))) if responses else offset
-        rough = self.loss.rough_predictor(y, offset) if len(y) else offset
-        return y, rough.reshape(len(y), len(responses) or 1), responses
+        require_logged(self.loss, offset)
+        K = len(responses) or 1
+        rough = read(self.loss, y, K).rough_predictor(y, offset) if len(y) else offset
+        return y, rough.reshape(len(y), K), responses
 
 
 def _seen(loss: Loss, chunk: Chunk) -> Any:
@@ -100,7 +118,8 @@ class StreamedSample(Sample):
     is_sparse = False
 
     def __init__(self, stream: Stream, outcomes: Outcomes, transform: Transform) -> None:
-        known = {"loss": outcomes.loss, "classes": outcomes.classes, "origin": 0 * transform.x_mean}
+        loss = read(outcomes.loss, outcomes.few, transform.K)
+        known = {"loss": loss, "classes": outcomes.classes, "origin": 0 * transform.x_mean}
         vars(self).update(known)
         self._stream, self._outcomes, self._transform = stream, outcomes, transform
         self._checksums: Array | None = None
@@ -145,7 +164,10 @@ def _visited(
         X, rows = X[kept] - transform.x_mean, kept + piece.start
         X /= transform.x_scale
         parts = y[rows], weights[rows], offset[rows], offset[rows] + transform.y_mean
-        sample = Sample(outcomes.loss, X, origin, *parts, rows, len(y), outcomes.classes)
+        loss = read(outcomes.loss, y[rows], transform.K)
+        if outcomes.few is not None and not isinstance(loss, SmoothLoss):
+            raise _in_memory_error(loss)
+        sample = Sample(loss, X, origin, *parts, rows, len(y), outcomes.classes)
         return visit(sample), np.array([len(X), np.vdot(X, X), sample.total(np.abs(sample.y))])
 
     return reduce(merge, (of_piece(*piece) for piece in chunk.pieces()))

@@ -9,18 +9,21 @@ where the second term is λ·|t − g(b)| for a budget and |level − L(b)| for 
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tlambda.conic.evaluate import Evaluator
+from tlambda.data.sample import Sample
 from tlambda.duality import bounds, separable
 from tlambda.duality.datafit import Datafit, datafit
 from tlambda.duality.ends import Ends
 from tlambda.duality.face import face_of
 from tlambda.duality.solver import Solver
 from tlambda.errors import SolverError
+from tlambda.losses.reading import ReadLoss
 from tlambda.model import Model
 from tlambda.results.certificate import Certificate
 from tlambda.results.solution import Certified, DualPoint, Form, Solution
@@ -28,6 +31,7 @@ from tlambda.util.arrays import EPS, Array, squared_norms
 from tlambda.util.tolerances import (
     ESTIMATED_TOL,
     LAM_ACCURACY,
+    LEAST_UNIT,
     LOOSEST_TOL,
     RIGOROUS_TOL,
     ROUNDING,
@@ -282,11 +286,22 @@ def _probes(coef: Array, v: Array, sizes: Array) -> Array:
     return np.vstack([sign * 1e-3 * way for sign in (1, -1) for way in ways])
 
 
-def misreading(model: Model, coef: Array) -> str | None:
-    """How what was recognised in the penalty or the side constraints is wrong, if it is.
+def _is_loss_misread(coef: Array, shift: Any, rows: Sample) -> bool:
+    loss = rows.loss
+    assert isinstance(loss, ReadLoss)
+    terms = loss.f.derivative((eta := rows.eta(coef, shift)).ravel(), 0).reshape(eta.shape)
+    with np.errstate(all="ignore"):  # 0·inf in the expression is NaN, which shows nothing
+        miss = abs(loss.given.value(eta, rows.y, rows.weights) - rows.total(terms))
+    return bool(miss > RIGOROUS_TOL * (rows.total(np.abs(terms)) + LEAST_UNIT * rows.size))
+
+
+def misreading(model: Model, coef: Array, shift: Any = 0.0) -> str | None:
+    """How what was recognised in the loss, the penalty or the side constraints is wrong, if it is.
 
     It is tried at a solution, and at a point beside it that has no zeros and no ties.
     """
+    if model.reads_users_loss and model.sample.scan(partial(_is_loss_misread, coef, shift)):
+        return f"loss {model.loss} was misread: what was recognised differs from its expression"
     if not (model.box or (model.trusted and model.penalty.is_users)):
         return None
     evaluator, size = Evaluator(model), np.abs(coef).max() or 1.0

@@ -52,7 +52,7 @@ def solve(ends: Ends, form: Form, levels: Array, request: Request) -> list[Certi
         if request.polish or not best[i]:
             raise _failure(ends, form, float(levels[i]), attempts[i])
     # The certificates assume the recognised structure, so that is checked against the expression.
-    if misreading(ends.model, best[order[-1]].solution.coef):
+    if misreading(ends.model, (last := best[order[-1]].solution).coef, last.shift):
         return solve(Ends(ends.model.as_written, ends.plan), form, levels, request)
     return [_with_history(*pair) for pair in zip(best, attempts, strict=True)]
 

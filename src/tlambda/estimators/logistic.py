@@ -1,4 +1,4 @@
-"""Classes, by logistic or multinomial loss, or by a loss of your own."""
+"""Classes, by logistic, multinomial or hinge loss, or by a loss of your own."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -39,9 +39,10 @@ class _Classifier(ClassifierMixin, LossEstimator):  # type: ignore[misc]
         self._seen = checked_weights(weights, len(columns)) @ columns > 0
         is_binary = self.classes_.size == 2
         loss = as_loss(self.loss or ("logistic" if is_binary else "multinomial"))
-        if loss.name not in ("logistic", "multinomial", "custom"):
+        if loss.name not in ("logistic", "multinomial", "hinge", "custom"):
             raise InputError(
-                f"loss {loss} does not classify; use 'logistic', 'multinomial' or tl.loss(function)"
+                f"loss {loss} does not classify; use 'logistic', 'multinomial', 'hinge' or "
+                "tl.loss(function)"
             )
         if not is_binary and loss.name != "multinomial":
             raise InputError(
@@ -117,8 +118,8 @@ class _Classifier(ClassifierMixin, LossEstimator):  # type: ignore[misc]
 class RegularizedClassifier(_Classifier, GivenLevel):
     """Logistic regression under a budget t or a multiplier λ; multinomial past two classes.
 
-    The arguments are those of `RegularizedRegressor`, and scikit-learn's `class_weight`. A
-    `tl.loss`, such as the hinge, takes two classes and sees y as 0 or 1. It has `predict_proba`
+    The arguments are those of `RegularizedRegressor`, and scikit-learn's `class_weight`. Hinge
+    loss takes two classes. So does a `tl.loss`, which sees y as 0 or 1, and has `predict_proba`
     only if its `predict` gives the probability of the second.
 
     Attributes:

@@ -8,7 +8,8 @@ from sklearn.metrics import r2_score
 
 from tlambda.errors import InputError
 from tlambda.estimators.levels import ChosenLevel, GivenLevel, LossEstimator
-from tlambda.losses import Loss, Poisson, as_loss
+from tlambda.losses import LOSSES, Loss, as_loss
+from tlambda.losses.log_link import LogLink
 from tlambda.studies.scoring import require_mean
 from tlambda.util.arrays import Array
 
@@ -22,7 +23,8 @@ class _Regressor(RegressorMixin, LossEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = isinstance(self.loss, Poisson) or self.loss == "poisson"
+        kind = LOSSES.get(self.loss, Loss) if isinstance(self.loss, str) else type(self.loss)
+        tags.target_tags.positive_only = issubclass(kind, LogLink)
         tags.target_tags.multi_output = True
         return tags
 

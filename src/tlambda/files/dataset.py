@@ -17,12 +17,13 @@ from tlambda.data.design import Design
 from tlambda.data.features import Features
 from tlambda.data.frames import count_labels, count_values
 from tlambda.data.misreads import NUMERAL, LastRow, is_amount, why_not_categories
+from tlambda.data.offsets import logged
 from tlambda.data.stream_sample import can_stream
 from tlambda.data.transform import Scale
 from tlambda.errors import InputError
 from tlambda.files.cells import Spelling
 from tlambda.files.table import BLOCK_CELLS, Table, open_table
-from tlambda.losses import Logistic, Loss, Multinomial, Squared, as_loss
+from tlambda.losses import Hinge, Logistic, Loss, Squared, as_loss
 from tlambda.results.fit import Fit
 from tlambda.util.arrays import Array, Mask
 from tlambda.util.progress import tracked
@@ -58,6 +59,7 @@ class Roles:
     weights: str | None = None
     degree: int = 1
     offset: str | None = None
+    exposure: str | None = None
 
 
 def read_dataset(
@@ -78,7 +80,7 @@ def read_dataset(
     require_distinct(names + [table.names[j] for j in outcomes])
     declared = set(table.find_all(roles.categorical, "--categorical"))
     text = declared | reader.find_text([j for j in inputs if j not in declared], outcomes)
-    has_classes = isinstance(loss, Logistic | Multinomial) and not targets[1:]
+    has_classes = loss.takes_labels([0]) and not targets[1:]
     text &= {*inputs, *targets} if has_classes else {*inputs}
     numeric = {table.names[j]: j for j in inputs + outcomes if j not in text}
     labelled = {table.names[j]: j for j in inputs + outcomes if j in text}
@@ -91,8 +93,9 @@ def read_dataset(
     categories = _categories(frames(), {n: j in declared for n, j in labelled.items()}, responses)
     is_whole = has_classes and targets[0] not in text and reader.has_whole_classes(targets[0], loss)
     columns = (categories.get(name) or Column(name, degree=roles.degree) for name in names)
-    offset = None if roles.offset is None else table.names[others["--offset"]]
-    features = Features.of_columns(columns, replace(reader.spelling.marks, offset=offset))
+    offset = next((table.names[j] for role, j in others.items() if role != "--weights"), None)
+    marks = replace(reader.spelling.marks, offset=offset, is_exposure=roles.exposure is not None)
+    features = Features.of_columns(columns, marks)
 
     is_numeric = features.count == len(names) and text.isdisjoint(inputs)  # nothing to encode
 
@@ -103,13 +106,17 @@ def read_dataset(
             if weights is not None and weights.min() < 0:
                 where = table.where(frame.index[weights.argmin()])
                 raise InputError(f"--weights {roles.weights!r} is negative at {where}")
+            if roles.exposure is not None:
+                known["--exposure"] = logged(known["--exposure"], offset)
             X = frame.iloc[:, : len(names)].to_numpy() if is_numeric else features.encode(frame)
             y = frame[responses] if responses[1:] else frame[responses[0]].to_numpy()
             yield X, y.astype(int) if is_whole else y, weights, *known.values()
 
     is_one_pass = type(loss) is Squared
     rows = table.rows if is_one_pass else table.rows // MANY_PASSES
-    if can_stream(loss) and _is_large(rows, features.count + len(outcomes)):
+    few = np.outer([1.0, 2.0], np.ones(len(targets))).squeeze()
+    K = len(loss.responses(few, ()) or [0])
+    if _is_large(rows, features.count + len(outcomes)) and can_stream(loss, few, K):
         source = chunks if is_one_pass or table.text is not None else _Spool(chunks())
         return Design.from_chunks(source, intercept, scale, features, loss), reader.notes()
     X, y, w, *known = (
@@ -120,7 +127,11 @@ def read_dataset(
 
 
 def predict_file(
-    fit: Fit, file: DataFile, progress: bool = False, offset: str | None = None
+    fit: Fit,
+    file: DataFile,
+    progress: bool = False,
+    offset: str | None = None,
+    exposure: str | None = None,
 ) -> tuple[Array, list[str]]:
     """A prediction for every row, NaN where one is dropped; and notes on the reading."""
     known = fit.setting.transform.features
@@ -129,15 +140,20 @@ def predict_file(
     positions = {c.name: reader.table.find(c.name, "the model's column") for c in columns}
     require_distinct([reader.table.names[j] for j in positions.values()], "of the model's columns")
     text = {column.name: positions.pop(column.name) for column in columns if column.levels}
-    if (offset := offset or known.marks.offset) is not None:
-        positions[offset] = reader.table.find(offset, "--offset")
+    if offset and exposure:
+        raise InputError("give --offset or --exposure, not both")
+    is_exposure = bool(exposure) or (known.marks.is_exposure and not offset)
+    if (offset := offset or exposure or known.marks.offset) is not None:
+        positions[offset] = reader.table.find(offset, "--exposure" if is_exposure else "--offset")
     elif fit.setting.transform.has_offset:
         raise InputError("this model was fitted with an offset; name its column with --offset")
     features = replace(known, marks=Marks())  # the reader has applied the marks now in force
-    parts = []
+    parts, kind = [], object if fit.setting.inverse_link is Hinge.predict else float
     for frame, complete in reader.read(positions, text, fitting=False):
-        parts.append(np.full((complete.size, *np.shape(fit.intercept)), np.nan))
+        parts.append(np.full((complete.size, *np.shape(fit.intercept)), np.nan, kind))
         if len(frame):
+            if is_exposure:
+                frame = frame.assign(**{str(offset): logged(frame[offset].to_numpy(), offset)})
             pieces = _slices([frame], features.count)
             parts[-1][complete] = np.concatenate(
                 [
@@ -191,7 +207,7 @@ class _Reader:
         cells = np.array(sorted(seen), object)
         values = self.spelling.numbers(cells)
         cells, values = cells[np.isfinite(values)], values[np.isfinite(values)]
-        if isinstance(loss, Multinomial) or (abs(values - 0.5) > 0.5).any():  # not proportions
+        if not isinstance(loss, Logistic) or (abs(values - 0.5) > 0.5).any():  # not proportions
             first: dict[float, str] = {}
             for cell, value in zip(cells, values, strict=True):
                 other = first.setdefault(value, cell)
@@ -300,15 +316,17 @@ def _choose(
 ) -> tuple[list[int], list[int], dict[str, int]]:
     """The positions of the inputs, of the targets, and of any weights and offset."""
     targets = table.find_all(lists, "--target")
-    given = {"--weights": roles.weights, "--offset": roles.offset}
+    given = {"--weights": roles.weights, "--offset": roles.offset, "--exposure": roles.exposure}
+    if roles.offset is not None and roles.exposure is not None:
+        raise InputError("give --offset or --exposure, not both")
     others = {role: table.find(name, role) for role, name in given.items() if name is not None}
     outcomes = [*others.values(), *targets]
     asked = table.find_all(roles.features, "--features")
     for j, uses in Counter(asked + outcomes).items():
         if uses > 1:
             raise InputError(
-                f"column {table.names[j]!r} can be only one of --target, --weights, --offset "
-                "and --features"
+                f"column {table.names[j]!r} can be only one of --target, --weights, --offset, "
+                "--exposure and --features"
             )
     left_out = {*outcomes, *table.find_all(roles.drop, "--drop"), *(() if asked else table.ignored)}
     inputs = [j for j in asked or range(len(table.names)) if j not in left_out]

@@ -50,6 +50,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         "missing": transform.features.marks.missing,
         "decimal": transform.features.marks.decimal,
         "offset_column": transform.features.marks.offset,
+        "is_exposure": transform.features.marks.is_exposure,
         "has_offset": transform.has_offset,
         "loss_name": setting.loss_name,
         "loss_parameters": setting.loss_parameters,
@@ -152,7 +153,7 @@ _ADDED: dict[int, dict[str, Any]] = {
         "offset_column": None,
     },
     4: {"responses": [], "penalties": []},
-    5: {"has_one_row_class": False},
+    5: {"has_one_row_class": False, "is_exposure": False},
 }
 """The fields that each version added, with the values that older models imply."""
 
@@ -224,13 +225,12 @@ def _setting(record: dict[str, Any]) -> Setting:
     if record["columns"] is not None:
         columns = (_column(column, features.count) for column in record["columns"])
         offset = record["offset_column"] and _typed(record, "offset_column", str)
-        features = Features.of_columns(
-            columns, Marks(_texts(record, "missing"), record["decimal"], offset)
-        )
+        marks = _texts(record, "missing"), record["decimal"], offset
+        features = Features.of_columns(columns, Marks(*marks, _typed(record, "is_exposure", bool)))
     if (loss := _typed(record, "loss_name", str)) not in (*LOSSES, "custom"):
         raise ValueError(f"loss_name is {loss!r}")
     classes, responses = record["classes"], _texts(record, "responses") or ()
-    count = {"multinomial": len(responses), "logistic": None if classes is None else 2}.get(loss)
+    count = {"multinomial": len(responses), "logistic": classes and 2, "hinge": 2}.get(loss)
     if count is not None and np.shape(classes) != (count,):
         raise ValueError(f"classes is {classes!r}")
     link = record["inverse_link"]

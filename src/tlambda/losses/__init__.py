@@ -5,35 +5,57 @@ from typing import Any
 from tlambda.errors import InputError
 from tlambda.losses.base import Loss
 from tlambda.losses.cox import Cox
+from tlambda.losses.gamma import Gamma
+from tlambda.losses.hinge import Hinge
 from tlambda.losses.huber import Huber
 from tlambda.losses.logistic import Logistic
 from tlambda.losses.multinomial import Multinomial
+from tlambda.losses.negative_binomial import NegativeBinomial
 from tlambda.losses.poisson import Poisson
 from tlambda.losses.quantile import Quantile
 from tlambda.losses.square_root import SquareRoot
 from tlambda.losses.squared import Squared
+from tlambda.losses.tweedie import Tweedie
 
 __all__ = [
     "Cox",
+    "Gamma",
+    "Hinge",
     "Huber",
     "Logistic",
     "Loss",
     "Multinomial",
+    "NegativeBinomial",
     "Poisson",
     "Quantile",
     "SquareRoot",
     "Squared",
+    "Tweedie",
 ]
 
 LOSSES: dict[str, type[Loss]] = {
     kind.name: kind
-    for kind in (Squared, Logistic, Multinomial, Poisson, Huber, Quantile, SquareRoot, Cox)
+    for kind in (
+        Squared,
+        Logistic,
+        Multinomial,
+        Poisson,
+        Gamma,
+        Tweedie,
+        NegativeBinomial,
+        Huber,
+        Quantile,
+        SquareRoot,
+        Hinge,
+        Cox,
+    )
 }
 
 INVERSE_LINKS: dict[str, Any] = {
     "identity": Loss.predict,
     "exp": Poisson.predict,
     "expit": Logistic.predict,
+    "step": Hinge.predict,
     "softmax": Multinomial.predict,
 }
 """Those that a saved model can name."""

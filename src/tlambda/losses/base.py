@@ -1,7 +1,7 @@
 """A loss is a convex function L(η) of the linear predictor, written once as a cvxpy expression."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import cvxpy as cp
@@ -9,7 +9,7 @@ import numpy as np
 
 from tlambda.errors import InputError
 from tlambda.util.arrays import Array, as_floats, as_vector, require_finite
-from tlambda.util.tolerances import ROUNDING
+from tlambda.util.tolerances import ROUNDING, SOLVER_NOISE
 
 
 class OneOutcomeError(InputError):
@@ -44,19 +44,38 @@ class Loss(ABC):
         """Whether L is RSS, so that a design alone gives it, and tall data can be reduced."""
         return False
 
+    @property
+    def given(self) -> "Loss":
+        """The loss itself, without what `reading.py` has recognised in it."""
+        return self
+
     @abstractmethod
     def expression(self, eta: Any, y: Array) -> Any:
-        """ℓ of each row, or of each entry, in cvxpy; or one scalar, which is the whole loss."""
+        """ℓ of each row, or of each entry, in cvxpy; or one scalar, which is the whole loss.
+
+        It may be `(expression, constraints)`, and is then minimized over any variables of its own.
+        """
+
+    def parts(self, eta: Any, y: Array) -> tuple[Any, list[Any]]:
+        """The expression, and its constraints."""
+        if not isinstance(written := self.expression(eta, y), tuple) or len(written) != 2:
+            return written, []
+        terms, constraints = written
+        return terms, list(constraints) if isinstance(constraints, Sequence) else [constraints]
 
     def total(self, eta: Any, y: Array, weights: Array) -> Any:
-        """L in cvxpy."""
-        terms = self.expression(eta, y)
-        return cp.sum(weights @ terms) if terms.ndim else terms
+        """L in cvxpy, which is infinite where the loss's constraints fail."""
+        terms, constraints = self.parts(eta, y)
+        total = cp.sum(weights @ terms) if terms.ndim else terms
+        return total + cp.transforms.indicator(constraints) if constraints else total
 
     def value(self, eta: Array, y: Array, weights: Any = None) -> Any:
         """L in NumPy."""
-        weights = np.ones(len(y)) if weights is None else weights
-        return float(self.total(cp.Constant(eta), y, weights).value)
+        total = self.total(cp.Constant(eta), y, np.ones(len(y)) if weights is None else weights)
+        if not total.variables():
+            return float(total.value)
+        tight = dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], SOLVER_NOISE / 100)
+        return float(cp.Problem(cp.Minimize(total)).solve(cp.CLARABEL, **tight))
 
     def saturated(self, y: Array, weights: Array) -> float:
         """The least L that any η approaches."""
@@ -111,7 +130,10 @@ class Loss(ABC):
         steps = 1e-4 * np.where(y, y, np.abs(y).mean() or 1.0)
         noise = np.random.default_rng(0).normal(size=y.shape)
         etas = (y + steps * way for way in (0, 1, -1, noise, -noise))
-        least, *nearby = (self.expression(cp.Constant(eta), y).value for eta in etas)
+        if self.total(cp.Constant(y), y, np.ones(len(y))).variables():  # a solver's values
+            least, *nearby = (self.value(eta, y) for eta in etas)
+            return bool(min(nearby) >= least - 100 * SOLVER_NOISE * (1 + abs(least)))
+        least, *nearby = (self.parts(cp.Constant(eta), y)[0].value for eta in etas)
         is_lower = np.less(nearby, least - ROUNDING * np.abs(least))
         return bool(np.isfinite(np.fmax.reduce(least, axis=None)) and not is_lower.any())
 

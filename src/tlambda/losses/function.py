@@ -65,6 +65,8 @@ def loss(
 
         tl.loss(lambda eta, y: cp.pos(1 - cp.multiply(2 * y - 1, eta)))
 
+    It may return `(expression, constraints)`, and is then minimized over its own variables.
+
     With `columns` = K above 1, η is n × K and the coefficients are p × K.
 
     `predict` is the inverse link, a NumPy function of η such as `np.exp`. Without it, a loss that

@@ -43,6 +43,12 @@ class Composite(Univariate):
         sizes = abs(Piecewise.affine(np.ones(p), np.zeros(p)))
         return cls(np.arange(p), np.tile([1.0, POWER, q], (p, 1)), sizes, sizes.lower, sizes.upper)
 
+    @classmethod
+    def of(cls, f: Any) -> "Composite":
+        """Piecewise quadratic functions, each as its own first power."""
+        p = f.lower.size
+        return cls(np.arange(p), np.tile([1.0, POWER, 1.0], (p, 1)), f, f.lower, f.upper)
+
     @cached_property
     def _table(self) -> Table:
         """The terms in order of their functions, as the compiled loops take them."""
@@ -66,6 +72,10 @@ class Composite(Univariate):
         found = np.empty((3, x.size))
         _fill_derivatives(self._table, x.ravel(), side is np.less, found)
         return found.reshape(3, *x.shape)
+
+    def derivative(self, x: Array, order: int) -> Array:
+        """Each fⱼ(xⱼ), fⱼ′(xⱼ) or fⱼ″(xⱼ), for an `order` of 0, 1 or 2."""
+        return self._derivatives(x)[order]  # type: ignore[no-any-return]
 
     def _heights(self, x: Array) -> Any:
         return self._derivatives(x)[0]
@@ -92,6 +102,40 @@ class Composite(Univariate):
     def slope_range(self) -> tuple[Array, Array]:
         far = np.full(self.lower.size, FAR)
         return self.slopes(-far, np.less), self.slopes(far)
+
+    @cached_property
+    def infima(self) -> Array:
+        """The least value that each function approaches; −inf if it has no lower bound."""
+        best = self.argmin(0.0, ties=0.0)
+        far, farther = (self._heights(np.clip(best, -size, size)) for size in (FAR / 2, FAR))
+        return np.where(np.isclose(far, farther), farther, -np.inf)
+
+    @cached_property
+    def unit(self) -> float:
+        """The change in x that adds 1 to the argument of the steepest exp or logistic; else 1."""
+        slopes = self.inner.pieces[2, np.isin(self.curves[:, 1], (EXP, LOGISTIC))]
+        return 1 / float(np.abs(slopes).max(initial=0.0) or 1.0)
+
+    @cached_property
+    def _beside_knots(self) -> Array:
+        """The heights, slopes and curvatures to the left of every knot, and to its right."""
+        terms, places = np.nonzero(np.isfinite(self.inner.knots))
+        f, knots = self[self.columns[terms]], self.inner.knots[terms, places]
+        return np.array([f._derivatives(knots, np.less), f._derivatives(knots)])
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether all are finite everywhere, with continuous slopes and finite curvatures."""
+        (_, left, before), (_, right, after) = self._beside_knots
+        is_free = np.isinf([self.lower, self.upper]).all() and np.isfinite(before + after).all()
+        return bool(is_free and np.allclose(left, right, 1e-9, 0))
+
+    @property
+    def is_strictly_convex(self) -> bool:
+        """Whether none has a straight piece."""
+        return bool(
+            self._beside_knots[:, 2].all() and self._derivatives(np.zeros(self.lower.size))[2].all()
+        )
 
 
 @compiled

@@ -17,6 +17,7 @@ from tlambda.penalties.box import Box
 from tlambda.penalties.domain import domain
 from tlambda.penalties.piecewise import CURVES, Piecewise, Univariate
 from tlambda.penalties.tree import (
+    NORMS,
     Leaf,
     UnknownError,
     Weights,
@@ -110,7 +111,7 @@ def _joined(summands: Iterable[Summands]) -> tuple[Indices, Indices, Piecewise]:
 def _summands(e: Any, b: Any, weights: Weights) -> Iterator[Summands]:
     """The summands of weights·e."""
     for leaf in leaves(e, b, weights):
-        if (simpler := _rewritten(leaf)) is not None:
+        if (simpler := _rewritten(leaf, b)) is not None:
             yield from _summands(simpler, b, leaf.weights)
             continue
         rows, k, w, _ = leaf.weights.merged()
@@ -125,7 +126,7 @@ def _summands(e: Any, b: Any, weights: Weights) -> Iterator[Summands]:
             yield Summands(rows, columns[k], w, f[k], curve)
 
 
-def _rewritten(leaf: Leaf) -> Any:
+def _rewritten(leaf: Leaf, b: Any) -> Any:
     """A leaf's atom in terms of simpler ones, or None."""
     _, name, x, atom, exponent = leaf
     if name == "power":
@@ -137,6 +138,11 @@ def _rewritten(leaf: Leaf) -> Any:
         require(x.size == 2 * atom.size)
         first, second = (cp.vec(x, order="C")[k] for k in members_of(atom).T)
         return first + cp.logistic(second - first)
+    if name in NORMS and atom.p == 2:  # such as √(1 + x²); one that reaches 0 has a kink there
+        squares = cp.sum(cp.square(x), atom.axis, keepdims=atom.keepdims)
+        f = _entries(squares, b)[1]
+        require((f._heights(f.argmin(0.0, ties=0.0)) > 0).all())
+        return cp.sqrt(squares)
     if name in ("rel_entr", "kl_div"):
         y = atom.args[1]
         require(x.is_constant() or y.is_constant())

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tlambda.losses import LOSSES
+from tlambda.losses.reading import ReadLoss
 from tlambda.model import Model
 from tlambda.penalties import CATALOGUE
 from tlambda.results.fit import Setting
@@ -35,7 +36,8 @@ def describe(model: Model, given: Any, built: Any) -> Setting:
     )
     of_loss = repr(loss), kind, loss.parameters if is_ours else {}, classes
     of_penalty = repr(given), name, parameters, constrained
-    link = loss.predict if is_ours or design.source else loss.inverse_link(model.sample.y)
+    y = model.loss.y if isinstance(model.loss, ReadLoss) else design.y  # a stream keeps a few
+    link = loss.predict if is_ours or y is None else loss.inverse_link(y)
     return Setting(design.transform, design.tss, *of_penalty, *of_loss, several, lone, link)
 
 

@@ -13,7 +13,7 @@ from tlambda.data.offsets import checked_offset, offset_in
 from tlambda.data.stream_dask import is_dask, predict_lazily
 from tlambda.data.transform import Transform
 from tlambda.errors import InputError, users_code
-from tlambda.losses import LOSSES, Loss
+from tlambda.losses import LOSSES, Hinge, Loss
 from tlambda.results.certificate import Certificate
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.solution import Attempt, Deferred, Df, Form, SolverStats, found
@@ -99,6 +99,8 @@ class Setting:
         if not link or self.inverse_link is None:
             return np.asarray(eta)
         with users_code(f"the inverse link of loss {self.loss} failed", "write it with NumPy"):
+            if self.inverse_link is Hinge.predict and self.classes is not None:
+                return np.asarray(self.classes[self.inverse_link(eta)])
             if eta.ndim == 1 + bool(K) or self.loss_name in LOSSES:
                 return np.asarray(self.inverse_link(eta))
             # A user's function knows one fit's η, and may sum over its axis 1.
@@ -171,7 +173,7 @@ class Fit(Displayed):
 
     @property
     def classes(self) -> Any:
-        """Under logistic or multinomial loss, the labels, sorted; otherwise None."""
+        """Under a loss for classes, the labels, sorted; otherwise None."""
         return self.setting.classes
 
     @property
@@ -193,7 +195,10 @@ class Fit(Displayed):
         return self.setting.predict(X, self.coef, self.intercept, offset, link=False)
 
     def predict(self, X: Any, offset: Any = None) -> Array:
-        """η, or else the loss's mean: the probability of `classes[1]` or of each class; exp η."""
+        """η, or else the loss's mean: the probability of `classes[1]` or of each class; exp η.
+
+        Under hinge loss it is the label.
+        """
         return self.setting.predict(X, self.coef, self.intercept, offset)
 
     def to_frame(self) -> "pd.DataFrame":

@@ -23,7 +23,8 @@ _SOLVER_OPTIONS = (
     "random_state selection solver solver_options tol verbose warm_start ws_strategy "
     "control lambda.min.ratio maxit nlambda thresh trace.it type.gaussian type.logistic "
     "active_set_niters bp_tol dec_tol fid iter_lim ls_tol max_matvec n_prev_vals opt_tol step_max "
-    "step_min subspace_min verbosity x0"
+    "step_min subspace_min verbosity x0 "
+    "break_ties cache_size coef0 decision_function_shape degree gamma probability shrinking"
 )
 """The other libraries' arguments that change how they solve a problem, and not the problem."""
 _DEFAULTS: Arguments = {
@@ -35,9 +36,16 @@ _DEFAULTS: Arguments = {
     "scaling": "none",
 }
 """Their arguments that convert only at these values, which are their defaults."""
-_FAMILIES = {"logistic": "binomial", "multinomial": "multinomial", "poisson": "poisson"}
-"""glmnet's name for each loss."""
-_OTHER_LOSSES = {"glmnet": [*_FAMILIES], "sklearn": [*_FAMILIES, "quantile"]}
+_FAMILIES = {
+    "logistic": "binomial",
+    "multinomial": "multinomial",
+    "poisson": "poisson",
+    "gamma": "Gamma(link = 'log')",
+    "tweedie": "statmod::tweedie(var.power = {power!r}, link.power = 0)",
+    "negative_binomial": "MASS::negative.binomial({theta!r})",
+}
+"""glmnet's name for each loss, or the R call that makes its family."""
+_OTHER_LOSSES = {"glmnet": [*_FAMILIES], "sklearn": [*_FAMILIES, "quantile", "hinge"]}
 
 
 def convert(fit: Fit, to: str) -> Arguments:
@@ -60,7 +68,7 @@ def convert(fit: Fit, to: str) -> Arguments:
         raise InputError(f"this fit has lam=inf, which {library} cannot take; use a larger budget")
     _require_unique(fit.setting, fit.lam, library)
     arguments = _arguments(library, fit.setting, fit.lam)
-    needs_saga = library == "sklearn" and "C" in arguments and arguments["l1_ratio"] > 0
+    needs_saga = library == "sklearn" and arguments.get("l1_ratio") and "C" in arguments
     return arguments | {"solver": "saga"} if needs_saga else arguments
 
 
@@ -85,7 +93,10 @@ def convert_from(library: str, problem: Problem, **theirs: Any) -> dict[str, flo
     level, per_lam = _pop_level(theirs, name, library), expected.pop(name)
     if name == "C":  # the reciprocal of a strength
         level, per_lam = 1 / level if level else np.inf, 1 / per_lam
-        _read_logistic(setting, theirs, expected["l1_ratio"])
+        if setting.loss_name != "hinge":
+            _read_logistic(setting, theirs, expected["l1_ratio"])
+    if theirs.get("link") == "auto":  # which is the log, at any power that converts
+        del theirs["link"]
     if library == "glmnet":
         weights = problem.design.weights
         expected = {"family": "gaussian", "weights": 1.0 if weights is None else weights} | expected
@@ -324,7 +335,7 @@ def _groups(setting: Setting) -> tuple[list[list[int]], Any]:
 
 
 def _sklearn_by_loss(setting: Setting, lam: float) -> Arguments | None:
-    """The arguments of LogisticRegression, PoissonRegressor or QuantileRegressor, or None."""
+    """The arguments of LogisticRegression, SVC, or the regressor named for the loss; or None."""
     inverse = 1 / lam if lam else np.inf
     match setting.loss_name, setting.penalty_name, setting.penalty_parameters:
         case "logistic" | "multinomial", "lasso", {"weights": None}:
@@ -333,7 +344,11 @@ def _sklearn_by_loss(setting: Setting, lam: float) -> Arguments | None:
             return {"C": inverse / 2, "l1_ratio": 0.0}
         case "logistic" | "multinomial", "elastic_net", {"l1_ratio": a}:
             return {"C": inverse, "l1_ratio": a}
-        case "poisson", "ridge", {"weights": None}:
+        case "hinge", "ridge", {"weights": None} if setting.transform.intercept:
+            return {"C": inverse / 2, "kernel": "linear"}
+        case "tweedie", "ridge", {"weights": None}:
+            return {"alpha": 2 * _strength(setting, lam), "link": "log"} | setting.loss_parameters
+        case "poisson" | "gamma", "ridge", {"weights": None}:
             return {"alpha": 2 * _strength(setting, lam)}
         case "quantile", "lasso", {"weights": None}:
             return {"alpha": _strength(setting, lam), "quantile": setting.loss_parameters["tau"]}
@@ -411,7 +426,7 @@ def _glmnet(setting: Setting, lam: float) -> Arguments | None:
         arguments["lambda"] *= _mean_factor(factors)
         arguments["penalty.factor"] = np.array(factors)
     if family:
-        arguments["family"] = family
+        arguments["family"] = family.format(**setting.loss_parameters)
     if family == "multinomial":
         is_grouped = setting.penalty_name == "row_groups"
         arguments["type.multinomial"] = "grouped" if is_grouped else "ungrouped"

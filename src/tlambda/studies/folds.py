@@ -183,7 +183,7 @@ def _from_rows(
     else:
         X += means
     whole, classes = Rows(X, sample.y, sample.offset, sample.weights), sample.classes
-    is_known = isinstance(sample.loss, tuple(LOSSES.values()))
+    is_known = isinstance(design.loss, tuple(LOSSES.values()))
     may_couple = scorer is None and (isinstance(sample.loss, CoupledLoss) or not is_known)
     options = transform.features, transform.intercept, transform.scale
     for k in range(splits.count):
@@ -204,7 +204,7 @@ def _from_rows(
                     offset = offset[:, np.unique(y).astype(int)]
                 y = classes[y.astype(int)]
             with suppress(OneOutcomeError), blaming(f"in the training rows of fold {k}"):
-                fitted = Design.from_numbers(trained_X, y, *options, weights, sample.loss, offset)
+                fitted = Design.from_numbers(trained_X, y, *options, weights, design.loss, offset)
                 kept = np.append(test, train) if may_couple else test
                 order = np.argsort(kept, kind="stable")  # a loss may depend on the rows' order
                 yield RowFold(fitted, whole.take(kept[order]), order < test.size, classes, scorer)

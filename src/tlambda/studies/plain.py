@@ -13,6 +13,7 @@ from tlambda.duality.solve import judged, solve
 from tlambda.duality.solver import Request
 from tlambda.errors import SolverError
 from tlambda.forms.formulas import Terms, plain_model
+from tlambda.losses import Loss
 from tlambda.model import Model
 from tlambda.problem import Problem
 from tlambda.results.solution import Certified, Form, Solution
@@ -106,8 +107,7 @@ def _loss(model: Model, answer: Solution) -> float:
     if loss.is_quadratic:
         return float(loss.expression(design.matrix.dot(answer.coef), design.target).value)
     rows = model.sample
-    eta = cp.Constant(rows.eta(answer.coef, answer.shift))
-    return float(loss.total(eta, rows.y, rows.weights).value)
+    return float(Loss.value(loss, rows.eta(answer.coef, answer.shift), rows.y, rows.weights))
 
 
 @exclusive

@@ -125,6 +125,8 @@ def decisions(scores: Array) -> Array:
 
 def log_chances(setting: Setting | None, scores: Array) -> Array:
     """The log of each class's probability: by the softmax, or by a user's inverse link."""
+    if setting and setting.loss_name == "hinge":
+        raise InputError("hinge loss gives no probabilities; score its labels, as by 'accuracy'")
     if setting is None or setting.loss_name != "custom":
         return np.asarray(log_softmax(scores, axis=1))
     if setting.inverse_link is None:

@@ -1,0 +1,133 @@
+"""A loss that is a sum of functions of single entries of η, recognised in its expression.
+
+The reader is that of separable penalties. It gives each row's least loss and the size of η; and
+for a smooth loss, all that the native solvers and the certificate ask.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import cvxpy as cp
+import numpy as np
+
+from tlambda.losses.base import ConjugateLoss, Loss, SmoothLoss, bulk
+from tlambda.util.arrays import Array, reciprocal
+from tlambda.util.threads import cached_property, exclusive
+
+if TYPE_CHECKING:
+    from tlambda.penalties.composite import Composite
+
+
+@exclusive
+@np.errstate(all="ignore")  # the reader tries η at which a loss may overflow
+def read(loss: Loss, y: Array, K: int) -> Loss:
+    """The loss on the rows y, with K columns of η; or as it was given, if nothing is recognised."""
+    if isinstance(loss, ReadLoss) and np.array_equal(loss.y, y):
+        return loss
+    if isinstance(loss := loss.given, ConjugateLoss) or loss.is_quadratic or loss.growth != 1:
+        return loss
+    from tlambda.penalties.composite import Composite  # loads Numba
+    from tlambda.penalties.separable import separable
+
+    try:
+        flat = cp.Variable(len(y) * K)
+        terms, constraints = loss.parts(flat.reshape((-1, K), "C") if K > 1 else flat, y)
+        is_convex = terms.is_convex()
+    except Exception:  # the user's own code; validation names the mistake
+        return loss
+    if not is_convex or (found := separable(terms, flat, constraints)) is None:
+        return loss
+    f = found if isinstance(found, Composite) else Composite.of(found)
+    return (SmoothReadLoss if f.is_smooth else ReadLoss)(loss, y, f)
+
+
+class ReadLoss(Loss):
+    """A loss on one block of rows, as a function `f` for each entry of η.
+
+    Its methods are for those rows alone, and so ignore their argument y.
+    """
+
+    def __init__(self, loss: Loss, y: Array, f: "Composite") -> None:
+        self._loss, self.y, self.f = loss, y, f
+        vars(self).update(name=loss.name, separation=loss.separation)
+
+    @property
+    def given(self) -> Loss:
+        return self._loss
+
+    def expression(self, eta: Any, y: Array) -> Any:
+        return self._loss.expression(eta, y)
+
+    def __repr__(self) -> str:
+        return repr(self._loss)
+
+    def _like(self, eta: Array, each: Array) -> Array:
+        """One number for each entry of η, in the shape of one η of this batch."""
+        return each.reshape(eta.shape[-2:])
+
+    def saturated(self, y: Array, weights: Array) -> float:
+        return float(np.sum(weights @ np.nan_to_num(self.f.infima, neginf=0).reshape(len(y), -1)))
+
+    @cached_property
+    def _best(self) -> Array:
+        """The η at which each entry's loss is least; infinite where it falls for ever."""
+        low, high = self.f.minimizers
+        return (np.where(low > -np.inf, low, high) + np.where(high < np.inf, high, low)) / 2
+
+    def rough_predictor(self, y: Array, offset: Array) -> Array:
+        """Each entry's best η. One that has none gets a step that way from the others' median."""
+        best = self._best.reshape(len(y), -1) - offset.reshape(len(y), -1)
+        centres = np.ma.median(np.ma.masked_invalid(best), axis=0).filled(0.0)
+        stepped = centres + 2 * self.f.unit * np.sign(np.nan_to_num(best))
+        best = np.where(np.isfinite(best), best, stepped)
+        best = best if best.shape[1] > 1 else best[:, 0]
+        return super().rough_predictor(best, 0 * best)
+
+
+class SmoothReadLoss(ReadLoss, SmoothLoss):
+    def __init__(self, loss: Loss, y: Array, f: "Composite") -> None:
+        super().__init__(loss, y, f)
+        vars(self).update(is_strictly_convex=f.is_strictly_convex)
+
+    def _derivative(self, eta: Array, order: int) -> Array:
+        return self.f.derivative(eta.reshape(-1, self.f.lower.size), order).reshape(eta.shape)
+
+    def terms(self, eta: Array, y: Array) -> Array:
+        return self._derivative(eta, 0)
+
+    def gradient(self, eta: Array, y: Array) -> Array:
+        return self._derivative(eta, 1)
+
+    def hessian(self, eta: Array, y: Array) -> Array:
+        return self._derivative(eta, 2)
+
+    def slopes(self, eta: Array, y: Array) -> tuple[Any, Any]:
+        low, high = self.f.slope_range
+        return self._like(eta, low), self._like(eta, high)
+
+    def step_scale(self, eta: Array, y: Array) -> Any:
+        rough, spread = self._rough
+        return np.clip(np.abs(eta - self._like(eta, rough)), spread / 1000, spread)
+
+    @cached_property
+    def _rough(self) -> tuple[Array, float]:
+        rough = self.rough_predictor(self.y, np.zeros(len(self.y))).ravel()
+        return rough, bulk(rough)[1] or np.abs(rough).max() or 1.0
+
+    def fenchel_gaps(self, eta: Array, y: Array, w: Array) -> Array:
+        """An upper bound: |w − ℓ′(η)| times the length of a step that takes ℓ′ past w.
+
+        Twice Newton's step nearly always does. Elsewhere the conjugate is found by a search.
+        """
+        miss, curvature = w - self.gradient(eta, y), self.hessian(eta, y)
+        # The least step is long enough that its effect on ℓ′ is not lost in rounding.
+        least = 1e-13 * (np.abs(eta) + np.abs(w) * reciprocal(curvature) + self.f.unit)
+        step = 2 * miss * reciprocal(curvature) + np.sign(miss) * least
+        gaps = miss * step
+        if (short := ~(miss * (self.gradient(eta + step, y) - w) >= 0)).any():
+            f = self.f[np.flatnonzero(short) % self.f.lower.size]
+            x, w = eta[short], w[short]
+            best = f.argmin(w, ties=0.0, near=x)
+            tilted = np.where(np.isinf(best), -np.inf, f.derivative(best, 0) - w * best)
+            found = f.derivative(x, 0) - w * x - np.where(w == 0, f.infima, tilted)
+            gaps[short] = np.maximum(found, 0)
+        return gaps  # type: ignore[no-any-return]
