@@ -153,7 +153,7 @@ class Trial:
                 yield call, "not judged" if type(error) is UndecidedError else verdict, reason
 
 
-@pytest.mark.parametrize("seed", [3, 6, 30, 34, 51, 52, 58, 65, 83, 87, 94])
+@pytest.mark.parametrize("seed", [3, 4, 6, 30, 34, 51, 52, 58, 65, 83, 87, 94])
 def test_every_call_is_right(seed):
     outcomes = list(Trial(Case(seed)).outcomes())
     assert outcomes and [each for each in outcomes if each[1] != "right"] == []

@@ -12,8 +12,15 @@ DISCRETE = "sparse", "dummies", "ties"
 ORDINARY = "gaussian", "wide", "duplicated", *DISCRETE, "repeated rows", "y in dollars"
 HARD = "polynomial", "timestamps", "dollars and rates", "spectra", "mixed units", "collinear"
 NAMED = "squared", "logistic", "multinomial", "poisson", "huber", "quantile", "sqrt"
-LOSSES = *NAMED, "own hinge", "own tube", "own gamma"
-FLAT = "huber", "quantile", "sqrt", "own hinge", "own tube"  # their fitted values can tie
+DRAWN = *NAMED, "own hinge", "own tube", "own gamma"
+KINDRED = {
+    "poisson": ["tweedie", "negative binomial"],
+    "own gamma": ["gamma"],
+    "own hinge": ["hinge"],
+}
+"""Losses that take the same data as one that is drawn, and stand in for it on some seeds."""
+LOSSES = *DRAWN, *(name for names in KINDRED.values() for name in names)
+FLAT = "huber", "quantile", "sqrt", "hinge", "own hinge", "own tube"  # their fitted values can tie
 
 
 class Case:
@@ -21,7 +28,8 @@ class Case:
 
     def __init__(self, seed):
         self.random = random = np.random.default_rng(seed)
-        self.loss_name = name = str(random.choice([*LOSSES, "squared", "squared", "squared"]))
+        self.family = name = str(random.choice([*DRAWN, "squared", "squared", "squared"]))
+        self.loss_name = (names := [name, *KINDRED.get(name, [])])[seed % len(names)]
         self.size = str(random.choice(["small", "middling", "hard"], p=[0.35, 0.35, 0.3]))
         self.kind = kind = str(random.choice(HARD if self.size == "hard" else ORDINARY))
         self.K = K = 3 if name == "multinomial" else 1
@@ -37,12 +45,14 @@ class Case:
         offset = 0.3 * self.unit * random.normal(size=n) if has_offset else None
         self.A = np.pad(np.kron(np.c_[X, np.ones(n)], np.eye(K)), ((0, 0), (0, 1)))
         w, known = np.ones(n) if weights is None else weights, offset if has_offset else np.zeros(n)
-        loss, terms = loss_terms(name, self.A, y, w, known, self.unit / 2)
+        loss, terms = loss_terms(self.loss_name, self.A, y, w, known, self.unit / 2)
         title, penalty, g = draw_penalty(kind, coef, K, random)
         side, subject_to, rows = draw_constraints(coef, K, random)
         self.loss, self.g = (each.padded(self.A.shape[1]) for each in (terms, g + rows))
         self.X, self.y, self.p = X, y, p * K
-        self.title = f"{name} loss, {title}, {side}, on {self.size} {kind} data, {n} x {p}"
+        self.title = (
+            f"{self.loss_name} loss, {title}, {side}, on {self.size} {kind} data, {n} x {p}"
+        )
         self.arguments = sparse.csr_array(X) if kind == "sparse" else X, y, penalty
         self.options = {
             "weights": weights,
@@ -72,13 +82,13 @@ class Case:
         With `at_no_cost`, g must be constant along the ray.
         """
         A, y, g = self.A, self.y, self.g
-        if self.loss_name not in ("logistic", "multinomial", "poisson"):
+        if self.family not in ("logistic", "multinomial", "poisson"):
             return False
         if self.loss_name == "multinomial":
             falling = A - np.repeat(A[self.K * np.arange(len(y)) + y], self.K, axis=0)
         else:
-            falling = A[y == 0] if self.loss_name == "poisson" else A * (1 - 2 * y)[:, None]
-        fixed = [A[y > 0]] if self.loss_name == "poisson" else [0 * A[:1]]
+            falling = A[y == 0] if self.family == "poisson" else A * (1 - 2 * y)[:, None]
+        fixed = [A[y > 0]] if self.family == "poisson" else [0 * A[:1]]
         costly = g.absolutes + g.norms + g.squares + g.linear if at_no_cost else []
         fixed = np.vstack(fixed + [w[:, None] * D for w, D, _ in g.equal + costly])
         below = np.vstack([falling, *(D for _, D, _ in g.below)])
@@ -163,7 +173,19 @@ def loss_terms(name, A, y, w, offset, m):
         own = A[3 * np.arange(len(y)) + y]
         return name, Terms(log_sum_exps=[(w, A, 0)], linear=[(-w, own, 0)])
     pairs = np.kron(A, [[0], [1]]), np.kron(-offset, [0, 1])
+    hinge = Terms([(w / 2, A, sign - offset)], linear=[(-w * sign / 2, A, sign - offset)])
+    gamma = Terms(exps=[(w * y, -A, offset)], linear=[(w, A, -offset)])
     return {
+        "gamma": (name, gamma),
+        "hinge": (name, hinge),
+        "tweedie": (
+            name,
+            Terms(exps=[(2 * w * y, -A / 2, offset / 2), (2 * w, A / 2, -offset / 2)]),
+        ),
+        "negative binomial": (
+            "negative_binomial",
+            Terms(log_sum_exps=[(w * (y + 1), *pairs)], linear=[(-w * y, A, -offset)]),
+        ),
         "squared": (name, Terms(squares=[(w, A, r)])),
         "sqrt": (name, Terms(norms=[(np.sqrt(w), A, r)])),
         "logistic": (name, Terms(log_sum_exps=[(w, *pairs)], linear=[(-w * y, A, -offset)])),
@@ -173,18 +195,12 @@ def loss_terms(name, A, y, w, offset, m):
             Terms(squares=[(w, A, r)], hinges=[(-w, A, r + m), (-w, -A, m - r)]),
         ),
         "quantile": (tl.losses.Quantile(0.25), Terms([(w / 2, A, r)], linear=[(w / 4, A, r)])),
-        "own hinge": (
-            tl.loss(lambda eta, y: cp.pos(1 - cp.multiply(2 * y - 1, eta))),
-            Terms([(w / 2, A, sign - offset)], linear=[(-w * sign / 2, A, sign - offset)]),
-        ),
+        "own hinge": (tl.loss(lambda eta, y: cp.pos(1 - cp.multiply(2 * y - 1, eta))), hinge),
         "own tube": (
             tl.loss(lambda eta, y: cp.pos(cp.abs(y - eta) - m)),
             Terms([(w / 2, A, r + m), (w / 2, A, r - m)], linear=[(w, 0 * A, m)]),
         ),
-        "own gamma": (
-            tl.loss(lambda eta, y: cp.multiply(y, cp.exp(-eta)) + eta),
-            Terms(exps=[(w * y, -A, offset)], linear=[(w, A, -offset)]),
-        ),
+        "own gamma": (tl.loss(lambda eta, y: cp.multiply(y, cp.exp(-eta)) + eta), gamma),
     }[name]
 
 

@@ -91,7 +91,7 @@ def test_a_class_with_one_row_and_columns_in_the_thousands():
         (["a", np.nan, "b"], {"loss": "logistic"}, "missing value.*row 1"),
         ([0, 0, 0], {"loss": "poisson"}, "all counts in y are zero"),
         ([0, -1, 2], {"loss": "poisson"}, r"y\[1\] is -1"),
-        ([0, 1, 2], {"loss": "gamma"}, "not available"),
+        ([0, 1, 2], {"loss": "cauchy"}, "not available"),
         ([1, 1, 1], {"loss": "multinomial"}, "one class"),
         ([0, 1, 2], {"loss": "multinomial", "weights": [0, 1, 0]}, "one class"),
         ([0, 0.5, 2], {"loss": "logistic"}, "proportions from 0 to 1"),

@@ -147,6 +147,20 @@ def test_commands_take_labels_offsets_and_parameters(files, tmp_path):
     assert "tau=2" in run("cv counts.csv --target y --loss quantile --loss-param tau=2", 2).output
 
 
+def test_commands_log_an_exposure_and_predict_labels(files):
+    frame = pd.read_csv("counts.csv").assign(e=EXPOSURE)
+    frame.to_csv("years.csv", index=False)
+    run("fit years.csv --target y --lam 2 --loss tweedie --exposure e --save model.json")
+    fit = tl.Problem(X, COUNTS, tl.Lasso(), loss="tweedie", offset=np.log(EXPOSURE)).penalized(2)
+    right = pytest.approx(fit.predict(X) * EXPOSURE)
+    assert json.loads(run("predict model.json years.csv --json").stdout)["predictions"] == right
+    assert tl.load("model.json").predict(frame) == right
+    assert "has no log" in run("fit counts.csv --target e --lam 2 --exposure y", 2).output
+    run("fit labels.csv --target y --lam 2 --loss hinge --save model.json")
+    labels = tl.Problem(X, LABELS, tl.Lasso(), loss="hinge").penalized(2).predict(X)
+    assert run("predict model.json labels.csv").stdout.split()[1:] == labels.tolist()
+
+
 def test_the_report_draws_every_plot(files, tmp_path):
     run("report labels.csv --target y --loss logistic --lam 2 -o page.html")
     page = (tmp_path / "page.html").read_text("utf-8")

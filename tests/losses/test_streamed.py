@@ -90,7 +90,7 @@ def test_what_cannot_be_streamed_is_refused():
     chunks = [(X, NOISY)]
     with pytest.raises(tl.InputError, match="an iterator runs only once"):
         tl.Problem.from_chunks(iter(chunks), tl.Lasso(), loss="huber")
-    with pytest.raises(tl.InputError, match="not known to be smooth"):
+    with pytest.raises(tl.InputError, match="not known to be a smooth"):
         tl.Problem.from_chunks(chunks, tl.Lasso(), loss="quantile")
     with pytest.raises(tl.InputError, match="one class"):
         tl.Problem.from_chunks([(X, NOISY > 0, 1.0 * (NOISY > 0))], tl.Lasso(), loss="logistic")

@@ -30,6 +30,6 @@ class Hinge(Loss):
         return codes.astype(float), classes
 
     @staticmethod
-    def predict(eta: Array) -> Array:
+    def predict(eta: Array) -> Any:
         """The position of the predicted label among the classes."""
         return 1 * (eta > 0)

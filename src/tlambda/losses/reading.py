@@ -10,8 +10,9 @@ import cvxpy as cp
 import numpy as np
 
 from tlambda.losses.base import ConjugateLoss, Loss, SmoothLoss, bulk
-from tlambda.util.arrays import Array, reciprocal
+from tlambda.util.arrays import Array
 from tlambda.util.threads import cached_property, exclusive
+from tlambda.util.tolerances import KKT_TOL
 
 if TYPE_CHECKING:
     from tlambda.penalties.composite import Composite
@@ -68,15 +69,16 @@ class ReadLoss(Loss):
         return float(np.sum(weights @ np.nan_to_num(self.f.infima, neginf=0).reshape(len(y), -1)))
 
     @cached_property
-    def _best(self) -> Array:
-        """The η at which each entry's loss is least; infinite where it falls for ever."""
+    @np.errstate(invalid="ignore")
+    def _best(self) -> Any:
+        """The η at which each entry's loss is least; not finite where there is no such η."""
         low, high = self.f.minimizers
         return (np.where(low > -np.inf, low, high) + np.where(high < np.inf, high, low)) / 2
 
     def rough_predictor(self, y: Array, offset: Array) -> Array:
         """Each entry's best η. One that has none gets a step that way from the others' median."""
         best = self._best.reshape(len(y), -1) - offset.reshape(len(y), -1)
-        centres = np.ma.median(np.ma.masked_invalid(best), axis=0).filled(0.0)
+        centres = [np.median(c[np.isfinite(c)]) if np.isfinite(c).any() else 0 for c in best.T]
         stepped = centres + 2 * self.f.unit * np.sign(np.nan_to_num(best))
         best = np.where(np.isfinite(best), best, stepped)
         best = best if best.shape[1] > 1 else best[:, 0]
@@ -113,21 +115,18 @@ class SmoothReadLoss(ReadLoss, SmoothLoss):
         rough = self.rough_predictor(self.y, np.zeros(len(self.y))).ravel()
         return rough, bulk(rough)[1] or np.abs(rough).max() or 1.0
 
+    @np.errstate(all="ignore")
     def fenchel_gaps(self, eta: Array, y: Array, w: Array) -> Array:
         """An upper bound: |w − ℓ′(η)| times the length of a step that takes ℓ′ past w.
 
-        Twice Newton's step nearly always does. Elsewhere the conjugate is found by a search.
+        Twice Newton's step nearly always does. The others are lengthened until they do.
         """
-        miss, curvature = w - self.gradient(eta, y), self.hessian(eta, y)
-        # The least step is long enough that its effect on ℓ′ is not lost in rounding.
-        least = 1e-13 * (np.abs(eta) + np.abs(w) * reciprocal(curvature) + self.f.unit)
-        step = 2 * miss * reciprocal(curvature) + np.sign(miss) * least
-        gaps = miss * step
-        if (short := ~(miss * (self.gradient(eta + step, y) - w) >= 0)).any():
-            f = self.f[np.flatnonzero(short) % self.f.lower.size]
-            x, w = eta[short], w[short]
-            best = f.argmin(w, ties=0.0, near=x)
-            tilted = np.where(np.isinf(best), -np.inf, f.derivative(best, 0) - w * best)
-            found = f.derivative(x, 0) - w * x - np.where(w == 0, f.infima, tilted)
-            gaps[short] = np.maximum(found, 0)
-        return gaps  # type: ignore[no-any-return]
+        miss, flatness = w - self.gradient(eta, y), 1 / self.hessian(eta, y)
+        # A margin keeps the step's effect on ℓ′ from being lost in rounding.
+        length = (2 * np.abs(miss) + KKT_TOL * np.abs(w)) * flatness + KKT_TOL * np.abs(eta)
+        step = np.copysign(np.fmin(length, 2 * self.step_scale(eta, y)), miss)
+        for _ in range(20):
+            if (is_past := miss * (self.gradient(eta + step, y) - w) >= 0).all():
+                break
+            step[~is_past] *= 8
+        return np.where(is_past, miss * step, np.inf)

@@ -65,7 +65,8 @@ def separable(e: Any, b: Any, constraints: Sequence[Any] = ()) -> Univariate | N
     It is None unless that sum is separable and the constraints are bounds. It overwrites b's value.
     """
     with suppress(UnknownError):
-        whole = _whole(list(_summands(e, b, Weights.summing(e))), b.size)
+        each = Weights.picking(np.arange(e.size))
+        whole = _whole(list(_summands(e, b, each)), b.size, e.size)
         implied = [constraint for constraint in domain(e) if constraint.is_dcp()]
         lower, upper = Box(b, implied).bounds
         for x in np.outer([1e-3, 1.0, 1e3], np.random.default_rng(0).normal(size=b.size)):
@@ -78,11 +79,11 @@ def separable(e: Any, b: Any, constraints: Sequence[Any] = ()) -> Univariate | N
     return None
 
 
-def _whole(summands: list[Summands], p: int) -> Univariate:
-    """The summands of a scalar, as one function for each of p entries."""
+def _whole(summands: list[Summands], p: int, size: int) -> Univariate:
+    """The summands of `size` entries, as p functions. A constant stays with its own entry."""
     zero = Summands(np.zeros(1, int), np.zeros(1, int), np.ones(1), _constants(np.zeros(1)), None)
-    _, columns, f = _joined([each for each in summands if not each.curve] or [zero])
-    quadratic = _summed(f, np.maximum(columns, 0), p)
+    entries, columns, f = _joined([each for each in summands if not each.curve] or [zero])
+    quadratic = _summed(f, np.where(columns < 0, entries * p // size, columns), p)
     require(np.isfinite(quadratic.pieces).all())
     if not any(each.curve for each in summands):
         return quadratic
@@ -90,11 +91,11 @@ def _whole(summands: list[Summands], p: int) -> Univariate:
 
     used = np.flatnonzero(quadratic.pieces[1:].any(axis=(0, 2)))
     parts = [(used, np.tile([1.0, POWER, 1.0], (used.size, 1)), quadratic[used])]
-    for _, own, w, inner, curve in summands:
+    for entries, own, w, inner, curve in summands:
         if curve:
             require(np.isfinite(w).all() and np.isfinite(inner.pieces).all())
             curves = np.column_stack(np.broadcast_arrays(w, CURVES.index(curve[0]), curve[1]))
-            parts.append((np.maximum(own, 0), curves, inner))
+            parts.append((np.where(own < 0, entries * p // size, own), curves, inner))
     owners, rows, inners = zip(*parts, strict=True)
     bounds = quadratic.lower, quadratic.upper
     return Composite(np.concatenate(owners), np.vstack(rows), Piecewise.stacked(inners), *bounds)
@@ -114,11 +115,14 @@ def _summands(e: Any, b: Any, weights: Weights) -> Iterator[Summands]:
         if (simpler := _rewritten(leaf, b)) is not None:
             yield from _summands(simpler, b, leaf.weights)
             continue
-        rows, k, w, _ = leaf.weights.merged()
+        is_constant = leaf.name == "constant"  # those of one row add up to one
+        rows, k, w, _ = leaf.weights._replace(
+            columns=leaf.weights.columns * (not is_constant)
+        ).merged()
         is_curve = leaf.name in CURVES and leaf.exponent != 2
         if leaf.name == "variable":
             yield Summands(rows, k, w, Piecewise.affine(np.ones(k.size), np.zeros(k.size)), None)
-        elif leaf.name == "constant":
+        elif is_constant:
             yield Summands(rows, np.full(k.size, -1), w, _constants(np.ones(k.size)), None)
         else:
             columns, f = _entries(leaf.x, b) if is_curve else _elementwise(leaf, b)
