@@ -67,11 +67,11 @@ def test_scikit_learn_reaches_the_converted_fit(loss, y, theirs, tmp_path):
     fit = tl.load(tmp_path / "model.json")
     theirs.set_params(**tl.convert(fit, "sklearn")).fit(X, y, sample_weight=WEIGHTS)
     assert fit.coef == pytest.approx(theirs.coef_.ravel(), abs=1e-5)
-    assert fit.predict(X) == pytest.approx(theirs.predict(X), 1e-4)
+    assert fit.predict(X) == pytest.approx(theirs.predict(X))
     assert tl.convert_from("sklearn", problem, **theirs.get_params()) == pytest.approx({"lam": 2})
     kind = RegularizedClassifier if loss.name == "hinge" else RegularizedRegressor
     ours = kind(tl.Ridge(), lam=2, loss=loss).fit(X, y, WEIGHTS)
-    assert ours.predict(X) == pytest.approx(theirs.predict(X), 1e-4)
+    assert ours.predict(X) == pytest.approx(theirs.predict(X))
 
 
 def test_the_held_out_error_is_half_the_deviance():
