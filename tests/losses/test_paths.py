@@ -142,3 +142,25 @@ def test_quantile_df_is_the_number_of_rows_that_are_interpolated():
     for penalty in tl.Lasso(), tl.Ridge():
         fit = tl.Problem(X[:, 40:55], NOISY, penalty, loss="quantile").penalized(1)
         assert fit.df + 1 == np.isclose(fit.predict(X[:, 40:55]), NOISY, 0, 1e-10).sum()
+
+
+@pytest.mark.parametrize("penalty", [tl.Lasso(np.arange(12) > 1), tl.ElasticNet(0.5), tl.Ridge()])
+@pytest.mark.parametrize(("lower", "upper"), [(0, np.inf), (-0.1, 0.3)])
+def test_batches_keep_within_bounds(penalty, lower, upper):
+    random = np.random.default_rng(1)
+    X = random.normal(size=(90, 12)) + random.normal(size=(90, 1))
+    y = X @ np.resize([1, -1, 0.3], 12) + random.logistic(size=90) > 0
+
+    def within(b):
+        return [b >= lower] + [b <= upper] * (upper < np.inf)
+
+    problem = tl.Problem(X, y, penalty, subject_to=within, loss="logistic")
+    path = problem.path(lams=np.geomspace(8, 0.3, 6))
+    for fit in *path[::5], problem.path(ts=path.ts[1:4])[1]:
+        b, level = cp.Variable(12), cp.Variable()
+        loss = cp.sum(cp.logistic(cp.multiply(1 - 2 * y, X @ b + level)))
+        limits = within(b)
+        cp.Problem(cp.Minimize(loss + fit.lam * penalty.expression(b)), limits).solve("CLARABEL")
+        assert fit.solver == "batch newton" and fit.coef == pytest.approx(b.value, abs=1e-4)
+        assert fit.duals[0] == pytest.approx(limits[0].dual_value, abs=1e-3)
+        assert fit.df == pytest.approx(problem.penalized(fit.lam).df)

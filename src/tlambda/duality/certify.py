@@ -289,7 +289,7 @@ def _probes(coef: Array, v: Array, sizes: Array) -> Array:
 def _is_loss_misread(coef: Array, shift: Any, rows: Sample) -> bool:
     loss = rows.loss
     assert isinstance(loss, ReadLoss)
-    terms = loss.f.derivative((eta := rows.eta(coef, shift)).ravel(), 0).reshape(eta.shape)
+    terms = loss.terms(eta := rows.eta(coef, shift), rows.y)
     with np.errstate(all="ignore"):  # 0·inf in the expression is NaN, which shows nothing
         miss = abs(loss.given.value(eta, rows.y, rows.weights) - rows.total(terms))
     return bool(miss > RIGOROUS_TOL * (rows.total(np.abs(terms)) + LEAST_UNIT * rows.size))

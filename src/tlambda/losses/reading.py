@@ -4,6 +4,8 @@ The reader is that of separable penalties. It gives each row's least loss and th
 for a smooth loss, all that the native solvers and the certificate ask.
 """
 
+from functools import reduce
+from operator import add
 from typing import TYPE_CHECKING, Any
 
 import cvxpy as cp
@@ -65,6 +67,10 @@ class ReadLoss(Loss):
         """One number for each entry of η, in the shape of one η of this batch."""
         return each.reshape(eta.shape[-2:])
 
+    def terms(self, eta: Array, y: Array) -> Array:
+        """ℓ(η)."""
+        return self.f._heights(eta.ravel()).reshape(eta.shape)  # type: ignore[no-any-return]
+
     def saturated(self, y: Array, weights: Array) -> float:
         return float(np.sum(weights @ np.nan_to_num(self.f.infima, neginf=0).reshape(len(y), -1)))
 
@@ -87,11 +93,17 @@ class ReadLoss(Loss):
 
 class SmoothReadLoss(ReadLoss, SmoothLoss):
     def __init__(self, loss: Loss, y: Array, f: "Composite") -> None:
+        from tlambda.losses.curves import curves_of  # loads Numba
+
         super().__init__(loss, y, f)
+        self._curves = list(curves_of(f))
         vars(self).update(is_strictly_convex=f.is_strictly_convex)
 
+    @np.errstate(over="ignore")
     def _derivative(self, eta: Array, order: int) -> Array:
-        return self.f.derivative(eta.reshape(-1, self.f.lower.size), order).reshape(eta.shape)
+        x = np.ascontiguousarray(eta).reshape(-1, self.f.lower.size)
+        total = reduce(add, (curve.derivative(x, order) for curve in self._curves))
+        return (total if total.ndim == 2 else total + 0 * x).reshape(eta.shape)  # type: ignore[no-any-return]
 
     def terms(self, eta: Array, y: Array) -> Array:
         return self._derivative(eta, 0)

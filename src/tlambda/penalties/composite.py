@@ -73,10 +73,6 @@ class Composite(Univariate):
         _fill_derivatives(self._table, x.ravel(), side is np.less, found)
         return found.reshape(3, *x.shape)
 
-    def derivative(self, x: Array, order: int) -> Array:
-        """Each fⱼ(xⱼ), fⱼ′(xⱼ) or fⱼ″(xⱼ), for an `order` of 0, 1 or 2."""
-        return self._derivatives(x)[order]  # type: ignore[no-any-return]
-
     def _heights(self, x: Array) -> Any:
         return self._derivatives(x)[0]
 
@@ -127,7 +123,11 @@ class Composite(Univariate):
     def is_smooth(self) -> bool:
         """Whether all are finite everywhere, with continuous slopes and finite curvatures."""
         (_, left, before), (_, right, after) = self._beside_knots
-        is_free = np.isinf([self.lower, self.upper]).all() and np.isfinite(before + after).all()
+        is_free = (
+            not np.isin(self.curves[:, 1], (LOG, ENTR)).any()
+            and np.isinf([self.lower, self.upper]).all()
+            and np.isfinite(before + after).all()
+        )
         return bool(is_free and np.allclose(left, right, 1e-9, 0))
 
     @property

@@ -158,7 +158,7 @@ ENGINES: tuple[tuple[Callable[[Model], bool], str], ...] = (
 
 SOLVERS: dict[type, tuple[tuple[Callable[[Model], bool], str], ...]] = {
     SmoothLoss: (
-        (_is_blockwise, "tlambda.solvers.batch_newton:Batches"),
+        (bool, "tlambda.solvers.batch_newton:Batches"),
         (bool, "tlambda.solvers.proximal_newton:ProximalNewton"),
     ),
     SquareRoot: ((bool, "tlambda.solvers.square_root:RootOfSquares"),),

@@ -120,6 +120,7 @@ class Batch:
             target, lams = self._towards_budgets(rows, target, self.budgets[rows])
         trial, length = self.anderson(rows, old, np.hstack([target, lams])), 1.0
         self.lams[rows], trial = trial[:, -1:], trial[:, :-1]
+        trial = np.where(self.g.is_inside(trial) & self.g.is_inside(target), trial, target)
         while (rises := ~self._accept(rows, trial)).any() and length > 1e-9:
             rows, target, lams, length = rows[rises], target[rises], lams[rises], length / 2
             self.anderson.forget(rows)

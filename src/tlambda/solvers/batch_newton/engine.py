@@ -101,7 +101,9 @@ class BatchNewton:
         """A guess at each budget's λ, with log λ linear in t; 0 for those too far to guess."""
         far, near = known[0], known[-1]
         if near.lam == np.inf:  # then b is about −∇L/(λ·l2)
-            lams = np.sqrt(near.gradient**2 @ reciprocal(self.g.l2) / 2 / budgets[:1])
+            lams = np.sqrt(
+                self.g.unblocked(0.0, near.gradient) ** 2 @ reciprocal(self.g.l2) / 2 / budgets[:1]
+            )
         elif far.t < near.t and near.lam < far.lam < np.inf:
             lams = near.lam * (near.lam / far.lam) ** ((budgets - near.t) / (near.t - far.t))
             lams[0] = max(lams[0], near.lam / SPAN)
@@ -137,6 +139,7 @@ class BatchNewton:
         (theta, ahead), pending = _extrapolated(known, lams), pending[: lams.size]
         for row, iterate in zip(theta, pending, strict=False):
             row[:] = iterate.theta
+        theta = theta.clip(*self.g.bounds)
         chosen = self._chosen(theta, [known[-1], *pending[:1], ahead], lams[-1])
         is_large = self.n * chosen.size**2 > LARGE
         fine = min(FINE if is_large or chosen.size > FEW else FINEST, self.tol / 5)
@@ -189,29 +192,33 @@ class BatchNewton:
 
         Each gradient may be wrong by `uncertainty` times its column's norm.
         """
-        largest = (np.abs(gradient) / lams).max(axis=0) + np.max(uncertainty / lams) * self.norms
+        largest = (np.abs(self.g.unblocked(0.0, gradient)) / lams).max(axis=0)
+        largest += np.max(uncertainty / lams) * self.norms
         is_near = self.g.excess(largest) > 0
         is_near[chosen] = False
         return np.flatnonzero(is_near)
 
     def _count_solved(self, batch: Batch, precision: Any, near: Indices, gradient: Array) -> int:
         """How many leading rows meet `precision`, on the working set and on the entries `near`."""
-        is_whole = self.g.take(near).excess(gradient / batch.lams) <= precision
+        g = self.g.take(near)
+        is_whole = g.excess(g.unblocked(0.0, gradient) / batch.lams) <= precision
         return int(np.cumprod(is_whole.all(axis=1) & (batch.errors(precision) <= 1)).sum())
 
     def _chosen(self, theta: Array, guides: list[Iterate], lam: float) -> Indices:
         """The next working set: the groups in use, and the worst violators at the `guides`."""
         is_used = self.g.lengths(1.0 * (theta.any(axis=0) | (self.g.slopes == 0))) > 0
         # A gradient may stay as it is while λ falls, or fall with it. This takes the mean.
-        sizes = [np.abs(it.gradient) / np.sqrt(min(it.lam, SPAN**2 * lam) * lam) for it in guides]
-        excess = self.g.excess(np.max(sizes, axis=0) / MARGIN) * ~is_used
+        scaled = [it.gradient / np.sqrt(min(it.lam, SPAN**2 * lam) * lam) for it in guides]
+        sizes = np.abs(self.g.unblocked(0.0, np.array(scaled)))
+        excess = self.g.excess(sizes.max(axis=0) / MARGIN) * ~is_used
         room = max(FEW, int(GROWTH * self._entered), int(SHARE * is_used.sum()))
         least = np.partition(excess, -room)[-room] if np.count_nonzero(excess) > room else 0.0
         return np.flatnonzero(is_used | ((excess > 0) & (excess >= least)))
 
     def _rank(self, batch: Batch, row: int, chosen: Indices) -> int | None:
         """The degrees of freedom, where g is flat and the batch's own factor gives their rank."""
-        g, is_used = batch.g, (batch.theta[row] != 0) | (batch.g.slopes == 0)
+        g, theta = batch.g, batch.theta[row]
+        is_used = ((theta != 0) | (g.slopes == 0)) & g.is_inside(theta)
         if g.l2.any() or g.radii.any() or (rank := batch.step.rank(is_used)) is None:
             return None
         is_flat = is_used[batch.quick.full_rows].all(axis=1) & self.sample.loss.is_shift_invariant

@@ -15,17 +15,19 @@ class Objective:
     """Coefficients that are excluded, or whose columns are 0, have no entry in θ."""
 
     def __init__(self, model: Model) -> None:
-        assert model.structure is not None
-        known, design, sample = model.structure, model.design, model.sample
+        assert model.penalty.structure is not None and model.bounds is not None
+        known, design, sample = model.penalty.structure, model.design, model.sample
         self.sample, self.loss = sample, sample.smooth
         self.y, self.weights = sample.y.reshape(len(sample.y), -1), sample.weights[:, None]
         groups, self.p, K = known.groups, design.p, sample.K
         order = np.argsort(groups.labels, kind="stable")
         order = order[design.matrix.norms[order] > 0]
         count = sample.intercepts(design.transform.intercept)
-        *parts, labels, starts = Grouping.on(known, order)
+        *parts, _, labels, starts = Grouping.on(known, order)
         l1, l2, radii = (np.pad(part, (0, count)) for part in parts)
-        self.g = Grouping.of(l1, l2, radii, np.append(labels, starts.size + np.arange(count)))
+        bounds = np.hstack([model.bounds[:, order], np.outer([-np.inf, np.inf], np.ones(count))])
+        labels = np.append(labels, starts.size + np.arange(count))
+        self.g = Grouping.of(l1, l2, radii, labels, np.ascontiguousarray(bounds))
         self.free = np.flatnonzero(self.g.slopes + self.g.l2 == 0)
         self.entries = np.append(order, self.p + np.arange(count))
         self.norms = np.append(design.matrix.norms[order], [self.weights.sum() ** 0.5] * count)

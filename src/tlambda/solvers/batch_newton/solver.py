@@ -21,7 +21,14 @@ class Batches(Planned):
 
     @classmethod
     def accepts(cls, model: Model) -> bool:
-        return model.trusted and model.design.source is None
+        """Side constraints must be bounds that allow 0, on a separable g."""
+        known, bounds = model.penalty.structure, model.bounds
+        if known is None or not known.is_blockwise or bounds is None or model.design.source:
+            return False
+        if model.subject_to is None:
+            return model.trusted
+        is_separable = model.piecewise and not model.loss.is_shift_invariant
+        return bool(is_separable and (bounds[0] <= 0).all() and (bounds[1] >= 0).all())
 
     @classmethod
     def pays(cls, model: Model, form: Form | None, request: Request, points: int) -> bool:

@@ -60,7 +60,7 @@ def descended(
     for row, slopes, lam in zip(new, gradient.copy("C"), lams, strict=True):
         if columns:
             columns.moved.fill(0.0)
-        times = Grouping(lam * g.l1, lam * g.l2, lam * g.radii, g.labels, g.starts)
+        times = Grouping(lam * g.l1, lam * g.l2, lam * g.radii, *g[3:])
         sweeps = COLUMN_SWEEPS * effort if columns else SWEEPS
         descend(row, slopes, times, metric + lam * squares, *of_loss, row.copy(), *work, sweeps)
     return new
@@ -93,7 +93,7 @@ def descend(
     is None. `rows` holds the row indices of sparse columns, and `shares` the probabilities of a
     loss that couples the classes; else they are None. `first` is a copy of θ.
     """
-    l1, l2, radii, _, starts = g
+    l1, l2, radii, bounds, _, starts = g
     count = 0
     for sweep in range(sweeps):
         latest = total = 0.0
@@ -112,7 +112,7 @@ def descend(
             shrink = max(1 - radii[start] / math.sqrt(squares), 0.0) if radii[start] else 1.0
             active[count], count = k, count + (squares * shrink > 0)
             for e in range(start, stop):
-                value = shrink / scale * new[e]
+                value = min(max(shrink / scale * new[e], bounds[0, e]), bounds[1, e])
                 step, theta[e] = value - theta[e], value
                 latest += scale * step**2
                 total += scale * (value - first[e]) ** 2

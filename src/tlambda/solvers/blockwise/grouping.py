@@ -1,6 +1,6 @@
-"""g(θ) = Σ l1ⱼ|θⱼ| + ½Σ l2ⱼθⱼ² + Σ radiiₖ‖θₖ‖₂, and its derivatives.
+"""g(θ) = Σ l1ⱼ|θⱼ| + ½Σ l2ⱼθⱼ² + Σ radiiₖ‖θₖ‖₂, within bounds, and its derivatives.
 
-θ is one vector, or has a row for each λ, and those are then a column.
+The bounds allow 0, and are infinite in a group that has a radius. θ is one vector, or has a row for each λ, and those are then a column.
 """
 
 from typing import Any, NamedTuple
@@ -19,15 +19,20 @@ class Grouping(NamedTuple):
     l1: Array
     l2: Array
     radii: Array
+    bounds: Array
+    """The lower and the upper, as two rows."""
     labels: Indices
     starts: Indices
 
     @classmethod
-    def of(cls, l1: Array, l2: Array, radii: Array, labels: Indices) -> "Grouping":
+    def of(
+        cls, l1: Array, l2: Array, radii: Array, labels: Indices, bounds: Any = None
+    ) -> "Grouping":
         """The grouping of entries that are in order of their labels."""
         is_first = np.ones(labels.size + 1, dtype=bool)
         is_first[1:-1] = labels[1:] != labels[:-1]
-        return cls(l1, l2, radii, is_first[:-1].cumsum() - 1, is_first.nonzero()[0])
+        bounds = np.outer([-np.inf, np.inf], np.ones(l1.size)) if bounds is None else bounds
+        return cls(l1, l2, radii, bounds, is_first[:-1].cumsum() - 1, is_first.nonzero()[0])
 
     @classmethod
     def on(cls, structure: Structure, columns: Indices) -> "Grouping":
@@ -38,9 +43,8 @@ class Grouping(NamedTuple):
 
     def take(self, entries: Indices | Mask) -> "Grouping":
         """The same function on some of the entries."""
-        return Grouping.of(
-            self.l1[entries], self.l2[entries], self.radii[entries], self.labels[entries]
-        )
+        parts = (part[entries] for part in (self.l1, self.l2, self.radii, self.labels))
+        return Grouping.of(*parts, np.ascontiguousarray(self.bounds[:, entries]))
 
     @property
     def has_groups(self) -> bool:
@@ -105,11 +109,22 @@ class Grouping(NamedTuple):
     def kkt_residual(self, theta: Array, gradient: Array, lams: Array | float) -> Array:
         """The subgradient of L + λ·g that is nearest to 0, given ∇L."""
         residual = gradient + lams * self.gradient(theta)
-        residual = soft_threshold(residual, lams * self.l1 * (theta == 0))
+        residual = self.unblocked(theta, soft_threshold(residual, lams * self.l1 * (theta == 0)))
         if self.radii.any():
             radii = lams * self.radii * (self.lengths(theta) == 0)
             residual *= np.maximum(1 - radii * reciprocal(self.lengths(residual)), 0)
         return residual
+
+    def unblocked(self, theta: Array | float, gradient: Array) -> Array:
+        """The gradient, with 0 wherever it pushes θ against a bound."""
+        if np.isinf(self.bounds).all():
+            return gradient
+        lower, upper = self.bounds
+        return gradient * ~((theta <= lower) & (gradient > 0) | (theta >= upper) & (gradient < 0))
+
+    def is_inside(self, theta: Array) -> Mask:
+        """Whether each entry is strictly within its bounds."""
+        return (self.bounds[0] < theta) & (theta < self.bounds[1])  # type: ignore[no-any-return]
 
     def face(self, theta: Array) -> Piece:
         """The piece of one θ: its support, until a sign changes or a group passes through 0."""
@@ -136,8 +151,8 @@ class Grouping(NamedTuple):
         return np.maximum(residual, 0) / np.maximum(self.lengths(self.l1) + self.radii, 1e-300)
 
     def is_smooth_between(self, old: Array, new: Array) -> Mask:
-        """Whether, in every row, an entry keeps its sign and its group keeps well away from 0."""
-        is_smooth = (self.l1 == 0) | (old * new > 0)
+        """Whether, in every row, an entry keeps off 0 and its bounds, and its group well off 0."""
+        is_smooth = ((self.l1 == 0) | (old * new > 0)) & self.is_inside(old) & self.is_inside(new)
         if self.radii.any():
             is_smooth &= (self.radii == 0) | (2 * self.lengths(new - old) < self.lengths(old))
         is_rough = ~is_smooth.all(axis=0)
