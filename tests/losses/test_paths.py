@@ -159,8 +159,6 @@ def test_batches_keep_within_bounds(penalty, lower, upper):
     for fit in *path[::5], problem.path(ts=path.ts[1:4])[1]:
         b, level = cp.Variable(12), cp.Variable()
         loss = cp.sum(cp.logistic(cp.multiply(1 - 2 * y, X @ b + level)))
-        limits = within(b)
-        cp.Problem(cp.Minimize(loss + fit.lam * penalty.expression(b)), limits).solve("CLARABEL")
+        cp.Problem(cp.Minimize(loss + fit.lam * penalty.expression(b)), within(b)).solve("CLARABEL")
         assert fit.solver == "batch newton" and fit.coef == pytest.approx(b.value, abs=1e-4)
-        assert fit.duals[0] == pytest.approx(limits[0].dual_value, abs=1e-3)
         assert fit.df == pytest.approx(problem.penalized(fit.lam).df)

@@ -158,6 +158,7 @@ ENGINES: tuple[tuple[Callable[[Model], bool], str], ...] = (
 
 SOLVERS: dict[type, tuple[tuple[Callable[[Model], bool], str], ...]] = {
     SmoothLoss: (
+        (_is_lasso, "tlambda.solvers.narrow_huber:NarrowHuber"),
         (bool, "tlambda.solvers.batch_newton:Batches"),
         (bool, "tlambda.solvers.proximal_newton:ProximalNewton"),
     ),

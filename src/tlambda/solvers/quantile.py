@@ -32,11 +32,11 @@ class QuantileLasso(Planned):
         return form != "residual"
 
     @cached_property
-    def _simplex(self) -> Simplex:
+    def simplex(self) -> Simplex:
         return Simplex(self.model)
 
     def penalized(self, lam: float) -> Solution:
-        return self._simplex.vertex(lam).fit
+        return self.simplex.vertex(lam).fit
 
     def constrained(self, t: float) -> Solution:
         return self._on_edge(t, t * (1 + BUDGET_ACCURACY))
@@ -46,7 +46,7 @@ class QuantileLasso(Planned):
         return first_edge._replace(lam=np.inf, lam_max=first_edge.lam)
 
     def unpenalized(self, fit: Solution | None = None) -> Solution:
-        simplex = self._simplex
+        simplex = self.simplex
         inner, last = simplex.null, simplex.vertex(0.0)
         while last.t > inner.t * (1 + NUDGE):
             if (lam := simplex.slope(inner, last)) <= KKT_TOL * simplex.top:
@@ -60,12 +60,12 @@ class QuantileLasso(Planned):
         return self._on_edge(t, t * (1 - BUDGET_ACCURACY)).lam
 
     def budgets(self, fit: Solution) -> tuple[float, float]:
-        low, high = (self._simplex.vertex(fit.lam * (1 + side)).t for side in (NUDGE, -NUDGE))
+        low, high = (self.simplex.vertex(fit.lam * (1 + side)).t for side in (NUDGE, -NUDGE))
         return low, high
 
     def _on_edge(self, t: float, side: float) -> Solution:
         """The fit at t, on the edge whose budgets span `side`."""
-        simplex = self._simplex
+        simplex = self.simplex
         inner = max((v for v in simplex.known if v.t <= side), key=lambda v: (v.t, -v.fit.lam))
         outer = min((v for v in simplex.known if v.t > side), key=lambda v: v.t, default=None)
         while True:

@@ -93,8 +93,8 @@ class Simplex:
         wanted = np.flatnonzero(excess > 0)
         return wanted[np.argsort(-excess[wanted])[: max(FEW, self.columns.size)]]
 
-    def _dense(self, columns: Indices) -> Array:
-        """Each as a row."""
+    def dense(self, columns: Indices) -> Array:
+        """These columns, each as a dense row."""
         X, is_one = self.sample.X, columns == self.l1.size - 1
         if sparse.issparse(X) and X.shape[0] * columns.size > max(TABLEAU_LIMIT, X.nnz):
             raise SolverError("the tableau would make too much of X dense")
@@ -116,7 +116,7 @@ class Simplex:
         """Move to the best basis within the working set. It returns the sign of each residual, and
         then of each coefficient."""
         n, m, rows = self.z.size, self.rows.size, self.rows
-        basic, others = self._dense(self.columns), self._dense(held)
+        basic, others = self.dense(self.columns), self.dense(held)
         right = np.vstack([-self.perturbed[rows], np.eye(m), others[:, rows]])
         inverse = linalg.lu_solve(self._factor(basic), right.T, check_finite=False).T
         inverse /= -self.norms[self.columns]
@@ -143,7 +143,7 @@ class Simplex:
 
     def _solved(self, lam: float, costs: Array, signs: Array) -> Vertex:
         sample, n, columns, rows = self.sample, self.z.size, self.columns, self.rows
-        factor, theta = self._factor(basic := self._dense(columns)), np.zeros(costs.size)
+        factor, theta = self._factor(basic := self.dense(columns)), np.zeros(costs.size)
         shares = linalg.lu_solve(factor, self.z[rows], check_finite=False)
         shares[np.abs(shares) <= KKT_TOL * np.abs(shares).max(initial=self._least)] = 0.0
         theta[columns] = shares / self.norms[columns]

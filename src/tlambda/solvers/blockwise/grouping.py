@@ -1,6 +1,7 @@
 """g(θ) = Σ l1ⱼ|θⱼ| + ½Σ l2ⱼθⱼ² + Σ radiiₖ‖θₖ‖₂, within bounds, and its derivatives.
 
-The bounds allow 0, and are infinite in a group that has a radius. θ is one vector, or has a row for each λ, and those are then a column.
+The bounds allow 0, and are infinite in a group that has a radius. θ is one vector, or has a
+row for each λ, and those are then a column.
 """
 
 from typing import Any, NamedTuple

@@ -47,7 +47,7 @@ class BlockSubproblem(CoordinateDescent):
 
     @cached_property
     def blocks(self) -> Blocks:
-        l1, l2, radii, _, starts = self.grouping
+        l1, l2, radii, *_, starts = self.grouping
         return Blocks(
             starts.astype(np.uint32), l1, l2, radii[starts[:-1]], self._metric_and_axes[0]
         )
