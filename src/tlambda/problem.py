@@ -78,11 +78,16 @@ class Problem(Displayed):
     def from_frame(
         cls, frame: Any, target: str | Sequence[str], penalty: Penalties, **options: Any
     ) -> Self:
-        """Regress the `target` columns on the others. `weights` and `offset` may name columns."""
+        """Regress the `target` columns on the others.
+
+        `weights`, `offset` and `strata` may name columns.
+        """
         from tlambda.data.frames import split_frame
 
         vectors = options.pop("weights", None), options.pop("offset", None)
         labels = as_loss(options.get("loss", "squared")).takes_labels([0])
+        if isinstance(name := options.get("strata"), str):
+            frame, options["strata"] = split_frame(frame, name, labels=True)
         X, y, weights, offset = split_frame(frame, target, *vectors, labels=labels)
         subject_to = options.pop("subject_to", None)
         design = Design.from_data(X, y, weights=weights, offset=offset, **options)

@@ -1,12 +1,20 @@
 """Cox's loss, against a partial likelihood that lists each risk set."""
 
+import json
+import pickle
+
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.optimize import linprog
 from scipy.special import softmax
+from typer.testing import CliRunner
 
 import tlambda as tl
+from tlambda.cli import app
+from tlambda.estimators import RegularizedRegressor, RegularizedRegressorCV
 from tlambda.losses import Cox
 
 
@@ -97,7 +105,7 @@ def test_any_penalty_agrees_with_cvxpy(penalty, subject_to):
     X, y, rows = survival()
     problem = tl.Problem(X, y, penalty, subject_to=subject_to, loss="cox", **rows)
     fit, (plain, b) = problem.penalized(4), problem.to_cvxpy(lam=4)
-    assert plain.solve("CLARABEL") == pytest.approx(fit.loss + 4 * fit.t)
+    assert plain.solve("ECOS") == pytest.approx(fit.loss + 4 * fit.t)
     assert b.value == pytest.approx(fit.coef, abs=1e-3)
     assert problem.path(lams=[8, 4])[1].coef == pytest.approx(fit.coef, abs=1e-6)
     assert tl.verify(problem, t=fit.t)
@@ -136,10 +144,11 @@ def test_a_feature_that_is_constant_in_each_stratum_stays_zero():
     assert whole.t_max == pytest.approx(without.t)
 
 
-def test_a_monotone_likelihood_has_no_unpenalized_fit():
-    X, y, _ = survival(starts=False)
-    X[:, 4] = y[:, 0] <= 4
-    y[y[:, 0] <= 4, 1] = 1
+@pytest.mark.parametrize("starts", [False, True])
+def test_a_monotone_likelihood_has_no_unpenalized_fit(starts):
+    X, y, _ = survival(starts=starts)
+    X[:, 4] = y[:, -2] <= 4
+    y[y[:, -2] <= 4, -1] = 1
     problem = tl.Problem(X, y, tl.Lasso(), loss="cox")
     assert problem.t_max == np.inf
     assert problem.constrained(12).lam > 0
@@ -147,6 +156,20 @@ def test_a_monotone_likelihood_has_no_unpenalized_fit():
         problem.penalized(0)
     with pytest.raises(tl.InputError, match="monotone likelihood"):
         tl.Problem(X, y, tl.Lasso(weights=[1, 1, 1, 1, 0]), loss="cox").penalized(1)
+
+
+def test_separation_agrees_with_a_program_on_all_pairs():
+    seen = set()
+    for seed in range(16):
+        X, y, rows = survival(14, 4, seed=seed)
+        (start, stop, status), strata = y.T[:, :, None], rows["strata"]
+        at_risk = (start.T < stop) & (stop <= stop.T) & np.equal.outer(strata, strata)
+        i, j = np.nonzero(status * at_risk)
+        D = X[i] - X[j]
+        seen.add(is_separated := linprog(-D.sum(0), -D, 0 * i, bounds=(-1, 1)).fun < -1e-6)
+        problem = tl.Problem(X, y, tl.Lasso(), loss="cox", strata=strata)
+        assert (problem.t_max == np.inf) == is_separated
+    assert seen == {False, True}
 
 
 def test_cross_validation_is_verweij_and_van_houwelingens():
@@ -178,6 +201,41 @@ def test_cross_validation_is_verweij_and_van_houwelingens():
 def test_bad_data_is_named(y, options, message):
     with pytest.raises(tl.InputError, match=message):
         tl.Problem(np.eye(3), y, tl.Lasso(), **{"loss": "cox"} | options)
+
+
+def test_strata_may_be_a_column_in_frames_estimators_and_commands(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y, rows = survival()
+    fit = tl.Problem(X, y, tl.Lasso(), loss="cox", strata=rows["strata"]).penalized(2)
+    right, target = pytest.approx(np.exp(X @ fit.coef)), ["start", "stop", "status"]
+    frame = pd.DataFrame(np.c_[X, y], columns=[*"abcde", *target]).assign(site=rows["strata"])
+    problem = tl.Problem.from_frame(frame, target, tl.Lasso(), loss="cox", strata="site")
+    assert problem.penalized(2).predict(frame) == right
+
+    inputs, (start, stop, status) = frame.drop(columns=target), y.T[:, :, None]
+    model = RegularizedRegressorCV(loss="cox", cv=3, grid=[2]).fit(inputs, y, strata="site")
+    assert pickle.loads(pickle.dumps(model)).predict(inputs) == right
+    outlives = (stop < stop.T) | ((stop == stop.T) & (status.T == 0))
+    pairs = (status == 1) & outlives & (stop > start.T) & np.equal.outer(*[rows["strata"]] * 2)
+    is_higher = np.greater.outer(*[X @ fit.coef] * 2)
+    assert model.score(inputs, y) == pytest.approx(is_higher[pairs].mean())
+    assert RegularizedRegressor(tl.Lasso(), t=0, loss="cox").fit(X, y).score(X, y) == 0.5
+
+    frame.to_csv("data.csv", index=False)
+    data = "data.csv --target start,stop,status --loss cox --strata site"
+    lines = f"fit {data} --lam 2 --save m.json", f"report {data} --output r.html", f"cv {data}"
+    for line in *lines, "predict m.json data.csv --json":
+        assert (result := CliRunner().invoke(app, line)).exit_code == 0, result.output
+    assert json.loads(result.stdout)["predictions"] == right
+    assert tl.load("m.json").setting.loss_parameters == {"ties": "efron"}
+
+
+def test_a_wide_path_stays_exact_in_single_precision():
+    X, y, _ = survival(300, 1500, starts=False)
+    y[:, 0] += np.random.default_rng(0).random(300)
+    path = tl.Problem(X, y, tl.Lasso(), loss="cox").path(points=50)
+    assert {fit.solver for fit in path} == {"batch newton"}
+    assert np.abs(naive(X @ path[-1].coef, y)[1] @ X).max() == pytest.approx(path[-1].lam, 1e-8)
 
 
 def test_chunks_are_refused():

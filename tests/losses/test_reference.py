@@ -56,6 +56,50 @@ def test_both_forms_give_the_reference_fit(case):
     assert problem.multipliers(case["t"]) == pytest.approx(interval, rel=1e-6)
 
 
+@pytest.mark.parametrize("case", [c for c in CASES if c["loss"] == "cox"], ids=lambda c: c["name"])
+def test_cox_by_name_gives_the_reference_fit(case):
+    data, coef = pd.read_csv(FOLDER / "losses/data" / case["data"]), np.array(case["coef"])
+    penalty, loss = posed(case).penalty, tl.losses.Cox("breslow")
+    frame = data[case["features"] + case["target"]]
+    problem = tl.Problem.from_frame(frame, case["target"], penalty, scale=case["scale"], loss=loss)
+    for fit in (problem.penalized(case["lam"]), problem.constrained(case["t"])):
+        assert fit.coef == pytest.approx(coef, abs=1e-8 * abs(coef).max())
+        assert (fit.lam, fit.loss) == pytest.approx((case["lam"], case["loss_value"]))
+
+
+# From survival's coxph: the coefficients, minus the log likelihood and the concordance. Then the
+# coefficients from glmnet 5.0 at lambda = 0.05.
+FROM_R = {
+    "efron": (
+        [-0.0202946797746, 0.0126615960346, 0.608417239838, 580.257958096, 0.62232538285],
+        [-0.0162474812619, 0.00733841779116, 0.398201245674],
+    ),
+    "breslow": (
+        [-0.0199369834046, 0.0125929248047, 0.601824892184, 582.425161541, 0.62147163972],
+        [-0.0158783936131, 0.00724122251797, 0.39175007188],
+    ),
+}
+
+
+@pytest.mark.skipif(not CASES, reason="the reference data is absent")
+@pytest.mark.parametrize("ties", FROM_R)
+def test_cox_agrees_with_r_on_ties_starts_strata_weights_and_offsets(ties):
+    from tlambda.estimators import RegularizedRegressor
+
+    data = pd.read_csv(FOLDER / "losses/data/veteran.csv")
+    X, i, loss = data[["karno", "age", "cell_adeno"]], data.index, tl.losses.Cox(ties)
+    y = np.column_stack([data.time * (i % 4) // 4, data.time, data.status])
+    w, rows = 1 + i % 3 / 2, {"offset": data.diagtime / 100, "strata": data.trt}
+    model = RegularizedRegressor(tl.Lasso(), lam=0, loss=loss).fit(X, y, w, **rows)
+    found = [*model.coef_, model.fit_.loss, model.score(X, y, w, **rows)]
+    assert found == pytest.approx(FROM_R[ties][0], rel=1e-9)
+    problem = tl.Problem(X, y, tl.Lasso(), scale="standard", weights=w, loss=loss, **rows)
+    theirs = {"lambda": 0.05, "alpha": 1, "family": "cox", "cox.ties": ties, "standardize": True}
+    fit = problem.penalized(**tl.convert_from("glmnet", problem, **theirs))
+    assert fit.coef == pytest.approx(FROM_R[ties][1], rel=1e-7)
+    assert tl.convert(fit, "glmnet") == pytest.approx(theirs)
+
+
 @pytest.mark.parametrize("case", HARD, ids=lambda case: case["name"])
 def test_cases_on_which_other_libraries_fail(case):
     def solved():

@@ -114,6 +114,9 @@ class ModelOptions:
     exposure: Annotated[
         str | None, Option(metavar="COLUMN", help="An offset that is still to be logged.")
     ] = None
+    strata: Annotated[
+        str | None, Option(metavar="COLUMN", help="Cox's loss compares only rows alike in this.")
+    ] = None
     degree: Annotated[
         int, Option(min=1, max=1000, help="Use the powers 1 to this of each numeric column.")
     ] = 1
@@ -177,6 +180,7 @@ class ModelOptions:
             self.degree,
             self.offset,
             self.exposure,
+            self.strata,
         )
         design, notes = read_dataset(
             reading.file(), roles, self.intercept, cast(Scale, self.scale), is_watched(), loss

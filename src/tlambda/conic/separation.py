@@ -57,8 +57,7 @@ def is_separated(model: Model, holds_g: bool) -> bool:
     ):
         return False
     with suppress(SolverError):  # curved cones may leave the directions no interior
-        has_rows = isinstance(model.loss, SmoothLoss) and not isinstance(model.loss, CoupledLoss)
-        return (_by_rows if has_rows else _by_cones)(model, holds_g)
+        return (_by_rows if isinstance(model.loss, SmoothLoss) else _by_cones)(model, holds_g)
     return False
 
 
@@ -139,7 +138,7 @@ def _stacked(first: _Rows, second: _Rows) -> _Rows:
 def _direction(model: Model, holds_g: bool, held: _Rows, mean: Array) -> tuple[Array, Array] | None:
     """Coefficients and shifts whose mean margin is 1, and which break none of the held rows."""
     K, (b, constraints) = model.sample.K, _allowed(model, holds_g)
-    shift = cp.Variable(K) * float(model.design.transform.intercept)
+    shift = cp.Variable(K) * float(model.sample.intercepts(model.design.transform.intercept) > 0)
     X = sparse.kron(
         sparse.hstack([held.X, np.ones((len(held.sides), 1))]), sparse.eye_array(K), "csr"
     )

@@ -137,11 +137,11 @@ class Sample:
     def columns_of_y(self) -> Array:
         return self.y.reshape(len(self.y), -1)
 
-    def etas(self, coefs: Array, shifts: Any) -> Any:
+    def etas(self, coefs: Array, shifts: Any) -> Array:
         """η for each row of coefficients, with its shift."""
         levels = np.broadcast_to(np.reshape(shifts, (len(coefs), -1)), (len(coefs), self.K))
         levels = levels - self.origin @ coefs.reshape(len(coefs), -1, self.K)
-        etas = self.moves(np.hstack([coefs, levels]))
+        etas: Array = self.moves(np.hstack([coefs, levels]))
         etas += self.base.reshape(len(self.y), -1)
         return etas
 

@@ -39,14 +39,18 @@ class LossEstimator(PenalizedEstimator):
         y: Any,
         weights: Any,
         offset: Any,
+        strata: Any,
         **checks: Any,
     ) -> Self:
         X, y = self._checked(X, y, **checks, multi_output=get_tags(self).target_tags.multi_output)
         (y, weights, loss), name = self._posed(y, weights), offset
+        self._strata_column: str | None = None
         if isinstance(name, str) and is_frame(X):
             X, offset = split_frame(X, name)
+        if isinstance(strata, str) and is_frame(X):
+            self._strata_column, (X, strata) = strata, split_frame(X, strata, labels=True)
         options: Any = {"intercept": self.intercept, "scale": self.scale, "loss": loss}
-        design = Design.from_data(X, y, weights=weights, offset=offset, **options)
+        design = Design.from_data(X, y, weights=weights, offset=offset, strata=strata, **options)
         return self._keep(solve(design.with_offset_column(name)))
 
     def _require_offset(self, offset: Any) -> None:
@@ -83,9 +87,11 @@ class GivenLevel(LossEstimator, FixedLevelEstimator):
     solver: str = "auto"
     tol: float | None = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        """Weights are not normalized: weight 2 is a repeated row. `offset` may name a column."""
-        return self._fit(self._solve, X, y, sample_weight, offset)
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, strata: Any = None
+    ) -> Self:
+        """Weights are not normalized. `offset`, and `strata` under Cox's loss, may name columns."""
+        return self._fit(self._solve, X, y, sample_weight, offset, strata)
 
 
 @dataclass(eq=False, repr=False)
@@ -105,13 +111,19 @@ class ChosenLevel(LossEstimator):
     n_jobs: int | None = None
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        offset: Any = None,
+        strata: Any = None,
     ) -> Self:
         """`groups` labels the rows for a splitter that needs it, such as `GroupKFold`."""
         if self.rule not in ("best", "one_se"):
             raise InputError(f"rule={self.rule!r} is unknown; use 'best' or 'one_se'")
         choose = partial(self._choose, groups)
-        return self._fit(choose, X, y, sample_weight, offset, ensure_min_samples=2)
+        return self._fit(choose, X, y, sample_weight, offset, strata, ensure_min_samples=2)
 
     def _choose(self, groups: Any, design: Design) -> Fit:
         penalty = Lasso() if self.penalty is None else self.penalty

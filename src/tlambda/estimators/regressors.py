@@ -5,13 +5,16 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.utils import check_consistent_length
 
+from tlambda.data.frames import split_frame
 from tlambda.errors import InputError
 from tlambda.estimators.levels import ChosenLevel, GivenLevel, LossEstimator
-from tlambda.losses import LOSSES, Loss, as_loss
+from tlambda.losses import LOSSES, Cox, Loss, as_loss
 from tlambda.losses.log_link import LogLink
+from tlambda.studies.concordance import concordance
 from tlambda.studies.scoring import require_mean
-from tlambda.util.arrays import Array
+from tlambda.util.arrays import Array, as_vector
 
 
 class _Regressor(RegressorMixin, LossEstimator):  # type: ignore[misc]
@@ -33,13 +36,30 @@ class _Regressor(RegressorMixin, LossEstimator):  # type: ignore[misc]
         X = self._new_rows(X)
         return self.fit_.predict(X, offset)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """R² of `predict`. A model that was fitted with an offset needs one here too."""
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, strata: Any = None
+    ) -> float:
+        """R² of `predict`; or under Cox's loss its concordance, within any `strata`.
+
+        A model that was fitted with an offset needs one here too.
+        """
         self._require_offset(offset)
+        if isinstance(loss := as_loss(self.loss or "squared"), Cox):
+            eta = self.fit_.linear_predictor(self._new_rows(X), offset)
+            if isinstance(strata := self._strata_column if strata is None else strata, str):
+                strata = split_frame(X, strata, labels=True)[1]
+            y = loss.encode(y)[0] if strata is None else loss.stratified(y, strata)
+            weights = (
+                np.ones(len(y))
+                if sample_weight is None
+                else as_vector(sample_weight, "sample_weight")
+            )
+            check_consistent_length(eta, y, weights)
+            return concordance(eta, y, weights)
         predictions = self.predict(X, offset)
         score = float(r2_score(y, predictions, sample_weight=sample_weight))
         numbers = np.asarray(y, dtype=float).reshape(predictions.shape)
-        require_mean(self.fit_.setting, as_loss(self.loss or "squared"), numbers)
+        require_mean(self.fit_.setting, loss, numbers)
         return score
 
 

@@ -60,6 +60,7 @@ class Roles:
     degree: int = 1
     offset: str | None = None
     exposure: str | None = None
+    strata: str | None = None
 
 
 def read_dataset(
@@ -82,6 +83,8 @@ def read_dataset(
     text = declared | reader.find_text([j for j in inputs if j not in declared], outcomes)
     has_classes = loss.takes_labels([0]) and not targets[1:]
     text &= {*inputs, *targets} if has_classes else {*inputs}
+    site = table.names[j := others.pop("--strata")] if "--strata" in others else None
+    text |= {j} if site and (table.text is None or j in table.text) else set()
     numeric = {table.names[j]: j for j in inputs + outcomes if j not in text}
     labelled = {table.names[j]: j for j in inputs + outcomes if j in text}
 
@@ -90,7 +93,8 @@ def read_dataset(
 
     frames = read if _is_large(table.rows, len(names)) else list(read()).__iter__
     responses = [table.names[j] for j in targets]
-    categories = _categories(frames(), {n: j in declared for n, j in labelled.items()}, responses)
+    with_levels = {name: j in declared for name, j in labelled.items() if name != site}
+    categories = _categories(frames(), with_levels, responses)
     is_whole = has_classes and targets[0] not in text and reader.has_whole_classes(targets[0], loss)
     columns = (categories.get(name) or Column(name, degree=roles.degree) for name in names)
     offset = next((table.names[j] for role, j in others.items() if role != "--weights"), None)
@@ -116,13 +120,14 @@ def read_dataset(
     rows = table.rows if is_one_pass else table.rows // MANY_PASSES
     few = np.outer([1.0, 2.0], np.ones(len(targets))).squeeze()
     K = len(loss.responses(few, ()) or [0])
-    if _is_large(rows, features.count + len(outcomes)) and can_stream(loss, few, K):
+    if not site and _is_large(rows, features.count + len(outcomes)) and can_stream(loss, few, K):
         source = chunks if is_one_pass or table.text is not None else _Spool(chunks())
         return Design.from_chunks(source, intercept, scale, features, loss), reader.notes()
     X, y, w, *known = (
         None if p[0] is None else np.concatenate(p) for p in zip(*chunks(), strict=True)
     )
     y = pd.DataFrame(y, columns=responses) if responses[1:] else y
+    y = loss.stratified(y, np.concatenate([frame[site] for frame in frames()])) if site else y
     return Design.from_numbers(X, y, features, intercept, scale, w, loss, *known), reader.notes()
 
 
@@ -314,9 +319,10 @@ def _is_large(rows: int, columns: int) -> bool:
 def _choose(
     table: Table, roles: Roles, lists: Sequence[str]
 ) -> tuple[list[int], list[int], dict[str, int]]:
-    """The positions of the inputs, of the targets, and of any weights and offset."""
+    """The positions of the inputs, of the targets, and of the other roles."""
     targets = table.find_all(lists, "--target")
     given = {"--weights": roles.weights, "--offset": roles.offset, "--exposure": roles.exposure}
+    given["--strata"] = roles.strata
     if roles.offset is not None and roles.exposure is not None:
         raise InputError("give --offset or --exposure, not both")
     others = {role: table.find(name, role) for role, name in given.items() if name is not None}
@@ -326,7 +332,7 @@ def _choose(
         if uses > 1:
             raise InputError(
                 f"column {table.names[j]!r} can be only one of --target, --weights, --offset, "
-                "--exposure and --features"
+                "--exposure, --strata and --features"
             )
     left_out = {*outcomes, *table.find_all(roles.drop, "--drop"), *(() if asked else table.ignored)}
     inputs = [j for j in asked or range(len(table.names)) if j not in left_out]

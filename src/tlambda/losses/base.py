@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 
 from tlambda.errors import InputError
-from tlambda.util.arrays import Array, as_floats, as_vector, require_finite
+from tlambda.util.arrays import Array, Indices, as_floats, as_vector, require_finite
 from tlambda.util.tolerances import ROUNDING, SOLVER_NOISE
 
 
@@ -212,6 +212,10 @@ class CoupledLoss(SmoothLoss):
     @abstractmethod
     def gap_bound(self, eta: Array, step: Array, shrink: float) -> float:
         """A bound on L(η) + L*(w) − w·η, for w = shrink·(∇L − ∇²L·step)."""
+
+    @abstractmethod
+    def rivals(self, change: Array) -> tuple[Indices, Indices]:
+        """Pairs of rows. L never rises along a change in η if no second row gains on its first."""
 
     def fenchel_gaps(self, eta: Array, y: Array, w: Array) -> Array:
         raise TypeError(f"the gap of {self} is not a sum over rows; use gap_bound")

@@ -8,7 +8,7 @@ import numpy as np
 
 from tlambda.errors import InputError
 from tlambda.losses.base import CoupledLoss, OneOutcomeError
-from tlambda.util.arrays import Array, as_floats, as_labels, require_finite
+from tlambda.util.arrays import Array, Indices, as_floats, as_labels, require_finite
 
 if TYPE_CHECKING:
     from tlambda.losses.risk_sets import RiskSets
@@ -101,6 +101,18 @@ class Cox(CoupledLoss):
 
     def least_curvature(self, eta: Array, q: Array) -> float:
         return float(self.sets.curvatures(eta)[1].min(initial=np.inf))
+
+    def rivals(self, change: Array) -> tuple[Indices, Indices]:
+        # Each event with the highest row of its risk set, which is enough for this change; and
+        # each row with the last event that it saw, which is nearly enough for any other.
+        sets, (start, stop, status, stratum) = self.sets, spells(self._y).T
+        order = np.lexsort((-status, stop, stratum))
+        last, rows = (
+            order[np.maximum.accumulate(np.r_[: sets.n] * (status[order] > 0))[:-1]],
+            order[1:],
+        )
+        saw = (status[last] > 0) & (stratum[last] == stratum[rows]) & (start[rows] < stop[last])
+        return np.r_[last[saw], sets.events], np.r_[rows[saw], sets.highest(change)]
 
     def slopes(self, eta: Array, y: Array) -> tuple[Any, Any]:
         return -spells(y)[:, 2:3], np.inf

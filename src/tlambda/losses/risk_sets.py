@@ -120,6 +120,14 @@ class RiskSets:
         shares, masses = self._passes(eta[None])[2:]
         return shares, masses[self.n :] * shares[:, 0] * shares[:, 1]
 
+    def highest(self, eta: Array) -> Indices:
+        """The row of greatest η in each event's risk set."""
+        shares = self.curvatures(eta * (1e14 / (np.abs(eta).max() or 1.0)))[0]
+        leads = np.r_[: self.n, np.where(shares[:, 0] > 0.5, *self.children.T)]
+        for _ in range(self.size.bit_length()):
+            leads = leads[leads]
+        return leads[self.nodes]  # type: ignore[no-any-return]
+
     def gram(self, eta: Array, X: Any, basis: Array | None = None) -> Array:
         """Zᵀ·∇²L·Z in the precision of X, for Z = X·basis or X itself."""
         m = (X if basis is None else basis).shape[1]
@@ -133,11 +141,16 @@ class RiskSets:
 
     def product(self, curvatures: tuple[Array, Array], columns: Array) -> Array:
         """∇²L·columns."""
-        work = np.empty((self.size, columns.shape[1]), columns.dtype)
-        work[: self.n], result = columns, np.zeros(work.shape, work.dtype)
-        shares, sizes = (each.astype(work.dtype) for each in curvatures)
-        _bend(self.children, shares, sizes, work, result)
-        return result[: self.n]
+        shares, sizes = (each.astype(columns.dtype) for each in curvatures)
+        result, step = np.empty_like(columns), max(BLOCK // round(self.size / self.n), 8)
+        for j in range(0, columns.shape[1], step):  # fewer at once where the graph is large
+            some = columns[:, j : j + step]
+            means, bent = np.zeros((2, self.size, some.shape[1]), some.dtype)
+            means[: self.n] = some
+            _bend(self.children, shares, sizes, means, bent)
+            result[:, j : j + step] = bent[: self.n]
+            del means, bent
+        return result
 
 
 @compiled

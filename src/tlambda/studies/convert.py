@@ -40,12 +40,16 @@ _FAMILIES = {
     "logistic": "binomial",
     "multinomial": "multinomial",
     "poisson": "poisson",
+    "cox": "cox",
     "gamma": "Gamma(link = 'log')",
     "tweedie": "statmod::tweedie(var.power = {power!r}, link.power = 0)",
     "negative_binomial": "MASS::negative.binomial({theta!r})",
 }
 """glmnet's name for each loss, or the R call that makes its family."""
-_OTHER_LOSSES = {"glmnet": [*_FAMILIES], "sklearn": [*_FAMILIES, "quantile", "hinge"]}
+_OTHER_LOSSES = {
+    "glmnet": [*_FAMILIES],
+    "sklearn": [*_FAMILIES.keys() - {"cox"}, "quantile", "hinge"],
+}
 
 
 def convert(fit: Fit, to: str) -> Arguments:
@@ -148,7 +152,8 @@ def _arguments(library: str, setting: Setting, lam: float) -> Arguments:
         raise InputError(f"{setting.title} has no equivalent in {library}{known}")
     if obstacle := _obstacle(library, setting, arguments):
         raise InputError(f"{library} cannot give the same fit: {obstacle}")
-    return arguments if setting.transform.intercept else arguments | {convention.intercept: False}
+    is_default = setting.transform.intercept or setting.loss_name == "cox"  # which takes none
+    return arguments if is_default else arguments | {convention.intercept: False}
 
 
 def _obstacle(library: str, setting: Setting, arguments: Arguments) -> str | None:
@@ -427,6 +432,8 @@ def _glmnet(setting: Setting, lam: float) -> Arguments | None:
         arguments["penalty.factor"] = np.array(factors)
     if family:
         arguments["family"] = family.format(**setting.loss_parameters)
+    if family == "cox":
+        arguments["cox.ties"] = setting.loss_parameters["ties"]
     if family == "multinomial":
         is_grouped = setting.penalty_name == "row_groups"
         arguments["type.multinomial"] = "grouped" if is_grouped else "ungrouped"

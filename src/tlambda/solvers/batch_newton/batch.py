@@ -65,6 +65,7 @@ class Batch:
         diagonals = loss.diagonal(curvatures)
         self.gradient_bound = self.length(sizes) * norms
         self.rounding = ROUNDING * self.length(sizes + diagonals * np.abs(eta)) * norms
+        self.sensitivity = self.length(diagonals) * norms / len(weights)
         scales = diagonals.sum(axis=(1, 2))[:, None]
         self.scales = scales / scales.mean()
         curvature = (curvatures / self.scales[:, :, None]).mean(axis=0)
@@ -77,10 +78,19 @@ class Batch:
         """The largest gradient that these slopes could give a column of norm 1."""
         return np.sqrt(squared_norms(slopes) @ (1 / self.weights))
 
+    @property
+    def drift(self) -> Array:
+        """The error that η leaves in the gradient, per unit of rounding in single precision."""
+        return self.travel[:, None] * self.sensitivity
+
+    def _travel(self, columns: WorkingSet, moved: Array) -> Array:
+        """The size of the terms of the product with each row, if that is in single precision."""
+        return np.sqrt(squared_norms(moved * self.norms)) * (columns.X.dtype == np.float32)  # type: ignore[no-any-return]
+
     def refresh(self, columns: WorkingSet) -> None:
         """Recompute η, the weighted slopes ℓ′ and the gradient from θ."""
         self.anderson.interrupt()
-        self.eta = columns.product(self.theta)
+        self.eta, self.travel = columns.product(self.theta), self._travel(columns, self.theta)
         self.eta += self.base
         self.slopes = self.weights * self.loss.gradient(self.eta, self.y)
         self.gradient = columns.gradient(self.slopes)
@@ -163,6 +173,7 @@ class Batch:
         rise = after - before + moved * (self.gradient[rows] + change / 2)
         noise = ROUNDING * before + np.abs(moved) * self.rounding[rows]
         falls: Mask = rise.sum(axis=1) <= noise.sum(axis=1)
+        self.travel[rows] += falls * self._travel(self.quick, moved)
         for i, row in zip(np.flatnonzero(falls), rows[falls], strict=True):
             self.theta[row], self.eta[row], self.slopes[row] = trial[i], eta[i], slopes[i]
             self.gradient[row] += change[i]

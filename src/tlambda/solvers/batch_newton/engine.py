@@ -161,7 +161,8 @@ class BatchNewton:
             self._effort,
         )
 
-        if quick is not exact and (SINGLE * batch.gradient_bound > batch.allowed(ROUGH)).any():
+        error = SINGLE * (batch.gradient_bound + batch.drift)
+        if quick is not exact and (error > batch.allowed(ROUGH)).any():
             batch.refresh(exact)
 
         first_error = batch.errors(precision)[0]
@@ -173,6 +174,9 @@ class BatchNewton:
         if count := self._count_solved(batch, ROUGH, near, gradient[:, near]):
             precision[count:] = np.inf
             batch.converge(precision, STEPS)
+            if (SINGLE * batch.drift > batch.allowed(precision)).any():
+                batch.refresh(exact)
+                batch.converge(precision, STEPS)
             # The other columns' gradients have changed by no more than Cauchy and Schwarz allow.
             uncertainty = batch.length(batch.slopes - slopes) + SINGLE * batch.length(slopes)
             near = self._near(chosen, gradient[:count], batch.lams[:count], uncertainty[:count])
