@@ -102,6 +102,9 @@ def _margins(loss: Loss, sides: Array) -> tuple[Any, Any]:
 
 def _total_margin(rows: Sample) -> Array:
     """As a linear function of the coefficients and shifts; and last, the number of margins."""
+    if isinstance(rows.loss, CoupledLoss):  # −∇L adds up all the margins, with positive weights
+        pulls = -rows.weights / rows.weights.mean() * rows.loss.gradient(0 * rows.base, rows.y)
+        return np.r_[pulls @ rows.X, 0.0, len(pulls)]  # type: ignore[no-any-return]
     margins = _margins(rows.loss, _sides(rows))[0]
     pulls = margins.sum(axis=0).reshape(-1, rows.K)
     return np.r_[np.ravel(rows.X.T @ pulls), pulls.sum(axis=0), margins.shape[0]]  # type: ignore[no-any-return]
@@ -116,6 +119,11 @@ def _breaches(loss: Loss, sides: Array, moved: Array) -> Array:
 
 
 def _worst(coef: Array, shift: Array, rows: Sample) -> _Rows:
+    if isinstance(rows.loss, CoupledLoss):  # whose margins are differences between rows
+        first, second = rows.loss.rivals(moved := rows.X @ coef)
+        chosen = np.argsort(leads := moved[first] - moved[second], kind="stable")[:ROWS]
+        X = sparse.csr_array(rows.X[first[chosen]] - rows.X[second[chosen]])
+        return _Rows(X, np.ones((chosen.size, 1)), np.maximum(-leads[chosen], 0.0))
     breaches = _breaches(rows.loss, sides := _sides(rows), rows.X @ rows.shaped(coef) + shift)
     return _first(_Rows(rows.X, sides, breaches))
 
