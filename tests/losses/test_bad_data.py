@@ -122,9 +122,7 @@ def test_bad_parameters():
     [
         lambda problem: problem.knots(),
         lambda problem: problem.residual(rss=1),
-        lambda problem: tl.refit(problem, problem.penalized(1)),
         lambda problem: tl.convert(problem.penalized(1), "celer"),
-        tl.information_criteria,
         tl.leave_one_out,
         tl.ridge_svd,
         lambda problem: tl.plot.geometry(problem),

@@ -2,7 +2,8 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from reference import diabetes, error, regression
-from sklearn.linear_model import LassoLarsIC
+from scipy import stats
+from sklearn.linear_model import LassoLarsIC, TweedieRegressor
 
 import tlambda as tl
 
@@ -80,3 +81,88 @@ def test_what_cannot_be_known_is_refused():
     ]:
         with pytest.raises(tl.InputError, match=message):
             tl.information_criteria(*arguments)
+
+
+def tweedie_log_density(y, mean, phi, p=1.4):
+    """A Poisson number of gamma claims."""
+    rate, counts = mean ** (2 - p) / (phi * (2 - p)), np.arange(1, 200)[:, None]
+    sums = stats.gamma.pdf(y, counts * (2 - p) / (p - 1), scale=phi * (p - 1) * mean ** (p - 1))
+    return np.log(np.where(y > 0, (stats.poisson.pmf(counts, rate) * sums).sum(0), np.exp(-rate)))
+
+
+LOG_DENSITIES = {
+    "logistic": (tl.losses.Logistic(), lambda y, mean, _: stats.bernoulli.logpmf(y, mean)),
+    "multinomial": (tl.losses.Multinomial(), lambda y, mean, _: np.log(mean[range(len(y)), y])),
+    "poisson": (tl.losses.Poisson(), lambda y, mean, _: stats.poisson.logpmf(y, mean)),
+    "negative_binomial": (
+        tl.losses.NegativeBinomial(3),
+        lambda y, mean, _: stats.nbinom.logpmf(y, 3, 3 / (3 + mean)),
+    ),
+    "gamma": (tl.losses.Gamma(), lambda y, m, phi: stats.gamma.logpdf(y, 1 / phi, scale=m * phi)),
+    "tweedie": (tl.losses.Tweedie(1.4), tweedie_log_density),
+    "quantile": (
+        tl.losses.Quantile(0.2),
+        lambda y, centre, phi: stats.laplace_asymmetric.logpdf(y, 0.5, centre, phi / 0.4),
+    ),
+}
+
+
+def counts(n=80, p=4):
+    X, eta = regression(n, p, noise=0)
+    return X, np.random.default_rng(1).poisson(np.exp(eta / 5))
+
+
+@pytest.mark.parametrize("name", LOG_DENSITIES)
+def test_a_likelihood_is_that_of_scipy(name):
+    (X, y), (loss, log_density), weights = counts(), LOG_DENSITIES[name], 1 + np.arange(80) % 2
+    y = {"logistic": y.clip(0, 1), "multinomial": y.clip(0, 2), "gamma": y + 0.5}.get(name, y)
+    criteria = tl.information_criteria(tl.Problem(X, y, tl.Lasso(), loss=loss, weights=weights))
+    for values, cost, best in [(criteria.aic, 2, "aic"), (criteria.bic, np.log(120), "bic")]:
+        fit = getattr(criteria, f"best_{best}")
+        likelihood = weights @ log_density(y, fit.predict(X), criteria.dispersion)
+        assert values.min() == pytest.approx(cost * fit.df - 2 * likelihood, rel=1e-9)
+    assert (criteria.dispersion == 1) == (name not in ("gamma", "tweedie", "quantile"))
+    assert "loss" in criteria.to_frame() and "dispersion" in repr(criteria)
+
+
+@pytest.mark.parametrize("power", [1.4, 2])
+def test_the_dispersion_is_pearsons_in_memory_and_streamed(power):
+    X, y = counts()
+    y, loss = y + 0.5, tl.losses.Gamma() if power == 2 else tl.losses.Tweedie(power)
+    theirs = TweedieRegressor(power=power, alpha=0, solver="newton-cholesky", tol=1e-12)
+    mean, chunks = theirs.fit(X, y).predict(X), [(X[:30], y[:30]), (X[30:], y[30:])]
+    whole, streamed = (
+        tl.information_criteria(problem, problem.path(lams=[5]))
+        for problem in (
+            tl.Problem(X, y, tl.Lasso(), loss=loss, scale="standard"),
+            tl.Problem.from_chunks(chunks, tl.Lasso(), loss=loss, scale="standard"),
+        )
+    )
+    assert whole.dispersion == pytest.approx(np.sum((y - mean) ** 2 / mean**power) / 75)
+    assert streamed.aic == pytest.approx(whole.aic)
+
+
+def test_cox_counts_events():
+    X, y = regression(40, 3)
+    status = np.arange(40) % 4 > 0
+    problem = tl.Problem(X, np.c_[np.exp(-y / 9), status], tl.Lasso(), loss="cox")
+    criteria = tl.information_criteria(problem, problem.path(lams=[2]))
+    eta = X @ criteria.path.coefs[0]
+    likelihood = status @ (eta - np.log((y <= y[:, None]) @ np.exp(eta)))
+    assert criteria.bic[0] == pytest.approx(
+        np.log(30) * np.count_nonzero(criteria.path.coefs) - 2 * likelihood
+    )
+
+
+def test_a_users_loss_is_a_likelihood_once_it_has_a_dispersion():
+    X, y = counts()
+    own = tl.Problem(
+        X, y, tl.Lasso(), loss=tl.loss(lambda eta, y: cp.exp(eta) - cp.multiply(y, eta))
+    )
+    with pytest.raises(tl.InputError, match="pass dispersion=1"):
+        tl.information_criteria(own)
+    with pytest.raises(tl.InputError, match="give dispersion instead"):
+        tl.information_criteria(own, noise_variance=1)
+    fit = (path := own.path(lams=[9]))[0]
+    expected = fit.loss + 2 * fit.support.size
+    assert tl.information_criteria(own, path, dispersion=2).aic[0] == pytest.approx(expected)

@@ -38,6 +38,10 @@ class Loss(ABC):
     """Why L may have no minimum, for a message; empty if it always has one."""
     growth: ClassVar[float] = 1.0
     """L grows as this power of the number of rows."""
+    is_likelihood: ClassVar[bool] = False
+    """Whether L/φ is known to be minus a log-likelihood, up to a term in y and the dispersion φ."""
+    dispersion_terms: ClassVar[Any] = None
+    """A method of η and y whose mean over the rows estimates φ; None where φ is 1."""
 
     @property
     def is_quadratic(self) -> bool:
@@ -80,6 +84,10 @@ class Loss(ABC):
     def saturated(self, y: Array, weights: Array) -> float:
         """The least L that any η approaches."""
         return 0.0
+
+    def log_normalizer(self, y: Array, dispersion: float) -> Any:
+        """Return each c in −log(density of y) = ℓ/φ + c, for the dispersion φ; 0 if unknown."""
+        return 0 * y
 
     def on(self, y: Array, weights: Array) -> "Loss":
         """The loss for these rows, with anything that it prepares from them."""

@@ -22,7 +22,7 @@ class Cox(CoupledLoss):
     """
 
     # Strata travel as a fourth column of y. The methods in η need the loss that `on` returns.
-    name, is_strictly_convex = "cox", True
+    name, is_strictly_convex, is_likelihood = "cox", True, True
     separation = "some score ranks every event first in its risk set (a monotone likelihood)"
     sets: "RiskSets"
     _y: Array

@@ -12,7 +12,7 @@ from tlambda.util.arrays import Array
 class LogLink(Loss):
     """A loss for y >= 0 whose mean is exp η. The log of an exposure goes in `offset`."""
 
-    is_strictly_convex = True
+    is_strictly_convex = is_likelihood = True
     separation = "some group of rows has only zero counts (separation), and its rate tends to 0"
     takes_zero: ClassVar[bool] = True
     predict: Any = staticmethod(np.exp)

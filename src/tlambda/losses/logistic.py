@@ -21,7 +21,7 @@ class Logistic(SmoothLoss):
 
     # Everything is written in the margin (2r − 1)·η, for r the nearer of 0 and 1 to y, so that
     # nothing cancels in a confident row. A proportion adds the linear term (r − y)·η.
-    name, is_strictly_convex = "logistic", True
+    name, is_strictly_convex, is_likelihood = "logistic", True, True
     separation = "a hyperplane separates the classes (perfect or quasi-complete separation)"
 
     def expression(self, eta: Any, y: Array) -> Any:

@@ -17,6 +17,7 @@ class Multinomial(SmoothLoss):
     # y holds each row's position among the classes. A probability near 1 is never subtracted from
     # 1: the others are summed instead, so that nothing cancels in a confident row.
     name, is_strictly_convex, is_shift_invariant = "multinomial", True, True
+    is_likelihood = True
     separation = "hyperplanes separate some of the classes (perfect or quasi-complete separation)"
 
     def expression(self, eta: Any, y: Array) -> Any:

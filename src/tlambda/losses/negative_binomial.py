@@ -4,6 +4,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from scipy.special import gammaln
 
 from tlambda.errors import InputError
 from tlambda.losses.log_link import LogLink
@@ -26,3 +27,7 @@ class NegativeBinomial(LogLink):
         # As successes and failures, so that nothing cancels where y is far above θ.
         odds = eta - (shift := np.log(self.theta))
         return cp.multiply(y, cp.logistic(-odds)) + self.theta * (cp.logistic(odds) + shift)
+
+    def log_normalizer(self, y: Array, dispersion: float) -> Any:
+        ways = gammaln(y + self.theta) - gammaln(self.theta) - gammaln(y + 1)
+        return -(ways + self.theta * np.log(self.theta)) / dispersion

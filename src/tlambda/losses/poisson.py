@@ -4,7 +4,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from scipy.special import kl_div, xlogy
+from scipy.special import gammaln, kl_div, xlogy
 
 from tlambda.losses.base import SmoothLoss
 from tlambda.losses.log_link import LogLink, typical
@@ -36,6 +36,9 @@ class Poisson(LogLink, SmoothLoss):
 
     def saturated(self, y: Array, weights: Array) -> float:
         return float(np.sum(weights @ (y - xlogy(y, y))))
+
+    def log_normalizer(self, y: Array, dispersion: float) -> Any:
+        return gammaln(y + 1) / dispersion
 
     def rough_predictor(self, y: Array, offset: Array) -> Array:
         return np.log((y + np.where(y.any(axis=0), y.mean(axis=0), 1.0)) / 2) - offset

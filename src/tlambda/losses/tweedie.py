@@ -4,6 +4,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from scipy.special import log_wright_bessel
 
 from tlambda.errors import InputError
 from tlambda.losses.log_link import LogLink, typical
@@ -28,3 +29,13 @@ class Tweedie(LogLink):
         rest = eta - np.log(size)
         falling = cp.multiply(y * size ** (1 - p) / (p - 1), cp.exp((1 - p) * rest))
         return falling + cp.multiply(size ** (2 - p) / (2 - p), cp.exp((2 - p) * rest))
+
+    def dispersion_terms(self, eta: Array, y: Array) -> Any:
+        return (y - np.exp(eta)) ** 2 * np.exp(-self.power * eta)
+
+    def log_normalizer(self, y: Array, dispersion: float) -> Any:
+        """Return minus the log of the density's series, which is Wright's Bessel function."""
+        p, size = self.power, typical(y)
+        shape = (2 - p) / (p - 1)
+        x = (size / (p - 1) / dispersion) ** shape / (2 - p) / dispersion
+        return np.where(y > 0, np.log(size) - log_wright_bessel(shape, 0, x), 0.0)
