@@ -12,6 +12,7 @@ from tlambda.conic.interior import interior_points
 from tlambda.conic.newton import finish
 from tlambda.conic.posed import Posed
 from tlambda.conic.program import ConeProgram, Equilibrated, Point
+from tlambda.conic.smooth_cost import SmoothCost
 from tlambda.results.solution import Attempt
 from tlambda.util.arrays import Array
 from tlambda.util.tolerances import ESTIMATED_TOL, KKT_TOL, NEARLY_EXACT, SLACK
@@ -59,6 +60,8 @@ def solve_exactly(
         if not any(program.has_squares or point.error < ESTIMATED_TOL for point in found):
             raise
         log.append(Attempt("clarabel", str(error)))
+    if not found:
+        raise NoAnswerError("no λ > 0 that meets the budget")
     return min(found, key=lambda point: point.error)
 
 
@@ -84,15 +87,19 @@ def _starts(
     cold = program.start(np.zeros(program.size) if centre is None else centre, 0.0)
     if lam is None:  # a guess, at which the slopes of L and of g are alike
         slope = float(np.abs(cold.w @ program.A).sum() + program.norms @ program.norms)
-        slope += program.loss.variation if program.loss else 0.0
+        slope = program.loss.variation if program.loss else slope
         lam = slope / program.g.variation or 1.0
     for point, is_last in interior_points(program, cold._replace(lam=lam), t):
         yield "interior point", point, PATIENCE if is_last else EARLY_PATIENCE
 
     if program.A.size > CLARABEL_LIMIT and any(point.error < ESTIMATED_TOL for point in found):
         return
+    if isinstance(program.loss, SmoothCost):  # which cvxpy cannot be given
+        return
     posed = Posed(program, cold.x, float(np.linalg.norm(program.norms)) or 1.0)
-    if t is None:
+    if program.bound is not None:
+        yield "clarabel", posed.solve("residual", program.bound)[0], PATIENCE
+    elif t is None:
         yield "clarabel", posed.solve("penalized", lam)[0], PATIENCE
     else:
         point = posed.solve("constrained", t)[0]

@@ -24,8 +24,8 @@ SOFT = 1e-8
 class ConeFace(Face):
     def __init__(self, programs: Programs, rescaled: Rescaled, point: Point) -> None:
         self.program, self.point, self._units = rescaled.program, point, rescaled.frame.units
-        self.columns, self._intercepts = programs.columns, programs.intercepts
-        self._links, self._loss_rows = programs.links, programs.rows
+        self.columns, self._p = programs.columns, programs.p
+        self._first_of_loss = self.program.h.size - programs.loss.h.size
         self.sizes = Sizes.at(self.program, point)
 
     @property
@@ -39,61 +39,59 @@ class ConeFace(Face):
 
         It is taken as the other terms balance it, which is exactly 0 where nothing else acts on b.
         """
-        program, (x, z, _, lam, _), (n, K) = self.program, self.point, self._links
-        first = program.h.size - self._loss_rows
-        if n:  # the loss's multipliers are unique if each of its active rows has its own variable
-            rows = self._active.rows("active")
-            rows = rows[np.flatnonzero(np.diff(rows[:, first : -n - K].indptr))]
-            rows = (rows @ program.G)[:, : -n - K - self._intercepts]
-            if structural_rank(sparse.csr_matrix(rows)) < rows.shape[0]:
-                return None
+        program, (x, z, _, lam, _), first = self.program, self.point, self._first_of_loss
+        if self._is_at_a_kink:
+            return None
         is_counted = (np.abs(z) > KKT_TOL / 10 * self.sizes.z) & (np.arange(z.size) < first)
         balance = lam * program.g.slope(x) + program.Gt @ (z * is_counted)
-        return np.where(np.arange(x.size) < np.count_nonzero(self.columns), -balance, 0.0)
+        return np.where(np.arange(x.size) < self._p, -balance, 0.0)
+
+    @cached_property
+    def _is_at_a_kink(self) -> bool:
+        """Whether the loss's active rows outnumber the variables that fix their multipliers."""
+        program, first = self.program, self._first_of_loss
+        if not program.links.size or first == program.h.size:
+            return False
+        rows = self._active.rows("active")
+        rows = rows[np.flatnonzero(np.diff(rows[:, first:].indptr))] @ program.G
+        return bool(
+            structural_rank(sparse.csr_matrix(rows[:, program.fitted.stop :])) < rows.shape[0]
+        )
 
     @property
     def natural_gradient(self) -> Array | None:
         """`gradient` in the coefficients' own units."""
-        p = np.count_nonzero(self.columns)
-        return None if self.gradient is None else (self.gradient / self._units)[:p]
+        return None if self.gradient is None else (self.gradient / self._units)[: self._p]
 
     @cached_property
     def df(self) -> float | None:
         """The sum of the rows' leverages. It is a whole number unless both g and L are curved."""
-        program, (n, K), active = self.program, self._links, self._active
-        if self.point.error > NEARLY_EXACT or (n or program.y.size) * program.size > DF_LIMIT:
+        program, (x, _, _, lam, error), active = self.program, self.point, self._active
+        if error > NEARLY_EXACT or program.y.size * program.size > DF_LIMIT:
             return None
-        rows, damping, spring = active.constraints, LEAST_DAMPING, np.zeros(program.size)
-        if n:  # the equations that link the fitted values are the last that are active
-            places = active.rows("active").shape[0] - n - K + np.arange(n)
-            rows.compliance[places] = (SOFT * rows.terms / rows.multipliers)[places]
-            is_kept = np.zeros(program.size)  # the coefficients, the levels and the intercepts
-            is_kept[: np.count_nonzero(self.columns)] = is_kept[-K - self._intercepts :] = 1.0
-            # Where the solution is not unique, they stay and the fitted values follow the offset.
-            spring = SOFT / 10 * is_kept * self.sizes.stationarity / self.sizes.x
-            data, damping = program.G[-n - K : -K] @ sparse.diags_array(is_kept), damping / 10
-        else:
-            places, data = rows.terms.size + np.arange(program.y.size), program.A
-        curved = active.rows("curved").indices < program.h.size - self._loss_rows
-        is_flat = not (curved.any() or (program.g.P.nnz and self.point.lam))
-        is_flat |= bool(program.loss and not (program.loss.P.nnz or (~curved).any()))
-        system = KKT(program, self.point.lam, rows, self.sizes, damping, spring)
-        df = system.leverage(program.size + places, data, 0.1 if is_flat else 1e-5)
+        curved = active.rows("curved").indices < self._first_of_loss
+        is_flat = not (curved.any() or (program.g.P.nnz and lam))
+        is_flat |= bool(program.loss and not (program.loss.at(x).P.nnz or (~curved).any()))
+        # Where the solution is not unique, b stays and the fitted values follow the offset.
+        is_held = (np.arange(x.size) < program.p) * bool(program.links.size)
+        spring = SOFT / 10 * is_held * self.sizes.stationarity / self.sizes.x
+        damping = LEAST_DAMPING / 10 if program.links.size else LEAST_DAMPING
+        system = KKT(program, self.point, active.constraints, self.sizes, damping, spring)
+        df = system.leverage(0.1 if is_flat else 1e-5, SOFT * self._is_at_a_kink)
         is_whole = abs(df - round(df)) < (0.1 if is_flat else 1e-9)
-        return max(float(round(df) if is_whole else df) - self._intercepts, 0.0)
+        return max(float(round(df) if is_whole else df) - (program.p - self._p), 0.0)
 
     @property
     def response(self) -> tuple[Array, float]:
         (move, rate, *_), coef = self._derivatives, np.zeros(self.columns.size)
-        p = np.count_nonzero(self.columns)
-        coef[self.columns] = self.point.lam * move[:p] * self._units[:p]
+        coef[self.columns] = self.point.lam * (move[: self._units.size] * self._units)[: self._p]
         return coef, rate
 
     @cached_property
     def _derivatives(self) -> tuple[Array, float, float, float]:
         """−d(x, ν, w)/dλ; −λ·dt/dλ; the damping's part of that; and the size of the first."""
         program, point = self.program, self.point
-        system = KKT(program, point.lam, self._active.constraints, self.sizes, LEAST_DAMPING)
+        system = KKT(program, point, self._active.constraints, self.sizes, LEAST_DAMPING)
         slope = program.g.slope(point.x)
         move = system.solve(np.pad(slope, (0, system.units.size - slope.size)), KKT_TOL)
         rate, by_damping = slope @ move[: slope.size], system.damping_share(move)
@@ -104,7 +102,8 @@ class ConeFace(Face):
     def may_be_kink(self) -> bool:
         """Whether t stands still as λ moves, but for the damping: other multipliers may serve."""
         _, rate, by_damping, _ = self._derivatives
-        return rate <= 1e3 * by_damping + LAM_ACCURACY / 100 * self.size_of_t
+        # Along an edge of a linear program, t moves freely and the damping alone holds it back.
+        return rate <= min(1e3 * by_damping, self.size_of_t) + LAM_ACCURACY / 100 * self.size_of_t
 
     @property
     def size_of_t(self) -> float:  # type: ignore[override]

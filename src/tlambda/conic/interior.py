@@ -1,6 +1,7 @@
 """A point near the solution of a cone program, from no starting point.
 
-Problem: a `ConeProgram` without semidefinite cones, at a given λ or with g(x) <= t.
+Problem: a `ConeProgram` without semidefinite cones, at a given λ, with g(x) <= t, or with
+L(x) at its bound.
 Method: Mehrotra's (1992) predictor-corrector interior-point method, with the scalings of
 `barriers.py`. Each cone's share of the central path is its own natural size, so a constraint that
 costs little is resolved as early as one that costs much.
@@ -21,7 +22,7 @@ from tlambda.conic.cones import Nonnegative, Rows, Zero
 from tlambda.conic.kkt import KKT, LEAST_DAMPING, Constraints, Sizes
 from tlambda.conic.program import ConeProgram, Point
 from tlambda.errors import SolverError
-from tlambda.util.arrays import EPS, Array
+from tlambda.util.arrays import EPS, Array, row_dots
 from tlambda.util.tolerances import SLACK
 
 ITERATIONS, SHORT_STEP = 100, 0.05
@@ -55,7 +56,9 @@ def interior_points(
             if not ((share := min(0.99 * step.room, 1.0)) >= 0 and np.isfinite(step.dz).all()):
                 break
             if share > SHORT_STEP:
-                iterate.advance(step, share)
+                iterate.advance(
+                    step, share * program.trusted_share(iterate.point.x, share * step.dx)
+                )
             else:
                 iterate.recentre(step)
                 stalls += 1
@@ -67,6 +70,8 @@ class _Step(NamedTuple):
     dw: Array
     ds: Array
     dz: Array
+    dlam: float
+    """The change in λ that a bound on the loss calls for."""
     room: float
     """The longest multiple of it that stays in the cones."""
 
@@ -91,9 +96,14 @@ class _Iterate:
         self.z = z = np.append(start.z, [] if t is None else (1 - depth) * start.lam)
         s[self._fixed] = 0.0
         for cone, at in self.cones:
-            inward = distance_outside(cone, s[at]) + depth * self._primal[at].max(axis=1)
+            inward = distance_outside(cone, s[at]) + 3 * depth * self._primal[at].max(axis=1)
             s[at] += inward[:, None] * cone.axis
             z[at] += depth * self._dual[at].max(axis=1, keepdims=True) * cone.axis
+        if program.links.size and depth == 1:
+            # With a smaller share than g's cones, the loss's rows could not follow b's moves.
+            top = self._products(s, z).max(initial=0.0)
+            for _, at in self.cones:
+                z[at] *= np.minimum(top / row_dots(s[at], z[at]), 1e3)[:, None]
         self._weights = self._products(self.s, self.z)
         self.point = start._replace(z=self.z[: self.m])
 
@@ -103,6 +113,7 @@ class _Iterate:
         self._gradient, self._misfit = program.stationarity(point), program.misfit(point)
         self._shortfall = self._slacks() - self.s
         residuals = [self._gradient / sizes.stationarity, self._shortfall / self._primal]
+        residuals.append(program.bound_error(point.x))
         residual = np.abs(np.concatenate([*residuals, self._misfit / sizes.fit])).max()
         whole = sizes._replace(slack=self._primal, z=self._dual)
         own = [np.multiply(*whole.of_cones(self.z, at)) for _, at in self.cones]
@@ -129,11 +140,9 @@ class _Iterate:
         # spring that vanishes with it holds the variable back (after Wächter and Biegler, 2006).
         sizes, now = self._sizes, self._centrality(s, z)
         spring = self._restraint * sizes.stationarity * np.minimum(1.0, 100 / sizes.x)
-        spring[: program.p] = 0.0
+        spring[: program.fitted.stop] = 0.0
         is_rough = accuracy > 1e-6
-        system = KKT(
-            program, self.point.lam, constraints, sizes, LEAST_DAMPING, now * spring, is_rough
-        )
+        system = KKT(program, self.point, constraints, sizes, LEAST_DAMPING, now * spring, is_rough)
 
         starts = np.cumsum([self._fixed.size, *(w.at.size for w in scalings[:-1])])
 
@@ -143,14 +152,15 @@ class _Iterate:
             for w, goal in zip(scalings, goals, strict=True):
                 middle[w.at] -= w.times(goal)
             right = np.concatenate([-gradient, rows @ middle, self._misfit])
-            dx, dv, dw = system.split(system.solve(right, accuracy))
+            step, dlam = system.to_bound(self.point, system.solve(right, accuracy), accuracy)
+            dx, dv, dw = system.split(step)
             dz = dv @ rows
             for w, goal, own in zip(scalings, goals, np.split(dv, starts)[1:], strict=True):
                 ds[w.at] = w.times(goal) - w.yielding(own)
                 room = min(room, w.room(ds[w.at], dz[w.at]))
-            return _Step(dx, dw, ds, dz, room)
+            return _Step(dx, dw, ds, dz, dlam, room)
 
-        dx, _, ds, dz, room = step_to([-w.point for w in scalings], self._gradient)
+        dx, _, ds, dz, _, room = step_to([-w.point for w in scalings], self._gradient)
         share = min(room, 1.0)
         target = now * np.clip(self._centrality(s + share * ds, z + share * dz) / now, 1e-2, 1) ** 3
         self._weights = np.maximum(self._weights, self._floors() / target)
@@ -158,14 +168,15 @@ class _Iterate:
         if self.t is not None:  # the budget's own curvature
             self._shortfall[m] -= share**2 * dx @ (program.g.P @ dx) / 2
         parts = np.split(targets, np.cumsum([len(at) for _, at in self.cones])[:-1])
-        ds, dz, pairs = share * ds, share * dz, zip(scalings, parts, strict=True)
+        trust = min(10 * share, 1.0)  # a predictor that is soon blocked says little
+        ds, dz, pairs = trust * ds, trust * dz, zip(scalings, parts, strict=True)
         goals = [w.corrector(ds[w.at], dz[w.at], own) for w, own in pairs]
         return step_to(goals, self._gradient + target * spring * self.point.x)
 
     def advance(self, step: _Step, share: float) -> None:
         self.s, self.z = self.s + share * step.ds, self.z + share * step.dz
         x, _, w, lam, _ = self.point
-        lam = lam if self.t is None else float(self.z[-1])
+        lam = lam + share * step.dlam if self.t is None else float(self.z[-1])
         self.point = Point(x + share * step.dx, self.z[: self.m], w + share * step.dw, lam)
 
     def recentre(self, step: _Step) -> None:

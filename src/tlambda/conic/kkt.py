@@ -9,9 +9,10 @@ H is the Hessian of the objective. The rows of B are linearized constraints, eac
 damping, a primal-dual regularization that holds still whatever the solution leaves undetermined.
 Both are a small multiple of the typical size of that entry, so nothing depends on units.
 
-The system is solved by LU with pivoting, in the scaling of Skeel (1979), which leaves each
-equation a residual that is small beside its own terms. AᵀA is never formed. Large dense data, in
-A or in B, first tries the Schur complement on its rows, which is far quicker but needs refinement.
+A large system is first reduced to the data's shorter side: to normal equations in the columns
+(`normal.py`), or to a Schur complement on the rows (`schur.py`). That is quick but damped, so it is
+refined. Otherwise it is solved by LU with pivoting, in the scaling of Skeel (1979), which leaves
+each equation a residual that is small beside its own terms, and never forms AᵀA.
 """
 
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 from scipy.sparse.linalg import splu
 
+from tlambda.conic.normal import NormalEquations
 from tlambda.conic.program import DENSE_SIZE, ConeProgram, Point
 from tlambda.errors import SolverError
 from tlambda.util.arrays import EPS, Array, Indices, reciprocal
@@ -44,8 +46,17 @@ SYMMETRIC_PIVOTS: dict[str, Any] = {
     "options": {"SymmetricMode": True},
 }
 
-SCHUR_ENTRIES = 4000
-"""From this many equations and entries of dense data, the Schur complement is worth trying."""
+REDUCED_FROM = 4000
+"""From this many equations and entries of data, a reduced system is worth trying."""
+
+NORMAL_DAMPING = 1e-11
+"""The least damping of the normal equations, whose condition number is about its inverse square."""
+
+DENSE_DATA = 25_000_000
+"""The most entries in a Schur complement, and in sparse data that is made dense for one."""
+
+LU_LIMIT = 4000
+"""Past this many equations, and ten times as many entries, LU takes seconds."""
 
 SOLVES_AT_ONCE = 256
 """How many right-hand sides `leverage` holds in memory."""
@@ -74,14 +85,16 @@ class Sizes(NamedTuple):
         x, p = np.maximum(np.abs(point.x), 1.0), program.p
         fit = float(np.linalg.norm(program.y) + program.norms @ np.abs(point.x[:p]))
         fit = fit or float(program.norms.max(initial=0.0)) or 1.0
-        w = max(float(np.linalg.norm(point.w)), 0.0 if program.interpolates else EPS * fit)
+        w = max(float(np.linalg.norm(point.w)), EPS * fit * program.has_squares)
         stationarity = _stationarity_sizes(program, point, x, w)
         # A multiplier is sized as it is, or as it would be to matter in an equation that has it.
         significant_z = reciprocal(program.abs_G @ (1 / stationarity))
         z = filled_by_cone(program, np.maximum(np.abs(point.z), significant_z))
         z = np.where(z > 0, z, stationarity.min())
-        if program.interpolates:  # w is then a multiplier like the others
+        if not program.has_squares:  # w is then a multiplier like the others
             w = max(w, 1 / (float((program.norms / stationarity[:p]).max(initial=0.0)) or 1.0))
+        if n := program.links.size:  # each row has its own loss, so each is judged alone
+            fit, w = fit / n**0.5 + float(program.links.max()), w / n**0.5
         return cls(x, stationarity, _slack_sizes(program, point, x), z, fit, w)
 
     def of_cones(self, z: Array, at: Indices) -> tuple[Array, Array]:
@@ -124,7 +137,7 @@ class KKT:
     def __init__(
         self,
         program: ConeProgram,
-        lam: float,
+        point: Point,
         rows: Constraints,
         sizes: Sizes,
         damping: float,
@@ -132,30 +145,21 @@ class KKT:
         is_rough: bool = False,
     ) -> None:
         """`spring` adds to ρ. Rough solves take a cheaper, more damped Schur complement."""
-        self.program, self.H, self.B, self._is_rough = (
-            program,
-            program.hessian(lam),
-            rows.B,
-            is_rough,
-        )
-        n = program.y.size
+        self.program, self.B, self._is_rough = program, rows.B, is_rough
+        self.H, n = program.hessian(point.x, point.lam), program.y.size
         self.units = np.concatenate([sizes.x, rows.multipliers, np.full(n, sizes.w)])
         self.terms = np.concatenate([sizes.stationarity, rows.terms, np.full(n, sizes.fit)])
         self._cuts = sizes.x.size, sizes.x.size + rows.terms.size
-        self._compliance = np.concatenate(
-            [0 * sizes.x, rows.compliance, np.full(n, program.data_compliance)]
-        )
+        self._compliance = np.concatenate([0 * sizes.x, rows.compliance, np.zeros(n)])
         self._diagonal = self.diagonal(damping)
         self._diagonal[: sizes.x.size] += spring
-        is_large = self.units.size > max(DENSE_SIZE, SCHUR_ENTRIES - program.A.size)
-        is_dense = is_large and not sparse.issparse(program.A)
-        self._tries_schur = is_dense if n else _has_dense_block(rows.B)
+        self._is_large = self.units.size > max(DENSE_SIZE, REDUCED_FROM - program.A.size)
 
     def diagonal(self, damping: float) -> Array:
         """ρ, then −δ for the rows of B and of A."""
         diagonal = -np.maximum(self._compliance, damping * self.terms / self.units)
         diagonal[: self._cuts[0]] *= -1
-        if not self.program.interpolates:
+        if self.program.has_squares:
             diagonal[self._cuts[1] :] = -self.program.data_compliance
         return diagonal  # type: ignore[no-any-return]
 
@@ -168,81 +172,127 @@ class KKT:
         return vector[:first], vector[first:second], vector[second:]
 
     def solve(self, right: Array, accuracy: float = 1e-4) -> Array:
-        """`accuracy` is the relative residual at which the Schur complement is accepted."""
-        if self._tries_schur:
-            with suppress(np.linalg.LinAlgError):
-                if (step := self._refined(right, accuracy)) is not None:
-                    return step
-            self._tries_schur = False
+        """The solution. A reduced system's is accepted at this relative residual."""
+        if self._reduced:
+            step, has_converged = self._refined(right, accuracy)
+            if has_converged or not self._affords_lu:  # the step is then only more damped
+                return step
+            self._reduced = None
         step = self._lu(right / self.terms) * self.units
         if not np.isfinite(step).all():
             raise SolverError("a Newton system had no finite solution")
         return step  # type: ignore[no-any-return]
 
-    def leverage(self, places: Indices, data: Any, accuracy: float) -> float:
-        """The trace of the hat matrix: how far data·x follows a change in the equations `places`.
+    def to_bound(self, point: Point, step: Array, accuracy: float = 1e-4) -> tuple[Array, float]:
+        """The step, and the change in λ with it, that brings L to the program's bound, if any."""
+        program, (x, _, _, lam, _) = self.program, point
+        if program.bound is None:
+            return step, 0.0
+        if "_response" not in vars(self):
+            slope = np.pad(program.g.slope(x), (0, step.size - x.size))
+            self._response = self.solve(slope, accuracy)
+        loss, gradient, _ = program.total_loss(x)
+        rate = -gradient @ self._response[: x.size]
+        wanted = program.bound - loss - gradient @ step[: x.size]
+        change = float(np.clip(wanted / max(float(rate), 1e-300), -0.75 * lam, 3 * lam))
+        return step - change * self._response, change
 
-        `data` has a row for each of those equations, and a column for each leading variable.
+    def leverage(self, accuracy: float, softness: float = 0.0) -> float:
+        """The trace of the hat matrix: how far A·x follows a change in each of the data's rows.
+
+        `softness` is a compliance for the links, which makes a kink of the loss a steep curve.
         """
-        if self._tries_schur and self.program.y.size:
+        program, start, solve = self.program, self._cuts[1], None
+        if softness:
+            self._diagonal[start:] = -softness * (self.terms / self.units)[start:]
+        elif isinstance(self._reduced, NormalEquations) and not self._affords_lu:
+            solve = self._normal_equations(is_dense=True).solve
+        elif (
+            self._reduced and program.has_squares and not isinstance(self._reduced, NormalEquations)
+        ):
             with suppress(np.linalg.LinAlgError):
                 if (trace := self._leverage_by_schur(accuracy)) is not None:
                     return trace
-        width, total = data.shape[1], 0.0
-        for first in range(0, places.size, SOLVES_AT_ONCE):
-            some = places[first : first + SOLVES_AT_ONCE]
-            right = np.zeros((self.units.size, some.size), order="F")
-            right[some, np.arange(some.size)] = 1 / self.terms[some]
-            moves = self._lu(right)[:width].T * self.units[:width]
-            total += (data[first : first + SOLVES_AT_ONCE] * moves).sum()
+        n, total = program.y.size, 0.0
+        for first in range(0, n, SOLVES_AT_ONCE):
+            some = start + np.arange(first, min(first + SOLVES_AT_ONCE, n))
+            right = np.zeros((self.units.size, some.size))
+            right[some, np.arange(some.size)] = 1.0
+            steps = (
+                solve(right)
+                if solve
+                else self._lu(right / self.terms[:, None]) * self.units[:, None]
+            )
+            total += (program.A[first : first + SOLVES_AT_ONCE] * steps[: program.p].T).sum()
         return total
 
     def _leverage_by_schur(self, accuracy: float) -> float | None:
-        """By Richardson extrapolation to no damping, whose effect is linear while it is small."""
+        """The trace by Richardson extrapolation to no damping, or None if that is not linear."""
         n = self.program.y.size
-        damped = n - self._schur.inverse_trace(n) / 2
+        damped = n - self._reduced.inverse_trace(n) / 2
         if accuracy > 1e-2 and abs(damped - round(damped)) < 1e-2:
             return float(damped)  # a whole number is expected, and this is one already
-        doubly_damped = n - self._damped_schur(2).inverse_trace(n) / 2
+        doubly_damped = n - self._schur_complement(2).inverse_trace(n) / 2
         is_linear = (damped - doubly_damped) ** 2 <= 10 * accuracy
         return float(2 * damped - doubly_damped) if is_linear else None
 
-    def _times(self, step: Array) -> Array:
+    def _times(self, step: Array) -> Any:
         program, (dx, dv, dw) = self.program, self.split(step)
-        top = self.H @ dx + self.B.T @ dv
-        top[: program.p] += dw @ program.A
-        return (  # type: ignore[no-any-return]
-            np.concatenate([top, self.B @ dx, program.A @ dx[: program.p]]) + self._diagonal * step
-        )
+        top = self.H @ dx + dv @ self.B + program.data_transposed(dw)
+        return np.concatenate([top, self.B @ dx, program.data(dx)]) + self._diagonal * step
 
-    def _refined(self, right: Array, accuracy: float) -> Array | None:
-        """Iterative refinement, for as long as every three steps halve the residual."""
+    def _refined(self, right: Array, accuracy: float) -> tuple[Array, bool]:
+        """Iterative refinement, while every three steps halve the residual; and if it sufficed."""
         step, residual, sizes = 0 * right, right, [np.abs(right / self.terms).max()]
         while not sizes[-1] <= accuracy * sizes[0]:
             if len(sizes) > 3 and not sizes[-1] < sizes[-4] / 2:
-                return step if sizes[-1] <= ROUNDING else None
-            step = step + self._schur.solve(residual)
+                return step, sizes[-1] <= ROUNDING
+            step = step + self._reduced.solve(residual)
             residual = right - self._times(step)
             sizes.append(np.abs(residual / self.terms).max())
-        return step
+        return step, True
 
     @cached_property
-    def _schur(self) -> Any:
-        return self._damped_schur(1)
+    def _reduced(self) -> Any:
+        """The system reduced to the data's shorter side; None if it is left to LU."""
+        program, (n, p) = self.program, self.program.A.shape
+        is_wide = 2 * n < p and (not sparse.issparse(program.A) or n * p <= DENSE_DATA)
+        with suppress(np.linalg.LinAlgError):
+            if self._is_large and n and not (is_wide or program.interpolates):
+                return self._normal_equations(is_dense=False)
+        with suppress(np.linalg.LinAlgError):
+            is_small = n * n <= DENSE_DATA and (is_wide or not sparse.issparse(program.A))
+            if self._is_large and (is_small if n else _has_dense_block(self.B)):
+                return self._schur_complement(1)
+        return None
 
-    def _damped_schur(self, multiple: float) -> Any:
+    def _normal_equations(self, is_dense: bool) -> NormalEquations:
+        diagonal = np.maximum(abs(self._diagonal), abs(self.diagonal(NORMAL_DAMPING)))
+        return NormalEquations(self.program, self.H, self.B, diagonal, is_dense)
+
+    def _schur_complement(self, multiple: float) -> Any:
         from tlambda.conic.schur import DAMPING, SchurComplement  # loads Numba
 
         own, floor = abs(self._diagonal), abs(self.diagonal(multiple * DAMPING))
         own = np.maximum(own, floor) if self._is_rough else own
-        return SchurComplement(self.H, self.B, self.program.A, own, floor)
+        return SchurComplement(self.H, self.B, self.program.dense_data, own, floor)
+
+    @property
+    def _affords_lu(self) -> bool:
+        """Whether LU is worth its cost where a reduced system falls short."""
+        if not isinstance(self._reduced, NormalEquations):
+            return True
+        return bool(
+            self.units.size <= LU_LIMIT or self.program.A.size + self.B.nnz <= 10 * LU_LIMIT
+        )
 
     @cached_property
     def _lu(self) -> Callable[[Array], Array]:
         program, (first, second), size = self.program, self._cuts, self.units.size
         every = np.arange(size)
         parts = [(every, every, self._diagonal), _triplets(self.H)]
-        for start, (i, j, values) in ((first, _triplets(self.B)), (second, _triplets(program.A))):
+        for start, matrix in (first, self.B), (second, program.data_matrix):
+            i, j, values = _triplets(matrix)
             parts += [(start + i, j, values), (j, start + i, values)]
         rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
         values = values * self.units[columns] / self.terms[rows]
@@ -251,8 +301,8 @@ class KKT:
             factor, pivots, _ = lapack.dgetrf(matrix, overwrite_a=True)
             return lambda right: lapack.dgetrs(factor, pivots, right)[0]
         # Data among the constraints makes many long rows, which a column ordering would fill in.
-        has_long_rows = not program.y.size and (np.bincount(rows) > LONG_ROW).sum() > LONG_ROW
-        options = SYMMETRIC_PIVOTS if has_long_rows else {}
+        has_long_rows = not program.has_squares and (np.bincount(rows) > LONG_ROW).sum() > LONG_ROW
+        options = SYMMETRIC_PIVOTS if has_long_rows and not program.interpolates else {}
         try:
             matrix = sparse.csc_array((values, (rows, columns)), shape=(size, size))
             return splu(matrix, **options).solve  # type: ignore[no-any-return]
@@ -264,22 +314,23 @@ def _has_dense_block(B: Any) -> bool:
     """Whether many entries lie in a few long rows, as where data is among the constraints."""
     lengths = np.diff(B.indptr) if sparse.issparse(B) else np.zeros(0)
     long = lengths[lengths > DENSE_ROW]
-    return bool(long.sum() > max(long.size**2 / 10, 4 * SCHUR_ENTRIES))
+    return bool(long.sum() > max(long.size**2 / 10, 4 * REDUCED_FROM))
 
 
 def _stationarity_sizes(program: ConeProgram, point: Point, x: Array, w: float) -> Array:
     """The size of the terms in each equation of stationarity, given the sizes x and w."""
     # `costs` are a variable's own terms in the objective's gradient. Its curvature is among them,
     # since that judges a slope which vanishes.
-    terms = [(weight, term.absolute) for weight, term in program.objective(point.lam)]
+    terms = [(weight, term.absolute) for weight, term in program.objective(point.x, point.lam)]
     costs: Any = sum(weight * term.c for weight, term in terms)
     others, by_curvature = (
-        sum(weight * term.slope(at) for weight, term in terms) - costs for at in (abs(point.x), x)
+        sum((weight * term.bend(at) for weight, term in terms), 0 * x) for at in (abs(point.x), x)
     )
     if program.has_squares:
         by_curvature[: program.p] = program.norms * w
     else:
         others[: program.p] += program.norms * w
+        others[program.fitted] += program.links * w / max(program.links.size, 1) ** 0.5
     costs += by_curvature
     costs = costs if costs.all() else _inherited_costs(program, costs)
     sizes: Array = costs + others + program.abs_Gt @ np.abs(point.z)

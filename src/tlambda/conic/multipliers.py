@@ -32,7 +32,7 @@ class Conditions(NamedTuple):
     lam: float
     """A λ at which g weighs as much as L."""
     fixed: Array
-    """The multipliers of any rows that were left out, which follow the others in z."""
+    """The multipliers of any rows that were left out. In all, z has those of g, the loss and w."""
 
     def highest_lam(self, lam: float) -> tuple[float, Array]:
         """The greatest λ that meets them, given one that does; and its z in natural units."""
@@ -63,7 +63,7 @@ class Minimizers:
     def __init__(self, program: ConeProgram, least: Point) -> None:
         sizes = Sizes.at(program, least)
         face, slack = _face(program, least.x, least.z, sizes, bias=-NEARLY_EXACT)
-        hessian = program.hessian(least.lam)
+        hessian = program.hessian(least.x, least.lam)
         squares = hessian[np.diff(hessian.indptr) > 0]
         self.rows = face.rows("active", "curved", "inactive")
         """The last constraints of `program`, as combinations of the original slacks."""
@@ -77,6 +77,7 @@ class Minimizers:
             program,
             g=Quadratic.linear(np.zeros(program.size)),
             loss=None,
+            bound=None,
             G=sparse.vstack([squares, self.rows @ program.G], format="csr"),
             h=np.append(squares @ least.x, self.rows @ program.h - shift),
             cones=(fixed, *(cone for cone, _ in face.cones("inactive") if cone)),
@@ -84,8 +85,7 @@ class Minimizers:
 
     def natural(self, frame: Equilibrated) -> ConeProgram:
         """`program`, with its variables in the units that they had before `frame`."""
-        G = (self.program.G @ sparse.diags_array(1 / frame.units)).tocsr()
-        return replace(self.program, G=G)
+        return self.program.in_units(1 / frame.units)
 
 
 def _face(

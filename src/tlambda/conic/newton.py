@@ -1,6 +1,6 @@
 """Finish a point on its active face, by Newton's method on the KKT conditions.
 
-Problem: a `ConeProgram` at a given λ, or with λ unknown and g(x) = t.
+Problem: a `ConeProgram` at a given λ, or with λ unknown and g(x) = t or L(x) at its bound.
 Method: semismooth Newton, which for linear constraints is the primal-dual active-set method
 (Hintermüller, Ito and Kunisch, 2002). Each step takes the face that the slacks and multipliers
 point to, and solves the equations on it; wrong signs then point to the next face.
@@ -94,7 +94,8 @@ def finish(program: ConeProgram, point: Point, t: float | None, patience: int) -
         unspent = np.array([] if t is None else [t - program.g(point.x)])
         budget_size = 1.0 if t is None else (program.g.terms(point.x) + abs(t) or 1.0)
         errors = gradient / sizes.stationarity, (slack - face.s) / sizes.slack, misfit / sizes.fit
-        error = float(np.abs(np.concatenate([*errors, unspent / budget_size])).max())
+        misses = unspent / budget_size, program.bound_error(point.x)
+        error = float(np.abs(np.concatenate([*errors, *misses])).max())
 
         if error <= max(best.error, KKT_TOL / 10):  # at rounding level the later point is better
             best = point._replace(error=error)
@@ -113,14 +114,17 @@ def finish(program: ConeProgram, point: Point, t: float | None, patience: int) -
         if error > KKT_TOL or last_error > KKT_TOL**0.5:  # otherwise the last factor serves
             rows, binding = face.constraints, face.binding
             rows = rows if t is None else rows.with_budget(program, point, budget_size, 0.0)
-            system = KKT(program, point.lam, rows, sizes, max(DAMPING * error, LEAST_DAMPING))
+            system = KKT(program, point, rows, sizes, max(DAMPING * error, LEAST_DAMPING))
         try:
             step = system.solve(np.concatenate([-gradient, binding @ slack, unspent, misfit]))
+            step, dlam = system.to_bound(point, step)
         except SolverError:
             return best
-        step /= max(1.0, np.abs(step[: sizes.x.size] / sizes.x).max() / LONGEST_STEP)
-        dx, dv, dw = system.split(step)
-        dv, dlam = dv[: binding.shape[0]], dv[binding.shape[0] :].sum()  # the budget's row, if any
+        share = 1 / max(1.0, np.abs(step[: sizes.x.size] / sizes.x).max() / LONGEST_STEP)
+        share *= program.trusted_share(point.x, share * step[: sizes.x.size])
+        dx, dv, dw = system.split(share * step)
+        dlam = share * dlam + dv[binding.shape[0] :].sum()  # the budget's row, if any
+        dv = dv[: binding.shape[0]]
         if t is not None and not point.lam + dlam > 0:
             return best if best.error <= KKT_TOL else best._replace(lam=0.0)
         x, last_error = point.x + dx, error

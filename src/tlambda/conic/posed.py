@@ -45,6 +45,9 @@ class Posed:
 
         self._cones = [self._in_cone(cone, at) for cone, at in program.blocks]
         self.constraints = [constraint for some in self._cones for constraint in some]
+        if program.links.size:
+            links = program.data_matrix / program.links.max()
+            self.constraints.append(links @ self.x[: links.shape[1]] == 0)
         self._g_size, self.g = program.g.variation, self._normalized(program.g)
 
         self._residual = program.y - program.A @ centre[: program.p]
@@ -82,7 +85,7 @@ class Posed:
             self._lam.value = level * self._g_size / self._loss_size
         elif form == "constrained":
             self._level.value = self.level_of(level)
-        elif program.loss:
+        elif isinstance(program.loss, Quadratic):
             self._level.value = (level - program.loss.constant) / self._loss_size
         else:
             self._level.value = level**-0.5
@@ -93,7 +96,11 @@ class Posed:
         objective_size = lam * self._g_size if minimizes_g else self._loss_size
         z = np.concatenate([[], *map(_dual, (cone for cone, _ in program.blocks), self._cones)])
         point = program.start(np.array(self.x.value), lam)._replace(z=objective_size * z)
-        if program.interpolates:
+        if program.links.size:
+            point = point._replace(
+                w=objective_size / program.links.max() * self.constraints[-1].dual_value
+            )
+        elif program.interpolates:
             w = objective_size / self._fit_length * problem.constraints[0].dual_value
             point = point._replace(w=w)
         return point, stats
@@ -109,10 +116,10 @@ class Posed:
 
     def _pose(self, form: Form) -> Any:
         program = self.program
-        if program.loss:
+        if isinstance(program.loss, Quadratic):
             loss = self._normalized(program.loss)
             bound = loss <= self._level
-        elif program.y.size:
+        elif program.has_squares or program.interpolates:
             misfit = self._A @ (step := self._u[: program.p]) - self._residual
             if program.interpolates:
                 return formulas.residual(self.g, misfit / self._fit_length == 0, self.constraints)

@@ -2,16 +2,19 @@
 
     minimize L(x) + λ·g(x)  subject to  s = h − G·x in K,  where L(x) = ‖y − A·x[:p]‖² + loss(x)
 
-x is the coefficients and then the auxiliary variables, and `g` and `loss` are quadratic in it.
-Least squares is all in A and y. Any other loss brings variables and cones of its own, and its
-objective is `loss`. The KKT conditions are
+x is the coefficients and then the auxiliary variables, and `g` is quadratic in it. Least squares
+is all in A and y. Any other loss is a function `loss` of the fitted values f, which follow x[:p]
+and obey A·x[:p] = F·f with multiplier w; it may bring variables and cones of its own. The KKT
+conditions are
 
-    Aᵀw + ∇loss(x) + λ·∇g(x) + Gᵀz = 0,  w = 2(A·x[:p] − y),  s in K,  z in K's dual,  s·z = 0.
+    Aᵀw + ∇loss(x) + λ·∇g(x) + Gᵀz = 0,  s in K,  z in K's dual,  s·z = 0,
+
+where least squares has w = 2(A·x[:p] − y).
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -21,6 +24,7 @@ from tlambda.conic.cones import (
     Cone,
     Rows,
     Semidefinite,
+    Zero,
     blocks,
     dense_stack,
     power_of_two,
@@ -28,6 +32,9 @@ from tlambda.conic.cones import (
 )
 from tlambda.util.arrays import Array
 from tlambda.util.threads import cached_property
+
+if TYPE_CHECKING:
+    from tlambda.conic.smooth_cost import SmoothCost
 
 DENSE_SIZE = 160
 """Up to this many equations, dense matrices are the quickest."""
@@ -68,9 +75,21 @@ class Quadratic:
         """How much it may change when every variable moves by 1; or 1, if it is constant."""
         return self.terms(np.ones(self.c.size)) - abs(self.constant) or 1.0
 
-    def slope(self, x: Array) -> Array:
+    def slope(self, x: Array) -> Any:
         """Its gradient at x."""
-        return self._quick_P @ x + self.c if self.P.nnz else self.c
+        return self.bend(x) + self.c
+
+    def bend(self, x: Array) -> Any:
+        """P·x."""
+        return self._quick_P @ x if self.P.nnz else 0.0
+
+    def at(self, x: Array) -> "Quadratic":
+        """The quadratic that matches it at x, which is itself."""
+        return self
+
+    def trusted_share(self, x: Array, step: Array) -> float:
+        """How much of a step from x its quadratic there can be trusted for."""
+        return 1.0
 
     def through(self, M: Any) -> "Quadratic":
         """The function u ↦ self(M·u), for a sparse M."""
@@ -94,12 +113,16 @@ class ConeProgram:
     G: Any
     h: Array
     cones: tuple[Cone, ...]
-    loss: Quadratic | None = None
+    loss: "Quadratic | SmoothCost | None" = None
     A: Any = field(default_factory=lambda: np.zeros((0, 0)))
     """Dense or sparse."""
     y: Array = field(default_factory=lambda: np.zeros(0))
     interpolates: bool = False
     """Whether A·x[:p] = y is a constraint, with multiplier w, in place of the loss."""
+    links: Array = field(default_factory=lambda: np.zeros(0))
+    """The diagonal of F, or nothing if there are no fitted values among the variables."""
+    bound: float | None = None
+    """The value that L must have, if λ is to be found from that."""
 
     @property
     def p(self) -> int:
@@ -112,29 +135,45 @@ class ConeProgram:
 
     @property
     def has_squares(self) -> bool:
-        return self.y.size > 0 and not self.interpolates
+        return self.y.size > self.links.size and not self.interpolates
 
     @property
     def is_semidefinite(self) -> bool:
         return any(isinstance(cone, Semidefinite) for cone, _ in self.blocks)
 
-    def objective(self, lam: float) -> list[tuple[float, Quadratic]]:
-        """The terms of loss + λ·g, each with its weight."""
-        return [(lam, self.g), (1.0, self.loss)] if self.loss else [(lam, self.g)]
+    def objective(self, x: Array, lam: float) -> list[tuple[float, Quadratic]]:
+        """The terms of loss + λ·g, as quadratics that match them at x, each with its weight."""
+        return [(lam, self.g), (1.0, self.loss.at(x))] if self.loss else [(lam, self.g)]
 
     def slope(self, x: Array, lam: float) -> Any:
         """The gradient of loss + λ·g."""
-        return sum(weight * term.slope(x) for weight, term in self.objective(lam))
+        return sum(weight * term.slope(x) for weight, term in self.objective(x, lam))
 
-    def hessian(self, lam: float) -> Any:
+    def hessian(self, x: Array, lam: float) -> Any:
         """The sparse Hessian of loss + λ·g."""
-        parts = [weight * term.P for weight, term in self.objective(lam) if term.P.nnz]
+        parts = [weight * term.P for weight, term in self.objective(x, lam) if term.P.nnz]
         return sum(parts[1:], parts[0]) if parts else self.g.P
 
+    def trusted_share(self, x: Array, step: Array) -> float:
+        """How much of a step from x the loss's quadratic there can be trusted for."""
+        return self.loss.trusted_share(x, step) if self.loss else 1.0
+
     def with_variables(self, embed: Any) -> "ConeProgram":
-        """The same program in new variables u, for x = embed·u."""
+        """The same program in new variables u, for x = embed·u. A and F are left as they are."""
         loss = self.loss and self.loss.through(embed)
-        return replace(self, g=self.g.through(embed), loss=loss, G=self.G @ embed)
+        return replace(self, g=self.g.through(embed), loss=loss, G=sparse.csr_array(self.G @ embed))
+
+    def in_units(self, units: Array) -> "ConeProgram":
+        """The same program in the variables x/units."""
+        A, leading = self.A, units[: self.p]
+        A = (A * leading).tocsr() if sparse.issparse(A) else np.multiply(A, leading, order="F")
+        scaled = self.with_variables(sparse.diags_array(units))
+        return replace(scaled, A=A, links=self.links * units[self.fitted])
+
+    @cached_property
+    def gram(self) -> Any:
+        """AᵀA."""
+        return self.A.T @ self.A
 
     def slack(self, x: Array) -> Array:
         return self.h - self.quick_G @ x  # type: ignore[no-any-return]
@@ -142,22 +181,76 @@ class ConeProgram:
     def stationarity(self, point: Point) -> Array:
         """The gradient of the Lagrangian."""
         gradient: Array = self.slope(point.x, point.lam) + self.Gt @ point.z
-        gradient[: self.p] += point.w @ self.A
+        return gradient + self.data_transposed(point.w)
+
+    def data(self, x: Array) -> Any:
+        """A·x[:p] − F·f."""
+        product = self.A @ x[: self.p]
+        return product - self.links * x[self.fitted] if self.links.size else product
+
+    def data_transposed(self, w: Array) -> Array:
+        """The gradient of w·`data` in x."""
+        gradient = np.zeros(self.size)
+        gradient[: self.p], gradient[self.fitted] = w @ self.A, -self.links * w[: self.links.size]
         return gradient
+
+    @property
+    def fitted(self) -> slice:
+        """Where the fitted values f are in x."""
+        return slice(self.p, self.p + self.links.size)
+
+    @cached_property
+    def data_matrix(self) -> Any:
+        """[A, −F], as a sparse matrix if there is an F."""
+        if not self.links.size:
+            return self.A
+        return sparse.hstack([sparse.csr_array(self.A), sparse.diags_array(-self.links)], "csr")
+
+    @cached_property
+    def dense_data(self) -> Array:
+        """[A, −F] as an array."""
+        matrix = self.data_matrix
+        return np.asfortranarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
+
+    def with_links_as_rows(self) -> "ConeProgram":
+        """The same program, with the links as its last rows of G."""
+        rows, n = self.data_matrix.copy(), self.links.size
+        rows.resize(n, self.size)
+        G, cones = sparse.vstack([self.G, rows], format="csr"), (*self.cones, Zero(n))
+        return ConeProgram(self.g, G, np.pad(self.h, (0, n)), cones, self.loss)
+
+    def total_loss(self, x: Array) -> tuple[float, Array, float]:
+        """L(x), its gradient, and the size of its terms."""
+        if self.loss:
+            loss = self.loss.at(x)
+            return loss(x), loss.slope(x), loss.terms(x)
+        residual, terms = (
+            self.data(x) - self.y,
+            np.linalg.norm(self.y) + self.norms @ abs(x[: self.p]),
+        )
+        rss = float(residual @ residual)
+        return rss, self.data_transposed(2 * residual), float(terms) * rss**0.5
+
+    def bound_error(self, x: Array) -> Array:
+        """How far L(x) is from its bound, beside its terms; empty if it has none."""
+        if self.bound is None:
+            return np.zeros(0)
+        loss, _, terms = self.total_loss(x)
+        return np.array([(self.bound - loss) / (terms + abs(self.bound))])
 
     def misfit(self, point: Point) -> Array:
         """The residual of the equation that defines w."""
-        return self.y - self.A @ point.x[: self.p] + self.data_compliance * point.w  # type: ignore[no-any-return]
+        return self.y - self.data(point.x) + self.data_compliance * point.w  # type: ignore[no-any-return]
 
     def start(self, x: Array, lam: float) -> Point:
         """The point at x whose constraints have no multipliers yet."""
-        w = 0 * self.y if self.interpolates else 2 * (self.A @ x[: self.p] - self.y)
+        w = 2 * (self.data(x) - self.y) if self.has_squares else 0 * self.y
         return Point(x, 0 * self.h, w, lam)
 
     @property
     def data_compliance(self) -> float:
         """The δ in A·x[:p] − y = δ·w."""
-        return 0.0 if self.interpolates else 0.5
+        return 0.5 if self.has_squares else 0.0
 
     @cached_property
     def norms(self) -> Array:
@@ -218,18 +311,9 @@ class Equilibrated:
         rows = abs(G) @ self.units + np.abs(h)
         # Rows may be scaled only by a map that takes their cone onto itself.
         scale = stack([c.automorphism(c.complete(rows[at]), at) for c, at in natural.blocks], m)
-        columns, leading = sparse.diags_array(self.units), self.units[: natural.p]
+
         self._rows_t = (scale @ basis).T
-        self.program = replace(
-            natural,
-            g=natural.g.through(columns),
-            loss=natural.loss and natural.loss.through(columns),
-            G=(scale @ G @ columns).tocsr(),
-            h=scale @ h,
-            A=(natural.A * leading).tocsr()
-            if sparse.issparse(natural.A)
-            else np.multiply(natural.A, leading, order="F"),
-        )
+        self.program = replace(natural, G=scale @ G, h=scale @ h).in_units(self.units)
 
     def to_natural(self, point: Point) -> Point:
         return point._replace(x=point.x * self.units, z=self.natural_z(point.z))

@@ -77,28 +77,26 @@ class Rescaled:
         scaling: Scaling | None = None,
         like: ConeProgram | None = None,
         columns: Mask | slice = slice(None),
-        fitted: int = 0,
     ) -> None:
         """`like` has the same variables, in constraints that tell their sizes better. The program
-        may have only some `columns` of the model, whose other coefficients are 0. Its last
-        `fitted` variables are in the units of the fitted values."""
+        may have only some `columns` of the model, whose other coefficients are 0."""
         self.model, self.natural, self._like, self.columns = model, natural, like, columns
-        self._fitted = fitted
+
         self.point: Point | None = None
         self.rescale(scaling or Scaling.of_data(model))
 
     def rescale(self, scaling: Scaling, start: Point | None = None) -> None:
         """`start` is in natural units, and its auxiliary variables are sized as they are."""
         self.scaling, sizes = scaling, scaling.sizes(self.model.design)[self.columns]
+        if self.natural.links.size:  # the intercepts and the fitted values come next
+            length = max(scaling.fit_length, Scaling.of_data(self.model).fit_length)
+            each = length / self.model.design.transform.total_weight**0.5
+            sizes = np.pad(sizes, (0, self.natural.fitted.stop - sizes.size), constant_values=each)
         least = np.zeros(self.natural.size)
         if start is not None:
             least[sizes.size :] = np.abs(start.x[sizes.size :])
         if self._like is not None:
             sizes = Equilibrated(self._like, sizes, least).units
-        if self._fitted:  # inferred from the terms of X·b, their sizes would grow with p
-            fit_length = max(scaling.fit_length, Scaling.of_data(self.model).fit_length)
-            sizes = np.pad(sizes, (0, least.size - sizes.size))
-            sizes[-self._fitted :] = fit_length / self.model.design.transform.total_weight**0.5
         self.frame = Equilibrated(self.natural, sizes, least)
         self.point = None if start is None else self.frame.from_natural(start)
         self._earlier: list[Point] = []
@@ -127,7 +125,7 @@ class Rescaled:
     @property
     def centre(self) -> Array:
         """The free fit, as a value of the program's variables."""
-        free = self.model.free_fit[self.columns] * (not self._fitted)
+        free = self.model.free_fit[self.columns] * (not self.natural.links.size)
         return np.pad(free, (0, self.program.size - free.size)) / self.frame.units
 
     def coef(self, point: Point) -> Array:

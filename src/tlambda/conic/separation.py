@@ -32,8 +32,8 @@ from tlambda.model import Model
 from tlambda.util.arrays import Array
 from tlambda.util.threads import exclusive
 
-ROWS = 2000
-"""How many rows become constraints at a time."""
+ROWS, FEW_ROWS = 2000, 30
+"""How many rows become constraints at a time; and in a first test, which fixes the intercepts."""
 
 BROKEN = 1e-9
 """A row breaks a direction whose mean movement is 1, if it moves the wrong way by more."""
@@ -76,6 +76,10 @@ def _by_rows(model: Model, holds_g: bool) -> bool:
     sums, count = np.split(sample.scan(_total_margin), [-1])
     coef, shift = np.zeros(model.design.p), np.zeros(sample.K)
     held = sample.scan(partial(_worst, coef, shift), _worst_of) if count else None
+    if held and holds_g and _free(model) is None:  # usually g alone allows no direction
+        few = np.unique(held.y, return_index=True, axis=0)[1][:FEW_ROWS]
+        if not _direction(model, True, _Rows(*(part[few] for part in held)), sums / count):
+            return False
     while held and (found := _direction(model, holds_g, held, sums / count)):
         worst = sample.scan(partial(_worst, *found), _worst_of)
         moved = held.X @ sample.shaped(found[0]) + found[1]
@@ -160,7 +164,8 @@ def _direction(model: Model, holds_g: bool, held: _Rows, mean: Array) -> tuple[A
 def _by_cones(model: Model, holds_g: bool) -> bool:
     free, sample = _free(model) if holds_g else None, model.sample
     joint = WithCones(model, None if free is None else np.abs(free).sum(axis=1) > 0)
-    program, sizes = joint.loss, _sizes(model)[joint.columns]
+    program, sizes = joint.loss.with_links_as_rows(), _sizes(model)[joint.columns]
+    program = replace(program, g=program.loss, loss=None)  # type: ignore[arg-type]
     growth = sparse.vstack(
         [sparse.csr_array((0, program.size))]
         + [
@@ -180,7 +185,7 @@ def _by_cones(model: Model, holds_g: bool) -> bool:
     rates = growth @ x.value
     ray, coef = x.value / rates[rates > 1e-4 * rates.max()].min(), np.zeros(b.size)
     coef[joint.columns] = ray[: joint.p]
-    shift = joint.shift(ray)
+    shift = joint.shift(ray, coef)
     near, far = (sample.value(length * coef, length * shift) for length in (8, 16))
     return not near - far <= BROKEN * sample.size
 

@@ -147,7 +147,8 @@ class Certifier:
             infeasibility = np.maximum(infeasibility, list(map(self._evaluator.violation, coefs)))
         infeasibility = np.where(np.isfinite(ts) | (lams == 0), infeasibility, np.inf)
         gaps, known = np.full(len(coefs), np.inf), [solution.dual_norm for solution in solutions]
-        if (model.piecewise or bounds.has_closed_form(model)) and fit.slopes:
+        is_proved = all(s.dual and s.dual.rigorous for s in solutions)
+        if not is_proved and (model.piecewise or bounds.has_closed_form(model)) and fit.slopes:
             gaps = bounds.duality_gaps(model, coefs, lams, ts, fit.slopes, dual_norms=known)
         sharp_gaps = np.where(between_ends, LAM_ACCURACY * penalty_terms, np.inf)
         figures = units, rounding, complementarity, infeasibility, gaps, sharp_gaps

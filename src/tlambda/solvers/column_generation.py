@@ -15,6 +15,7 @@ from functools import partial
 import numpy as np
 
 from tlambda.conic.compiler import compiled
+from tlambda.conic.posed import Posed
 from tlambda.conic.programs import Programs
 from tlambda.duality.ends import Ends
 from tlambda.duality.solver import Request
@@ -46,7 +47,7 @@ class ColumnGeneration(ConeSolver):
         super().__init__(ends, request)
         assert self.model.structure is not None
         self._structure, self._whole = self.model.structure, ConeSolver(ends, request)
-        self.programs = Programs.of(self.model, self._structure.unpenalized)
+        self.programs = Programs.of(self.model, self._structure.unpenalized, for_cvxpy=True)
         self._add(self.model.design.correlations)
 
     @classmethod
@@ -69,15 +70,9 @@ class ColumnGeneration(ConeSolver):
         self._choose_columns("constrained", t)
         return self._grown(partial(super()._within_budget, t))
 
-    def _roughly(self, form: Form, level: float, accuracy: float) -> Solution:
-        while True:
-            try:
-                return self._grown(partial(super()._roughly, form, level, accuracy), FEW)
-            except SolverError:  # these columns may be too few to meet a bound on the loss
-                entries = self.model.design.matrix.stored * self.programs.columns.mean()
-                if form != "residual" or self.programs.columns.all() or 2 * entries > MODEL_LIMIT:
-                    raise
-                self._add(self.model.design.correlations)
+    def _within_bound(self, bound: float) -> Solution:
+        self._choose_columns("residual", bound)
+        return self._grown(partial(super()._within_bound, bound))
 
     def with_lam_max(self, null_fit: Solution) -> Solution:
         return self._grown(partial(super().with_lam_max, null_fit))
@@ -93,9 +88,22 @@ class ColumnGeneration(ConeSolver):
 
     def _choose_columns(self, form: Form, level: float) -> None:
         """Keep the columns that are in use, or near it, in a rough answer at this level."""
-        with suppress(SolverError):
-            if (near := self._step(self._roughly(form, level, ROUGH), NEAR) != 0).any():
-                self._use(near | self._structure.unpenalized)
+
+        def roughly() -> Solution:
+            main = self._main
+            posed = Posed(main.program, main.centre, main.scaling.fit_length)
+            constant = self.model.design.offset * (form == "residual" and main.natural.has_squares)
+            return self.programs.solution(main, posed.solve(form, level - constant, ROUGH)[0])
+
+        while not self.programs.columns.all():
+            with suppress(SolverError):
+                if (near := self._step(self._grown(roughly, FEW), NEAR) != 0).any():
+                    self._use(near | self._structure.unpenalized)
+                return
+            entries = self.model.design.matrix.stored * self.programs.columns.mean()
+            if form != "residual" or 2 * entries > MODEL_LIMIT:
+                return
+            self._add(self.model.design.correlations)  # these were too few to meet the bound
 
     def _grown(self, solve: Callable[[], Solution], missing: float = 0.0) -> Solution:
         """The answer once the columns that would still enter are at most this share of them."""
@@ -114,7 +122,7 @@ class ColumnGeneration(ConeSolver):
         """The proximal gradient step at this share of the answer's λ."""
         if fit.lam == np.inf:
             return fit.coef
-        gradient = self.programs.gradient(fit.start)
+        gradient = self.programs.gradient(fit.start.w)
         return self.model.penalty.prox(fit.coef - gradient, share * fit.lam)
 
     def _add(self, v: Array, candidates: Mask | bool = True) -> None:
@@ -131,9 +139,8 @@ class ColumnGeneration(ConeSolver):
         if np.array_equal(columns, self.programs.columns):
             return
         before, old = self.programs, vars(self).pop("_main", None)
-        self.programs = Programs.of(self.model, columns)
+        self.programs = Programs.of(self.model, columns, for_cvxpy=True)
         if old:
-            start, written = old.point and old.frame.to_natural(old.point), compiled(self.model)
-            if start and old.natural.p <= before.p:  # it has no variables that centre sparse data
-                start = self.programs.subset(written).start_from(start, before.subset(written))
-            self._main.rescale(old.scaling, start if old.natural.p <= before.p else None)
+            start = old.point and old.frame.to_natural(old.point)
+            start = start and self.programs.start_from(start, before, compiled(self.model))
+            self._main.rescale(old.scaling, start)

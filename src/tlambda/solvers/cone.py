@@ -14,9 +14,8 @@ from tlambda.conic.face import ConeFace
 from tlambda.conic.multipliers import Conditions, Minimizers, extreme_multiplier
 from tlambda.conic.newton import finish
 from tlambda.conic.ordering import SORTED_LIMIT, Side, ordered_as
-from tlambda.conic.posed import Posed
 from tlambda.conic.program import ConeProgram, Point, Quadratic
-from tlambda.conic.programs import Programs, joined
+from tlambda.conic.programs import Programs
 from tlambda.conic.scaling import Rescaled, Scaling
 from tlambda.conic.separation import is_separated
 from tlambda.duality.datafit import datafit
@@ -24,7 +23,7 @@ from tlambda.duality.ends import Ends, unbounded_error
 from tlambda.duality.solver import Least
 from tlambda.errors import InfeasibleError, InputError, SolverError
 from tlambda.model import Model
-from tlambda.results.solution import Attempt, DualPoint, Form, Solution
+from tlambda.results.solution import Attempt, DualPoint, Solution
 from tlambda.solvers.base import Planned
 from tlambda.util.arrays import Array, with_exact_ties
 from tlambda.util.threads import cached_property
@@ -36,9 +35,6 @@ from tlambda.util.tolerances import (
     ROUNDING,
 )
 
-BUDGET_STEPS = 6
-"""The most budgets that are solved to meet a bound on the loss, from one that nearly does."""
-
 UNIQUE_LIMIT = 500_000
 """The most entries of X for which the set of all solutions is searched."""
 
@@ -46,7 +42,7 @@ UNIQUE_LIMIT = 500_000
 class ConeSolver(Planned):
     """Each solve starts from the last one, and is finished on its active face."""
 
-    name, is_exact = "newton", True
+    name, is_exact, may_stop_short = "newton", True, True
     _is_near = False
 
     @cached_property
@@ -88,47 +84,43 @@ class ConeSolver(Planned):
 
     def _within_budget(self, t: float) -> Solution:
         """The answer with the budget's lowest multiplier, which is 0 if t seems slack."""
+        return self._at_lowest_lam(self._main, self._solve(self._main, None, t), t)
+
+    def residual(self, bound: float) -> Solution | None:
+        """None if it found no exact answer."""
+        fit = self._within_bound(bound)
+        return fit if fit.exact_zeros else None
+
+    def _within_bound(self, bound: float) -> Solution:
         main = self._main
-        fit = self._solution(main, point := self._solve(main, None, t))
-        program, face = main.program, fit.face
+        constant = self.model.design.offset if main.natural.has_squares else 0.0
+        natural = replace(main.natural, bound=bound - constant)
+        bounded = Rescaled(self.model, natural, main.scaling, None, main.columns)
+        if main.point:
+            bounded.rescale(main.scaling, main.frame.to_natural(main.point))
+        return self._at_lowest_lam(bounded, self._solve(bounded, None), None)
+
+    def _at_lowest_lam(self, rescaled: Rescaled, point: Point, t: float | None) -> Solution:
+        """A solved point, with the least λ at which it is a solution. `t` is its budget, if any."""
+        fit, program = self._solution(rescaled, point), rescaled.program
+        face = fit.face
         assert isinstance(face, ConeFace)
         if not point.lam or face.error_in_t == np.inf or not face.may_be_kink:
             return fit._replace(highest_lam=point.lam)
-        gradient, terms, slope = face.gradient, 0 * point.x, program.g.slope(point.x)
-        if program.loss or gradient is None:
-            gradient, terms = program.slope(point.x, 0.0), program.abs_Gt @ np.abs(point.z)
-        lam, z = extreme_multiplier(program, point.x, gradient, slope, point.lam, 1, terms)
-        if lam < point.lam * (1 - LAM_ACCURACY / 10):
+        x, z, w, lam, _ = point
+        whole, gradient, terms = program, face.gradient, 0 * x
+        if program.links.size or gradient is None:
+            whole, gradient = program.with_links_as_rows(), program.slope(x, 0.0)
+            terms = whole.abs_Gt @ np.abs(np.append(z, w))
+        lowest, found = extreme_multiplier(whole, x, gradient, program.g.slope(x), lam, 1, terms)
+        if lowest < lam * (1 - LAM_ACCURACY / 10):
+            point = Point(x, found[: z.size], found[z.size :] if program.links.size else w, lowest)
             with np.errstate(all="ignore"):
-                lowest = finish(program, point._replace(z=z, lam=lam), t if lam else None, 3)
+                t = program.g(x) if t is None else t
+                point = finish(replace(program, bound=None), point, t if lowest else None, 3)
             # The derivatives at the end of the interval would be those of the next face.
-            fit = self._solution(main, lowest)._replace(face=face, attempts=fit.attempts)
+            fit = self._solution(rescaled, point)._replace(face=face, attempts=fit.attempts)
         return fit._replace(highest_lam=np.nan)  # left to `highest_multiplier`, if it is asked for
-
-    def residual(self, bound: float) -> Solution | None:
-        """For a loss in cones: the budget of a rough answer, corrected until the loss is right."""
-        if self._main.natural.loss is None:
-            return None
-        self.start_from(fit := self._roughly("residual", bound, RIGOROUS_TOL))
-        t = Evaluator(self.model).checked_value(fit.coef)
-        for _ in range(BUDGET_STEPS):  # Newton's method, as the least loss has the slope −λ in t
-            if self.ends.is_lowest(t := max(t, self.ends.floor.t_min)):
-                return self.ends.lowest
-            if not (found := self.constrained(t)) or not found.lam:
-                return found
-            loss = datafit(self.model, found)
-            if abs(excess := loss.losses[0] - bound) <= loss.loss_rounding[0]:
-                break
-            t += excess / found.lam
-        return found
-
-    def _roughly(self, form: Form, level: float, accuracy: float) -> Solution:
-        """Clarabel's answer to this accuracy, without rescaling."""
-        main = self._main
-        point = Posed(main.program, main.centre, main.scaling.fit_length).solve(
-            form, level, accuracy
-        )[0]
-        return self.programs.solution(main, point)
 
     # The ends.
 
@@ -179,7 +171,7 @@ class ConeSolver(Planned):
             return self.ends.unpenalized
         if z is None:
             return fit
-        return fit._replace(lam=lam, duals=self._duals(z), start=fit.start._replace(z=z))
+        return fit._replace(lam=lam, duals=self._duals(z), start=_with_multipliers(fit.start, z))
 
     def has_minimum(self) -> bool:
         return not is_separated(self.ends.model, holds_g=False)
@@ -203,8 +195,8 @@ class ConeSolver(Planned):
         if model.loss.is_quadratic:
             same = self.programs.interpolating(g, fit.coef)
         else:
-            best = joined(g, Minimizers(free.program, point).natural(free.frame), design.p)
-            same = Rescaled(model, best, free.scaling, fitted=self.programs.fitted)
+            best = Minimizers(free.program, point).natural(free.frame)
+            same = Rescaled(model, self.programs.with_loss(g, best), free.scaling)
         if (point := self._solve(same, 1.0)).error > NEARLY_EXACT:
             raise SolverError(
                 f"the least g among the best fits was found only to {point.error:.0e}"
@@ -240,7 +232,7 @@ class ConeSolver(Planned):
         if (conditions := self._conditions(fit)) is None:
             return fit
         lam, z = conditions.highest_lam(fit.lam)
-        return fit._replace(lam=lam, start=fit.start._replace(z=z))
+        return fit._replace(lam=lam, start=_with_multipliers(fit.start, z))
 
     def _conditions(self, fit: Solution) -> Conditions | None:
         """The conditions on λ at a fit of this solver's; None if ∇L is 0 there."""
@@ -253,11 +245,10 @@ class ConeSolver(Planned):
         solutions = self._solutions(fit, False)
         main, evaluator, ts, error = self._main, Evaluator(self.model), [], 0.0
         for objective in main.natural.g, main.natural.loss:
-            assert objective is not None
+            assert isinstance(objective, Quadratic)
+
             natural = replace(solutions.natural(main.frame), g=objective)
-            end = Rescaled(
-                self.model, natural, main.scaling, None, main.columns, self.programs.fitted
-            )
+            end = Rescaled(self.model, natural, main.scaling, None, main.columns)
             error = max(error, (point := self._solve(end, 1.0)).error)
             ts.append(evaluator.checked_value(end.coef(point)))
         # A lone solution on curved cones is a set with no interior, and is found less exactly.
@@ -275,7 +266,8 @@ class ConeSolver(Planned):
         main, p = self._main, self.programs.p
         assert main.point is not None
         x, size = main.point.x, program.size
-        program = replace(program, y=program.A @ x[: program.p], interpolates=True)
+        if program.has_squares:
+            program = replace(program, y=program.data(x), interpolates=True)
         if holds_g and main.program.loss:  # g is linear among the solutions
             row = sparse.csr_array(main.program.g.slope(x)[None])
             G, h = sparse.vstack([program.G, row], format="csr"), np.append(program.h, row @ x)
@@ -357,6 +349,11 @@ class ConeSolver(Planned):
         )
 
 
+def _with_multipliers(point: Point, both: Array) -> Point:
+    """The point with another z and w, given one after the other."""
+    return point._replace(z=both[: -point.w.size], w=both[-point.w.size :])
+
+
 def _dual_point(face: ConeFace, coef: Array) -> DualPoint:
     """The bound of weak duality, which is rigorous if the point is stationary."""
     program, point, sizes = face.program, face.point, face.sizes
@@ -365,7 +362,9 @@ def _dual_point(face: ConeFace, coef: Array) -> DualPoint:
     if not is_exact:  # only an estimate: what the residual could gain over a step of typical size
         value -= np.abs(program.stationarity(point)) @ sizes.x
     terms = sizes.stationarity @ np.abs(point.x) + np.abs(point.z) @ np.abs(program.h)
-    terms += sum(weight * abs(term.constant) for weight, term in program.objective(point.lam))
+    terms += sum(
+        weight * abs(term.constant) for weight, term in program.objective(point.x, point.lam)
+    )
     dual = DualPoint(coef, float(value), max(ROUNDING, point.error * is_exact) * terms, is_exact)
     if program.loss:
         return dual._replace(loss=program.loss(point.x))

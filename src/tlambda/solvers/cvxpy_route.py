@@ -57,7 +57,7 @@ class CvxpyRoute(Solver):
         self.model, self.request = model.reduced, request
         self.name, self.encoding, self.whiten = name, encoding, whiten
         self._expected: Solution | None = None
-        self._programs = Programs.of(self.model)
+        self._programs = Programs.of(self.model, for_cvxpy=True)
         self._posed: Posed | None = None
         self._require_support("penalized" if request.by_root else form)
 
@@ -67,7 +67,7 @@ class CvxpyRoute(Solver):
         The solver still starts cold, and its answer is certified on the whole problem.
         """
         self._expected, self.noise = solution, RIGOROUS_TOL
-        self._programs = Programs.of(self.model, needed_columns(solution))
+        self._programs = Programs.of(self.model, needed_columns(solution), for_cvxpy=True)
 
     def penalized(self, lam: float) -> Solution:
         return self._solve(self._main, "penalized", lam, self._compiled)

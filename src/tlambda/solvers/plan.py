@@ -71,7 +71,8 @@ def plan(ends: Ends, form: Form | None, request: Request, points: int) -> Iterat
             return
     names = [request.solver] if request.solver not in ("auto", "cvxpy") else ["clarabel", "ecos"]
     # An answer is finished by a solver that can go on from it.
-    finishers = [k for k in kinds if model.trusted and k.start_from is not Solver.start_from]
+    finishers = [k for k in kinds if k.start_from is not Solver.start_from]
+    finishers = [k for k in finishers if model.trusted or k.is_complete or k is ConeSolver]
     finishers += [] if finishers and finishers[-1].is_complete else [ConeSolver]
     for name in (name for name in names if name in backend.installed()):
         for whiten in (False, True)[: 1 + can_whiten(model)]:
@@ -136,6 +137,11 @@ def _is_generalized_lasso(model: Model) -> bool:
     return bool(term.weights.size + model.null_space.shape[1] == model.design.p)
 
 
+def _has_only_cones(model: Model) -> bool:
+    """Whether each of Newton's steps on the loss would be a cone program, so that one is better."""
+    return not (model.design.source or model.loss.is_shift_invariant or native_kind(model))
+
+
 _GENERALIZED = "tlambda.solvers.quadratic.generalized_lasso:GeneralizedActiveSet"
 
 
@@ -160,6 +166,7 @@ SOLVERS: dict[type, tuple[tuple[Callable[[Model], bool], str], ...]] = {
     SmoothLoss: (
         (_is_lasso, "tlambda.solvers.narrow_huber:NarrowHuber"),
         (bool, "tlambda.solvers.batch_newton:Batches"),
+        (_has_only_cones, "tlambda.solvers.cone:ConeSolver"),
         (bool, "tlambda.solvers.proximal_newton:ProximalNewton"),
     ),
     SquareRoot: ((bool, "tlambda.solvers.square_root:RootOfSquares"),),
