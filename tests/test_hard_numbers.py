@@ -244,7 +244,7 @@ ROUTES = [
     ),
     ("own prox", (30, 110), "float64", None, "proximal", WORKING_SET),
     ("opaque", (50, 100), "float64", None, "newton", "conic.schur:SchurComplement.solve"),
-    ("opaque", (50, 100), "sparse", "mostly zero", "newton", "conic.kkt:KKT.leverage"),
+    ("opaque", (50, 100), "sparse", "mostly zero", "newton", "conic.kkt:KKT.solve"),
 ]
 
 

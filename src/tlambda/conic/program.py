@@ -14,7 +14,7 @@ where least squares has w = 2(A·x[:p] − y).
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -32,9 +32,6 @@ from tlambda.conic.cones import (
 )
 from tlambda.util.arrays import Array
 from tlambda.util.threads import cached_property
-
-if TYPE_CHECKING:
-    from tlambda.conic.smooth_cost import SmoothCost
 
 DENSE_SIZE = 160
 """Up to this many equations, dense matrices are the quickest."""
@@ -107,13 +104,24 @@ class Quadratic:
         return self.P.toarray() if self.c.size < DENSE_SIZE else self.P
 
 
+class Cost(Protocol):
+    """A smooth convex function of x, with these methods of `Quadratic`."""
+
+    @property
+    def variation(self) -> float: ...
+    def __call__(self, x: Array) -> float: ...
+    def at(self, x: Array) -> Quadratic: ...
+    def trusted_share(self, x: Array, step: Array) -> float: ...
+    def through(self, M: Any) -> "Cost": ...
+
+
 @dataclass(frozen=True, eq=False)
 class ConeProgram:
     g: Quadratic
     G: Any
     h: Array
     cones: tuple[Cone, ...]
-    loss: "Quadratic | SmoothCost | None" = None
+    loss: Cost | None = None
     A: Any = field(default_factory=lambda: np.zeros((0, 0)))
     """Dense or sparse."""
     y: Array = field(default_factory=lambda: np.zeros(0))

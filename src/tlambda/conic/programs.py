@@ -21,10 +21,9 @@ from tlambda.conic.exact import solve_at
 from tlambda.conic.multipliers import Conditions, linear_sizes
 from tlambda.conic.program import ConeProgram, Equilibrated, Point, Quadratic
 from tlambda.conic.scaling import Rescaled, Scaling
-from tlambda.conic.smooth_cost import SmoothCost
+from tlambda.conic.smooth_cost import SmoothCost, has_diagonal_hessian
 from tlambda.conic.subset import Subset
 from tlambda.forms.formulas import require_room
-from tlambda.losses.base import SmoothLoss
 from tlambda.model import Model
 from tlambda.results.solution import Solution
 from tlambda.util.arrays import Array, Mask
@@ -45,7 +44,10 @@ class Programs(ABC):
         """The quickest kind for this model; or, `for_cvxpy`, one that its solvers can take."""
         if model.loss.is_quadratic:
             return WithSquares(model, columns)
-        return (WithCones if for_cvxpy or not has_smooth_cost(model) else WithCost)(model, columns)
+        is_smooth = has_diagonal_hessian(model.loss) and not for_cvxpy
+        if is_smooth and not compiled(model).program.is_semidefinite:  # which needs Clarabel
+            return WithCost(model, columns)
+        return WithCones(model, columns)
 
     @property
     @abstractmethod
@@ -202,15 +204,6 @@ class WithCost(WithLinks):
         return replace(
             _empty(n), loss=SmoothCost(self.model.sample, sparse.eye_array(n, format="csr"))
         )
-
-
-def has_smooth_cost(model: Model) -> bool:
-    """Whether the library's own interior-point method can take the loss by its derivatives."""
-    loss = model.loss
-    is_curved = (
-        isinstance(loss, SmoothLoss) and loss.is_strictly_convex and not loss.is_shift_invariant
-    )
-    return is_curved and not compiled(model).program.is_semidefinite
 
 
 def _empty(size: int) -> ConeProgram:

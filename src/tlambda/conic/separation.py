@@ -32,8 +32,8 @@ from tlambda.model import Model
 from tlambda.util.arrays import Array
 from tlambda.util.threads import exclusive
 
-ROWS, FEW_ROWS = 2000, 30
-"""How many rows become constraints at a time; and in a first test, which fixes the intercepts."""
+ROWS = 2000
+"""How many rows become constraints at a time."""
 
 BROKEN = 1e-9
 """A row breaks a direction whose mean movement is 1, if it moves the wrong way by more."""
@@ -77,7 +77,7 @@ def _by_rows(model: Model, holds_g: bool) -> bool:
     coef, shift = np.zeros(model.design.p), np.zeros(sample.K)
     held = sample.scan(partial(_worst, coef, shift), _worst_of) if count else None
     if held and holds_g and _free(model) is None:  # usually g alone allows no direction
-        few = np.unique(held.y, return_index=True, axis=0)[1][:FEW_ROWS]
+        few = np.unique(held.sides, return_index=True, axis=0)[1]  # to hold the intercepts
         if not _direction(model, True, _Rows(*(part[few] for part in held)), sums / count):
             return False
     while held and (found := _direction(model, holds_g, held, sums / count)):

@@ -10,7 +10,14 @@ from scipy import sparse
 
 from tlambda.conic.program import Quadratic
 from tlambda.data.sample import Sample
+from tlambda.losses.base import CoupledLoss, Loss, SmoothLoss
 from tlambda.util.arrays import Array
+
+
+def has_diagonal_hessian(loss: Loss) -> bool:
+    """Whether each entry of η has a loss of its own, with a positive second derivative."""
+    is_coupled = isinstance(loss, CoupledLoss) or loss.is_shift_invariant
+    return isinstance(loss, SmoothLoss) and loss.is_strictly_convex and not is_coupled
 
 
 class SmoothCost:

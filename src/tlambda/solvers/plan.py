@@ -9,6 +9,7 @@ from functools import cache, partial
 from pkgutil import resolve_name
 
 from tlambda.conic import backend
+from tlambda.conic.smooth_cost import has_diagonal_hessian
 from tlambda.duality.ends import Ends
 from tlambda.duality.solver import Method, Request, Solver
 from tlambda.errors import InputError
@@ -139,7 +140,7 @@ def _is_generalized_lasso(model: Model) -> bool:
 
 def _has_only_cones(model: Model) -> bool:
     """Whether each of Newton's steps on the loss would be a cone program, so that one is better."""
-    return not (model.design.source or model.loss.is_shift_invariant or native_kind(model))
+    return has_diagonal_hessian(model.loss) and not (model.design.source or native_kind(model))
 
 
 _GENERALIZED = "tlambda.solvers.quadratic.generalized_lasso:GeneralizedActiveSet"

@@ -13,8 +13,9 @@ from scipy.linalg import lapack
 
 from tlambda.data.design import SPARSE_FACTOR_LIMIT, iterative_least_squares
 from tlambda.data.row_space import RowSpace
+from tlambda.duality.solver import Request
 from tlambda.model import Model
-from tlambda.results.solution import Solution
+from tlambda.results.solution import Form, Solution
 from tlambda.solvers.base import Engine
 from tlambda.solvers.quadratic.spectral.spectrum import (
     GRAM_CONDITION,
@@ -27,6 +28,8 @@ from tlambda.util.arrays import EPS, Array, squared_norms
 from tlambda.util.threads import cached_property, one_pool
 
 FEW_POINTS = 3
+SPARSE_FROM = 500
+"""With more columns than this, making a sparse X and a sparse L dense costs the most."""
 SMALL = 30
 """With no more rows or columns than this, the full SVD costs nothing worth saving."""
 MIXED_UNITS = 1e4
@@ -42,6 +45,13 @@ class Spectral(Engine):
         self._mixes_units = self.form.unit_ratio > MIXED_UNITS
         side = min(self.form.shape)
         self._uses_gram = side > SMALL and (self.design.is_dense or side <= SPARSE_FACTOR_LIMIT)
+
+    @classmethod
+    def pays(cls, model: Model, form: Form | None, request: Request, points: int) -> bool:
+        """Not for a few fits to large sparse data, which the cone program keeps sparse."""
+        is_large = not model.design.is_dense and model.design.p > SPARSE_FROM
+        is_diagonal = model.structure is not None and model.structure.is_absolute
+        return is_diagonal or not (is_large and points <= 30 and request.solver == "auto")
 
     @classmethod
     def prefers_reduced(cls, model: Model, points: int) -> bool:
