@@ -72,6 +72,10 @@ class NoAnswerError(SolverError):
         self.status = status
 
     def __str__(self) -> str:
+        if self.status == "solver_error":
+            return (
+                "the cone solver stopped without an answer, as it does if its steps lose accuracy"
+            )
         return f"the solver reported {self.status}"
 
 

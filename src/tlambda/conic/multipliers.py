@@ -35,7 +35,7 @@ class Conditions(NamedTuple):
     """The multipliers of any rows that were left out. In all, z has those of g, the loss and w."""
 
     def highest_lam(self, lam: float) -> tuple[float, Array]:
-        """The greatest λ that meets them, given one that does; and its z in natural units."""
+        """The greatest λ that meets the conditions, given one that does; and its natural z."""
         program, x = self.frame.program, self.x
         slope, size = program.g.slope(x), lam or self.lam
         highest, z = extreme_multiplier(program, x, self.gradient, slope, size, -1, self.terms)

@@ -79,7 +79,7 @@ class ActiveSet:
 
 
 def finish(program: ConeProgram, point: Point, t: float | None, patience: int) -> Point:
-    """The best point found before `patience` steps pass without the error halving.
+    """Newton's best iterate from `point`, once `patience` steps fail to halve the error.
 
     With a budget `t`, λ is unknown too. A point with λ = 0 says that it did not stay positive.
     """

@@ -37,7 +37,7 @@ class Scaling:
 
     @classmethod
     def of_data(cls, model: Model) -> "Scaling":
-        """As far as a single feature could usefully go."""
+        """The scaling before any answer is known, from what one feature alone could fit."""
         norms = model.design.matrix.norms
         fit_length = float(np.linalg.norm(model.design.residuals(model.free_fit)))
         if fit_length == 0 or not norms.any():

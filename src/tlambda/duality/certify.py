@@ -77,7 +77,7 @@ class _Measured(NamedTuple):
         tol = np.fmax(asked, np.minimum(rounding / self.unit, LOOSEST_TOL))
         return np.fmin(share, np.inf), tol  # so that NaN fails
 
-    def bounds_lam(self, gap: Any) -> Any:
+    def is_sharp(self, gap: Any) -> Any:
         return ~(np.maximum(gap, self.gap_rounding) > self.sharp_gap)
 
 
@@ -105,18 +105,18 @@ class Certifier:
         batch = self._measured(form, levels, solutions)
         gaps, tols = batch.relative(batch.gap, batch.gap_rounding, self.tol or RIGOROUS_TOL)
         fields = gaps.tolist(), batch.infeasibility.tolist(), repeat(True), tols.tolist()
-        figures = batch.t, batch.fit.losses, batch.bounds_lam(batch.gap), batch.unit
+        figures = batch.t, batch.fit.losses, batch.is_sharp(batch.gap), batch.unit
         rows = zip(
             solutions, map(Certificate, *fields), *(x.tolist() for x in figures), strict=True
         )
         # An exact solver's λ needs no gap to bound it, and a foreign one's is returned as it is.
         keeps_lam, certified = self.solver.is_exact or self.solver.is_foreign, []
-        for i, (fit, certificate, t, loss, bounds_lam, unit) in enumerate(rows):
+        for i, (fit, certificate, t, loss, is_sharp, unit) in enumerate(rows):
             # Mostly the closed form passes, and no solution needs a look of its own.
             if not (self.model.trusted and fit.exact_zeros and certificate.passed):
                 fit, certificate = self._prove(m := batch.row(i))
-                bounds_lam = bool(m.bounds_lam(m.gap if m.gap < np.inf else certificate.gap * unit))
-            is_sharp = keeps_lam or bounds_lam or fit.dual is not None
+                is_sharp = bool(m.is_sharp(m.gap if m.gap < np.inf else certificate.gap * unit))
+            is_sharp = keeps_lam or is_sharp or fit.dual is not None
             fit = fit.recorded(
                 face_of(self.model, fit), fit.solver or self.solver.name, fit.attempts
             )
@@ -173,7 +173,7 @@ class Certifier:
             exact = self.ends.ask(Solver.with_dual_point, m.lam, self._near or solution)
             tried += [self._by_dual_point(m, exact.dual)] if exact.dual else []
             if solution.exact_zeros and solution.df is None:
-                solution = solution._replace(df=exact.df, face=exact.face)
+                solution = solution._replace(df=exact.df, face=exact.face, dual=exact.dual)
         return solution, min(tried, key=lambda certificate: certificate.miss)
 
     def _is_from_users_prox(self, m: _Measured) -> bool:
@@ -224,7 +224,7 @@ class Certifier:
         return float(np.linalg.norm(residual * sizes))
 
     def _descent(self, m: _Measured, v: Array, step: Array) -> float:
-        """How much some share of a step lowers the objective, by the expression. A gap is more."""
+        """A lower bound on the gap: the objective's fall along `step`, with g as written."""
         gain = m.lam * (m.t + v @ step - self._evaluator.written_value(m.solution.coef + step))
         if not gain > m.gap_rounding:
             return 0.0

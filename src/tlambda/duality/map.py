@@ -62,7 +62,7 @@ class DualityMap:
             )
 
     def _between_ends(self, form: Form, level: float, found: Solution | None) -> Solution:
-        """`found` is the solver's answer along the path, if it had one."""
+        """Solve a level not known to be an end, from the path's answer `found` if there is one."""
         if form == "penalized":
             return found or self.solver.penalized(level)
         return self._constrained(level, found) if form == "constrained" else self._residual(level)

@@ -102,7 +102,7 @@ class RootFinder:
         return max((lam for lam in self._solved if lam < high), default=0.0), high
 
     def _between(self, excess: Callable[[float], float]) -> Solution:
-        """Interpolating meets the level even where λ has no digits left to do so, near lam_max."""
+        """Interpolate the bracket's two fits to meet the level, where λ cannot be refined."""
         low, high = self._bracket(excess)
         share = excess(high) / (excess(high) - excess(low))
         outer, inner = self._solved[low][0], self._solved[high][0]

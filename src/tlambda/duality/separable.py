@@ -15,7 +15,7 @@ from tlambda.results.solution import Solution
 
 @np.errstate(all="ignore")
 def multipliers(model: Model, g: Univariate, fit: Solution) -> tuple[float, float] | None:
-    """The least and the greatest λ at which a solution is one; None if the loss has kinks.
+    """The least and the greatest λ at which `fit` is optimal; None if the loss has kinks.
 
     The least is inf for a minimizer of g that no λ reaches.
     """

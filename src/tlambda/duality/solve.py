@@ -68,7 +68,7 @@ def _with_history(point: Certified, attempts: tuple[Attempt, ...]) -> Certified:
 
 
 def _outcome(answer: Certified, is_last: bool) -> str:
-    """What came of an answer. A gap can pass, and yet be too large beside λ·g to bound λ."""
+    """The text for an `Attempt`: "passed", or why the next method should be tried."""
     if not answer.certificate.passed:
         return str(answer.certificate)
     return "passed" if answer.is_sharp or is_last else "passed, but its gap cannot vouch for λ"

@@ -100,7 +100,7 @@ class Solver:
         return [None] * len(lams)
 
     def constrained_path(self, ts: Sequence[float]) -> Iterable[Solution | None]:
-        """Likewise at rising budgets. The caller deals with each before it asks for the next."""
+        """`constrained` at rising budgets, or None for one to be solved alone. It may be lazy."""
         return [None] * len(ts)
 
     def knots(self) -> list[Solution] | None:

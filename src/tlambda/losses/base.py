@@ -102,7 +102,7 @@ class Loss(ABC):
         return False
 
     def encode(self, y: Any) -> tuple[Array, Any]:
-        """y as checked numbers, and its classes if it holds labels."""
+        """y as checked numbers, and its classes or None. With classes, y is 0, 1, … in them."""
         numbers = as_floats(y, "y")
         if numbers.ndim != 2 or numbers.shape[1] < 2:
             return as_vector(numbers, "y"), None

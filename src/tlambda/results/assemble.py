@@ -19,7 +19,7 @@ _NAMES = {kind: name for name, kind in CATALOGUE.items()}
 
 
 def describe(model: Model, given: Any, built: Any) -> Setting:
-    """`given` is the user's penalty, or list of them; `built` has its learned parts filled in."""
+    """The `Setting` of a result. `built` is the penalty `given`, with its learned parts set."""
     name = (
         _NAMES.get(type(built)) if type(built) in _NAMES and built._defines("_structure") else None
     )
@@ -44,7 +44,7 @@ def describe(model: Model, given: Any, built: Any) -> Setting:
 def assemble(
     model: Model, setting: Setting, form: Form, points: Sequence[Certified], problem: Any
 ) -> Path:
-    """`problem` is a function that returns the Problem, or None once it is gone."""
+    """The points as a `Path` in the data's units. `problem()` is the Problem, or None if freed."""
     solutions = [point.solution for point in points]
     scaled = _stacked([solution.coef for solution in solutions])
     scaled[:, model.penalty.excluded] = 0.0

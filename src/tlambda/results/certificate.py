@@ -8,7 +8,7 @@ class Certificate:
     """Computed from the answer itself, never from a solver's status.
 
     Attributes:
-        gap: the duality gap over the loss removed or the objective left, whichever is less.
+        gap: the duality gap plus complementary slackness, relative to the objective's size.
         infeasibility: the largest relative violation of the budget or a side constraint.
         rigorous: whether `gap` comes from a dual-feasible point, or is an estimate.
         tol: what both were held to: the tolerance asked for, or the gap's own rounding floor.
@@ -21,7 +21,7 @@ class Certificate:
 
     @property
     def passed(self) -> bool:
-        """Always true, unless the fit was asked for with `polish=False`."""
+        """Whether both are within `tol`. A returned fit can fail only with `polish=False`."""
         return self.gap <= self.tol and self.infeasibility <= self.tol
 
     @property

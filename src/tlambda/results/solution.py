@@ -110,7 +110,7 @@ class Solution(NamedTuple):
     t: float | None = None
     """g, where the engine has digits of it that rounding `coef` loses, or it takes a solve."""
     dual_norm: float | None = None
-    """Likewise the gradient's dual norm. A certificate takes either only within that rounding."""
+    """The solver's own dual norm of ∇L. Like `t`, it is used only if it agrees to rounding."""
     highest_lam: float | None = None
     """Where `lam` is its budget's lowest multiplier: the highest, or NaN if not yet found."""
     dual: DualPoint | None = None
@@ -122,7 +122,7 @@ class Solution(NamedTuple):
     solver: str = ""
     """What produced it. Left empty, that is the solver that was asked."""
     attempts: tuple[Attempt, ...] = ()
-    """What that tried first."""
+    """The methods tried before `solver`, with their outcomes."""
     slope: tuple[Array, Array] | None = None
     """A subgradient w of the loss in the fitted values, and Aᵀw, from the solver's own check."""
 
@@ -137,7 +137,7 @@ class Certified(NamedTuple):
     loss: float
     certificate: Certificate
     is_sharp: bool
-    """Whether the gap is small beside λ·g too, so that it vouches for λ."""
+    """Whether λ is accepted: by a gap small beside λ·g, a dual point, or an exact solver."""
     unit: float
     """What the certificate's gap is relative to."""
     ts: Any = None

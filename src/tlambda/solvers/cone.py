@@ -259,7 +259,7 @@ class ConeSolver(Planned):
         return max(ts[0], self.ends.floor.t_min), ts[1]
 
     def is_unique(self, fit: Solution, holds_g: bool) -> bool | None:
-        """Whether points on both sides of the solution have it as their nearest solution."""
+        """Whether the solution is unique, by projecting two opposite points onto the solutions."""
         if self.programs.p * self.model.design.matrix.stored > UNIQUE_LIMIT * fit.coef.size:
             return None
         program = self._solutions(fit, holds_g).program

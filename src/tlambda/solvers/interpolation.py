@@ -23,12 +23,12 @@ SHARE, ROUNDS = 1e-3, 12
 """λ·g starts as this share of ‖z‖². A smaller λ takes fewer rounds, but harder ones."""
 
 
-class Multipliers(Planned):
+class MethodOfMultipliers(Planned):
     name = "multipliers"
 
     @classmethod
     def accepts(cls, model: Model) -> bool:
-        """g must be finite everywhere."""
+        """Whether g's closed forms are the library's, and there are no side constraints."""
         return model.trusted and model.subject_to is None
 
     def unpenalized(self, fit: Solution | None = None) -> Solution | None:

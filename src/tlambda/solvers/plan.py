@@ -25,7 +25,7 @@ from tlambda.solvers.closed_form import ClosedForm, SquaresClosedForm
 from tlambda.solvers.column_generation import ColumnGeneration
 from tlambda.solvers.cone import ConeSolver
 from tlambda.solvers.cvxpy_route import CvxpyRoute, can_whiten
-from tlambda.solvers.interpolation import Multipliers
+from tlambda.solvers.interpolation import MethodOfMultipliers
 from tlambda.util.tolerances import RIGOROUS_TOL
 
 FALLBACK_LIMIT = 3_000_000
@@ -38,7 +38,7 @@ def ends_of(model: Model) -> Ends:
 
 
 def plan(ends: Ends, form: Form | None, request: Request, points: int) -> Iterator[Method]:
-    """The methods for so many levels of a form; or, for None, those to ask about anything else."""
+    """The methods to try, in order, for `points` levels of `form`; with None, for `Ends.ask`."""
     model = ends.model
 
     def method(kind: type[Planned]) -> Method:
@@ -52,8 +52,8 @@ def plan(ends: Ends, form: Form | None, request: Request, points: int) -> Iterat
     if form is None:
         yield method(SquaresClosedForm if model.loss.is_quadratic else ClosedForm)
         yield from map(method, kinds := natives())
-        if kinds and model.loss.is_quadratic and Multipliers.accepts(model):
-            yield method(Multipliers)
+        if kinds and model.loss.is_quadratic and MethodOfMultipliers.accepts(model):
+            yield method(MethodOfMultipliers)
         yield method(cone)
         return
     encoding, kinds = encoding_for(model, form, request.encoding), natives()
@@ -173,7 +173,7 @@ SOLVERS: dict[type, tuple[tuple[Callable[[Model], bool], str], ...]] = {
     SquareRoot: ((bool, "tlambda.solvers.square_root:RootOfSquares"),),
     Quantile: ((_is_lasso, "tlambda.solvers.quantile:QuantileLasso"),),
 }
-"""The same for the other losses. `bool` stands for any penalty."""
+"""For each other loss, its (test, solver) rows in order. The test `bool` takes any penalty."""
 
 _loaded = cache(resolve_name)
 

@@ -158,7 +158,7 @@ class ProximalNewton(Planned):
             )
         raise SolverError(
             f"Newton's method on {sample.loss} did not converge in {steps} steps, as happens when "
-            "λ is too small for double precision"
+            "the loss has no minimum, or λ is too small for double precision"
         )
 
     def _may_be_flat(self, fit: Solution) -> bool:
@@ -201,7 +201,7 @@ def _curved_rows(fit: Predictor, rows: Sample) -> Expansion:
 def _survey(
     here: Predictor, fit: Predictor, ahead: Predictor | None, rows: Sample
 ) -> tuple[Array, Factor | None]:
-    """Sums over some rows that judge the step from `here` to `fit`; and the model `ahead`."""
+    """Row sums for the stopping test and line search; and the quadratic's factor at `ahead`."""
     loss, y, (eta, gradient, curvature, _) = rows.smooth, rows.y, here.expand(rows)
     new, diagonal = rows.eta(fit.coef, fit.shift), loss.diagonal(curvature)
     moved = loss.relative(curvature, new - eta)

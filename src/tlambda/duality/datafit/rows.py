@@ -45,7 +45,7 @@ class RowsFit(Datafit):
         return KKT_TOL * (abs(self.losses) + abs(sample.saturated)) + ROUNDING * sample.size
 
     def units(self, penalty_terms: Array) -> Any:
-        """The objective above that of a perfect fit, within limits that gross outliers leave."""
+        """The gap's divisor: the objective less a perfect fit's, clipped by `sample.size`."""
         sample = self.model.sample
         left = abs(self.losses - sample.saturated) + np.nan_to_num(abs(penalty_terms))
         rounding = 10 * ROUNDING * abs(self.losses) / RIGOROUS_TOL
@@ -126,7 +126,7 @@ class RowsFit(Datafit):
         return np.column_stack(sums)
 
     def _etas(self, rows: Sample) -> Array:
-        return rows.etas(self.coefs, [solution.shift for solution in self.solutions])
+        return np.asarray(rows.etas(self.coefs, [solution.shift for solution in self.solutions]))
 
     def _slopes_in(self, rows: Sample, etas: Array) -> Array:
         """The solver's subgradients or else ℓ′(η), which is kept if the rows are in memory.
