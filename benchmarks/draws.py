@@ -108,9 +108,8 @@ def draw(seed):
 
     def ours():
         options = {"loss": name or tl.loss(expression), "subject_to": subject_to}
-        return getattr(tl.Problem(X, y, NAMED.get(penalty) or tl.penalty(g), **options), form)(
-            level
-        )
+        problem = tl.Problem(X, y, NAMED.get(penalty) or tl.penalty(g), **options)
+        return getattr(problem, form)(level)
 
     return f"{seed}: {loss}, {penalty}{side}, {form}, {shape} {n} x {p}", plain, b, b0, ours
 

@@ -1,5 +1,7 @@
 """Each solver's answer is spoiled on purpose, and its certificate must refuse it."""
 
+from dataclasses import replace
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -75,9 +77,7 @@ def test_a_bound_above_the_objective_fails(monkeypatch):
     loss = WithCones.loss.function
 
     def too_strong(self):
-        program = loss(self)
-        program.G.data[program.G.indices < self.p] *= 0.9
-        return program
+        return replace((program := loss(self)), A=0.9 * program.A)
 
     monkeypatch.setattr(WithCones, "loss", property(too_strong))
     with pytest.raises(tl.SolverError, match="NOT within"):

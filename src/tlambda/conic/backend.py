@@ -73,9 +73,7 @@ class NoAnswerError(SolverError):
 
     def __str__(self) -> str:
         if self.status == "solver_error":
-            return (
-                "the cone solver stopped without an answer, as it does if its steps lose accuracy"
-            )
+            return "the cone solver stopped with no answer, because its steps lost accuracy"
         return f"the solver reported {self.status}"
 
 
@@ -176,7 +174,7 @@ def _clarabel(data: Any, options: dict[str, Any]) -> Any:
         raise ValueError("numbers that overflow")
     if dims.zero + dims.nonneg < b.size:
         options["max_step_fraction"] = CENTRED_STEP
-    if A.nnz <= SMALL_MODEL:
+    if A.nnz + sum(order**4 for order in dims.psd) <= SMALL_MODEL:  # such a cone is a dense block
         options["direct_solve_method"] = "qdldl"
     if A.nnz <= LARGE_MODEL or current_process().daemon:  # a daemon may start no process
         return _in_thread(P, c, A, b, dims, options)
