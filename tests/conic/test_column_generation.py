@@ -23,8 +23,8 @@ def hinge(eta, y):
     return cp.pos(1 - cp.multiply(y, eta))
 
 
-def squared_hinge(eta, y):
-    return cp.square(hinge(eta, y))
+def curved_hinge(eta, y):
+    return cp.square(hinge(eta, y)) + hinge(eta, y) / 10
 
 
 @pytest.fixture(autouse=True)
@@ -51,9 +51,9 @@ def plain(loss, g, y, lam=None, t=None):
     ("loss", "g", "data", "y"),
     [
         (hinge, tl.Lasso(FACTORS), sparse.csr_array(X), SIGNS),
-        (squared_hinge, tl.ElasticNet(0.9), X, SIGNS),
-        (squared_hinge, tl.GroupLasso(np.arange(P) // 3), X, SIGNS),
-        (squared_hinge, tl.RowGroups(), X, np.column_stack([SIGNS, SIGNS[::-1]])),
+        (curved_hinge, tl.ElasticNet(0.9), X, SIGNS),
+        (curved_hinge, tl.GroupLasso(np.arange(P) // 3), X, SIGNS),
+        (curved_hinge, tl.RowGroups(), X, np.column_stack([SIGNS, SIGNS[::-1]])),
     ],
 )
 def test_every_form_solves_the_whole_problem(loss, g, data, y, widths):
@@ -87,14 +87,14 @@ def test_kinks_and_df_are_those_of_the_simplex_method():
     assert ours.penalized(fit.lam).df == fit.support.size
 
 
-def test_a_dense_block_of_constraints_goes_to_the_schur_complement(monkeypatch):
+def test_wide_data_under_a_kinked_loss_goes_to_the_schur_complement(monkeypatch):
     monkeypatch.setattr(column_generation, "FIRST", 200)
     built, build = [], schur.SchurComplement
     monkeypatch.setattr(schur, "SchurComplement", lambda *a: built.append(1) or build(*a))
     X, y = regression(70, 250)
-    loss = tl.loss(lambda eta, y: cp.logistic(cp.multiply(1 - 2 * y, eta)))
-    ours = tl.Problem(X, y > y.mean(), tl.Lasso(), loss=loss).penalized(3)
+    loss = tl.loss(lambda eta, y: cp.norm1(y - eta) / 2)
+    ours = tl.Problem(X, y, tl.Lasso(), loss=loss).penalized(3)
     assert built
-    exact = tl.Problem(X, y > y.mean(), tl.Lasso(), loss="logistic").penalized(3)
+    exact = tl.Problem(X, y, tl.Lasso(), loss=tl.losses.Quantile(0.5)).penalized(3)
     assert ours.coef == pytest.approx(exact.coef, abs=1e-9)
     assert ours.df == pytest.approx(exact.df)
