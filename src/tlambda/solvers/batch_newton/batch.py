@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tlambda.data.sample import Sample
+from tlambda.losses.base import CoupledLoss
 from tlambda.solvers.batch_newton.steps import steps_for
 from tlambda.solvers.batch_newton.working_set import WorkingSet
 from tlambda.solvers.blockwise import ENTRY_MARGIN
@@ -27,6 +28,9 @@ LONGEST_STEP = 5.0
 A rare column may see only rows with almost no curvature, so that Newton's step in it has no bound.
 A least curvature in proportion to the KKT residual gives it one, and vanishes at the solution.
 """
+
+SHORT_STEP = 2.0
+"""The trapezoid rule is trusted for a step that changes no difference in η by more than this."""
 
 FALL, PROBE = 4.0, 1e-2
 """How far a budget's λ may fall on one working set; and a step in log λ that gives a slope."""
@@ -173,6 +177,10 @@ class Batch:
         rise = after - before + moved * (self.gradient[rows] + change / 2)
         noise = ROUNDING * before + np.abs(moved) * self.rounding[rows]
         falls: Mask = rise.sum(axis=1) <= noise.sum(axis=1)
+        if isinstance(self.loss, CoupledLoss):  # whose slope may turn sharply within a long step
+            far = np.flatnonzero(falls & (np.ptp(eta - self.eta[rows], axis=(1, 2)) > SHORT_STEP))
+            gain = self.loss.terms(self.eta[rows[far]], self.y) - self.loss.terms(eta[far], self.y)
+            falls[far] = (gain * self.weights).sum(axis=(1, 2)) >= (after - before)[far].sum(axis=1)
         self.travel[rows] += falls * self._travel(self.quick, moved)
         for i, row in zip(np.flatnonzero(falls), rows[falls], strict=True):
             self.theta[row], self.eta[row], self.slopes[row] = trial[i], eta[i], slopes[i]
