@@ -163,7 +163,7 @@ def test_separation_agrees_with_a_program_on_all_pairs():
     for seed in range(16):
         X, y, rows = survival(14, 4, seed=seed)
         (start, stop, status), strata = y.T[:, :, None], rows["strata"]
-        at_risk = (start.T < stop) & (stop <= stop.T) & np.equal.outer(strata, strata)
+        at_risk = (stop > start.T) & (stop <= stop.T) & np.equal.outer(strata, strata)
         i, j = np.nonzero(status * at_risk)
         D = X[i] - X[j]
         seen.add(is_separated := linprog(-D.sum(0), -D, 0 * i, bounds=(-1, 1)).fun < -1e-6)
@@ -236,6 +236,15 @@ def test_a_wide_path_stays_exact_in_single_precision():
     path = tl.Problem(X, y, tl.Lasso(), loss="cox").path(points=50)
     assert {fit.solver for fit in path} == {"batch newton"}
     assert np.abs(naive(X @ path[-1].coef, y)[1] @ X).max() == pytest.approx(path[-1].lam, 1e-8)
+
+
+@pytest.mark.parametrize(("shape", "penalty"), [((150, 130), tl.Lasso()), ((60, 900), tl.Ridge())])
+def test_a_nearly_monotone_likelihood_keeps_the_fast_method(shape, penalty):
+    X, y, _ = survival(*shape, starts=False)
+    y[:, 0] += np.random.default_rng(0).random(len(y))
+    problem = tl.Problem(X, y, penalty, loss="cox")
+    path = problem.path() if shape[0] > shape[1] else problem.path(lams=[2, 1])
+    assert {fit.solver for fit in path} == {"batch newton"}
 
 
 def test_chunks_are_refused():

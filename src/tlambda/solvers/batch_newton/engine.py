@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tlambda.errors import SolverError
+from tlambda.losses.base import CoupledLoss
 from tlambda.results.solution import Solution
 from tlambda.solvers.batch_newton.batch import Batch
 from tlambda.solvers.batch_newton.objective import Objective
@@ -86,6 +87,8 @@ class BatchNewton:
                 lams = self._multipliers(known, batch) if are_budgets else batch.copy()
                 lams[: len(pending)] = [iterate.lam for iterate in pending[: lams.size]]
                 lams = lams[np.cumprod(lams * SPAN >= lams[0], dtype=bool)]
+                if isinstance(objective.loss, CoupledLoss) and self.n <= 10 * used:
+                    known, lams = self._within_reach(known, lams)
                 budgets, is_asked = batch[: lams.size], np.isin(batch[: lams.size], levels)
                 found, count = self._round(
                     lams, budgets if are_budgets else None, is_asked, known, pending
@@ -96,6 +99,14 @@ class BatchNewton:
                 left, rounds = left[count:], 0 if count else rounds + 1
         vars(self).pop("_single", None)  # its memory is needed for the certificates
         return solutions
+
+    def _within_reach(self, known: list[Iterate], lams: Array) -> tuple[list[Iterate], Array]:
+        """The λ up to the first whose guess has a greater objective than the nearest iterate; or
+        if there are none, that iterate alone and one λ. A bad guess would spoil the Hessian."""
+        theta = np.vstack([known[-1].theta, _extrapolated(known, lams)[0]])
+        losses, ts = self.sample.summands(self.objective.eta(theta)), self.g.value(theta)
+        count = np.cumprod(losses[1:] - losses[0] <= lams * (ts[0] - ts[1:])).sum()
+        return (known, lams[:count]) if count else (known[-1:], lams[:1])
 
     def _multipliers(self, known: list[Iterate], budgets: Array) -> Array:
         """A guess at each budget's λ, with log λ linear in t; 0 for those too far to guess."""
