@@ -40,6 +40,7 @@ from tlambda.studies.cross_validate import CrossValidation, cross_validate
 from tlambda.studies.leave_one_out import LeaveOneOut, leave_one_out
 from tlambda.studies.refit import refit
 from tlambda.studies.ridge_svd import RidgeSVD, ridge_svd
+from tlambda.studies.stability import Stability, stability
 from tlambda.studies.verification import Verification
 from tlambda.studies.verify import verify
 
@@ -68,6 +69,7 @@ __all__ = [
     "Slope",
     "SolverError",
     "SparseGroupLasso",
+    "Stability",
     "Tikhonov",
     "TlambdaError",
     "TrendFilter",
@@ -90,6 +92,7 @@ __all__ = [
     "refit",
     "ridge_svd",
     "save",
+    "stability",
     "to_csv",
     "to_latex",
     "to_markdown",

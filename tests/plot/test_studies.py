@@ -43,8 +43,9 @@ def test_named_problems_are_overlaid():
     study = tl.cross_validate(problems, folds=3, grid=[0, 3, 30])
     ax = plot.cross_validation(study, plot.offscreen(), against="df")
     lines, names = ax.get_legend_handles_labels()
-    assert names == list(problems) and lines[0].get_color() != lines[1].get_color()
-    for line, cv in zip(lines, study.values(), strict=True):
+    assert names == [*problems, "least error", "within one standard error"]
+    assert lines[0].get_color() != lines[1].get_color()
+    for line, cv in zip(lines[:2], study.values(), strict=True):
         assert line.get_xydata().T.tolist() == [cv.path.dfs.tolist(), cv.mean.tolist()]
 
 
@@ -59,3 +60,16 @@ def test_two_penalties_are_contours():
     assert ax.collections[0].zmin == cv.path.losses.min()
     with pytest.raises(tl.InputError, match="one line"):
         plot.tradeoff(problem, ax=plot.offscreen(), path=cv.path[:2])
+
+
+def test_stability_names_the_selected_features_and_shades_their_levels():
+    study = tl.stability(tl.Problem(*regression(80, 40, rho=0), tl.Lasso()), subsamples=6)
+    ax = plot.stability(study, 0.9, ax=plot.offscreen())
+    lines, names = ax.get_legend_handles_labels()
+    assert names[:4] == ["x0", "x1", "x2", "not selected"]
+    assert lines[1].get_xydata().T.tolist() == [
+        study.grid.tolist(),
+        study.frequencies[:, 1].tolist(),
+    ]
+    shaded = ax.patches[0].get_bbox()
+    assert shaded.xmin == pytest.approx(study.grid[study.sizes**2 <= 32].min())

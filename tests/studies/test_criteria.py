@@ -166,3 +166,9 @@ def test_a_users_loss_is_a_likelihood_once_it_has_a_dispersion():
     fit = (path := own.path(lams=[9]))[0]
     expected = fit.loss + 2 * fit.support.size
     assert tl.information_criteria(own, path, dispersion=2).aic[0] == pytest.approx(expected)
+
+
+def test_a_grid_reaches_the_maximum_likelihood_where_every_feature_matters():
+    X, y = counts(400, 3)
+    criteria = tl.information_criteria(tl.Problem(X, y, tl.Lasso(), loss="poisson"))
+    assert criteria.best_aic.lam == 0 and not criteria.at_edge

@@ -4,7 +4,7 @@ from tlambda.plot.balls import geometry
 from tlambda.plot.canvas import offscreen, save
 from tlambda.plot.coefs import coefficients, path
 from tlambda.plot.curves import lambda_curve, tradeoff
-from tlambda.plot.studies import comparison, cross_validation, shrinkage
+from tlambda.plot.studies import comparison, cross_validation, shrinkage, stability
 
 __all__ = [
     "coefficients",
@@ -16,5 +16,6 @@ __all__ = [
     "path",
     "save",
     "shrinkage",
+    "stability",
     "tradeoff",
 ]

@@ -1,20 +1,23 @@
-"""Plots of the studies: shrinkage factors, cross-validated error, and a comparison."""
+"""Plots of the studies: shrinkage factors, cross-validated error, stability, and a comparison."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
 from tlambda.duality.levels import checked_levels
 from tlambda.errors import InputError, require_instance
 from tlambda.plot import style
 from tlambda.plot.canvas import axes
+from tlambda.plot.coefs import MAX_LINES, MAX_VECTOR_LINES
 from tlambda.plot.contours import contours
 from tlambda.problem import Problem
 from tlambda.studies.cross_validate import CrossValidation
 from tlambda.studies.ridge_svd import ridge_svd
+from tlambda.studies.stability import Stability
 from tlambda.studies.trace import levels_along
 from tlambda.util.arrays import Array, as_floats
 
@@ -71,6 +74,9 @@ def cross_validation(
     for name, each in named.items():
         label = {"label": style.as_label(name)} if isinstance(cv, Mapping) else {}
         _error_curve(ax, each, kind, label | look)
+    if isinstance(cv, Mapping) or "label" in look:  # one key serves the markers of every curve
+        for name, marker in _markers(style.GREY).items():
+            ax.plot([], [], label=name, **marker | {"clip_on": True})
     ax.set_ylabel(what)
     style.legend(ax, loc="upper center")
     return ax
@@ -96,7 +102,6 @@ def _error_curve(ax: Axes, cv: CrossValidation, kind: str, look: dict[str, Any])
     ax.fill_between(x, mean - se, mean + se, color=colour, alpha=0.15, linewidth=0)
     if x.size == 1:  # such as least squares: a level to compare the curves with
         ax.axhline(mean[0], color=colour, linewidth=0.9, linestyle="--")
-    # Among labelled curves the legend is theirs, and the two choices go by their markers.
     if "label" not in look:
         ax.axhline(cv.mean[cv.best_index] + cv.se[cv.best_index], color=colour, lw=0.7, ls=":")
     _mark_choices(ax, cv, "label" not in look and kind, levels, np.c_[levels, cv.mean], colour)
@@ -107,13 +112,53 @@ def _mark_choices(
     ax: Axes, cv: CrossValidation, kind: Any, levels: Array, places: Array, colour: Any
 ) -> None:
     """Mark the least error and the one-standard-error choice; with a `kind`, label them."""
-    for name, i, marker, face in (
-        ("least error", cv.best_index, "o", colour),
-        ("within one standard error", cv.one_se_index, "s", "none"),
+    for (name, marker), i in zip(
+        _markers(colour).items(), (cv.best_index, cv.one_se_index), strict=True
     ):
         label = f"{name}: {kind.replace('lam', 'λ')} = {style.number(levels[i])}" if kind else ""
-        point: dict[str, Any] = style.POINT | {"marker": marker, "color": colour, "mfc": face}
-        ax.plot(*places[i], label=label, markeredgewidth=1.5, **point)
+        ax.plot(*places[i], label=label, **marker)
+
+
+def _markers(colour: Any) -> dict[str, dict[str, Any]]:
+    point = style.POINT | {"color": colour, "markeredgewidth": 1.5}
+    return {
+        "least error": point,
+        "within one standard error": point | {"marker": "s", "mfc": "none"},
+    }
+
+
+def stability(
+    study: Stability, threshold: float = 0.75, false_positives: float = 1.0, ax: Axes | None = None
+) -> Axes:
+    """Plot how often each feature is selected. Those of `study.selected` are in colour."""
+    require_instance(study, Stability, "study")
+    chosen, x = study.selected(threshold, false_positives), study.grid
+    is_controlled, names = (
+        study.controlled(threshold, false_positives),
+        study.setting.transform.features.names,
+    )
+    style.level_axis(ax := axes(ax), study.over, x)
+    chosen = chosen[np.argsort(-study.frequencies[is_controlled][:, chosen].sum(axis=0))]
+    for i, j in enumerate(chosen):
+        label = style.as_label(names[j]) if i < MAX_LINES else ""
+        ax.plot(x, study.frequencies[:, j], label=label, zorder=3, **style.line_style(i))
+    others = np.delete(study.frequencies, chosen, axis=1)
+    lines = [np.c_[x, line] for line in others.T if line.any()]
+    grey: dict[str, Any] = {
+        "colors": "#BBBBBB",
+        "lw": 0.6,
+        "rasterized": len(lines) > MAX_VECTOR_LINES,
+    }
+    ax.add_collection(LineCollection(lines, label="not selected", **grey))
+    ax.axhline(threshold, color="black", ls="--", lw=0.9, label=f"threshold {threshold:g}")
+    if is_controlled.any():
+        label = (
+            f"at most {false_positives:g} false\nselection{'s' * (false_positives != 1)} expected"
+        )
+        ax.axvspan(*x[is_controlled][[0, -1]], color=style.BLUE, alpha=0.08, lw=0, label=label)
+    ax.set(ylabel="share of half-samples that select it", ylim=(-0.02, 1.02), xmargin=0)
+    style.legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
 
 
 def comparison(frame: "pd.DataFrame", ax: Axes | None = None) -> Axes:

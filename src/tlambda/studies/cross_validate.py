@@ -304,13 +304,9 @@ def _fold_errors(
     options: dict[str, Any],
 ) -> tuple[Array, float]:
     with blaming("in a fold of the cross-validation"):
-        problem = Problem.from_design(fold.train, penalty, subject_to)
-        if over == "lam":
-            growth = fold.train.loss.growth
-            levels = levels / whole_weight**growth * fold.train.transform.total_weight**growth
-        elif over == "t":  # under side constraints, a fold's own scaling moves t_min
-            levels = np.maximum(levels, problem.t_min)
-        path = grids.solve_grid(problem, over, levels, needs_lam=False, **options)
+        path = grids.solve_fold(
+            fold.train, penalty, subject_to, over, levels, whole_weight, **options
+        )
     return fold.errors(path)
 
 

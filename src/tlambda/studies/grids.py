@@ -15,6 +15,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tlambda.data.design import Design
 from tlambda.duality.levels import budget_at, checked_levels, useful_lams
 from tlambda.duality.solver import Request
 from tlambda.errors import InfeasibleError, InputError, SolverError, blaming
@@ -77,6 +78,24 @@ def solve_grid(problem: Problem, over: Over, grid: Array, **options: Any) -> Pat
     form: Form = "penalized" if over == "lam" else "constrained"
     levels = _budgets(problem, grid) if over == "fraction" else grid
     return problem._solve(form, levels, Request(**options))
+
+
+def solve_fold(
+    train: Design,
+    penalty: Any,
+    subject_to: Any,
+    over: Over,
+    grid: Array,
+    weight: float,
+    **options: Any,
+) -> Path:
+    """Return the path on some of the rows, for a grid that is meant for rows of this `weight`."""
+    problem, growth = Problem.from_design(train, penalty, subject_to), train.loss.growth
+    if over == "lam":
+        grid = grid / weight**growth * train.transform.total_weight**growth
+    elif over == "t":  # under side constraints, a fold's own scaling moves t_min
+        grid = np.maximum(grid, problem.t_min)
+    return solve_grid(problem, over, grid, needs_lam=False, **options)
 
 
 def levels_of(over: Over, path: Path) -> Array:
@@ -168,9 +187,13 @@ def _more_lams(
     if best == 0 and not _is_at_t_min(problem, path[0]):
         return np.asarray(lams[0] * DECADE**3)  # the fits there are all near that at t_min
     is_inside, design = best < lams.size - 1, problem.design
+    earlier = path.losses[np.count_nonzero(lams[1:] >= 2 * lams[-1])]
     if resolution is None:
-        return np.zeros(0) if is_inside else np.asarray(lams[-1] / DECADE)
-    is_falling = path.losses[np.count_nonzero(lams[1:] >= 2 * lams[-1])] >= 1.5 * loss
+        if is_inside or lams[-1] == 0:
+            return np.zeros(0)
+        has_ended = earlier - loss <= ENDED * (path.losses[0] - loss) and problem._t_max < np.inf
+        return np.zeros(1) if has_ended else np.asarray(lams[-1] / DECADE)
+    is_falling = earlier >= 1.5 * loss
     if lams[-1] == 0 or (is_inside and is_falling and loss <= OVERFITTED * error):
         return np.zeros(0)
     # With exact data the error falls with the loss, down to rounding.

@@ -126,6 +126,12 @@ def _stratified(count: int, seed: int, y: Indices, counted: Mask) -> Splits:
     return _from_pairs(((np.delete(np.arange(y.size), test), test) for test in tests), y.size)
 
 
+def checked_seed(seed: Any) -> int:
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
+        raise InputError(f"seed={seed!r} must be a whole number from 0 to 2**32 - 1")
+    return int(seed)
+
+
 def _shuffled(count: Any, seed: Any, n: int) -> Partition:
     """The folds of scikit-learn's KFold(count, shuffle=True, random_state=seed)."""
     if not isinstance(count, Integral) or int(count) < 2:
@@ -133,10 +139,8 @@ def _shuffled(count: Any, seed: Any, n: int) -> Partition:
     count = int(count)
     if count > n:
         raise InputError(f"folds={count} is more than the {n} rows; use at most one fold per row")
-    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
-        raise InputError(f"seed={seed!r} must be a whole number from 0 to 2**32 - 1")
     order = np.arange(min(n, SHUFFLE_LIMIT), dtype=np.int32)
-    np.random.RandomState(int(seed)).shuffle(order)
+    np.random.RandomState(checked_seed(seed)).shuffle(order)
     labels = np.empty(order.size, np.min_scalar_type(count))
     for k, rows in enumerate(np.array_split(order, count)):
         labels[rows] = k
