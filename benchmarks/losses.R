@@ -20,8 +20,12 @@ lams <- read("lams")
 # Each returns a function that lays out its answer, which is not timed.
 glmnet <- function(lams, tol) {
   loss <- arguments[["loss"]]
+  if (loss %in% c("gamma", "tweedie")) {  # these run Newton's method in R, to its own tolerance
+    glmnet::glmnet.control(epsnr = if (tol > 0) tol else 1e-6, mxitnr = if (tol > 0) 1000 else 25)
+  }
   model <- glmnet::glmnet(
-    X, y, switch(loss, logistic = "binomial", squared = "mgaussian", loss),
+    X, y, switch(loss, logistic = "binomial", squared = "mgaussian", gamma = Gamma(link = "log"),
+                 tweedie = statmod::tweedie(var.power = 1.5, link.power = 0), loss),
     lambda = lams / n / if (loss == "squared") 2 else 1, standardize = FALSE,
     type.multinomial = if (arguments["penalty"] == "lasso") "ungrouped" else "grouped",
     thresh = if (tol > 0) tol else 1e-7, maxit = if (tol > 0) 1e8 else 1e5

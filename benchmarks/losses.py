@@ -1,4 +1,4 @@
-"""Paths of 100 λ under other losses, beside glmnet, adelie, skglm, scikit-learn and quantreg.
+"""Paths of 100 λ under other losses, beside other libraries and beside our own plainer jobs.
 
     python benchmarks/losses.py --adelie /path/to/a/python/with/adelie
 
@@ -18,6 +18,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import cvxpy as cp
 import numpy as np
 from record import OURS, Timing, record
 from scipy import sparse
@@ -30,7 +31,10 @@ HERE, ACCURACY, CLASSES = Path(__file__).parent, 1e-8, 5
 START_UP = 120
 """The seconds that a peer may take to load and compile."""
 
-LOOSEST, TIGHTEST = {"glmnet": 1e-8, "adelie": 1e-8, "skglm": 1e-3, "quantreg": 1e-6}, 1e-15
+LOOSEST, TIGHTEST = (
+    {"glmnet": 1e-8, "adelie": 1e-8, "glum": 1e-3, "skglm": 1e-3, "quantreg": 1e-6},
+    1e-15,
+)
 """The first tolerance that is tried, and the last. scikit-learn's linear programs take none."""
 
 
@@ -65,6 +69,9 @@ class Case(NamedTuple):
         if self.loss == "cox":  # about a third are censored
             death, end = random.exponential([np.exp(-signals[:, 0]), np.full(n, 3)])
             return X, np.column_stack([np.minimum(death, end), death <= end])
+        if self.loss in ("gamma", "tweedie"):  # in dollars; a policy has 0.3 claims or so
+            claims = random.poisson(0.3, n) if self.loss == "tweedie" else 1
+            return X, random.gamma(2 * claims, 1000 * np.exp(signals[:, 0]))
         y = {
             "logistic": random.random(n) < expit(3 * signals[:, 0]),
             "poisson": random.poisson(np.exp(signals[:, 0])),
@@ -73,9 +80,12 @@ class Case(NamedTuple):
         }.get(self.loss, 3 * signals[:, 0] + random.standard_t(3, n))
         return X, 1.0 * y
 
-    def problem(self, X, y):
-        penalty = tl.Lasso() if self.penalty == "lasso" else tl.RowGroups()
-        return tl.Problem(X, y, penalty, loss=self.loss)
+    @property
+    def options(self):
+        return {
+            "penalty": tl.Lasso() if self.penalty == "lasso" else tl.RowGroups(),
+            "loss": self.loss,
+        }
 
     def objectives(self, X, y, lams, answer):
         """Above that of a perfect fit, from each λ's coefficients with their intercepts last."""
@@ -89,6 +99,10 @@ class Case(NamedTuple):
                     loss = np.logaddexp(0, eta) - Y * eta
                 case "poisson":
                     loss = np.exp(eta) - Y * eta - Y + xlogy(Y, Y)
+                case "gamma":
+                    loss = Y * np.exp(-eta) + eta - 1 - np.log(Y)
+                case "tweedie":
+                    loss = 2 * Y * np.exp(-eta / 2) + 2 * np.exp(eta / 2) - 4 * np.sqrt(Y)
                 case "multinomial":
                     loss = logsumexp(eta, axis=1) - eta[np.arange(self.n), y.astype(int)]
                 case "cox":  # no times tie
@@ -122,6 +136,11 @@ JOBS = {
     "Logistic lasso path, sparse": (2, GLM, [Case("logistic", 4000, 40_000, 0, 1e-2, "lasso", 10)]),
     "Cox lasso path, tall": (2, GLM, [Case("cox", *TALL), Case("cox", *LESS_TALL)]),
     "Cox lasso path, wide and square": (3, GLM, [Case("cox", *WIDE), Case("cox", *SQUARE)]),
+    "Gamma and Tweedie lasso path": (
+        3,
+        ["glum", "glmnet"],
+        [Case(loss, *shape) for loss in ("gamma", "tweedie") for shape in (LESS_TALL, LESS_WIDE)],
+    ),
     "Multinomial path": (
         2,
         GLM,
@@ -144,6 +163,39 @@ JOBS = {
     ),
 }
 """Each job's target, peers and cases."""
+
+OWN = {
+    "logistic": lambda eta, y: cp.logistic(eta) - cp.multiply(y, eta),
+    "poisson": lambda eta, y: cp.exp(eta) - cp.multiply(y, eta),
+    "huber": lambda eta, y: cp.huber(y - eta),
+}
+PAIRS = {
+    "A smooth loss as an expression": (
+        "by name",
+        {n: {"loss": tl.loss(f)} for n, f in OWN.items()},
+    ),
+    "Logistic lasso with b >= 0": ("without it", {"logistic": {"subject_to": lambda b: [b >= 0]}}),
+    "Huber loss with y in dollars": ("quantile loss", {"quantile": {"loss": "huber"}}),
+}
+"""Jobs whose peer is a plainer job of ours: its name, and what changes under each of its losses."""
+
+
+def our_path(X, y, ratio, **options):
+    """The path, and the least of three times, of which the first may compile."""
+    lams, times = tl.Problem(X, y, **options).lam_max * np.geomspace(1, ratio, 100), []
+    for _ in range(3):
+        start = time.process_time()
+        path = tl.Problem(X, y, **options).path(lams=lams)
+        times.append(time.process_time() - start)
+    return path, Timing(OURS, min(times), error=max(fit.certificate.gap for fit in path))
+
+
+def measure_pair(job, case, _):
+    (peer, changes), (X, y) = PAIRS[job], case.arrays()
+    y = 5e4 * y if case.loss == "quantile" else y
+    plain = our_path(X, y, case.ratio, **case.options)[1]._replace(library=peer)
+    ours = our_path(X, y, case.ratio, **case.options | changes[case.loss])[1]
+    record(job, str(case), [ours, plain])
 
 
 def race(case, folder, name, python, cap, excess):
@@ -173,7 +225,7 @@ def race(case, folder, name, python, cap, excess):
         try:
             if not reply(START_UP):
                 return print(f"{name} did not start") or []
-            timings = [run(0.0, "default")] if name in GLM else []
+            timings = [run(0.0, "default")] if name in (*GLM, "glum") else []
             if timings and timings[0].kind == "stopped":
                 return timings
             tolerance = LOOSEST.get(name, TIGHTEST)
@@ -193,12 +245,8 @@ def race(case, folder, name, python, cap, excess):
 def measure(job, case, options):
     target, peers, _ = JOBS[job]
     X, y = case.arrays()
-    lams = case.problem(X, y).lam_max * np.geomspace(1, case.ratio, 100)
-    times = []
-    for _ in range(3):  # the first may compile
-        start = time.process_time()
-        path = case.problem(X, y).path(lams=lams)
-        times.append(time.process_time() - start)
+    path, timing = our_path(X, y, case.ratio, **case.options)
+    lams = path.lams
     coefs = path.coefs.reshape(lams.size, case.p, -1)
     ours = np.concatenate([coefs, path.intercepts.reshape(lams.size, 1, -1)], axis=1)
     best = case.objectives(X, y, lams, ours)
@@ -207,8 +255,7 @@ def measure(job, case, options):
         is_whole = answer.size == ours.size and np.isfinite(answer).all()
         return (case.objectives(X, y, lams, answer) / best - 1).max() if is_whole else np.inf
 
-    timings = [Timing(OURS, min(times), error=max(fit.certificate.gap for fit in path))]
-    cap = max(options.patience * target * min(times), 2.0)
+    timings, cap = [timing], max(options.patience * target * timing.seconds, 2.0)
     with tempfile.TemporaryDirectory() as folder:
         parts = (
             {"X": X.data, "rows": X.indices, "starts": X.indptr} if case.per_column else {"X": X.T}
@@ -226,15 +273,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
     add("--adelie", default=os.environ.get("ADELIE_PYTHON", ""), help="a Python that has adelie")
-    add("--only", default="", help="run only the cases whose name has this text")
+    add("--only", default="", help="run only the cases whose job or name has this text")
     add("--shrink", type=int, default=1, help="divide n and p by this")
     add("--patience", type=float, default=1.5, help="stop a peer at this multiple of the target")
     options = parser.parse_args()
-    for job, (_, _, cases) in JOBS.items():
-        for case in (case for case in cases if options.only in str(case)):
+    pairs = {
+        job: [Case(loss, *shape) for loss in changes for shape in (LESS_TALL, LESS_WIDE)]
+        for job, (_, changes) in PAIRS.items()
+    }
+    for job, cases in ({job: cases for job, (*_, cases) in JOBS.items()} | pairs).items():
+        for case in (case for case in cases if options.only in f"{job}: {case}"):
             n, p = max(case.n // options.shrink, 60), max(case.p // options.shrink, 20)
             with threadpool_limits(1):
-                measure(job, case._replace(n=n, p=p), options)
+                (measure if job in JOBS else measure_pair)(job, case._replace(n=n, p=p), options)
 
 
 if __name__ == "__main__":

@@ -38,6 +38,20 @@ def adelie(X, y, lams, loss, tol):
     return np.column_stack([state.betas.toarray(), state.intercepts])
 
 
+def glum(X, y, lams, loss, tol):
+    from glum import GeneralizedLinearRegressor
+
+    model = GeneralizedLinearRegressor(
+        family="gamma" if loss == "gamma" else "tweedie (1.5)",
+        link="log",
+        l1_ratio=1,
+        alpha=lams / len(y),
+        alpha_search=True,
+        **({"gradient_tol": tol, "max_iter": 1000} if tol else {}),
+    ).fit(X, y)
+    return np.column_stack([model.coef_path_, model.intercept_path_])
+
+
 def skglm(X, y, lams, loss, tol):
     from skglm.datafits import Huber
     from skglm.experimental.sqrt_lasso import SqrtQuadratic
@@ -74,7 +88,7 @@ if __name__ == "__main__":
         X = sparse.csc_matrix((X, rows, starts), (int(n), int(p)))
     else:
         X = X.reshape(int(p), int(n)).T
-    peer = {"adelie": adelie, "skglm": skglm, "scikit-learn": scikit_learn}[name]
+    peer = {"adelie": adelie, "glum": glum, "skglm": skglm, "scikit-learn": scikit_learn}[name]
     peer(X, y, lams[1:3], loss, 1e-4)  # loads and compiles it
     print("ready", flush=True)
     for line in sys.stdin:

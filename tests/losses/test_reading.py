@@ -79,6 +79,14 @@ def test_what_counts_as_smooth(expression, is_smooth):
     assert isinstance(read(tl.loss(expression), Y, 1), SmoothReadLoss) == is_smooth
 
 
+def test_confident_rows_keep_their_digits():
+    own, named = (
+        tl.Problem(X, 1.0 * (ETA > 0.1), tl.Lasso(), loss=loss).penalized(1e-9)
+        for loss in (tl.loss(PAIRS["logistic"][0]), "logistic")
+    )
+    assert own.coef == pytest.approx(named.coef) and own.loss == pytest.approx(named.loss, 1e-6, 0)
+
+
 def test_a_term_in_y_alone_is_weighted_with_its_row():
     loss = tl.loss(lambda eta, y: cp.square(y - eta) + y**3)
     fit = tl.Problem(X, Y, tl.Lasso(), weights=WEIGHTS, loss=loss).penalized(3)

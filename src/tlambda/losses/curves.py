@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,8 +54,22 @@ class Curve(NamedTuple):
         return power * np.sign(u) if order == 1 else power
 
 
-def curves_of(f: Composite) -> Iterator[Curve]:
+def curves_of(f: Composite) -> list[Curve]:
     """Curves that add up to f, whose φ must be powers, exp or the logistic."""
+    curves = list(_gathered(f))
+    lines = [curve for curve in curves if curve[:2] == (POWER, 1) and curve.is_affine]
+    logistics = [curve for curve in curves if curve.kind == LOGISTIC and curve.is_affine]
+    # logistic(u) − u cancels in a confident row, so it becomes logistic(−u).
+    for line, curve in product(lines, logistics):
+        (_, centre, height, slope, _), (_, root, level, rise, _) = line.pieces[0], curve.pieces[0]
+        rows = slope + curve.w * rise == 0
+        height[rows] += (curve.w * (level + rise * (centre - root)))[rows]
+        slope[rows], level[rows], rise[rows] = 0.0, -level[rows], -rise[rows]
+    return curves
+
+
+def _gathered(f: Composite) -> Iterator[Curve]:
+    """The terms of f, with one of each function's in a curve."""
     left, n = np.arange(f.columns.size), f.lower.size
     while left.size:
         alike = left[(f.curves[left, 1:] == f.curves[left[0], 1:]).all(axis=1)]

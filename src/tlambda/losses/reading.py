@@ -96,7 +96,7 @@ class SmoothReadLoss(ReadLoss, SmoothLoss):
         from tlambda.losses.curves import curves_of  # loads Numba
 
         super().__init__(loss, y, f)
-        self._curves = list(curves_of(f))
+        self._curves = curves_of(f)
         vars(self).update(is_strictly_convex=f.is_strictly_convex)
 
     @np.errstate(over="ignore")
