@@ -44,14 +44,23 @@ def read(loss: Loss, y: Array, K: int) -> Loss:
 
 
 class ReadLoss(Loss):
-    """A loss on one block of rows, as a function `f` for each entry of η.
+    """A loss on one block of rows, as a function for each entry of η.
 
     Its methods are for those rows alone, and so ignore their argument y.
     """
 
     def __init__(self, loss: Loss, y: Array, f: "Composite") -> None:
-        self._loss, self.y, self.f = loss, y, f
-        vars(self).update(name=loss.name, separation=loss.separation)
+        self._loss, self.y, self._unit, self._heights = loss, y, f.unit, f._heights
+        is_strict = f.is_smooth and f.is_strictly_convex
+        vars(self).update(
+            name=loss.name,
+            separation=loss.separation,
+            is_strictly_convex=is_strict or loss.is_strictly_convex,
+        )
+        low, high = (f.argmin(0.0),) * 2 if is_strict else f.minimizers
+        # The η at which each entry's loss is least, which is not finite where there is none.
+        self._best = (np.where(low > -np.inf, low, high) + np.where(high < np.inf, high, low)) / 2
+        self._least = np.nan_to_num(f.infima(np.nan_to_num(self._best)), neginf=0.0)
 
     @property
     def given(self) -> Loss:
@@ -69,23 +78,16 @@ class ReadLoss(Loss):
 
     def terms(self, eta: Array, y: Array) -> Array:
         """ℓ(η)."""
-        return self.f._heights(eta.ravel()).reshape(eta.shape)  # type: ignore[no-any-return]
+        return self._heights(eta.ravel()).reshape(eta.shape)  # type: ignore[no-any-return]
 
     def saturated(self, y: Array, weights: Array) -> float:
-        return float(np.sum(weights @ np.nan_to_num(self.f.infima, neginf=0).reshape(len(y), -1)))
-
-    @cached_property
-    @np.errstate(invalid="ignore")
-    def _best(self) -> Any:
-        """The η at which each entry's loss is least; not finite where there is no such η."""
-        low, high = self.f.minimizers
-        return (np.where(low > -np.inf, low, high) + np.where(high < np.inf, high, low)) / 2
+        return float(np.sum(weights @ self._least.reshape(len(y), -1)))
 
     def rough_predictor(self, y: Array, offset: Array) -> Array:
         """Each entry's best η. One that has none gets a step that way from the others' median."""
         best = self._best.reshape(len(y), -1) - offset.reshape(len(y), -1)
         centres = [np.median(c[np.isfinite(c)]) if np.isfinite(c).any() else 0 for c in best.T]
-        stepped = centres + 2 * self.f.unit * np.sign(np.nan_to_num(best))
+        stepped = centres + 2 * self._unit * np.sign(np.nan_to_num(best))
         best = np.where(np.isfinite(best), best, stepped)
         best = best if best.shape[1] > 1 else best[:, 0]
         return super().rough_predictor(best, 0 * best)
@@ -96,12 +98,12 @@ class SmoothReadLoss(ReadLoss, SmoothLoss):
         from tlambda.losses.curves import curves_of  # loads Numba
 
         super().__init__(loss, y, f)
-        self._curves = curves_of(f)
-        vars(self).update(is_strictly_convex=f.is_strictly_convex)
+        self._curves, self._limits = curves_of(f), f.slope_range
+        del self._heights  # which would keep f, at several times the memory of its curves
 
     @np.errstate(over="ignore")
     def _derivative(self, eta: Array, order: int) -> Array:
-        x = np.ascontiguousarray(eta).reshape(-1, self.f.lower.size)
+        x = np.ascontiguousarray(eta).reshape(-1, self._best.size)
         total = reduce(add, (curve.derivative(x, order) for curve in self._curves))
         return (total if total.ndim == 2 else total + 0 * x).reshape(eta.shape)  # type: ignore[no-any-return]
 
@@ -115,7 +117,7 @@ class SmoothReadLoss(ReadLoss, SmoothLoss):
         return self._derivative(eta, 2)
 
     def slopes(self, eta: Array, y: Array) -> tuple[Any, Any]:
-        low, high = self.f.slope_range
+        low, high = self._limits
         return self._like(eta, low), self._like(eta, high)
 
     def step_scale(self, eta: Array, y: Array) -> Any:

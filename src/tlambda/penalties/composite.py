@@ -99,10 +99,8 @@ class Composite(Univariate):
         far = np.full(self.lower.size, FAR)
         return self.slopes(-far, np.less), self.slopes(far)
 
-    @cached_property
-    def infima(self) -> Array:
-        """The least value that each function approaches; −inf if it has no lower bound."""
-        best = self.argmin(0.0, ties=0.0)
+    def infima(self, best: Array) -> Array:
+        """The value at each minimizer, or its limit at an infinite one; −inf if it has none."""
         far, farther = (self._heights(np.clip(best, -size, size)) for size in (FAR / 2, FAR))
         return np.where(np.isclose(far, farther), farther, -np.inf)
 
