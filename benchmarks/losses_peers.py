@@ -45,7 +45,7 @@ def glum(X, y, lams, loss, tol):
         family="gamma" if loss == "gamma" else "tweedie (1.5)",
         link="log",
         l1_ratio=1,
-        alpha=lams / len(y),
+        alpha=(lams / len(y)).tolist(),
         alpha_search=True,
         **({"gradient_tol": tol, "max_iter": 1000} if tol else {}),
     ).fit(X, y)

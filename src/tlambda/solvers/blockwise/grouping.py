@@ -44,7 +44,7 @@ class Grouping(NamedTuple):
 
     def take(self, entries: Indices | Mask) -> "Grouping":
         """The same function on some of the entries."""
-        parts = (part[entries] for part in (self.l1, self.l2, self.radii, self.labels))
+        parts = self.l1[entries], self.l2[entries], self.radii[entries], self.labels[entries]
         return Grouping.of(*parts, np.ascontiguousarray(self.bounds[:, entries]))
 
     @property
@@ -120,8 +120,8 @@ class Grouping(NamedTuple):
         """The gradient, with 0 wherever it pushes θ against a bound."""
         if np.isinf(self.bounds).all():
             return gradient
-        lower, upper = self.bounds
-        return gradient * ~((theta <= lower) & (gradient > 0) | (theta >= upper) & (gradient < 0))
+        is_blocked = np.where(gradient > 0, theta <= self.bounds[0], theta >= self.bounds[1])
+        return np.where(is_blocked, 0.0, gradient)
 
     def is_inside(self, theta: Array) -> Mask:
         """Whether each entry is strictly within its bounds."""
