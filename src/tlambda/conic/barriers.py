@@ -1,23 +1,29 @@
 """Each cone's part of an interior-point step.
 
 A scaling is a matrix W with Wᵀ·z = W⁻¹·s = `point`. In its coordinates the linearized
-complementarity condition is ds + dz = goal. Second-order cones have that of Nesterov and Todd
-(1997). Exponential and power cones have a quasi-Newton scaling and a third-order corrector, after
-Dahl and Andersen (2022).
+complementarity condition is ds + dz = goal. Second-order and semidefinite cones have that of
+Nesterov and Todd (1997). Exponential and power cones have a quasi-Newton scaling and a third-order
+corrector, after Dahl and Andersen (2022).
 """
 
 import numpy as np
 
-from tlambda.conic.cones import Cone, Power, Rows, Smooth, with_heads
+from tlambda.conic.cones import Cone, Power, Rows, Semidefinite, Smooth, with_heads
 from tlambda.util.arrays import EPS, Array, Indices, row_dots, squared_norms
 
 
-def scaling(cone: Cone, s: Array, z: Array, at: Indices) -> "NesterovTodd | QuasiNewton":
+def scaling(
+    cone: Cone, s: Array, z: Array, at: Indices
+) -> "NesterovTodd | Congruence | QuasiNewton":
+    if isinstance(cone, Semidefinite):
+        return Congruence(cone, s, z, at)
     return QuasiNewton(cone, s, z, at) if isinstance(cone, Smooth) else NesterovTodd(s, z, at)
 
 
 def distance_outside(cone: Cone, v: Array, is_dual: bool = False) -> Array:
     """The multiple of the cone's axis that takes v into it; to a factor of 2 for a smooth one."""
+    if isinstance(cone, Semidefinite):
+        return np.maximum(-np.linalg.eigvalsh(cone.matrices(v))[:, 0], 0)  # type: ignore[no-any-return]
     if not isinstance(cone, Smooth):
         return np.maximum(_tail(v) - v[:, 0], 0)
     distance, size = np.zeros(len(v)), np.abs(v).max(axis=1)
@@ -86,6 +92,49 @@ class NesterovTodd:
         tail = step[:, 1:] - ((head + step[:, 0]) / (v[:, 0] + 1))[:, None] * v[:, 1:]
         closing = float((np.sqrt(squared_norms(tail)) - head).max())
         return np.inf if closing <= 0 else 1 / closing
+
+
+class Congruence:
+    """For semidefinite cones: W·V = R·V·Rᵀ, where R⁻¹·S·R⁻ᵀ = Rᵀ·Z·R is diagonal."""
+
+    def __init__(self, cone: Semidefinite, s: Array, z: Array, at: Indices) -> None:
+        self.cone, self.at, (i, j) = cone, at, np.triu_indices(cone.order)
+        of_s, of_z = (np.linalg.cholesky(cone.matrices(v)) for v in (s, z))
+        left, self._values, right = np.linalg.svd(of_z.mT @ of_s)
+        self._roots = roots = np.sqrt(self._values)[:, None]
+        self._R, self._inverse = of_s @ right.mT / roots, (of_z @ left / roots).mT
+        # In the eigenbasis of R·Rᵀ each direction has a compliance of its own, as a half-line has.
+        self._basis, sizes, _ = np.linalg.svd(self._R)
+        T, self.compliance = (
+            cone.congruence(self._basis.mT),
+            np.ravel(sizes[:, i] * sizes[:, j]) ** 2,
+        )
+        self.rows = [Rows(T, np.broadcast_to(at[:, None], T.shape))]
+        self.point = cone.triangles(self._values[:, None] * np.eye(cone.order))
+
+    def times(self, v: Array) -> Array:
+        return self.cone.triangles(self._R @ self.cone.matrices(v) @ self._R.mT)
+
+    def yielding(self, dv: Array) -> Array:
+        moves = self.cone.matrices((self.compliance * dv).reshape(self.at.shape))
+        return self.cone.triangles(self._basis @ moves @ self._basis.mT)
+
+    def corrector(self, ds: Array, dz: Array, target: Array) -> Array:
+        values, order, second = (
+            self._values[:, None],
+            self.cone.order,
+            np.matmul(*self._scaled(ds, dz)),
+        )
+        wanted = (target[:, None, None] / order - values**2) * np.eye(order) - second
+        return self.cone.triangles(2 * wanted / (values + values.mT))
+
+    def room(self, ds: Array, dz: Array) -> float:
+        closing = -np.linalg.eigvalsh(self._scaled(ds, dz) / self._roots / self._roots.mT).min()
+        return np.inf if closing <= 0 else 1 / float(closing)
+
+    def _scaled(self, ds: Array, dz: Array) -> Array:
+        pairs = (self._inverse, ds), (self._R.mT, dz)
+        return np.array([Q @ self.cone.matrices(v) @ Q.mT for Q, v in pairs])
 
 
 class QuasiNewton:

@@ -338,7 +338,7 @@ class Semidefinite(Cone):
     def axis(self) -> Array:
         return np.equal(*np.triu_indices(self.order)).astype(float)
 
-    @property
+    @cached_property
     def unpack(self) -> Any:
         """The isometry from triangles to flattened matrices."""
         (i, j), k = np.triu_indices(self.order), self.order
@@ -346,13 +346,26 @@ class Semidefinite(Cone):
         places = np.append(i * k + j, j * k + i), np.tile(np.arange(self.dim), 2)
         return sparse.csr_array((halves, places), shape=(k * k, self.dim))
 
+    def matrices(self, triangles: Array) -> Array:
+        return (triangles @ self.unpack.T).reshape(-1, self.order, self.order)  # type: ignore[no-any-return]
+
+    def triangles(self, matrices: Array) -> Array:
+        return matrices.reshape(len(matrices), -1) @ self.unpack  # type: ignore[no-any-return]
+
+    def congruence(self, Q: Array) -> Array:
+        """For each matrix Q, the map S ↦ Q·S·Qᵀ as a matrix that acts on triangles."""
+        i, j = np.triu_indices(self.order)
+        scales = np.where(i == j, 0.5**0.5, 1.0)
+        first, second = Q[..., i, :] * scales[:, None], Q[..., j, :]
+        return (first[..., i] * second[..., j] + first[..., j] * second[..., i]) * scales  # type: ignore[no-any-return]
+
     def split(self, s: Array, z: Array, at: Indices) -> Split:
         """By Moreau's decomposition of z − s, in the basis of its eigenvectors."""
-        k, unpack, directions = self.order, self.unpack, []
-        (i, j), s, z = np.triu_indices(k), s.copy(), z.copy()
-        for c, places in enumerate(at):
-            values, vectors = np.linalg.eigh((unpack @ (z[c] - s[c])).reshape(k, k))
-            basis = unpack.T @ (unpack.T @ np.kron(vectors, vectors)).T
+        (i, j), s, z, directions = np.triu_indices(self.order), s.copy(), z.copy(), []
+        for c, (values, vectors) in enumerate(
+            zip(*np.linalg.eigh(self.matrices(z - s)), strict=True)
+        ):
+            places, basis = at[c], self.congruence(vectors.T)
             s[c], z[c] = (np.maximum(sign * values, 0) @ basis[i == j] for sign in (-1, 1))
             active, inactive = values[i] > 0, values[j] <= 0
             curved = ~(active | inactive)

@@ -24,6 +24,9 @@ come nearer, from the answer at another level, and from any other start."""
 CLARABEL_LIMIT = 3_000_000
 """On more entries of X than this Clarabel takes minutes, so it does not follow a near answer."""
 
+DEAR = 1000
+"""From this many rows, a step on a semidefinite program takes a tenth of a second or more."""
+
 WARM_DEPTH = 0.003
 """How far into the cones a warm start is moved, to restart the interior-point method."""
 
@@ -77,12 +80,15 @@ def _starts(
 
     `found` holds what the caller has made of them so far.
     """
+    # A large semidefinite cone makes each step dear, and is often too degenerate to be finished.
+    is_dear = program.is_semidefinite and program.h.size > DEAR
+    last = EARLY_PATIENCE if is_dear else PATIENCE
     if warm is not None and (lam is not None or warm.lam > 0):
         near = warm if lam is None else warm._replace(lam=lam)
         yield "warm start", near, WARM_PATIENCE if warm.error < np.inf else PATIENCE
         if warm.error <= KKT_TOL:
             for point, is_last in interior_points(program, near, t, WARM_DEPTH):
-                yield "warm interior point", point, PATIENCE if is_last else EARLY_PATIENCE
+                yield "warm interior point", point, last if is_last else EARLY_PATIENCE
 
     cold = program.start(np.zeros(program.size) if centre is None else centre, 0.0)
     if lam is None:  # a guess, at which the slopes of L and of g are alike
@@ -90,9 +96,10 @@ def _starts(
         slope = program.loss.variation if program.loss else slope
         lam = slope / program.g.variation or 1.0
     for point, is_last in interior_points(program, cold._replace(lam=lam), t):
-        yield "interior point", point, PATIENCE if is_last else EARLY_PATIENCE
+        yield "interior point", point, last if is_last else EARLY_PATIENCE
 
-    if program.A.size > CLARABEL_LIMIT and any(point.error < ESTIMATED_TOL for point in found):
+    is_near = any(point.error < ESTIMATED_TOL for point in found)
+    if is_near and (is_dear or program.A.size > CLARABEL_LIMIT):
         return
     if isinstance(program.loss, SmoothCost):  # which cvxpy cannot be given
         return

@@ -1,7 +1,6 @@
 """A point near the solution of a cone program, from no starting point.
 
-Problem: a `ConeProgram` without semidefinite cones, at a given λ, with g(x) <= t, or with
-L(x) at its bound.
+Problem: a `ConeProgram` at a given λ, with g(x) <= t, or with L(x) at its bound.
 Method: Mehrotra's (1992) predictor-corrector interior-point method, with the scalings of
 `barriers.py`. Each cone's share of the central path is its own natural size, so a constraint that
 costs little is resolved as early as one that costs much.
@@ -42,8 +41,6 @@ def interior_points(
 
     `start` is first moved this `depth` into the cones. With a budget, its λ is only a guess.
     """
-    if program.is_semidefinite:
-        return
     iterate, stalls, goal = _Iterate(program, start, t, depth), 0, FIRST_GOAL
     with suppress(SolverError, np.linalg.LinAlgError):  # Newton's method judges the last point
         for _ in range(ITERATIONS if iterate.cones else 0):

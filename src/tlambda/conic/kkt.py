@@ -258,7 +258,8 @@ class KKT:
         program, (n, p) = self.program, self.program.A.shape
         is_wide = 2 * n < p and (not sparse.issparse(program.A) or n * p <= DENSE_DATA)
         with suppress(np.linalg.LinAlgError):
-            if self._is_large and n and not (is_wide or program.interpolates):
+            is_tall = n and not is_wide
+            if self._is_large and (is_tall or program.is_semidefinite) and not program.interpolates:
                 return self._normal_equations(is_dense=False)
         with suppress(np.linalg.LinAlgError):
             is_small = n * n <= DENSE_DATA and (is_wide or not sparse.issparse(program.A))

@@ -20,7 +20,7 @@ LOCAL = 64
 """The most variables in a block that is eliminated, and the most entries in a short row."""
 
 LONG_ROWS = 100
-"""The most long rows of B."""
+"""The most long rows of B that are kept apart. More are added to M like the short ones."""
 
 DENSE_LIMIT, BAND_LIMIT = 8000, 400_000_000
 """The most rows in a dense factor, and the most entries in a banded one."""
@@ -36,11 +36,14 @@ class NormalEquations:
         """`diagonal` is ρ and then each δ. `is_dense` asks for a factor that suits many solves."""
         self.program, self.B, size = program, B, program.size
         rho, delta, _ = np.split(diagonal, [size, size + B.shape[0]])
-        self._is_long = np.diff(B.indptr) > LOCAL
-        if self._is_long.sum() > LONG_ROWS:
-            raise np.linalg.LinAlgError("too many long rows")
+        is_long = np.diff(B.indptr) > LOCAL
+        self._is_long = is_long & (is_long.sum() <= LONG_ROWS)
         self._stiffness = np.where(self._is_long, 0.0, 1 / delta)[:, None]
-        W, own = _scaled_rows(B, np.sqrt(self._stiffness[:, 0])), H + sparse.diags_array(rho)
+        roots, many = np.sqrt(self._stiffness[:, 0]), is_long & ~self._is_long
+        W = _scaled_rows(B[~is_long], roots[~is_long]) if is_long.any() else _scaled_rows(B, roots)
+        own = H + sparse.diags_array(rho)
+        if many.any():
+            own = own + _dense_gram(B[many], roots[many])
         M = sparse.csr_array(W.T @ W + own)
         is_local, self._inverse = _local_inverse(M, program.fitted.stop)
         keep = sparse.eye_array(size, format="csr")[:, ~is_local]
@@ -121,6 +124,17 @@ def _scaled_rows(matrix: Any, scales: Array) -> Any:
     scaled = sparse.csr_array((values, matrix.indices.copy(), matrix.indptr.copy()), matrix.shape)
     scaled.eliminate_zeros()
     return scaled
+
+
+def _dense_gram(rows: Any, scales: Array) -> Any:
+    """The Gram matrix of many long rows, each times its scale, by BLAS."""
+    used = np.flatnonzero(np.bincount(rows.indices))
+    if used.size * max(used.size, scales.size) > DENSE_LIMIT**2:
+        raise np.linalg.LinAlgError("too many long rows")
+    block, lengths = rows[:, used].toarray() * scales[:, None], np.zeros(rows.shape[1] + 1, int)
+    lengths[used + 1] = used.size
+    entries = (block.T @ block).ravel(), np.tile(used, used.size), lengths.cumsum()
+    return sparse.csr_array(entries, shape=2 * rows.shape[1:])
 
 
 def _weighted_gram(A: Any, weights: Any) -> Any:

@@ -15,7 +15,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from tlambda.conic.compiler import Compiled, compiled
+from tlambda.conic.compiler import Compiled
 from tlambda.conic.evaluate import Evaluator
 from tlambda.conic.exact import solve_at
 from tlambda.conic.multipliers import Conditions, linear_sizes
@@ -45,9 +45,7 @@ class Programs(ABC):
         if model.loss.is_quadratic:
             return WithSquares(model, columns)
         is_smooth = has_diagonal_hessian(model.loss) and not for_cvxpy
-        if is_smooth and not compiled(model).program.is_semidefinite:  # which needs Clarabel
-            return WithCost(model, columns)
-        return WithCones(model, columns)
+        return (WithCost if is_smooth else WithCones)(model, columns)
 
     @property
     @abstractmethod
