@@ -87,37 +87,43 @@ class RiskSets:
         self._joins.append((np.c_[left, right][new], np.broadcast_to(factors, left.shape)[new]))
         return nodes
 
-    def _passes(self, etas: Array) -> tuple[Array, Array, Array, Array]:
-        """Each row's expected events under each η; and the last η's log sums at the `nodes`, each
-        child's share in its node, and the events that each node expects."""
-        tops = etas.max(axis=1, keepdims=True)
-        leaves = np.subtract(etas, tops, order="C")
-        if in_logs := bool(leaves.min() < -WIDEST):
-            leaves += np.log(self.weights)
-        else:
-            np.exp(leaves, out=leaves)
-            leaves *= self.weights
-        (sums, masses), shares = np.empty((2, self.size)), np.empty(self.children.shape)
-        _expect(self.children, self.factors, self.masses, in_logs, leaves, sums, shares, masses)
-        return (
-            leaves,
-            (sums[self.nodes] if in_logs else np.log(sums[self.nodes])) + tops[-1],
-            shares,
-            masses,
+    def _leaves(self, etas: Array) -> Array | None:
+        """w·exp(η − its greatest entry), along the last axis; None if that could underflow."""
+        leaves = np.subtract(etas, etas.max(axis=-1, keepdims=True), order="C")
+        if leaves.min() < -WIDEST:
+            return None
+        np.exp(leaves, out=leaves)
+        leaves *= self.weights
+        return leaves
+
+    def _in_logs(self, eta: Array) -> tuple[Array, Array, Array]:
+        """Each node's log sum, its children's shares in it, and the events that it expects."""
+        logs, masses = np.zeros(self.size), self.masses.copy()
+        logs[: self.n], shares = (
+            eta - eta.max() + np.log(self.weights),
+            np.empty(self.children.shape),
         )
+        _share(self.children, self.factors, logs, shares, masses)
+        return logs + eta.max(), shares, masses
 
     def expected(self, etas: Array) -> Array:
         """The number of events that each row expects, for each row of `etas`."""
-        return self._passes(etas)[0]
+        if (leaves := self._leaves(etas)) is None:
+            return np.array([self._in_logs(eta)[2][: self.n] for eta in etas])
+        _expect(self.children, self.factors, self.masses, leaves, np.empty(self.size))
+        return leaves
 
     def logs(self, eta: Array) -> Array:
         """The log of the sum over each event's risk set."""
-        return self._passes(eta[None])[1] + self.constants
+        if (leaves := self._leaves(eta)) is None:
+            return self._in_logs(eta)[0][self.nodes] + self.constants  # type: ignore[no-any-return]
+        _add_up(self.children, self.factors, leaves, sums := np.empty(self.size))
+        return np.log(sums[self.nodes]) + (eta.max() + self.constants)  # type: ignore[no-any-return]
 
     def curvatures(self, eta: Array) -> tuple[Array, Array]:
         """The children's shares; and c, for which dᵀ·∇²L·d = Σ c·(the gap between the children's
         mean d)², by the law of total variance."""
-        shares, masses = self._passes(eta[None])[2:]
+        _, shares, masses = self._in_logs(eta)
         return shares, masses[self.n :] * shares[:, 0] * shares[:, 1]
 
     def highest(self, eta: Array) -> Indices:
@@ -153,38 +159,45 @@ class RiskSets:
         return result
 
 
-@compiled
-def _expect(
-    children: Any,
-    factors: Array,
-    own: Array,
-    in_logs: bool,
-    batch: Array,
-    sums: Array,
-    shares: Array,
-    masses: Array,
-) -> None:
-    """Overwrite each row of leaves with its expected events. `own` has each node's own events."""
-    n = batch.shape[1]
-    for leaves in batch:
+@vectorized
+def _add_up(children: Any, factors: Array, leaves: Array, sums: Array) -> None:
+    """Put the sum at each node in `sums`."""
+    for i in range(leaves.size):
+        sums[i] = leaves[i]
+    inner = sums[leaves.size :]
+    for j in range(factors.size):
+        inner[j] = sums[children[j, 0]] + factors[j] * sums[children[j, 1]]
+
+
+@vectorized
+def _expect(children: Any, factors: Array, own: Array, batch: Array, work: Array) -> None:
+    """Multiply each row of leaves by the derivative in them of Σ own·log(sums)."""
+    inner = work[batch.shape[1] :]
+    for row in range(len(batch)):
+        leaves = batch[row]
+        _add_up(children, factors, leaves, work)
         for i in range(own.size):
-            sums[i], masses[i] = leaves[i] if i < n else 0.0, own[i]
-        for j in range(factors.size):
-            a, b = sums[children[j, 0]], sums[children[j, 1]]
-            if in_logs:
-                top = max(a, b)
-                a, b = math.exp(a - top), factors[j] * math.exp(b - top)
-                sums[n + j] = top + math.log(a + b)
-            else:
-                b *= factors[j]
-                sums[n + j] = a + b
-            shares[j, 0], shares[j, 1] = a / (a + b), b / (a + b)
+            work[i] = own[i] / work[i]
         for j in range(factors.size - 1, -1, -1):
-            mass = masses[n + j]
-            masses[children[j, 0]] += shares[j, 0] * mass
-            masses[children[j, 1]] += shares[j, 1] * mass
-        for i in range(n):
-            leaves[i] = masses[i]
+            hazard = inner[j]
+            work[children[j, 0]] += hazard
+            work[children[j, 1]] += factors[j] * hazard
+        for i in range(leaves.size):
+            leaves[i] *= work[i]
+
+
+@compiled
+def _share(children: Any, factors: Array, logs: Array, shares: Array, masses: Array) -> None:
+    """Fill in the inner nodes' `logs` and `shares`, and pass `masses` down by those shares."""
+    n = logs.size - factors.size
+    for j in range(factors.size):
+        a, b = logs[children[j, 0]], logs[children[j, 1]]
+        top = max(a, b)
+        a, b = math.exp(a - top), factors[j] * math.exp(b - top)
+        logs[n + j], shares[j, 0], shares[j, 1] = top + math.log(a + b), a / (a + b), b / (a + b)
+    for j in range(factors.size - 1, -1, -1):
+        for side in range(2):
+            masses[children[j, side]] += shares[j, side] * masses[n + j]
 
 
 @vectorized
