@@ -238,7 +238,9 @@ def test_a_wide_path_stays_exact_in_single_precision():
     assert np.abs(naive(X @ path[-1].coef, y)[1] @ X).max() == pytest.approx(path[-1].lam, 1e-8)
 
 
-@pytest.mark.parametrize(("shape", "penalty"), [((150, 130), tl.Lasso()), ((60, 900), tl.Ridge())])
+@pytest.mark.parametrize(
+    ("shape", "penalty"), [((150, 130), tl.Lasso()), ((60, 900), tl.ElasticNet(0.01))]
+)
 def test_a_nearly_monotone_likelihood_keeps_the_fast_method(shape, penalty):
     X, y, _ = survival(*shape, starts=False)
     y[:, 0] += np.random.default_rng(0).random(len(y))

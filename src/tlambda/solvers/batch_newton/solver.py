@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from tlambda.duality.solver import Request
 from tlambda.errors import SolverError
+from tlambda.losses.base import CoupledLoss
 from tlambda.model import Model
 from tlambda.results.solution import Form, Solution
 from tlambda.solvers.base import Planned
 from tlambda.solvers.batch_newton.engine import BatchNewton
 from tlambda.solvers.batch_newton.objective import Objective
+from tlambda.solvers.batch_newton.steps import WIDE
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import KKT_TOL, RIGOROUS_TOL
 
@@ -25,6 +27,9 @@ class Batches(Planned):
         known, bounds = model.penalty.structure, model.bounds
         if known is None or not known.is_blockwise or bounds is None or model.design.source:
             return False
+        is_wide = model.design.is_dense and model.design.p > WIDE * model.design.n
+        if isinstance(model.loss, CoupledLoss) and model.is_quadratic and is_wide:
+            return False  # with every column in use, its steps would know only the diagonal
         if model.subject_to is None:
             return model.trusted
         is_separable = model.piecewise and not model.loss.is_shift_invariant
