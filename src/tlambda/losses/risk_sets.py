@@ -89,7 +89,7 @@ class RiskSets:
 
     def _leaves(self, etas: Array) -> Array | None:
         """w·exp(η − its greatest entry), along the last axis; None if that could underflow."""
-        leaves = np.subtract(etas, etas.max(axis=-1, keepdims=True), order="C")
+        leaves: Array = np.subtract(etas, etas.max(axis=-1, keepdims=True), order="C")
         if leaves.min() < -WIDEST:
             return None
         np.exp(leaves, out=leaves)
@@ -116,7 +116,7 @@ class RiskSets:
     def logs(self, eta: Array) -> Array:
         """The log of the sum over each event's risk set."""
         if (leaves := self._leaves(eta)) is None:
-            return self._in_logs(eta)[0][self.nodes] + self.constants  # type: ignore[no-any-return]
+            return self._in_logs(eta)[0][self.nodes] + self.constants
         _add_up(self.children, self.factors, leaves, sums := np.empty(self.size))
         return np.log(sums[self.nodes]) + (eta.max() + self.constants)  # type: ignore[no-any-return]
 
