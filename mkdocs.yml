@@ -9,6 +9,7 @@ theme:
 
 nav:
   - Quick start: index.md
+  - A worked study: study.md
   - The mathematics: mathematics.md
   - Other losses: losses.md
   - Several budgets or responses: several.md
@@ -39,8 +40,6 @@ markdown_extensions:
   - pymdownx.superfences
   - pymdownx.arithmatex:
       generic: true
-  - pymdownx.snippets:
-      check_paths: true
   - docs.mathml:MathML
   - toc:
       permalink: true

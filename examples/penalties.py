@@ -24,7 +24,6 @@ def adaptive_lasso(X, y):
 bridge = tl.penalty(lambda b: cp.sum(cp.abs(b) ** 1.5))
 
 
-# --8<-- [start:k_support]
 class KSupport(tl.Penalty):
     """The k-support norm (Argyriou, Foygel and Srebro 2012), through auxiliary variables."""
 
@@ -41,7 +40,6 @@ class KSupport(tl.Penalty):
         return np.linalg.norm(np.sort(np.abs(v))[-self.k :])
 
 
-# --8<-- [end:k_support]
 k_support = KSupport(3)
 
 if __name__ == "__main__":

@@ -45,11 +45,3 @@ def test_example(name, capsys, monkeypatch, tmp_path):
     with joblib.parallel_config("sequential"):  # workers take seconds to start
         runpy.run_path(f"examples/{name}", run_name="__main__")
     assert capsys.readouterr().out or list(tmp_path.rglob("*.p[nd][gf]"))
-
-
-def test_the_included_snippets_exist():
-    page = (ROOT / "docs/writing-a-penalty.md").read_text("utf-8")
-    included = re.findall(r'^--8<-- "(.*):(.*)"$', page, re.MULTILINE)
-    assert len(included) == page.count("--8") > 0
-    for file, section in included:
-        assert f"[start:{section}]" in (ROOT / file).read_text("utf-8")
