@@ -234,5 +234,5 @@ def test_a_fraction_is_of_the_way_from_t_min_to_t_max():
     assert path.fractions.tolist() == [0.25, 0.5]
     with pytest.raises(tl.InputError, match="from 0 to 1"):
         problem.constrained(fraction=40)
-    with pytest.raises(tl.InputError, match="outlived its problem"):
+    with pytest.raises(tl.InputError, match="no longer exists"):
         _ = pickle.loads(pickle.dumps(path)).fractions

@@ -24,10 +24,13 @@ def fit(
     t: o.Budget = None,
     lam: o.Lam = None,
     fraction: Annotated[
-        list[str] | None, Option(metavar="S", help="The budget as a fraction of t_max.")
+        list[str] | None,
+        Option(metavar="S", help="The budget, as a share of the unpenalized fit's."),
     ] = None,
-    rss: Annotated[float | None, Option(help="The least g(b) with RSS at most this.")] = None,
-    max_loss: Annotated[float | None, Option(help="The same for any loss.")] = None,
+    rss: Annotated[
+        float | None, Option(help="Minimize the penalty, with RSS at most this.")
+    ] = None,
+    max_loss: Annotated[float | None, Option(help="Like --rss, for any loss.")] = None,
     solver: o.Solver = "auto",
     encoding: o.Encoding = None,
     polish: o.Polish = True,

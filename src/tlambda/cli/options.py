@@ -26,9 +26,11 @@ T = TypeVar("T")
 
 _Names = list[str] | None
 Budget = Annotated[
-    _Names, Option("--t", metavar="T", help="The budget: g(b) <= t. For --penalty A,B give two.")
+    _Names, Option("--t", metavar="T", help="The budget: the most that the penalty may be.")
 ]
-Lam = Annotated[_Names, Option("--lam", metavar="L", help="The multiplier in loss + lam g(b).")]
+Lam = Annotated[
+    _Names, Option("--lam", metavar="L", help="The multiplier in loss + lam * penalty.")
+]
 Solver = Annotated[
     str, Option(metavar="NAME", help="auto, native, cvxpy, clarabel, ecos, osqp or another.")
 ]
@@ -36,8 +38,8 @@ Encoding = Annotated[
     str | None,
     Option(metavar="NAME", help="How the budget is written for cvxpy, such as split or signs."),
 ]
-Polish = Annotated[bool, Option(help="--no-polish gives a cvxpy solver's own answer and gap.")]
-Tol = Annotated[float | None, Option(help="The duality gap to reach.")]
+Polish = Annotated[bool, Option(help="Whether to refine a cvxpy solver's answer to full accuracy.")]
+Tol = Annotated[float | None, Option(help="The accuracy, as a relative duality gap.")]
 Jobs = Annotated[int | None, Option(help="How many processes work at once; -1 is all cores.")]
 Save = Annotated[Path | None, Option(metavar="FILE", help="Write the model, for `predict`.")]
 
@@ -57,9 +59,9 @@ class Reading:
     missing: Annotated[
         _Names, Option(metavar="TEXT", help="What stands for a missing value, in place of NA.")
     ] = None
-    decimal: Annotated[
-        str | None, Option(metavar="MARK", help="'.' or ','; the other may group thousands.")
-    ] = None
+    decimal: Annotated[str | None, Option(metavar="MARK", help="The decimal mark: '.' or ','.")] = (
+        None
+    )
     delimiter: Annotated[
         str | None, Option(metavar="MARK", help="What separates the cells, such as ';' or tab.")
     ] = None
@@ -82,8 +84,8 @@ class ModelOptions:
         _Names,
         Option(
             metavar="NAME",
-            help=f"By default lasso. {', '.join(CATALOGUE)}; or FILE.py:NAME. With A,B each has "
-            "its own budget.",
+            help=f"One of {', '.join(CATALOGUE)}; or your own, as FILE.py:NAME. The default is "
+            "lasso. For two, write A,B here, and give two numbers to --t or --lam.",
         ),
     ] = None
     param: Annotated[
@@ -101,24 +103,22 @@ class ModelOptions:
         _Names, Option(metavar="NAME=VALUE", help="A parameter of the loss: m=2 or tau=0.9.")
     ] = None
     scale: Annotated[
-        str, Option(metavar="HOW", help="none, standard or minmax; t and lam refer to the result.")
+        str, Option(metavar="HOW", help="How to scale the columns: none, standard or minmax.")
     ] = "none"
     intercept: Annotated[bool, Option(help="Whether to fit an intercept.")] = True
     features: Annotated[_Names, _names("Use only these columns, in this order.")] = None
     drop: Annotated[_Names, _names("Leave out these columns.")] = None
-    categorical: Annotated[_Names, _names("Take each value in these columns as a level.")] = None
+    categorical: Annotated[_Names, _names("Treat these columns as categories.")] = None
     weights: Annotated[str | None, Option(metavar="COLUMN", help="The rows' weights.")] = None
     offset: Annotated[
         str | None, Option(metavar="COLUMN", help="A known part of the linear predictor.")
     ] = None
     exposure: Annotated[
-        str | None, Option(metavar="COLUMN", help="An offset that is still to be logged.")
+        str | None, Option(metavar="COLUMN", help="A column whose log is the offset.")
     ] = None
-    strata: Annotated[
-        str | None, Option(metavar="COLUMN", help="Cox's loss compares only rows alike in this.")
-    ] = None
+    strata: Annotated[str | None, Option(metavar="COLUMN", help="The strata of Cox's loss.")] = None
     degree: Annotated[
-        int, Option(min=1, max=1000, help="Use the powers 1 to this of each numeric column.")
+        int, Option(min=1, max=1000, help="Fit a polynomial of this degree in each column.")
     ] = 1
 
     def inputs(self, reading: Reading) -> list[Path]:

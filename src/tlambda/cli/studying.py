@@ -29,7 +29,7 @@ def verify(
     t: o.Budget = None,
     lam: o.Lam = None,
     rtol: Annotated[
-        float, Option(help="How finely a claimed pair was rounded; 5e-3 suits three digits.")
+        float, Option(help="The relative rounding of --t and --lam: 5e-3 for three digits.")
     ] = 1e-6,
     solver: Annotated[str, Option(metavar="NAME", help="The cvxpy solver.")] = "auto",
     outputs: Outputs,
@@ -65,7 +65,7 @@ def compare(
     *,
     t: o.Budget = None,
     lam: o.Lam = None,
-    accuracy: Annotated[float | None, Option(help="Time every row to this gap.")] = None,
+    accuracy: Annotated[float | None, Option(help="Time each solver to this duality gap.")] = None,
     solver: Annotated[str | None, Option(metavar="A,B", help="Only these solvers.")] = None,
     encoding: Annotated[str | None, Option(metavar="A,B", help="Only these encodings.")] = None,
     jobs: o.Jobs = None,
@@ -103,7 +103,9 @@ def cv(
     reading: Reading,
     model: ModelOptions,
     *,
-    over: Annotated[str, Option(metavar="LEVEL", help="lam, t or fraction.")] = "lam",
+    over: Annotated[
+        str, Option(metavar="LEVEL", help="What to choose: lam, t or fraction.")
+    ] = "lam",
     grid: Annotated[
         list[str] | None,
         Option(metavar="V,V", help="The values to try; for --penalty A,B, once for each point."),

@@ -82,7 +82,7 @@ def columns_of(frame: Any, counts: Iterable[Mapping[str, Mapping[Any, int]]]) ->
         labels = count_labels(totals[name])
         if not declared and (reason := why_not_categories(labels)):
             raise InputError(
-                f"column {name!r} {reason}; mend it, drop it, or give it a categorical type if "
+                f"column {name!r} {reason}; correct it, drop it, or give it a categorical type if "
                 "each value is to have an indicator"
             )
         return Column.of_counts(name, labels)

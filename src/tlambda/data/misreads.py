@@ -80,7 +80,7 @@ def require_classes(classes: Any, codes: Any) -> None:
     counts = np.bincount(codes.astype(int), minlength=len(classes))
     if reason := why_not_categories(dict(zip(map(str, classes), counts, strict=True)), True):
         raise InputError(
-            f"y {reason}; mend it, or give it a categorical type, as pd.Categorical(y) does, if "
+            f"y {reason}; correct it, or give it a categorical type, as pd.Categorical(y) does, if "
             "each value is a class"
         )
 

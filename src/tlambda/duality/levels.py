@@ -56,7 +56,7 @@ def checked_levels(form: Form, levels: Any, several: int = 0) -> Array:
     if np.isnan(array).any():
         raise InputError(f"{name}s contains NaN; pass numbers")
     if form == "penalized" and array.min() < 0:
-        raise InputError(f"lam={array.min():g} is negative, which rewards g; use lam >= 0")
+        raise InputError(f"lam={array.min():g} is negative; use lam >= 0")
     return array
 
 
@@ -66,7 +66,9 @@ def budget_at(fraction: Any, t_min: Any, t_max: Any) -> Any:
     if shares.shape not in ((), np.shape(t_min)) or not ((shares >= 0) & (shares <= 1)).all():
         raise InputError(f"fraction={fraction!r} must be a number from 0 to 1")
     if np.any(t_max == np.inf):
-        raise InputError("t_max is inf, so no budget is a fraction of it; give t")
+        raise InputError(
+            "fractions need an unpenalized fit, and there is none (t_max is inf); give t"
+        )
     return np.where(shares == 1, t_max, t_min + shares * (t_max - t_min))[()]
 
 

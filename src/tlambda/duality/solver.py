@@ -35,7 +35,7 @@ class Request:
         if self.tol is not None and not 0 < as_number(self.tol, "tol") < 1:
             raise InputError(f"tol={self.tol} must be between 0 and 1")
         if self.solver == "native" and self.encoding is not None:
-            raise InputError("an encoding is a cvxpy model; drop it, or use solver='cvxpy'")
+            raise InputError("encoding= needs a cvxpy solver; drop it, or use solver='cvxpy'")
 
     @property
     def is_ours(self) -> bool:

@@ -62,7 +62,7 @@ class IndicatorClassifier(ClassifierMixin, FixedLevelEstimator):  # type: ignore
         if self.shared:
             designs = [Design.from_numbers(X, columns, *options)]
         elif isinstance(self.penalty, RowGroups | Nuclear):
-            raise InputError(f"{self.penalty} ties the classes together; pass shared=True")
+            raise InputError(f"{self.penalty} penalizes all the classes at once; pass shared=True")
         elif is_learned(self.penalty):  # it needs the rows
             designs = [Design.from_numbers(X, column, *options) for column in columns.T]
         else:
@@ -133,6 +133,6 @@ def row_weights(class_weight: Any, classes: Any, columns: Array, weights: Any) -
 def _require_two(classes: Any) -> None:
     if classes.size < 2:
         raise InputError(
-            f"y has no more than one class, {classes.tolist()}, among the rows that count; "
+            f"y has at most one class, {classes.tolist()}, in rows of positive weight; "
             "a classifier needs at least two"
         )

@@ -362,7 +362,8 @@ def _categories(
             drop = "" if is_target else f"leave it out with --drop {name!r}, "
             aim = "make each value a class" if is_target else "give each value an indicator"
             raise InputError(
-                f"column {name!r} {reason}; mend it, {drop}or pass --categorical {name!r} to {aim}"
+                f"column {name!r} {reason}; correct it, {drop}or pass --categorical "
+                f"{name!r} to {aim}"
             )
         if len(seen) > MAX_LEVELS:
             remedy = "choose another --target" if is_target else "--drop it"

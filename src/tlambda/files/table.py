@@ -193,7 +193,7 @@ class _Grid:
         if len(cells) < width or any(map(str.strip, cells[width:])):
             raise InputError(
                 f"{self.where(row)} has {len(cells)} cells, but the header names {width} "
-                "columns; mend or delete the row, or name every column"
+                "columns; correct or delete the row, or name every column"
             )
         return cells[:width]
 
@@ -305,7 +305,7 @@ def _split(
     except csv.Error as error:
         raise InputError(
             f"line {start + done} cannot be split at {delimiter!r} ({error}); pass --delimiter if "
-            "something else separates its cells, or mend a stray quotation mark"
+            "something else separates its cells, or remove a stray quotation mark"
         ) from None
 
 

@@ -189,5 +189,8 @@ def plain_model(
         return penalized(loss, terms.g, level, [*terms.auxiliary, *terms.side, *links]), terms
     budget = Budget.of(model, terms, level, encoding)
     if budget.tighten:
-        raise InputError(f"encoding={encoding!r} is a loop over models, not one; choose another")
+        raise InputError(
+            f"encoding={encoding!r} solves a series of models, so it has no single one; "
+            "choose another"
+        )
     return constrained(loss, budget.constraints, [*terms.side, *links]), terms

@@ -164,7 +164,8 @@ class Cox(CoupledLoss):
     def require_fit(self, y: Array, intercept: bool) -> None:
         if not spells(y)[:, 2].any():
             raise OneOutcomeError(
-                "y has no event (status 1) among the rows that count; Cox's loss needs at least one"
+                "y has no event (status 1) in rows of positive weight; Cox's loss needs at "
+                "least one"
             )
 
     def rough_predictor(self, y: Array, offset: Array) -> Array:

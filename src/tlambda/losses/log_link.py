@@ -29,7 +29,7 @@ class LogLink(Loss):
         if intercept and not y.any(axis=0).all():
             where = "y" if y.ndim == 1 else f"column {np.argmin(y.any(axis=0))} of y"
             raise OneOutcomeError(
-                f"all counts in {where} are zero among the rows that count, so the intercept "
+                f"all counts in {where} are zero in rows of positive weight, so the intercept "
                 f"would be -inf; loss {self} needs a positive count"
             )
 

@@ -80,7 +80,7 @@ class Logistic(SmoothLoss):
         if intercept and y.size and not (varies := y.any(axis=0) & (1 - y).any(axis=0)).all():
             where = "y" if y.ndim == 1 else f"column {np.argmin(varies)} of y"
             raise OneOutcomeError(
-                f"{where} has only one class among the rows that count, so the intercept would "
+                f"{where} has only one class in rows of positive weight, so the intercept would "
                 "be infinite; logistic loss needs rows of two classes"
             )
 

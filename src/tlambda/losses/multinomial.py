@@ -63,7 +63,8 @@ class Multinomial(SmoothLoss):
     def require_fit(self, y: Any, intercept: bool) -> None:
         if y.size and not np.ptp(y):
             raise OneOutcomeError(
-                "y has only one class among the rows that count; multinomial loss needs two or more"
+                "y has only one class in rows of positive weight; multinomial loss needs "
+                "two or more"
             )
 
     def encode(self, y: Any) -> tuple[Array, Any]:

@@ -66,12 +66,15 @@ class Path(Displayed):
         """How far each t is from `t_min` to `t_max`."""
         if (problem := self._problem and self._problem()) is None:
             raise InputError(
-                "fractions need t_max, and this path has outlived its problem; keep the problem in "
+                "fractions need t_max, and this path's Problem no longer exists; keep the "
+                "problem in "
                 "a variable, or pass the problem in place of the path"
             )
         low, high = problem.t_min, problem._t_max
         if np.any(high == np.inf):
-            raise InputError("t_max is inf, so no budget is a fraction of it; use t")
+            raise InputError(
+                "fractions need an unpenalized fit, and there is none (t_max is inf); use t"
+            )
         return np.asarray(np.clip((self.ts - low) * reciprocal(high - low), 0, 1))
 
     @property

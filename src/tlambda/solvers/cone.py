@@ -198,9 +198,7 @@ class ConeSolver(Planned):
             best = Minimizers(free.program, point).natural(free.frame)
             same = Rescaled(model, self.programs.with_loss(g, best), free.scaling)
         if (point := self._solve(same, 1.0)).error > NEARLY_EXACT:
-            raise SolverError(
-                f"the least g among the best fits was found only to {point.error:.0e}"
-            )
+            raise SolverError(f"t_max could be found only to {point.error:.0e}")
         least = self._solution(same, point, False)
         start = fit.start and fit.start._replace(x=least.start.x)
         changes = {

@@ -105,7 +105,9 @@ def information_criteria(
     if not 0 < phi < np.inf:
         raise InputError(f"{name}={phi} must be positive and finite")
     if (n := _observations(design)) <= 1:
-        raise InputError(f"the weights count rows, but sum to {n:g}; scale them to sum to n")
+        raise InputError(
+            f"the weights sum to {n:g}; for AIC and BIC, scale them to sum to the number of rows"
+        )
     if loss.is_quadratic:
         unit, constant, resolution = phi, n * np.log(2 * np.pi * phi), 0.1 * phi
     else:

@@ -66,7 +66,9 @@ def row_count(design: Design) -> int:
     if design.source is not None:
         return design.source.length
     if design.y is None:
-        raise InputError("this design is a factor, with no rows to split; use the whole data's")
+        raise InputError(
+            "this design keeps no rows to split into folds; pose the problem on X and y"
+        )
     return len(design.y)
 
 

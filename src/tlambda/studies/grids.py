@@ -231,7 +231,7 @@ def _loss_at_t_min(problem: Problem) -> float | None:
 def _budgets(problem: Problem, fractions: Array) -> Array:
     t_min, t_max = problem.t_min, problem._t_max
     if np.isinf(t_max).any():
-        raise InputError("t_max is infinite, so it has no fractions; use over='lam' or 't'")
+        raise InputError("t_max is inf, so no budget is a fraction of it; use over='lam' or 't'")
     return np.array([budget_at(fraction, t_min, t_max) for fraction in fractions])
 
 

@@ -46,7 +46,9 @@ class Several:
     def solve(self, form: Form, rows: Array, request: Request) -> list[Certified]:
         """A certified solution for each row of levels, with its `ts` and `lams`."""
         if request.encoding is not None:
-            raise InputError("an encoding writes one budget; drop it, or pass a single penalty")
+            raise InputError(
+                "encoding= is for one penalty, not a list; drop it, or pass a single penalty"
+            )
         points: list[Certified] = []
         hessian = np.zeros(2 * (len(self.penalties),))
         for row in rows:
@@ -145,7 +147,9 @@ class Several:
                 break
             weights = weights * np.where(is_over, 10, 1)  # the sum is slack, but not each part
         if not np.isfinite(point.lams).all():
-            raise SolverError("the budgets leave a single fit, which has no multipliers")
+            raise SolverError(
+                "only one fit meets all the budgets, and it has no finite λ; raise a budget"
+            )
         return point
 
     def _as_side_constraints(self, ts: Array, request: Request) -> Certified:
