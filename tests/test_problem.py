@@ -68,7 +68,7 @@ def spoiled(array, value):
         (lambda: LASSO.to_cvxpy(), "exactly one"),
         (lambda: LASSO.penalized(1).predict(X[:, :3]), "3 columns"),
         (lambda: LASSO.penalized(1).predict(spoiled(X, np.nan)), "NaN"),
-        (lambda: tl.Problem(X, Y, tl.Ridge()).knots(), "needs the lasso"),
+        (lambda: tl.Problem(X, Y, tl.Ridge()).knots(), "is curved"),
         (lambda: tl.Problem(X, Y, tl.Norm(30)).penalized(1, "native"), "no native engine"),
         (lambda: LASSO.constrained(10**400), "too large"),
         (lambda: LASSO.path(points=10**10), "from 1 to 1,000,000"),

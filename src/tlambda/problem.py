@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from tlambda.data.stream import Chunks
 from tlambda.data.transform import Scale
 from tlambda.duality import solve
 from tlambda.duality.ends import Ends
+from tlambda.duality.knots import knots
 from tlambda.duality.levels import budget_at, checked_level, checked_levels, default_grid, one_of
 from tlambda.duality.several import Several
 from tlambda.duality.solver import Request
@@ -30,7 +32,7 @@ from tlambda.results.fit import Fit
 from tlambda.results.path import Path
 from tlambda.results.solution import Certified, Form, Solution
 from tlambda.solvers.plan import ends_of, knots_engine
-from tlambda.util.arrays import Array, as_number
+from tlambda.util.arrays import Array, as_number, read_only
 from tlambda.validation import checked_model, parameter_values
 
 Penalties = Penalty | Sequence[Penalty]
@@ -276,15 +278,23 @@ class Problem(Displayed):
         form, levels = one_of(ts, lams, ("ts", "lams"))
         return self._solve(form, checked_levels(form, levels, len(self._setting.several)), request)
 
-    def knots(self) -> Path:
-        """A piecewise linear path at every λ where it bends, from `lam_max` to 0.
+    def knots(self, max_fits: int = 20_000) -> Path:
+        """A piecewise linear path: the fits at `t_min`, at each budget where it bends, and `t_max`.
 
-        For the lasso a feature enters or leaves there. For the fused lasso on a chain or tree,
-        trend filtering and any ‖Db‖₁ whose D has independent rows, an entry of Db does.
+        It takes a piecewise linear penalty and linear side constraints, under squared, Huber,
+        quantile, hinge or any piecewise quadratic loss. From fit i to the next, the coefficients
+        are linear in t, and λ goes linearly from `lams[i]` to `highest_lams[i + 1]`.
+
+        Args:
+            max_fits: the most fits to solve in the search, which takes one to three a knot. Least
+                squares with the lasso, fusion or a trend needs no search.
         """
         self._require_one("knots()", "use path()")
-        self.design.require_squared("knots()", "use path()")
-        return self._assembled("penalized", solve.knots(self._ends, knots_engine(self._model)))
+        self._require_unchanged()
+        engine = knots_engine(self._model)
+        points, highest = knots(self._ends, engine, as_number(max_fits, "max_fits"))
+        path = self._assembled("penalized" if engine else "constrained", points)
+        return replace(path, highest_lams=read_only(highest))
 
     def to_cvxpy(
         self, t: Any = None, lam: Any = None, encoding: str | None = None

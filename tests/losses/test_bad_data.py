@@ -120,7 +120,6 @@ def test_bad_parameters():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda problem: problem.knots(),
         lambda problem: problem.residual(rss=1),
         lambda problem: tl.convert(problem.penalized(1), "celer"),
         tl.leave_one_out,

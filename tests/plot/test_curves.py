@@ -77,3 +77,16 @@ def test_each_curve_takes_the_next_colour_and_matplotlib_s_keywords(draw):
     assert second.get_linewidth() == 3
     with pytest.raises(tl.InputError, match="thickness"):
         draw(problem(tl.Lasso()), t=1, ax=ax, thickness=3)
+
+
+def test_under_quantile_loss_the_multiplier_is_a_staircase():
+    median = tl.Problem(np.eye(2), [3, -1], tl.Lasso(weights=[1, 2]), False, loss="quantile")
+    ax = plot.lambda_curve(median, t=1, ax=plot.offscreen())
+    ts, lams = ax.lines[0].get_data()
+    assert ts == pytest.approx([0, 1, 3, 3, 5, 5])
+    assert lams == pytest.approx([0.5, 0.5, 0.5, 0.25, 0.25, 0])
+    assert labelled(ax, "knots")[:, 0] == pytest.approx([0, 3, 5])
+    ts, losses = labelled(plot.tradeoff(median, ax=plot.offscreen()), "least").T
+    assert losses == pytest.approx(np.interp(ts, [0, 3, 5], [2, 0.5, 0]))
+    lams, first = plot.path(median, "lam", plot.offscreen()).lines[0].get_data()
+    assert first[lams < 0.49] == pytest.approx(3) and first[0] == 0

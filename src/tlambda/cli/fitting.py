@@ -87,7 +87,7 @@ def path(
     lam: Annotated[list[str] | None, Option(metavar="L,L", help="Multipliers to solve at.")] = None,
     points: Annotated[int, Option(min=1, max=10_000, help="The default grid's size.")] = 100,
     knots: Annotated[
-        bool, Option("--knots", help="Every bend of a lasso, fused or trend path.")
+        bool, Option("--knots", help="Every bend of a piecewise linear path.")
     ] = False,
     against: Annotated[
         str, Option(metavar="AXIS", help="Plot against t, lam, fraction or df.")

@@ -192,7 +192,7 @@ class WithLinks(Programs):
 
 class WithCones(WithLinks):
     def _of_fitted_values(self) -> ConeProgram:
-        own = _compiled_loss(self.model)
+        own = compiled_loss(self.model)
         return replace(own, g=_empty(own.size).g, loss=own.g)
 
 
@@ -215,7 +215,7 @@ _LOSSES: "WeakKeyDictionary[Model, ConeProgram]" = WeakKeyDictionary()
 
 
 @exclusive
-def _compiled_loss(model: Model) -> ConeProgram:
+def compiled_loss(model: Model) -> ConeProgram:
     """The least loss as a program in the fitted values alone."""
     if model not in _LOSSES:
         fitted = cp.Variable((sample := model.sample).base.size)

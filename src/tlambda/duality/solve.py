@@ -12,7 +12,7 @@ from tlambda.duality.ends import Ends
 from tlambda.duality.levels import level_name
 from tlambda.duality.map import DualityMap
 from tlambda.duality.solver import Method, Request, Solver
-from tlambda.errors import InputError, SolverError
+from tlambda.errors import SolverError
 from tlambda.results.solution import Attempt, Certified, Form, Solution
 from tlambda.util.arrays import Array
 from tlambda.util.tolerances import ESTIMATED_TOL, PAST_T_MAX
@@ -158,23 +158,6 @@ def budgets(ends: Ends, point: Certified) -> tuple[float, float]:
     if lam == np.inf or ends.model.loss.is_strictly_convex:
         return point.t, point.t
     return ends.ask(Solver.budgets, point.solution._replace(t=point.t))
-
-
-def knots(ends: Ends, solver: Solver) -> list[Certified]:
-    """The certified solutions at which the support of a piecewise linear path changes."""
-    solutions = solver.knots() if ends.lam_max else [ends.lowest]
-    if solutions is None:
-        raise InputError("knots() does not take a long sparse diagonal X; use path(lams=...)")
-    lams = np.array([solution.lam for solution in solutions])
-    points = Certifier(ends, solver).certify("penalized", lams, solutions)
-    if fault := misreading(ends.model, solutions[-1].coef):
-        raise SolverError(f"{fault}; use path(), which turns to the expression as written")
-    if failed := [point for point in points if not point.certificate.passed]:
-        raise SolverError(
-            f"the knot at lam={failed[0].solution.lam:.10g} missed its certificate "
-            f"({failed[0].certificate}); use path(), which can turn to other engines"
-        )
-    return points
 
 
 def _failure(ends: Ends, form: Form, level: float, attempts: Sequence[Attempt]) -> SolverError:

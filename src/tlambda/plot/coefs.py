@@ -62,7 +62,7 @@ def path(
     ax = axes(ax)
     style.level_axis(ax, against, x)
     if against == "lam" and knots.size:
-        x, coefs = between_knots(x, coefs)
+        x, coefs = between_knots(path, coefs)
     ax.margins(x=0)
     if "label" in look:
         _draw_as_one(ax, x, coefs, look)

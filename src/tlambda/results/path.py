@@ -39,6 +39,8 @@ class Path(Displayed):
         ts: g as achieved at each point.
         coefs: (points, p) or (points, p, K), in the data's own units.
         losses: L at each point.
+        highest_lams: on a path from `knots()`, each budget's highest multiplier; `lams` has its
+            lowest. λ*(t) jumps where they differ.
     """
 
     lams: Array
@@ -52,6 +54,7 @@ class Path(Displayed):
     setting: Setting
     _problem: Callable[[], Any] | None = None
     """For `fractions`. On large data it is weak, so that a list of paths holds no copies of X."""
+    highest_lams: Array | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_problem": None}

@@ -116,8 +116,10 @@ class ConeSolver(Planned):
         if lowest < lam * (1 - LAM_ACCURACY / 10):
             point = Point(x, found[: z.size], found[z.size :] if program.links.size else w, lowest)
             with np.errstate(all="ignore"):
-                t = program.g(x) if t is None else t
-                point = finish(replace(program, bound=None), point, t if lowest else None, 3)
+                t, free = program.g(x) if t is None else t, replace(program, bound=None)
+                # At a kink no equation fixes λ, so a needless step would let rounding move it.
+                if (point := finish(free, point, None, -1)).error > NEARLY_EXACT:
+                    point = finish(free, point, t if lowest else None, 3)
             # The derivatives at the end of the interval would be those of the next face.
             fit = self._solution(rescaled, point)._replace(face=face, attempts=fit.attempts)
         return fit._replace(highest_lam=np.nan)  # left to `highest_multiplier`, if it is asked for

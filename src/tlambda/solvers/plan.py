@@ -143,6 +143,7 @@ def _has_only_cones(model: Model) -> bool:
     return has_diagonal_hessian(model.loss) and not (model.design.source or native_kind(model))
 
 
+_HOMOTOPY = "tlambda.solvers.quadratic.homotopy:Homotopy"
 _GENERALIZED = "tlambda.solvers.quadratic.generalized_lasso:GeneralizedActiveSet"
 
 
@@ -151,7 +152,7 @@ ENGINES: tuple[tuple[Callable[[Model], bool], str], ...] = (
     (_has_entrywise_responses, "tlambda.solvers.quadratic.by_response:ByResponse"),
     (lambda model: model.is_lasso, "tlambda.solvers.quadratic.sparse_lasso:SparseLasso"),
     (_is_lasso, "tlambda.solvers.quadratic.sparse_lasso:SignedSparseLasso"),
-    (_is_lasso, "tlambda.solvers.quadratic.homotopy:Homotopy"),
+    (_is_lasso, _HOMOTOPY),
     (lambda model: model.is_quadratic, "tlambda.solvers.quadratic.spectral:Spectral"),
     (_has_prox, "tlambda.solvers.quadratic.signal:OneProx"),
     (_is_generalized_lasso, _GENERALIZED),
@@ -198,13 +199,11 @@ def native_engine(model: Model, tol: float, points: int) -> Engine | None:
     return kind(model, tol, points) if kind and issubclass(kind, Engine) else None
 
 
-def knots_engine(model: Model) -> Engine:
-    """The engine that can follow a piecewise linear path, even if single fits go to another."""
+def knots_engine(model: Model) -> Engine | None:
+    """The engine that can follow the model's path from knot to knot, if any."""
+    if not model.loss.is_quadratic:
+        return None
     if _is_generalized_lasso(model):
         return _loaded(_GENERALIZED)(model, RIGOROUS_TOL, 100)  # type: ignore[no-any-return]
-    if model.lasso and (engine := native_engine(model, RIGOROUS_TOL, 100)):
-        return engine
-    raise InputError(
-        "knots() needs the lasso with at most signs as side constraints, or ‖Db‖₁ for a D with "
-        f"independent rows, whose path is piecewise linear; use path() for {model.penalty}"
-    )
+    takes_it = model.lasso and (kind := _loaded(_HOMOTOPY)).accepts(model)
+    return kind(model, RIGOROUS_TOL, 100) if takes_it else None

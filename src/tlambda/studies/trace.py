@@ -22,6 +22,8 @@ VISIBLE = 2e-4
 """A curve drawn within this share of the picture's size looks exact."""
 KNOTS_LIMIT = 300
 """Past this many rows and columns, knots are too many to see, and cost more than a grid."""
+MAX_FITS = 500
+"""A search for knots that would take more fits than this gives way to a grid."""
 
 
 def fit_at(problem: Problem, t: Any, lam: Any, **options: Any) -> Fit:
@@ -46,9 +48,10 @@ def trace(problem: Problem) -> Path:
     design = problem.design
     # The lasso has about as many knots as rows; the knots of a trend slide across every column.
     size = min(design.transform.n, design.p) if problem._model.is_lasso else design.p
+    size += 0 if design.loss.is_quadratic else design.transform.n  # each row brings its own
     if size <= KNOTS_LIMIT:
         with suppress(InputError, SolverError):
-            return problem.knots()
+            return problem.knots(MAX_FITS)
     return _with_corners(problem, _on_a_grid(problem))
 
 
@@ -121,35 +124,38 @@ def levels_along(path: Path, against: str) -> Array:
 
 
 def knots_of(path: Path) -> Indices:
-    """Return the points at which a path bends; none unless it is linear between its points.
+    """Return the points at which a path bends; none unless it is a stretch of `knots()`.
 
-    dL/dt = −λ, so the trapezoid rule is exact on just those steps where λ is linear in t.
+    dL/dt = −λ, so the trapezoid rule is exact on just those steps that pass over no knot.
     """
-    if path.setting.several:
+    if (highest := path.highest_lams) is None:
         return np.arange(0)
-    has_zeros = all(fit.support is not None for fit in path)
-    falls = np.isfinite(path.lams).all() and (np.diff(path.lams) <= 0).all()
-    if not (path.setting.is_squared and has_zeros and falls and len(path) > 1):
-        return np.arange(0)
-    drops = (path.lams[1:] + path.lams[:-1]) / 2 * np.diff(path.ts)
-    if not np.allclose(drops, -np.diff(path.losses), rtol=1e-7, atol=1e-11 * path.setting.tss):
-        return np.arange(0)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        slopes = np.diff(path.ts) / np.diff(path.lams)
-    before = np.append(slopes[0] if path.ts[0] else 0.0, slopes[:-1])
-    return np.flatnonzero(~np.isclose(slopes, before, rtol=1e-9, atol=0))
+    falls = (path.lams[:-1] + highest[1:]) / 2 * np.diff(path.ts)
+    is_whole = np.allclose(falls, -np.diff(path.losses), 1e-7, 1e-11 * np.abs(path.losses).max())
+    return np.flatnonzero(is_whole & (highest > 0) & (len(path) > 1))
+
+
+def corners(path: Path) -> tuple[Indices, Array]:
+    """Return a point's position and λ for each corner of λ*(t). A knot at a jump has two."""
+    at, lams = np.arange(len(path)), path.lams
+    highest = lams if path.highest_lams is None else path.highest_lams
+    jumps = np.flatnonzero((lams < highest) & (highest < np.inf))
+    return np.insert(at, jumps, jumps), np.insert(lams, jumps, highest[jumps])
 
 
 def curve(path: Path, point: tuple[float, Fit] | None) -> Array:
-    """Return rows of t, λ and the loss, by falling λ. A slack `point` extends them past t_max."""
-    table = np.array([path.ts, path.lams, path.losses])
+    """Return rows of t, λ and the loss, by rising t. A slack `point` extends them past t_max."""
+    at, lams = corners(path)
+    table = np.array([path.ts[at], lams, path.losses[at]])
     if point is not None:
         t, fit = point
         # Very near a point of the path, rounding would be all that told the two apart.
         extra = [s for s in {t, fit.t} if not np.isclose(path.ts, s, rtol=1e-9, atol=0).any()]
         table = np.column_stack([table, *([s, fit.lam, fit.loss] for s in extra)])
     table = table[:, np.isfinite(table[0])]
-    return table[:, np.lexsort((table[0], -table[1]))]
+    # Rounding blurs t along a grid's kinks, and λ along the level pieces between knots.
+    keys = table[0], -table[1]
+    return table[:, np.lexsort(keys if path.highest_lams is None else keys[::-1])]
 
 
 def loss_curve(path: Path, point: tuple[float, Fit]) -> tuple[Array, Array]:
@@ -157,14 +163,16 @@ def loss_curve(path: Path, point: tuple[float, Fit]) -> tuple[Array, Array]:
     ts, lams, losses = curve(path, point)
     if not knots_of(path).size:
         return ts, losses
-    ts, first = np.unique(ts, return_index=True)
     dense = np.union1d(ts, np.linspace(ts[0], ts[-1], 300))
-    return dense, scipy.interpolate.CubicHermiteSpline(ts, losses[first], -lams[first])(dense)
+    last = np.searchsorted(ts, dense, side="right") - 1
+    falls = (lams[last] + np.interp(dense, ts, lams)) / 2 * (dense - ts[last])
+    return dense, losses[last] - falls
 
 
-def between_knots(lams: Array, coefs: Array) -> tuple[Array, Array]:
-    """Return enough λ for a logarithmic axis, and the coefficients interpolated at them."""
-    knots, first = np.unique(lams, return_index=True)
-    dense = np.union1d(knots, np.geomspace(knots[knots > 0][0] / 10, knots[-1], 300))
-    dense = dense[dense >= knots[0]][::-1]
-    return dense, scipy.interpolate.make_interp_spline(knots, coefs[first], k=1)(dense)
+def between_knots(path: Path, coefs: Array) -> tuple[Array, Array]:
+    """Return enough λ for a logarithmic axis, and each knot's `coefs` interpolated at them."""
+    at, lams = corners(path)
+    steps, dense = np.arange(at.size), np.geomspace(lams[0], lams[lams > 0][-1] / 10, 300)
+    places = np.union1d(steps, np.interp(-dense, -lams, steps))
+    table = scipy.interpolate.make_interp_spline(steps, np.c_[lams, coefs[at]], k=1)(places)
+    return table[:, 0], table[:, 1:]

@@ -120,11 +120,11 @@ def squared_norms(rows: Array) -> Array:
     return row_dots(rows, rows)
 
 
-def with_exact_ties(coef: Array) -> Array:
+def with_exact_ties(coef: Array, tol: float = 16 * EPS) -> Array:
     """The numbers, with sizes that differ only in their last digits set to their median."""
     order = np.argsort(np.abs(coef))
     sizes = np.abs(coef[order])
-    is_first = np.diff(sizes, prepend=-1.0) > 16 * EPS * sizes
+    is_first = np.diff(sizes, prepend=-1.0) > tol * sizes
     starts = np.flatnonzero(is_first)
     middles = (starts + np.append(starts[1:], sizes.size) - 1) // 2
     tied = np.empty(coef.size)

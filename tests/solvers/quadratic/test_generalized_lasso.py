@@ -190,12 +190,6 @@ def test_knots_that_could_not_fit_in_memory_are_refused():
         problem.knots()
 
 
-def test_a_cycle_has_no_knots():
-    problem = tl.Problem(np.eye(3), [1, 2, 4], tl.FusedLasso([(0, 1), (1, 2), (2, 0)]))
-    with pytest.raises(tl.InputError, match="independent rows"):
-        problem.knots()
-
-
 def test_events_that_tie_by_symmetry_are_one_knot():
     half = np.cos(np.arange(60) / 10)
     y = np.append(half[::-1], half)

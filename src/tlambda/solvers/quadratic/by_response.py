@@ -17,7 +17,6 @@ from tlambda.penalties.applied import Applied
 from tlambda.results.solution import Solution
 from tlambda.solvers.base import Engine
 from tlambda.solvers.plan import native_engine
-from tlambda.solvers.quadratic.homotopy import Homotopy
 
 
 class ByResponse(Engine):
@@ -54,9 +53,6 @@ class ByResponse(Engine):
     def least_squares(self) -> Solution | None:
         parts = [part for engine in self._engines if (part := engine.least_squares())]
         return self._joined(parts) if len(parts) == len(self._engines) else None
-
-    def knots(self) -> list[Solution]:
-        return Homotopy(self.model, self.tol, 100).knots()
 
     def _joined(self, parts: Sequence[Solution]) -> Solution:
         """One solution from those of the responses."""

@@ -39,9 +39,6 @@ class SparseLassoEnds(Engine):
                 return Solution(coef, 0.0, lasso_df(self.model, coef))
         return Homotopy(self.model, self.tol, 100).least_squares()
 
-    def knots(self) -> list[Solution]:
-        return Homotopy(self.model, self.tol, 100).knots()
-
 
 class SparseLasso(SparseLassoEnds, BlockDescent):
     """The lasso with no side constraints."""
