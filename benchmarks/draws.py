@@ -71,15 +71,15 @@ def timed(call, limit):
     def stop(*_):
         raise OutOfTime
 
-    signal.signal(signal.SIGALRM, stop)
-    signal.alarm(limit)
+    signal.signal(signal.SIGPROF, stop)
+    signal.setitimer(signal.ITIMER_PROF, limit)
     try:
         start, result = time.process_time(), call()
         return time.process_time() - start, result
     except (tl.TlambdaError, cp.SolverError, OutOfTime):
         return np.inf, None
     finally:
-        signal.alarm(0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def draw(seed):
