@@ -11,7 +11,7 @@ from tlambda.conic.cones import Zero
 from tlambda.conic.interior import interior_points
 from tlambda.conic.newton import finish
 from tlambda.conic.posed import Posed
-from tlambda.conic.program import ConeProgram, Equilibrated, Point
+from tlambda.conic.program import ConeProgram, Equilibrated, Point, Quadratic
 from tlambda.conic.smooth_cost import SmoothCost
 from tlambda.results.solution import Attempt
 from tlambda.util.arrays import Array
@@ -44,6 +44,11 @@ def solve_exactly(
 
     The program is equilibrated about `centre`. Each start is recorded in `log`.
     """
+    if program.bound is not None and isinstance(program.loss, Quadratic):
+        # The bound is a budget for the program in which L and g change places.
+        swapped = replace(program, g=program.loss, loss=program.g, bound=None)
+        warm = warm and _per_lam(warm)
+        return _per_lam(solve_exactly(swapped, None, program.bound, warm, centre, log))
     found, log = list[Point](), [] if log is None else log
     try:
         for name, start, patience in _starts(program, lam, t, warm, centre, found):
@@ -66,6 +71,12 @@ def solve_exactly(
     if not found:
         raise NoAnswerError("no λ > 0 that meets the budget")
     return min(found, key=lambda point: point.error)
+
+
+def _per_lam(point: Point) -> Point:
+    """The same point for the objective g + L/λ. It is of no use if λ is 0."""
+    x, z, w, lam, error = point
+    return Point(x, z / lam, w / lam, 1 / lam, error) if lam else Point(x, z, w, 1.0)
 
 
 def _starts(
@@ -113,7 +124,7 @@ def _starts(
         yield "clarabel", point._replace(lam=point.lam or 1e-12 * lam), PATIENCE
 
 
-def solve_at(program: ConeProgram, coef: Array, sizes: Array) -> tuple[Equilibrated, Point]:
+def solve_at(program: ConeProgram, coef: Array, sizes: Array) -> tuple[Equilibrated, Point, Quadratic]:
     """The least g over the auxiliary variables, with the coefficients held at `coef`."""
     frame = Equilibrated(program, sizes)
     program, p, held = frame.program, coef.size, coef / frame.units[: coef.size]

@@ -36,7 +36,8 @@ class NormalEquations:
         """`diagonal` is ρ and then each δ. `is_dense` asks for a factor that suits many solves."""
         self.program, self.B, size = program, B, program.size
         rho, delta, _ = np.split(diagonal, [size, size + B.shape[0]])
-        is_long = np.diff(B.indptr) > LOCAL
+        lengths = np.diff(B.indptr)  # a budget's row may be short, yet join all the blocks
+        is_long = lengths > np.min(2 * np.sort(lengths)[-5:] + 4, initial=LOCAL)
         self._is_long = is_long & (is_long.sum() <= LONG_ROWS)
         self._stiffness = np.where(self._is_long, 0.0, 1 / delta)[:, None]
         roots, many = np.sqrt(self._stiffness[:, 0]), is_long & ~self._is_long

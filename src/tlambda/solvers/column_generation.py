@@ -30,6 +30,9 @@ from tlambda.util.tolerances import RIGOROUS_TOL
 FIRST = 60
 """The columns to begin with, and the fewest that one round may add."""
 
+DENSE = 1000
+"""Tall data with up to this many columns is solved whole, by its normal equations."""
+
 NEAR = 0.85
 """A column that would enter at this share of λ is worth having."""
 
@@ -53,7 +56,8 @@ class ColumnGeneration(ConeSolver):
     @classmethod
     def accepts(cls, model: Model) -> bool:
         g, p = model.structure, model.design.p
-        if p <= 2 * FIRST or not (g and g.is_absolute and g.offers("prox")):
+        is_narrow = p <= max(2 * FIRST, min(model.design.n, DENSE))
+        if is_narrow or not (g and g.is_absolute and g.offers("prox")):
             return False
         return g.offers("dual_norm") or g.lam_max(np.where(g.unpenalized, 0.0, 1.0)) < np.inf
 

@@ -9,13 +9,12 @@ from functools import cache, partial
 from pkgutil import resolve_name
 
 from tlambda.conic import backend
-from tlambda.conic.smooth_cost import has_diagonal_hessian
 from tlambda.duality.ends import Ends
 from tlambda.duality.solver import Method, Request, Solver
 from tlambda.errors import InputError
 from tlambda.forms.formulas import encoding_for
 from tlambda.losses import Quantile, SquareRoot
-from tlambda.losses.base import SmoothLoss
+from tlambda.losses.base import CoupledLoss, SmoothLoss
 from tlambda.model import Model
 from tlambda.penalties.norm import PNorm
 from tlambda.penalties.piecewise import Piecewise
@@ -140,7 +139,8 @@ def _is_generalized_lasso(model: Model) -> bool:
 
 def _has_only_cones(model: Model) -> bool:
     """Whether each of Newton's steps on the loss would be a cone program, so that one is better."""
-    return has_diagonal_hessian(model.loss) and not (model.design.source or native_kind(model))
+    is_coupled = isinstance(model.loss, CoupledLoss) or model.loss.is_shift_invariant
+    return not (is_coupled or model.design.source or native_kind(model))
 
 
 _HOMOTOPY = "tlambda.solvers.quadratic.homotopy:Homotopy"
