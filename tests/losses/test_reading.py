@@ -127,3 +127,15 @@ def test_a_loss_may_constrain_eta():
         tol=1e-12,
     )
     assert fit.coef == pytest.approx(right.x, abs=1e-6)
+
+
+def test_a_loss_that_reaches_zero_on_separable_classes_has_a_finite_t_max():
+    random = np.random.default_rng(0)
+    data, signs = random.normal(size=(20, 40)), np.sign(random.normal(size=20))
+    loss = tl.loss(lambda eta, y: cp.square(cp.pos(1 - cp.multiply(y, eta))))
+    b = cp.Variable(40)
+    margins = cp.multiply(signs, data @ b + cp.Variable())
+    least = cp.Problem(cp.Minimize(cp.norm1(b)), [margins >= 1]).solve("CLARABEL")
+    problem = tl.Problem(data, signs, tl.Lasso(), loss=loss)
+    assert problem.t_max == pytest.approx(least)
+    assert problem.constrained(2 * least).lam == 0

@@ -109,7 +109,7 @@ def _total_margin(rows: Sample) -> Array:
     if isinstance(rows.loss, CoupledLoss):  # −∇L adds up all the margins, with positive weights
         pulls = -rows.weights / rows.weights.mean() * rows.loss.gradient(0 * rows.base, rows.y)
         return np.r_[pulls @ rows.X, 0.0, len(pulls)]  # type: ignore[no-any-return]
-    margins = _margins(rows.loss, _sides(rows))[0]
+    margins = _margins(rows.loss, _sides(rows) * ~rows.smooth.has_least(rows.K))[0]
     pulls = margins.sum(axis=0).reshape(-1, rows.K)
     return np.r_[np.ravel(rows.X.T @ pulls), pulls.sum(axis=0), margins.shape[0]]  # type: ignore[no-any-return]
 

@@ -75,6 +75,7 @@ class _Measured(NamedTuple):
         """
         share = (np.abs(gap) + self.complementarity) / self.unit
         tol = np.fmax(asked, np.minimum(rounding / self.unit, LOOSEST_TOL))
+        tol = np.where(self.infeasibility <= asked, tol, asked)  # that rounding excuses no breach
         return np.fmin(share, np.inf), tol  # so that NaN fails
 
     def is_sharp(self, gap: Any) -> Any:

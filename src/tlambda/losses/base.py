@@ -201,6 +201,10 @@ class SmoothLoss(ConjugateLoss):
         """The diagonal of ℓ″, given its q."""
         return q
 
+    def has_least(self, K: int) -> Any:
+        """For each row's K entries of η, whether a loss that levels off attains its least value."""
+        return np.False_
+
     def step_scale(self, eta: Array, y: Array) -> Any:
         """A change in η that is large for this loss."""
         return 1.0

@@ -103,6 +103,9 @@ class SmoothReadLoss(ReadLoss, SmoothLoss):
         self._curves, self._limits = curves_of(f), f.slope_range
         del self._heights  # which would keep f, at several times the memory of its curves
 
+    def has_least(self, K: int) -> Any:
+        return np.isfinite(self._best).reshape(-1, K)
+
     @np.errstate(over="ignore")
     def _derivative(self, eta: Array, order: int) -> Array:
         x = np.ascontiguousarray(eta).reshape(-1, self._best.size)
