@@ -36,10 +36,15 @@ from tlambda.studies.check_penalty import check_penalty
 from tlambda.studies.compare import compare
 from tlambda.studies.convert import convert, convert_from
 from tlambda.studies.criteria import Criteria, information_criteria
-from tlambda.studies.cross_validate import CrossValidation, cross_validate
-from tlambda.studies.leave_one_out import LeaveOneOut, leave_one_out
+from tlambda.studies.cross_validate import (
+    CrossValidation,
+    LeaveOneOut,
+    cross_validate,
+    leave_one_out,
+)
 from tlambda.studies.refit import refit
 from tlambda.studies.ridge_svd import RidgeSVD, ridge_svd
+from tlambda.studies.sensitivity import Sensitivity, sensitivity
 from tlambda.studies.stability import Stability, stability
 from tlambda.studies.verification import Verification
 from tlambda.studies.verify import verify
@@ -66,6 +71,7 @@ __all__ = [
     "Ridge",
     "RidgeSVD",
     "RowGroups",
+    "Sensitivity",
     "Slope",
     "SolverError",
     "SparseGroupLasso",
@@ -92,6 +98,7 @@ __all__ = [
     "refit",
     "ridge_svd",
     "save",
+    "sensitivity",
     "stability",
     "to_csv",
     "to_latex",

@@ -347,3 +347,10 @@ def test_columns_of_very_unequal_spread_get_a_note():
     assert "--scale standard" in Path("units-report.html").read_text()
     assert "spread" not in run(f"fit {line} --scale standard").stderr
     assert "spread" not in run("fit data.csv --target y --lam 1").stderr  # 69 times
+
+
+def test_cv_leaves_one_out_and_searches():
+    found = record(f"cv {DATA} --penalty ridge --folds loo --grid 1,100")
+    assert found["exact"] and len(found["gcv"]) == 2
+    assert len(record(f"cv {DATA} --penalty lasso,ridge --folds 2 --grid search")["grid"]) > 12
+    assert "loo" in run(f"cv {DATA} --folds many", 2).stderr

@@ -122,7 +122,6 @@ def test_bad_parameters():
     [
         lambda problem: problem.residual(rss=1),
         lambda problem: tl.convert(problem.penalized(1), "celer"),
-        tl.leave_one_out,
         tl.ridge_svd,
         lambda problem: tl.plot.geometry(problem),
     ],

@@ -200,6 +200,8 @@ def numbers(texts: list[str], option: str) -> list[float]:
 
 def points(texts: _Names, option: str, penalties: int) -> Any:
     """The levels in a repeated option: a list of numbers, or of rows for several penalties."""
+    if texts == ["search"]:
+        return "search"
     if texts is None or penalties == 1:
         return texts and numbers(texts, option)
     rows = [numbers([text], option) for text in texts]

@@ -108,9 +108,11 @@ def cv(
     ] = "lam",
     grid: Annotated[
         list[str] | None,
-        Option(metavar="V,V", help="The values to try; for --penalty A,B, once for each point."),
+        Option(metavar="V,V", help="Values to try; for --penalty A,B, once a point, or search."),
     ] = None,
-    folds: Annotated[int, Option(help="How many shuffled folds.")] = 10,
+    folds: Annotated[
+        str, Option(metavar="N", help="How many shuffled folds; or loo, to leave one row out.")
+    ] = "10",
     seed: Annotated[int, Option(help="The seed of the shuffle.")] = 0,
     scoring: Annotated[
         str | None, Option(metavar="NAME", help="A scikit-learn scorer, such as roc_auc.")
@@ -137,8 +139,9 @@ def cv(
     outputs.check(model.inputs(reading), save)
     problems = model.pose_each(reading)
     grids = {k: o.points(grid, "--grid", len(p._setting.several) or 1) for k, p in problems.items()}
+    splits = int(folds) if folds.isdecimal() else folds
     study = tl.cross_validate(
-        problems, over, folds, seed, grids, jobs, is_watched(), solver=solver, scoring=scoring
+        problems, over, splits, seed, grids, jobs, is_watched(), solver=solver, scoring=scoring
     )
     winner = study[study.best]
     if save:
@@ -157,9 +160,9 @@ def cv(
 
 def _choices(result: tl.CrossValidation) -> dict[str, Any]:
     """A cross-validation's curve and its two chosen fits, as `--json` prints them."""
-    names = "over", "best_index", "one_se_index", "at_edge", "grid", "mean", "se"
+    names = "over", "best_index", "one_se_index", "at_edge", "grid", "mean", "se", "gcv", "exact"
     record = {"best": fit_record(result.best), "one_se": fit_record(result.one_se)}
-    return record | {name: getattr(result, name) for name in names}
+    return record | {name: getattr(result, name) for name in names if hasattr(result, name)}
 
 
 def report(

@@ -14,7 +14,7 @@ from tlambda.forms.formulas import Terms
 from tlambda.model import Model
 from tlambda.penalties.base import for_each
 from tlambda.penalties.domain import domain
-from tlambda.util.arrays import Array
+from tlambda.util.arrays import Array, with_exact_ties
 from tlambda.util.threads import cached_property, exclusive
 
 EDGE = 1e-9
@@ -157,18 +157,31 @@ class Evaluator:
         return worst
 
     @cached_property
+    @exclusive
     def _program(self) -> Any:
         return Compiled(self._terms.b, self._terms.g, self._terms.auxiliary).program
 
-    def _minimum_over_auxiliary(self, coef: Array) -> float:
+    def subgradient(self, coef: Array) -> Array:
+        """A subgradient of g, to be used only along the directions in which g is smooth."""
+        if piece := self.model.piece(with_exact_ties(coef)):
+            return np.asarray(piece.gradient / abs(piece.basis).sum(axis=1) @ piece.basis)
+        frame, (x, z, *_) = self._solved_at(coef)
+        return np.asarray((frame.program.g.slope(x) + frame.program.Gt @ z) / frame.units)[
+            : coef.size
+        ]
+
+    def _solved_at(self, coef: Array) -> Any:
         sizes = np.abs(coef) + (np.abs(coef).max() or 1.0) * (coef == 0)
+        return solve_at(self._program, coef, np.maximum(sizes, 1e-6 * sizes.max()))
+
+    def _minimum_over_auxiliary(self, coef: Array) -> float:
         try:
-            frame, point = solve_at(self._program, coef, np.maximum(sizes, 1e-6 * sizes.max()))
+            frame, point = self._solved_at(coef)
         except NoAnswerError as error:
             if error.status.startswith(("infeasible", "unbounded")):
                 return np.inf if error.status.startswith("infeasible") else -np.inf
             raise
-        return frame.program.g(point.x)
+        return float(frame.program.g(point.x))
 
 
 def _with_domains(constraints: list[Any]) -> list[Any]:

@@ -59,7 +59,7 @@ LU_LIMIT = 4000
 """Past this many equations, and ten times as many entries, LU takes seconds."""
 
 SOLVES_AT_ONCE = 256
-"""How many right-hand sides `leverage` holds in memory."""
+"""How many right-hand sides `leverages` holds in memory."""
 
 
 class Sizes(NamedTuple):
@@ -197,36 +197,39 @@ class KKT:
         change = float(np.clip(wanted / max(float(rate), 1e-300), -0.75 * lam, 3 * lam))
         return step - change * self._response, change
 
-    def leverage(self, accuracy: float, softness: float = 0.0) -> float:
-        """The trace of the hat matrix: how far A·x follows a change in each of the data's rows.
+    def solve_each(self, rights: Array) -> Array:
+        """The solution for each column, without refinement."""
+        if self._dense_normal:
+            return self._dense_normal.solve(rights)
+        return self._lu(rights / self.terms[:, None]) * self.units[:, None]  # type: ignore[no-any-return]
 
-        `softness` is a compliance for the links, which makes a kink of the loss a steep curve.
-        """
-        program, start, solve = self.program, self._cuts[1], None
-        if softness:
-            self._diagonal[start:] = -softness * (self.terms / self.units)[start:]
-        elif isinstance(self._reduced, NormalEquations) and not self._affords_lu:
-            solve = self._normal_equations(is_dense=True).solve
-        elif (
-            self._reduced and program.has_squares and not isinstance(self._reduced, NormalEquations)
-        ):
-            with suppress(np.linalg.LinAlgError):
-                if (trace := self._leverage_by_schur(accuracy)) is not None:
-                    return trace
-        n, total = program.y.size, 0.0
-        for first in range(0, n, SOLVES_AT_ONCE):
-            some = start + np.arange(first, min(first + SOLVES_AT_ONCE, n))
-            right = np.zeros((self.units.size, some.size))
-            right[some, np.arange(some.size)] = 1.0
-            steps = (
-                solve(right)
-                if solve
-                else self._lu(right / self.terms[:, None]) * self.units[:, None]
-            )
-            total += (program.A[first : first + SOLVES_AT_ONCE] * steps[: program.p].T).sum()
-        return total
+    @cached_property
+    def _dense_normal(self) -> NormalEquations | None:
+        return None if self._affords_lu else self._normal_equations(is_dense=True)
 
-    def _leverage_by_schur(self, accuracy: float) -> float | None:
+    def soften(self, softness: float) -> None:
+        """Give the links a compliance, which makes a kink of the loss a steep curve."""
+        start = self._cuts[1]
+        self._diagonal[start:], self._reduced = -softness * (self.terms / self.units)[start:], None
+
+    def leverages(self) -> Array:
+        """The diagonal of the hat matrix: how far A·x follows a change in each row of the data."""
+        program, found = self.program, np.zeros(self.program.y.size)
+        for first in range(0, found.size, SOLVES_AT_ONCE):
+            some = slice(first, first + SOLVES_AT_ONCE)
+            right = np.eye(self.units.size, found[some].size, -self._cuts[1] - first)
+            found[some] = (program.A[some] * self.solve_each(right)[: program.p].T).sum(axis=1)
+        return found
+
+    def trace(self, accuracy: float) -> float:
+        """The sum of the leverages."""
+        is_schur = self._reduced and not isinstance(self._reduced, NormalEquations)
+        with suppress(np.linalg.LinAlgError):
+            if is_schur and self.program.has_squares and (found := self._trace_by_schur(accuracy)):
+                return found
+        return float(self.leverages().sum())
+
+    def _trace_by_schur(self, accuracy: float) -> float | None:
         """The trace by Richardson extrapolation to no damping, or None if that is not linear."""
         n = self.program.y.size
         damped = n - self._reduced.inverse_trace(n) / 2

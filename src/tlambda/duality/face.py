@@ -17,7 +17,7 @@ from tlambda.data.triangular import compressed_rows, safe_cholesky
 from tlambda.duality.datafit import datafit
 from tlambda.model import Model
 from tlambda.penalties.face import Piece, unit_rows
-from tlambda.results.face import Face
+from tlambda.results.face import Face, Inverse
 from tlambda.results.solution import Solution
 from tlambda.util.arrays import Array, reciprocal, squared_norms, with_exact_ties
 from tlambda.util.threads import cached_property, one_pool
@@ -69,15 +69,23 @@ class PieceFace(Face):
     @cached_property
     @one_pool
     def response(self) -> tuple[Array, float] | None:
-        piece, lam = self.piece, self.fit.lam
-        if not self.dimension or (root := self._root()) is None:
+        if not self.dimension or (inverse := self.inverse()) is None:
+            return None
+        (basis, gradient, solve), lam = inverse, self.fit.lam
+        move = solve(gradient)
+        return lam * move @ basis, lam * float(move @ gradient)
+
+    @one_pool
+    def inverse(self) -> Inverse | None:
+        basis, gradient = self.piece.basis, self.piece.gradient
+        if not self.dimension:
+            return Inverse(basis, gradient, np.zeros_like)
+        if (root := self._root()) is None:
             return None
         if self._is_wide(root):
-            move = _ByRows(self, root).solve(piece.gradient)
-        else:
-            whitener = self._whitener(root)
-            move = (whitener @ piece.gradient / 2) @ whitener
-        return lam * move @ piece.basis, lam * float(move @ piece.gradient)
+            return Inverse(basis, gradient, _ByRows(self, root).solve)
+        W = self._whitener(root)
+        return Inverse(basis, gradient, lambda right: np.linalg.multi_dot([right, W.T, W / 2]))
 
     @one_pool
     def is_regular(self) -> bool | None:
@@ -162,10 +170,9 @@ class _ByRows:
         return float(n - np.vdot(half, half) + squared_norms(self.S.left[:n].T @ half).sum())
 
     def solve(self, right: Array) -> Array:
-        """H⁻¹·right."""
-        root, S, fitted = self.root, self.S, self.half @ self.root.dot(self.inverse * right)
-        along = (
-            S.right @ ((self.U @ right / 2 - fitted @ self.V) / S.units) / S.values**2
-        ) @ S.right
-        moved = (fitted + self.V @ (along := along / S.units)) @ self.half
+        """H⁻¹ times a vector, or times each row."""
+        root, S, fitted = self.root, self.S, self.root.dot(self.inverse * right) @ self.half.T
+        along = (right @ self.U.T / 2 - fitted @ self.V) / S.units
+        along = (along @ S.right.T / S.values**2) @ S.right / S.units
+        moved = (fitted + along @ self.V.T) @ self.half
         return self.inverse * (right - 2 * root.tdot(moved)) + along @ self.U  # type: ignore[no-any-return]

@@ -82,7 +82,8 @@ class RegularizedRegressorCV(_Regressor, ChosenLevel):
         penalty: g; the lasso if None.
         loss: L; squared if None.
         over: what is held fixed across folds: "lam", "t" or "fraction".
-        cv: a number of shuffled folds, a scikit-learn splitter or a list of (train, test) rows.
+        cv: a number of shuffled folds, a scikit-learn splitter, a list of (train, test) rows, or
+            "loo" for `tlambda.leave_one_out`.
         rule: "best", or "one_se" for the most regularized fit within a standard error of it.
         scoring: a scikit-learn scorer or its name; by default the held-out loss.
         grid: the levels to try; by default those of `tlambda.cross_validate`.

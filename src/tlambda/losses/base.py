@@ -81,9 +81,13 @@ class Loss(ABC):
         tight = dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], SOLVER_NOISE / 100)
         return float(cp.Problem(cp.Minimize(total)).solve(cp.CLARABEL, **tight))
 
+    def least_terms(self, y: Array) -> Any:
+        """The least ℓ that any η approaches, for each row or each entry."""
+        return np.zeros(len(y))
+
     def saturated(self, y: Array, weights: Array) -> float:
         """The least L that any η approaches."""
-        return 0.0
+        return float(np.sum(weights @ self.least_terms(y)))
 
     def log_normalizer(self, y: Array, dispersion: float) -> Any:
         """Return each c in −log(density of y) = ℓ/φ + c, for the dispersion φ; 0 if unknown."""

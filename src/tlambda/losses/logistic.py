@@ -49,8 +49,8 @@ class Logistic(SmoothLoss):
         entropy = q * np.log(q + (q == 0)) + (1 - q) * np.log1p((q == 1) - q)
         return np.asarray(entropy + self.terms(eta, r) + q * margin)
 
-    def saturated(self, y: Array, weights: Array) -> float:
-        return float(np.sum(weights @ (entr(y) + entr(1 - y))))
+    def least_terms(self, y: Array) -> Any:
+        return entr(y) + entr(1 - y)
 
     def takes_labels(self, y: Any) -> bool:
         return not self.responses(y, None)

@@ -34,8 +34,8 @@ class Poisson(LogLink, SmoothLoss):
     def fenchel_gaps(self, eta: Array, y: Array, w: Array) -> Array:
         return np.asarray(kl_div(y + w, np.maximum(np.exp(eta), np.finfo(float).tiny)))
 
-    def saturated(self, y: Array, weights: Array) -> float:
-        return float(np.sum(weights @ (y - xlogy(y, y))))
+    def least_terms(self, y: Array) -> Any:
+        return y - xlogy(y, y)
 
     def log_normalizer(self, y: Array, dispersion: float) -> Any:
         return gammaln(y + 1) / dispersion

@@ -82,8 +82,8 @@ class ReadLoss(Loss):
         """ℓ(η)."""
         return self._heights(eta.ravel()).reshape(eta.shape)  # type: ignore[no-any-return]
 
-    def saturated(self, y: Array, weights: Array) -> float:
-        return float(np.sum(weights @ self._least.reshape(len(y), -1)))
+    def least_terms(self, y: Array) -> Any:
+        return self._least.reshape(len(y), -1)
 
     def rough_predictor(self, y: Array, offset: Array) -> Array:
         """Each entry's best η. One that has none gets a step that way from the others' median."""

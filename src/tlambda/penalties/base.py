@@ -217,9 +217,6 @@ class Catalogued(Penalty):
     def lam_max(self, v: Array) -> Any:
         return self._call("lam_max", v)
 
-    def df(self, b: Array) -> Any:
-        return self._call("df", b)
-
 
 class Combination(Catalogued):
     """A penalty made of others."""

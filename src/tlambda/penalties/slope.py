@@ -64,10 +64,6 @@ class Sorted(Symmetric):
         gradient = np.add.reduceat(w[: order.size], starts)
         return Piece.linear(basis, gradient, edges[kept, :m], room[kept])
 
-    def df(self, b: Array, has_l1: bool) -> Any:
-        """The number of distinct sizes other than 0."""
-        return np.count_nonzero(np.diff(np.sort(np.abs(b)), prepend=0), axis=-1)
-
 
 class Slope(Catalogued):
     """g(b) = Σ wᵢ|b|₍ᵢ₎, the largest coefficient first. `weights` must not increase."""

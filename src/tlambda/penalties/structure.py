@@ -35,9 +35,7 @@ class Structure(TermSum):
             case "prox":
                 return self._has_prox
             case "face":
-                return len(self._rest) <= 1 and self._other.offers("face")
-            case "df":
-                return self._has_prox and not self._curved and self._other.offers("df")
+                return len(self._rest) <= 1 and all(term.offers("face") for term in self._rest)
             case "dual_norm":
                 return not self._curved and self._has_dual_norm
             case "conjugate" | "lam_max":
@@ -168,14 +166,16 @@ class Structure(TermSum):
         assert self._kernel is not None
         return self._kernel
 
-    def df(self, b: Array) -> Any:
-        """The degrees of freedom of an exact solution b."""
-        return self._other.df(b, bool(self.l1.any()))
-
     def face(self, b: Array) -> Piece:
         """The smooth piece of g on which b lies: the other term's, less the lasso's zeros."""
+        is_held = (b == 0) & ((self.l1 > 0) | self.excluded)
+        if not self._rest:
+            l1, l2, x = (each[~is_held] for each in (self.l1, self.l2, b))
+            ends = np.where(l1 * x > 0, 0, -np.inf), np.where(l1 * x < 0, 0, np.inf)
+            slopes = l1 * np.sign(x) + 2 * l2 * x
+            return Piece.separable(b, np.flatnonzero(~is_held), *ends, slopes, 2 * l2)
         piece = self._other.face(b)
-        if (is_held := (b == 0) & ((self.l1 > 0) | self.excluded)).any():
+        if is_held.any():
             piece = piece.take(np.flatnonzero(abs(piece.basis) @ is_held == 0))
         if not (self.l1.any() or self.l2.any()):
             return piece

@@ -60,10 +60,6 @@ class Term(ABC):
         """The smooth piece of the term on which b lies. Entries of its basis are 1 or −1."""
         raise NotImplementedError
 
-    def df(self, b: Array, has_l1: bool) -> Any:
-        """The degrees of freedom of a solution b, for a polyhedral term alone or beside a lasso."""
-        raise NotImplementedError
-
     def conjugate_at(self, x: Array) -> Any:
         """x·∇f(x) − f(x), the conjugate at ∇f(x), for a smooth f whose `shrink` takes a = 0."""
         raise NotImplementedError

@@ -86,11 +86,6 @@ class Absolute(Power):
         gradient = -self.weights[0] * np.diff(signs, prepend=0, append=0)
         return Piece.linear(basis, gradient, edges, np.abs(jumps))
 
-    def df(self, b: Array, has_l1: bool) -> Any:
-        """The number of a chain's runs that are free to move."""
-        starts = np.diff(b, prepend=np.inf) != 0
-        return np.count_nonzero(starts & (b != 0) if has_l1 else starts, axis=-1)
-
     def rounding(self, b: Array) -> Any:
         """The error in `value` that comes of rounding b."""
         return ROUNDING * np.abs(b).max(axis=-1) * (self.weights @ abs(self.matrix)).sum()
@@ -132,9 +127,6 @@ class Zero(Term):
 
     def shrink(self, v: Array, l1: Any, a: Any, step: Any) -> Array:
         return divided(thresholded(v, l1, step), a)
-
-    def face(self, b: Array) -> Piece:
-        return Piece.separable(b, np.arange(b.size), -np.inf, np.inf, self.weights, self.weights)
 
 
 @dataclass(frozen=True, eq=False)

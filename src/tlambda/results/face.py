@@ -6,8 +6,20 @@ db/dλ = −N·H⁻¹·Nᵀ∇g, and the degrees of freedom are the trace of H�
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from tlambda.util.arrays import Array
+
+
+class Inverse(NamedTuple):
+    """H⁻¹, with the intercepts at their best. Vectors are rows, in the basis N."""
+
+    basis: Any
+    """Nᵀ, as a sparse matrix."""
+    gradient: Array
+    """Nᵀ∇g."""
+    solve: Callable[[Array], Array]
 
 
 class Face(ABC):
@@ -26,4 +38,8 @@ class Face(ABC):
     @property
     def response(self) -> tuple[Array, float] | None:
         """−λ·db/dλ and −λ·dt/dλ."""
+        return None
+
+    def inverse(self) -> Inverse | None:
+        """H⁻¹, newly factored: a face is kept with its fit, and so holds no factor."""
         return None

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import isclose
 from typing import TYPE_CHECKING, Any, get_args, overload
 
 import numpy as np
 
+from tlambda.duality.levels import checked_levels, one_of
 from tlambda.errors import InputError, blaming, require_instance
 from tlambda.model import SideConstraints
 from tlambda.penalties.base import Penalty
@@ -20,6 +21,8 @@ from tlambda.results.path import Path
 from tlambda.studies import grids
 from tlambda.studies.folds import Fold, RowFold, make_folds, row_count
 from tlambda.studies.grids import Over
+from tlambda.studies.left_out import left_out_errors
+from tlambda.studies.search import descend, with_slopes
 from tlambda.studies.splits import Splits, make_splits
 from tlambda.studies.stream_folds import StreamFold
 from tlambda.util.arrays import Array, read_only
@@ -113,6 +116,39 @@ class CrossValidation(Displayed):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class LeaveOneOut(CrossValidation):
+    """A `CrossValidation` with a fold for each row of positive weight.
+
+    Attributes:
+        gcv: `mean` with every leverage replaced by their mean; NaN where all of them are 1.
+        exact: whether the errors equal those of n refits, as for ridge over λ. Otherwise they come
+            from one Newton step for each row, or from a refit where its leverage is above 0.99.
+    """
+
+    gcv: Array = field(kw_only=True)
+    exact: bool = field(kw_only=True)
+
+    @property
+    def lams(self) -> Array:
+        return self.path.lams
+
+    @property
+    def dfs(self) -> Array:
+        """The degrees of freedom of the penalized form."""
+        return self.path.dfs
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row per point: the grid, df, mean and gcv."""
+        levels = dict(self.path.setting.named(self.over, self.grid))
+        return super().to_frame()[[*levels, "df", "mean"]].assign(gcv=self.gcv)
+
+    def summary(self) -> Summary:
+        summary, by_gcv = super().summary(), self.grid[grids.least(self.gcv, self._strengths)]
+        kind = "leave-one-out", "exact" if self.exact else "approximate"
+        return replace(summary, facts=[*summary.facts, kind, (f"best {self.over} by GCV", by_gcv)])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class CrossValidations(Displayed, Mapping[str, CrossValidation]):
     """A `CrossValidation` for each name, all on the same folds."""
 
@@ -200,10 +236,12 @@ def cross_validate(
         over: what the folds share. "lam" is λ per unit of weight, so a fold with nine tenths of
             the weight solves 0.9·λ; "t" is the budget; "fraction" is t/t_max, by each fold's t_max.
         folds: a number of shuffled folds, a scikit-learn splitter, or pairs (train, test) of rows.
+            "loo" is `leave_one_out`.
         seed: shuffles a number of folds as `KFold(shuffle=True, random_state=seed)` does;
             for classes in memory, as `StratifiedKFold` does.
         grid: the values to try, in any order; by default 100, and more until they hold the minimum.
-            For a list of penalties, one row a point. A dictionary gives named problems their own.
+            For a list of penalties, one row a point; or "search", the default for three or more,
+            which follows the error's gradient. A dictionary gives named problems their own.
         n_jobs: how many folds joblib solves at once.
         progress: whether to show a bar on standard error.
         groups: one label per row, for a splitter such as `GroupKFold`.
@@ -221,18 +259,81 @@ def cross_validate(
         named.values(),
         key=lambda each: (each._setting.classes is not None, bool(each.loss.separation)),
     )
-    splits = make_splits(folds, seed, groups, row_count(first.design), first.design)
-    run = partial(run_all, total=splits.count, n_jobs=n_jobs, progress=progress)
+    splits = None
+    if not (isinstance(folds, str) and folds == "loo"):
+        splits = make_splits(folds, seed, groups, row_count(first.design), first.design)
+    elif groups is not None or scoring is not None:
+        raise InputError("leave-one-out takes no groups or scoring; give a number of folds")
+    run = partial(run_all, n_jobs=n_jobs, progress=progress)
     options, results = {"solver": solver, "tol": tol}, {}
     for name, each in named.items():
         with blaming(f"in problem {name!r}") if len(named) > 1 else nullcontext():
-            results[name] = _on_splits(each, over, given.get(name), splits, scoring, run, options)
+            levels = grids.checked_grid(each, over, given.get(name))
+            results[name] = (
+                _on_splits(each, over, levels, splits, scoring, run, options)
+                if splits
+                else _on_each_row(each, over, levels, options)
+            )
     if len({len(cv.errors) for cv in results.values()}) > 1:
         raise InputError(
             "a fold's training rows have one class or only zero counts, which only some of the "
             "problems can fit; use other folds"
         )
     return CrossValidations(results) if isinstance(problem, Mapping) else results[""]
+
+
+def leave_one_out(problem: Problem, lams: Any = None, ts: Any = None) -> LeaveOneOut:
+    """Return the loss in predicting each row from the others, along λ or t, without n refits.
+
+    It takes any penalty, and any loss that is a smooth sum over rows. A row is left out with its
+    whole weight, and the level and the columns' scales stay fixed. The default grid is of λ, and
+    goes on until it holds the minima of `mean` and `gcv`.
+    """
+    require_instance(problem, Problem, "problem")
+    if lams is None and ts is None:
+        return _on_each_row(problem, "lam", None, {})
+    form, levels = one_of(ts, lams, ("ts", "lams"))
+    levels = checked_levels(form, levels, len(problem._setting.several)).copy()
+    return _on_each_row(problem, "lam" if ts is None else "t", levels, {})
+
+
+def _on_each_row(problem: Problem, over: Over, grid: Any, options: dict[str, Any]) -> LeaveOneOut:
+    if isinstance(grid, str):
+        raise InputError("leave-one-out has no gradient to search by; give a grid, or folds")
+    errors_at, model = left_out_errors(problem, over, grid), problem._model
+    weights = model.sample.weights.copy()
+
+    def curves(errors: Array) -> Array:
+        both = np.array([_mean(errors[:-1], weights), errors[-1]])
+        return np.asarray(np.nan_to_num(both, nan=np.inf) * weights.sum())
+
+    grid, path, errors = _along_grid(problem, over, grid, errors_at, curves, True, options)
+    at_edge = grids.is_at_edge(problem, path, curves(errors)[0], grids.strength(over, grid))
+    exact = over == "lam" and model.loss.is_quadratic and model.is_quadratic
+    measure = "mean squared error" if model.loss.is_quadratic else "mean loss"
+    arrays = grid, errors[:-1], weights, errors[-1]
+    grid, errors, weights, gcv = map(read_only, arrays)
+    return LeaveOneOut(over, grid, errors, weights, path, at_edge, measure, gcv=gcv, exact=exact)
+
+
+def _along_grid(
+    problem: Problem,
+    over: Over,
+    grid: Array | None,
+    score: Callable[[Array, Path], Array],
+    curves: Callable[[Array], Array],
+    is_loss: bool,
+    options: dict[str, Any],
+) -> tuple[Array, Path, Array]:
+    """The given grid or else the default, with its fits and their scores, as in `grids.search`."""
+    if grid is not None:
+        path = grids.solve_grid(problem, over, grid, **options)
+    elif problem._setting.several:
+        grid, path = grids.crossed_grid(problem, over, **options)
+    else:
+        resolution = np.inf if is_loss and problem.loss.is_quadratic else None
+        return grids.search(problem, over, score, curves, resolution, **options)
+    return grid, path, score(grid, path)
 
 
 def _on_splits(
@@ -245,7 +346,6 @@ def _on_splits(
     options: dict[str, Any],
 ) -> CrossValidation:
     design, weight = problem.design, problem.design.transform.total_weight
-    grid = None if grid is None else grids.checked_grid(problem, over, grid)
     scorer, measure = None, "mean loss" if not design.loss.is_quadratic else "mean squared error"
     if scoring is not None:
         from tlambda.studies.scoring import Scorer
@@ -260,11 +360,12 @@ def _on_splits(
 
     weights = np.zeros(0)
 
-    def held_out(levels: Array, _: Path) -> Array:
+    def held_out(levels: Array, _: Path | None = None, has_slopes: bool = False) -> Array:
         nonlocal weights
-        setup = problem.penalty, problem.subject_to, over, levels, weight, options
+        setup = problem.penalty, problem.subject_to, over, levels, weight, options, has_slopes
         jobs = (partial(_fold_errors, fold, *setup) for fold in each_fold())
-        if not (tested := [each for each in run(jobs, title="Cross-validating") if each[1]]):
+        done = run(jobs, total=splits.count, title="Cross-validating")
+        if not (tested := [each for each in done if each[1]]):
             raise InputError(
                 "no fold has a test row of positive weight, and training rows that can be fitted "
                 "(with two classes, or a positive count); use other folds"
@@ -272,23 +373,15 @@ def _on_splits(
         errors, weights = map(np.array, zip(*tested, strict=True))
         return errors
 
-    if grid is None and problem._setting.several:
-        grid, path = grids.crossed_grid(problem, over, **options)
-        errors = held_out(grid, path)
-    elif grid is None:
-        resolution = None if not design.loss.is_quadratic or scorer is not None else np.inf
-        grid, path, errors = grids.search(
-            problem,
-            over,
-            held_out,
-            lambda e: weight * _mean(e, weights)[None],
-            resolution,
-            **options,
-        )
-    else:
+    def curves(errors: Array) -> Array:
+        return weight * _mean(errors, weights)[None]
+
+    if isinstance(grid, str) or (grid is None and len(problem._setting.several) > 2):
+        grid, errors, at_edge = descend(problem, over, held_out, curves, options)
         path = grids.solve_grid(problem, over, grid, **options)
-        errors = held_out(grid, path)
-    at_edge = grids.is_at_edge(problem, path, _mean(errors, weights), grids.strength(over, grid))
+    else:
+        grid, path, errors = _along_grid(problem, over, grid, held_out, curves, not scorer, options)
+        at_edge = grids.is_at_edge(problem, path, curves(errors)[0], grids.strength(over, grid))
     return CrossValidation(
         over, read_only(grid), read_only(errors), read_only(weights), path, at_edge, measure
     )
@@ -302,11 +395,14 @@ def _fold_errors(
     levels: Array,
     whole_weight: float,
     options: dict[str, Any],
+    has_slopes: bool,
 ) -> tuple[Array, float]:
+    """The fold's error at each level, and its test weight. `has_slopes` is as in `with_slopes`."""
     with blaming("in a fold of the cross-validation"):
-        path = grids.solve_fold(
-            fold.train, penalty, subject_to, over, levels, whole_weight, **options
-        )
+        setup = fold.train, penalty, subject_to, over, levels, whole_weight
+        problem, path = grids.solve_fold(*setup, needs_lam=has_slopes, **options)
+        if has_slopes:
+            return with_slopes(fold, problem, path, options)
     return fold.errors(path)
 
 

@@ -16,7 +16,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tlambda.data.design import Design
-from tlambda.duality.levels import budget_at, checked_levels, useful_lams
+from tlambda.duality.levels import budget_at, checked_levels, default_grid, useful_lams
 from tlambda.duality.solver import Request
 from tlambda.errors import InfeasibleError, InputError, SolverError, blaming
 from tlambda.problem import Problem
@@ -44,7 +44,10 @@ OVERFITTED = 0.25
 """Nor can the stretch on which the loss itself is less than this, and falls steadily towards 0."""
 
 
-def checked_grid(problem: Problem, over: Over, grid: Any) -> Array:
+def checked_grid(problem: Problem, over: Over, grid: Any) -> Any:
+    """The grid as an array of levels, unless it is None, or "search" for a list of penalties."""
+    if grid is None or (isinstance(grid, str) and grid == "search" and problem._setting.several):
+        return grid
     form: Form = "penalized" if over == "lam" else "constrained"
     with blaming("in grid"):
         levels = checked_levels(form, grid, len(problem._setting.several)).copy()
@@ -88,14 +91,14 @@ def solve_fold(
     grid: Array,
     weight: float,
     **options: Any,
-) -> Path:
-    """Return the path on some of the rows, for a grid that is meant for rows of this `weight`."""
+) -> tuple[Problem, Path]:
+    """Return the problem on some of the rows, and its path on a grid meant for this `weight`."""
     problem, growth = Problem.from_design(train, penalty, subject_to), train.loss.growth
     if over == "lam":
         grid = grid / weight**growth * train.transform.total_weight**growth
     elif over == "t":  # under side constraints, a fold's own scaling moves t_min
         grid = np.maximum(grid, problem.t_min)
-    return solve_grid(problem, over, grid, needs_lam=False, **options)
+    return problem, solve_grid(problem, over, grid, **{"needs_lam": False} | options)
 
 
 def levels_of(over: Over, path: Path) -> Array:
@@ -170,9 +173,14 @@ def merged(path: Path, more: Path) -> tuple[Path, Indices]:
 
 
 def _first_path(problem: Problem, points: int, **options: Any) -> Path:
-    if problem.lam_max < np.inf:
-        return problem.path(points=points, **options)
-    return problem.path(lams=np.geomspace(*useful_lams(problem._ends)[:2], points), **options)
+    return problem.path(lams=first_lams(problem, points), **options)
+
+
+def first_lams(problem: Problem, points: int) -> Array:
+    """A geometric grid over the useful range of λ; for a list of penalties, that of their sum."""
+    if problem._ends.lam_max < np.inf:
+        return default_grid(problem._ends, points)[1]
+    return np.geomspace(*useful_lams(problem._ends)[:2], points)
 
 
 def _more_lams(

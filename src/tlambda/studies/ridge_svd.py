@@ -7,6 +7,8 @@ import scipy  # loads scipy.optimize, which is slow, only on use
 
 from tlambda.duality.levels import checked_level
 from tlambda.errors import InputError, require_instance
+from tlambda.penalties.term_sum import DENSE_LIMIT
+from tlambda.penalties.terms import Squares
 from tlambda.problem import Problem
 from tlambda.results.display import Displayed, Summary
 from tlambda.solvers.quadratic.spectral import Spectral
@@ -107,6 +109,12 @@ def spectrum_of(problem: Problem, caller: str, lam: float = 0.0) -> Spectrum:
     problem._require_one(caller, "use cross_validate")
     if problem.design.transform.responses:
         raise InputError(f"{caller} takes one response; pose a problem for each column of y")
+    known = problem._model.structure
+    if known and known._has_only(Squares) and not known.is_quadratic:
+        raise InputError(
+            f"{caller} factors the penalty's matrix densely, which it does for at most "
+            f"{DENSE_LIMIT:,} columns, and this problem has {known.p:,}; use path()"
+        )
     if not is_ridge(problem):
         given = "subject_to" if problem.subject_to else f"penalty {problem.penalty}"
         raise InputError(

@@ -135,7 +135,9 @@ def checked_seed(seed: Any) -> int:
 def _shuffled(count: Any, seed: Any, n: int) -> Partition:
     """The folds of scikit-learn's KFold(count, shuffle=True, random_state=seed)."""
     if not isinstance(count, Integral) or int(count) < 2:
-        raise InputError(f"folds={count!r} must be a whole number, 2 or more, or a splitter")
+        raise InputError(
+            f"folds={count!r} must be a whole number, 2 or more, or a splitter, or 'loo'"
+        )
     count = int(count)
     if count > n:
         raise InputError(f"folds={count} is more than the {n} rows; use at most one fold per row")

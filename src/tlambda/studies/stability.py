@@ -132,7 +132,7 @@ def stability(
 def _supports(half: Design, *setup: Any) -> Mask:
     """Return whether each feature is selected at each level, on one half of the rows."""
     with blaming("on half of the rows"):
-        path = grids.solve_fold(half, *setup)
+        _, path = grids.solve_fold(half, *setup)
     if not all(point.exact_zeros for point in path.provenance):
         raise InputError(
             f"fits of {path.setting.penalty} have no exact zeros, so they select nothing"
