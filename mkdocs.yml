@@ -21,6 +21,7 @@ nav:
       - Verifying: verifying.md
       - Comparing formulations: comparing.md
       - Choosing t or λ: choosing.md
+      - Inverse problems: inverse-problems.md
       - Plots and reports: plots.md
       - Frames and files: data.md
       - Sparse and large data: large-data.md

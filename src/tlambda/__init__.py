@@ -42,6 +42,7 @@ from tlambda.studies.cross_validate import (
     cross_validate,
     leave_one_out,
 )
+from tlambda.studies.l_curve import LCurve, l_curve
 from tlambda.studies.refit import refit
 from tlambda.studies.ridge_svd import RidgeSVD, ridge_svd
 from tlambda.studies.sensitivity import Sensitivity, sensitivity
@@ -61,6 +62,7 @@ __all__ = [
     "GroupLasso",
     "InfeasibleError",
     "InputError",
+    "LCurve",
     "Lasso",
     "LeaveOneOut",
     "Norm",
@@ -88,6 +90,7 @@ __all__ = [
     "export",
     "html_report",
     "information_criteria",
+    "l_curve",
     "learned",
     "leave_one_out",
     "load",

@@ -1,4 +1,4 @@
-"""Plots of the studies: shrinkage factors, cross-validated error, stability, and a comparison."""
+"""Plots of the studies: shrinkage factors, cross-validated error, stability, the L-curve, times."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from tlambda.plot.coefs import MAX_LINES, MAX_VECTOR_LINES
 from tlambda.plot.contours import contours
 from tlambda.problem import Problem
 from tlambda.studies.cross_validate import CrossValidation
+from tlambda.studies.l_curve import LCurve
 from tlambda.studies.ridge_svd import ridge_svd
 from tlambda.studies.stability import Stability
 from tlambda.studies.trace import levels_along
@@ -158,6 +159,19 @@ def stability(
         ax.axvspan(*x[is_controlled][[0, -1]], color=style.BLUE, alpha=0.08, lw=0, label=label)
     ax.set(ylabel="share of half-samples that select it", ylim=(-0.02, 1.02), xmargin=0)
     style.legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
+
+
+def l_curve(curve: LCurve, ax: Axes | None = None, **look: Any) -> Axes:
+    """Plot t against the loss on logarithmic axes, and mark the corner unless there is none."""
+    require_instance(curve, LCurve, "curve")
+    colour = style.curve(ax := axes(ax), curve.losses, curve.ts, look).get_color()
+    if not curve.at_edge:
+        i, label = curve.corner_index, f"corner: λ = {style.number(curve.corner.lam)}"
+        ax.plot(curve.losses[i], curve.ts[i], label=label, color=colour, **style.POINT)
+    name = "RSS" if curve.path.setting.is_squared else "loss above that of a perfect fit"
+    ax.set(xscale="log", yscale="log", xlabel=name, ylabel="penalty t = g(b)")
+    style.legend(ax)
     return ax
 
 

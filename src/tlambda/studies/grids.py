@@ -229,7 +229,7 @@ def _least_loss(problem: Problem) -> float:
     return problem.penalized(0.0).loss
 
 
-def _loss_at_t_min(problem: Problem) -> float | None:
+def loss_at_t_min(problem: Problem) -> float | None:
     """None where g approaches t_min but never attains it."""
     with suppress(InfeasibleError):
         return problem.penalized(np.inf).loss
@@ -245,5 +245,5 @@ def _budgets(problem: Problem, fractions: Array) -> Array:
 
 def even_fractions(problem: Problem, points: int) -> Array:
     """From 0 to 1, but without 0 where no coefficients attain t_min."""
-    skipped = int(_loss_at_t_min(problem) is None)
+    skipped = int(loss_at_t_min(problem) is None)
     return np.linspace(0, 1, points + skipped)[skipped:]
