@@ -77,7 +77,7 @@ def cross_validation(
         _error_curve(ax, each, kind, label | look)
     if isinstance(cv, Mapping) or "label" in look:  # one key serves the markers of every curve
         for name, marker in _markers(style.GREY).items():
-            ax.plot([], [], label=name, **marker | {"clip_on": True})
+            ax.plot([], [], label=name, **marker)[0].set_clip_on(True)  # or it takes up room
     ax.set_ylabel(what)
     style.legend(ax, loc="upper center")
     return ax

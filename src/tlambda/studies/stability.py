@@ -54,7 +54,8 @@ class Stability(Displayed):
             raise InputError(f"threshold={threshold} must be above 0.5 and at most 1")
         if not as_number(false_positives, "false_positives") > 0:
             raise InputError(f"false_positives={false_positives} must be positive")
-        return self.sizes**2 <= false_positives * (2 * threshold - 1) * self.frequencies.shape[1]
+        most = false_positives * (2 * threshold - 1) * self.frequencies.shape[1]
+        return np.asarray(self.sizes**2 <= most)
 
     def selected(self, threshold: float = 0.75, false_positives: float = 1.0) -> Indices:
         """Return the features whose frequency reaches `threshold` at a `controlled` level."""
