@@ -107,6 +107,13 @@ def test_at_a_knot_df_counts_the_runs_that_are_exactly_equal():
     assert knots.dfs.tolist() == runs == [np.unique(b[b != 0]).size for b in knots.coefs]
 
 
+@pytest.mark.parametrize("loss", ["quantile", "huber"])
+def test_a_large_mean_changes_no_knot(loss):
+    X, y = data(21, 5)
+    plain, moved = (tl.Problem(X, y + m, tl.Lasso(), loss=loss).knots(500) for m in (0, 1e5))
+    assert moved.coefs == pytest.approx(plain.coefs, abs=1e-6)
+
+
 def test_a_path_that_never_moves_is_one_fit():
     assert len(tl.Problem(data()[0], np.ones(12), LASSO_AND_FUSION).knots()) == 1
 

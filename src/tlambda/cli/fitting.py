@@ -122,6 +122,7 @@ def path(
     record = {
         "penalty": result.setting.penalty,
         "lams": result.lams,
+        "highest_lams": result.highest_lams,
         "ts": result.ts,
         "rss": result.rss,
         "losses": result.losses,

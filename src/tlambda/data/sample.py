@@ -213,11 +213,17 @@ class Sample:
     @cached_property
     def size(self) -> float:
         """About as much loss as features could remove, leaving out gross outliers'. Never 0."""
-        saturated, null, rough, weight = self._benchmarks.tolist()
+        saturated, null, rough, _, weight = self._benchmarks.tolist()
         excess, removed = abs(null - saturated), null - rough
         size = removed if 0 < removed < excess else excess
         size = size if size > ROUNDING * abs(null) else abs(null)
         return float(size if 0 < size < np.inf else weight)
+
+    @property
+    def rounding(self) -> float:
+        """How far rounding η can move L, which is far if η has a large mean."""
+        _, null, _, nudged, _ = self._benchmarks.tolist()
+        return float(np.nan_to_num(abs(nudged - null), posinf=0.0))
 
     @cached_property
     def _benchmarks(self) -> Array:
@@ -226,9 +232,10 @@ class Sample:
 
 @np.errstate(all="ignore")  # these η may lie outside the domain of a user's loss
 def _benchmarks(rows: Sample) -> Array:
-    """L for a perfect fit, for no features and for a near fit; and the total weight."""
+    """L for a perfect fit, no features, a near fit and no features rounded; and the weight."""
     offset = np.broadcast_to(rows.offset, rows.base.shape)
-    etas = rows.base, rows.loss.rough_predictor(rows.y, offset) + offset
+    base, near = rows.base, rows.loss.rough_predictor(rows.y, offset) + offset
+    etas = base, near, base + ROUNDING * np.abs(base) * np.sign(base - near)
     saturated = rows.loss.saturated(rows.y, rows.weights)
     return np.array([saturated, *map(rows._summand, etas), rows.weights.sum()])
 

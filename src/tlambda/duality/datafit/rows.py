@@ -42,7 +42,8 @@ class RowsFit(Datafit):
     @property
     def loss_rounding(self) -> Array:
         sample = self.model.sample
-        return KKT_TOL * (abs(self.losses) + abs(sample.saturated)) + ROUNDING * sample.size
+        of_terms = KKT_TOL * (abs(self.losses) + abs(sample.saturated))
+        return of_terms + ROUNDING * sample.size + sample.rounding
 
     def units(self, penalty_terms: Array) -> Any:
         """The gap's divisor: the objective less a perfect fit's, clipped by `sample.size`."""
