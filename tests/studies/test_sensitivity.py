@@ -194,3 +194,31 @@ def test_a_fit_of_another_problem_is_refused():
     for other in tl.Problem(X, NOISY, tl.Lasso()), tl.Problem(X, Y, tl.Ridge()):
         with pytest.raises(tl.InputError, match="pass"):
             tl.sensitivity(problem, other.penalized(1))
+
+
+@pytest.mark.parametrize("form", FORMS[:2])
+def test_the_nuclear_norm(form):
+    pose = posing(tl.Nuclear(), "two")
+    check(pose, form, middle(pose, form), rows=(1,))
+
+
+def test_a_budget_picks_one_of_many_solutions_of_hubers_loss():
+    def huber(offset=OFFSET):
+        return tl.Problem(X, Y, tl.Lasso(), loss=tl.losses.Huber(0.01), offset=offset)
+
+    found = check(huber, "constrained", 0.8)
+    assert abs(found.lam) < 1e-9 and found.df == found.fit.support.size - 1
+
+
+def test_a_fit_that_interpolates_has_leverages_of_one():
+    for penalty in tl.Ridge(), tl.Lasso():
+        problem = tl.Problem(WIDE, Y, penalty)
+        found = tl.sensitivity(problem, problem.penalized(0))
+        assert found.leverage == pytest.approx(np.ones(24), abs=1e-5)
+
+
+def test_a_linear_program_stands_still_between_its_jumps():
+    problem = tl.Problem(X, Y, tl.Lasso(), loss="quantile")
+    still = tl.sensitivity(problem, problem.penalized(1e6))
+    assert not still.at_knot and still.df == 0
+    assert tl.sensitivity(problem, problem.penalized(problem.lambda_star(0.8))).at_knot

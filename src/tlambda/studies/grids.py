@@ -46,7 +46,9 @@ OVERFITTED = 0.25
 
 def checked_grid(problem: Problem, over: Over, grid: Any) -> Any:
     """The grid as an array of levels, unless it is None, or "search" for a list of penalties."""
-    if grid is None or (isinstance(grid, str) and grid == "search" and problem._setting.several):
+    if isinstance(grid, str) and not (grid == "search" and problem._setting.several):
+        raise InputError(f"grid={grid!r} must be levels, or 'search' for a list of penalties")
+    if grid is None or isinstance(grid, str):
         return grid
     form: Form = "penalized" if over == "lam" else "constrained"
     with blaming("in grid"):

@@ -31,7 +31,7 @@ class Sensitivity(Displayed):
             and `loss` those of the fit's attributes.
         leverage: −∂(b₀ + xᵢ·b)/∂offsetᵢ for each row, with the level held fixed; summed over
             responses. It is None for streamed data, or where it would take too much memory.
-        df: the sum of the leverages, less the intercepts.
+        df: the sum of the leverages, less the intercepts, and at least 0.
         at_knot: whether the path bends or jumps within a relative 1e-6 of the level. The figures
             are then those of the more regularized side; at `t_min`, of the only side.
     """
@@ -71,16 +71,8 @@ def sensitivity(problem: Problem, fit: Fit) -> Sensitivity:
         )
     sides = problem._solve(fit.form, levels := _beside(problem, fit), Request())
     more, less = map(_figures, tangents(problem, sides))
-    # The path bends if the two tangents differ, and jumps if they miss the change in the fit.
-    step = np.subtract(*np.nan_to_num(levels, posinf=0)).reshape(-1)
-    one, other = (np.tensordot(step, side[0], 1) for side in (more, less))
-    change, norm = np.subtract(*sides.coefs), np.linalg.norm
-    noise = LAM_ACCURACY**2 * norm(fit.coef)
-    at_knot = bool(
-        norm(one - other) > BEND * norm(one) + noise
-        or norm(one - change) > BEND * norm(fit.coef)
-        or (fit.form == "constrained" and np.any(fit.t <= problem.t_min))
-    )
+    is_lowest = fit.form == "constrained" and bool(np.any(fit.t <= problem.t_min))
+    at_knot = is_lowest or _bends(problem, levels, sides.coefs, more[0], less[0])
     # Away from a knot, the mean of the two sides is right to second order.
     *rest, leverage = more if at_knot else map(_mean, more, less)
     derivatives = rest if fit.setting.several else [each.reshape(each.shape[1:]) for each in rest]
@@ -89,11 +81,21 @@ def sensitivity(problem: Problem, fit: Fit) -> Sensitivity:
     if leverage is not None:
         sample = problem._model.sample
         df = float(leverage.sum()) - sample.intercepts(fit.setting.transform.intercept)
-        df = float(round(df)) if abs(df - round(df)) < LAM_ACCURACY else df
+        df = max(float(round(df)) if abs(df - round(df)) < LAM_ACCURACY else df, 0.0)
         leverage = np.bincount(sample.rows, leverage, sample.length)
     if not fit.setting.several:
         t, lam = t[0], lam[0]
     return Sensitivity(coef, intercept, t, lam, loss, leverage, df, at_knot, fit)
+
+
+def _bends(problem: Problem, levels: Array, coefs: Array, *slopes: Array) -> bool:
+    """Whether the tangents at two levels differ, or miss a jump between the two fits."""
+    design, step = problem.design, np.subtract(*np.nan_to_num(levels, posinf=0)).reshape(-1)
+    one, other = (np.tensordot(step, slope, 1) for slope in slopes)
+    changes = np.array([one, one - other, one - (coefs[0] - coefs[1]), coefs[0]]).reshape(4, -1)
+    move, bend, jump, size = np.abs(changes) @ (design.matrix.norms * design.transform.units)
+    noise = LAM_ACCURACY**2 * (size + np.sqrt(design.tss))
+    return bool(bend > BEND * move + noise or jump > BEND * size + noise)
 
 
 def _mean(one: Any, other: Any) -> Any:
@@ -120,5 +122,4 @@ def _figures(tangent: Tangent) -> list[Any]:
     """The derivatives of coef, intercept, t, λ and L in each level; and the leverages."""
     chain, lams = tangent.lam_by_level, np.where(tangent.lams < np.inf, tangent.lams, 0)
     by_lam = *tangent.coefficients(), -tangent.rates, np.eye(lams.size), tangent.rates @ lams
-    leverages = tangent.leverages() if tangent.has_leverages else None
-    return [*(np.tensordot(chain, each, 1) for each in by_lam), leverages]
+    return [*(np.tensordot(chain, each, 1) for each in by_lam), tangent.leverages()]

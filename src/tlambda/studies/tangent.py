@@ -11,7 +11,7 @@ from tlambda.duality.face import PieceFace, face_of
 from tlambda.duality.solver import Request, Solver
 from tlambda.errors import SolverError
 from tlambda.losses import Huber
-from tlambda.losses.base import SmoothLoss
+from tlambda.losses.base import CoupledLoss, SmoothLoss
 from tlambda.model import Model
 from tlambda.problem import Problem
 from tlambda.results.face import Face
@@ -40,10 +40,10 @@ def tangents(problem: Problem, path: Path) -> Iterator["Tangent"]:
             t = float(fit.lam[binds] @ fit.t[binds])
         shift = fit.intercept - fit.setting.transform.unscale(coef)[1]
         # At either end the face is that of a λ too small, or too large, to change any digit.
-        natural = model.design.loss_size / (abs(t) or 1.0)
-        start = Solution(
-            coef, min(lam or 1e-12 * natural, 1e100), None, fit.exact_zeros, shift=shift
-        )
+        # On wide data H is then nearly singular, which leaves fewer digits.
+        share = 1e-12 if model.design.n > model.design.p else 1e-9
+        tiny = share * model.design.loss_size / (abs(t) or 1.0)
+        start = Solution(coef, min(lam or tiny, 1e100), None, fit.exact_zeros, shift=shift)
         face = face_of(model.reduced, start) if model.has_gradient else None
         # Unless the loss is strictly convex, a budget may pick one of many solutions at its λ.
         holds_t = fit.form != "penalized" and 0 < lam < np.inf and not model.loss.is_strictly_convex
@@ -73,7 +73,10 @@ class Tangent:
             )
         self.problem, self.model, self.fit, self._at = problem, model, fit, at
         self._inverse, self.lams = inverse, np.atleast_1d(fit.lam)
-        self._kinked = face if isinstance(face, ConeFace) and not model.has_gradient else None
+        # Where H may be infinite, or singular but for a budget, only the KKT system serves.
+        is_flat = not (model.loss.is_strictly_convex or isinstance(model.loss, CoupledLoss))
+        needs_kkt = not model.has_gradient or (is_flat and fit.form != "penalized")
+        self._cone = face if isinstance(face, ConeFace) and needs_kkt else None
 
     @cached_property
     def _gradients(self) -> Array:
@@ -125,15 +128,17 @@ class Tangent:
         size = design.n * self._inverse.basis.shape[0]
         return design.y is not None and size <= max(IMAGE_LIMIT, 2 * design.matrix.stored)
 
-    def leverages(self) -> Array:
-        """−∂(b₀ + xᵢ·b)/∂offsetᵢ at the fit's level, for each row of positive weight."""
+    def leverages(self) -> Array | None:
+        """−∂(b₀ + xᵢ·b)/∂offsetᵢ for each row of positive weight; None if they cost too much."""
+        if not self.has_leverages:
+            return None
         sample, form, weights = self.model.sample, self.fit.form, self.model.sample.weights[:, None]
-        if self._kinked:
+        if self._cone:
             held = (self.lams > 0) & (self.lams < np.inf) & (form != "penalized")
-            found = self._kinked.leverages(self._gradients[held], self.lams[held])
+            found = self._cone.leverages(self._gradients[held], self.lams[held])
             if found is None:
-                raise SolverError("the cone program is too large for its leverages")
-            own, slopes = (each.reshape(len(weights), -1) for each in (found, self._kinked.point.w))
+                return None
+            own, slopes = (each.reshape(len(weights), -1) for each in (found, self._cone.point.w))
         else:
             own = weights * sum((V * self._hessian_times(Z)).sum(axis=0) for Z, V in self._pairs)
             slopes = weights * self.loss.gradient(self.eta, sample.columns_of_y)
@@ -200,9 +205,9 @@ class Tangent:
     def _thetas(self) -> Array:
         """dθ/dλ."""
         moves = self._steps @ self._inverse.basis
-        if not self._kinked:
+        if not self._cone:
             return np.hstack([moves, moves @ self._levels[0]])
-        levels = self._kinked.intercept_rates(self._gradients)
+        levels = self._cone.intercept_rates(self._gradients)
         return np.hstack([moves, levels @ np.eye(levels.shape[1], self.model.sample.K)])
 
     @cached_property
