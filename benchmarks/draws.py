@@ -10,6 +10,7 @@ import argparse
 import signal
 import time
 import warnings
+from operator import itemgetter
 
 import cvxpy as cp
 import numpy as np
@@ -125,8 +126,8 @@ def main():
         if not 0.2 < theirs < np.inf or plain.status != cp.OPTIMAL:
             continue
         seconds, fit = timed(ours, options.limit)
-        if theirs / 2 < seconds < np.inf:  # the first call may have compiled an engine
-            seconds = min(seconds, timed(ours, options.limit)[0])
+        if seconds > theirs / 2:  # the first call may have compiled an engine
+            seconds, fit = min((seconds, fit), timed(ours, options.limit), key=itemgetter(0))
         if fit:
             b.value, b0.value = fit.coef, fit.intercept
         is_good = fit and plain.objective.value <= best + 1e-6 * max(abs(best), 1)
