@@ -357,7 +357,7 @@ class Semidefinite(Cone):
         i, j = np.triu_indices(self.order)
         scales = np.where(i == j, 0.5**0.5, 1.0)
         first, second = Q[..., i, :] * scales[:, None], Q[..., j, :]
-        return (first[..., i] * second[..., j] + first[..., j] * second[..., i]) * scales  # type: ignore[no-any-return]
+        return (first[..., i] * second[..., j] + first[..., j] * second[..., i]) * scales
 
     def split(self, s: Array, z: Array, at: Indices) -> Split:
         """By Moreau's decomposition of z − s, in the basis of its eigenvectors."""

@@ -124,7 +124,7 @@ def _starts(
         yield "clarabel", point._replace(lam=point.lam or 1e-12 * lam), PATIENCE
 
 
-def solve_at(program: ConeProgram, coef: Array, sizes: Array) -> tuple[Equilibrated, Point, Quadratic]:
+def solve_at(program: ConeProgram, coef: Array, sizes: Array) -> tuple[Equilibrated, Point]:
     """The least g over the auxiliary variables, with the coefficients held at `coef`."""
     frame = Equilibrated(program, sizes)
     program, p, held = frame.program, coef.size, coef / frame.units[: coef.size]

@@ -46,10 +46,10 @@ class NormalEquations:
         if many.any():
             own = own + _dense_gram(B[many], roots[many])
         M = sparse.csr_array(W.T @ W + own)
-        is_local, self._inverse = _local_inverse(M, program.fitted.stop)
+        is_local, self._half = _local_factor(M, program.fitted.stop)
         keep = sparse.eye_array(size, format="csr")[:, ~is_local]
         # N lets the local variables follow the others. Forming NᵀMN from W·N cancels nothing.
-        self._N = N = sparse.csr_array(keep - self._inverse @ (M @ keep))
+        self._N = N = sparse.csr_array(keep - self._half.T @ (self._half @ (M @ keep)))
         self._S = S = sparse.csr_array((T := W @ N).T @ T + N.T @ (own @ N))
         self._factor = self._factored(S, is_dense)
         if self._is_long.any():
@@ -117,7 +117,7 @@ class NormalEquations:
             kept[self._others] = self._factor.solve(left[self._others])
             kept[fitted] += A @ kept[:p] / links
             dw = (S @ kept - reduced)[fitted] / links
-        return self._N @ kept + self._inverse @ top, dw
+        return self._N @ kept + self._half.T @ (self._half @ top), dw
 
 
 def _scaled_rows(matrix: Any, scales: Array) -> Any:
@@ -154,15 +154,18 @@ def _band(program: ConeProgram, matrix: Any) -> Band:
     return known[matrix.shape]  # type: ignore[no-any-return]
 
 
-def _local_inverse(M: Any, first: int) -> tuple[Mask, Any]:
-    """The variables from `first` on that M links in small blocks, and its inverse on those."""
+def _local_factor(M: Any, first: int) -> tuple[Mask, Any]:
+    """The variables from `first` on that M links in small blocks; and L⁻¹, for M = L·Lᵀ on those.
+
+    M⁻¹ itself would spread its rounding error into the directions that constraints hold stiff.
+    """
     size, lengths = M.shape[0], np.diff(M.indptr)
     is_local = (np.arange(size) >= first) & (lengths <= 2 * LOCAL)
     rows, columns = np.repeat(np.arange(size), lengths), M.indices
     is_inner = is_local[rows] & is_local[columns]
     rows, columns, values = rows[is_inner], columns[is_inner], M.data[is_inner]
     if rows.size == is_local.sum():  # each is alone
-        return is_local, sparse.csr_array((1 / values, (rows, columns)), M.shape)
+        return is_local, sparse.csr_array((values**-0.5, (rows, columns)), M.shape)
     labels = connected_components(sparse.coo_array((values, (rows, columns)), M.shape), False)[1]
     sizes = np.bincount(labels)[labels] * is_local
     parts = [(np.zeros(0), np.zeros(0, np.intp), np.zeros(0, np.intp))]
@@ -173,8 +176,8 @@ def _local_inverse(M: Any, first: int) -> tuple[Mask, Any]:
         places[members] = np.arange(members.size)
         blocks = np.zeros((members.size, k))
         blocks[places[rows[own]], places[columns[own]] % k] = values[own]
-        blocks = blocks.reshape(-1, k, k) * (1 + 1e-15 * np.eye(k))
+        blocks = blocks.reshape(-1, k, k) * (1 + 1e-14 * np.eye(k))
         across = np.tile(members.reshape(-1, k), k).ravel()
-        parts.append((np.linalg.inv(blocks).ravel(), members.repeat(k), across))
+        parts.append((np.linalg.inv(np.linalg.cholesky(blocks)).ravel(), members.repeat(k), across))
     values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
     return is_local & (sizes <= LOCAL), sparse.csr_array((values, (rows, columns)), M.shape)

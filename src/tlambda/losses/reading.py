@@ -60,7 +60,7 @@ class ReadLoss(Loss):
         low, high = (f.argmin(0.0),) * 2 if is_strict else f.minimizers
         # The η at which each entry's loss is least, which is not finite where there is none.
         self._best = (np.where(low > -np.inf, low, high) + np.where(high < np.inf, high, low)) / 2
-        if np.isfinite(self._best).all():  # as under the squared hinge, which reaches its floor
+        if np.isfinite(self._best).all():  # as under the hinge: no test for separation is needed
             vars(self).update(separation="")
         self._least = np.nan_to_num(f.infima(np.nan_to_num(self._best)), neginf=0.0)
 
