@@ -96,3 +96,17 @@ def test_vast_coefficients_that_x_cannot_see_raise_no_tolerance(size, monkeypatc
     for penalty in tl.GeneralizedLasso(STEPS), tl.Tikhonov(STEPS), tl.FusedLasso():
         with pytest.raises(tl.SolverError, match="NOT within"):
             tl.Problem(dummies, Y, penalty).penalized(0.5)
+
+
+def test_the_rounding_of_a_gap_excuses_no_breach_of_the_level(monkeypatch):
+    certify = Certifier.certify
+
+    def spoiled(self, form, levels, solutions):
+        vague = [fit._replace(dual=fit.dual._replace(rounding=1.0)) for fit in solutions]
+        return certify(self, form, levels * (1 - 1e-5), vague)
+
+    problem = tl.Problem(X, Y, tl.Lasso(), loss=TUBE)
+    t = problem.penalized(5).t
+    monkeypatch.setattr(Certifier, "certify", spoiled)
+    with pytest.raises(tl.SolverError, match="NOT within"):
+        problem.constrained(t)
