@@ -78,7 +78,7 @@ class ConeSolver(Planned):
         """None if it found no exact answer, which `with_lowest_lam` may then find from a root."""
         was_near, self._is_near = self._is_near, False
         fit = self._within_budget(t)
-        if fit.lam and (fit.exact_zeros or was_near):
+        if fit.lam and (_is_finished(fit) or was_near):
             return fit
         return self.ends.unpenalized if self.ends.is_slack(t) else None
 
@@ -89,7 +89,7 @@ class ConeSolver(Planned):
     def residual(self, bound: float) -> Solution | None:
         """None if it found no exact answer."""
         fit = self._within_bound(bound)
-        return fit if fit.exact_zeros else None
+        return fit if _is_finished(fit) else None
 
     def _within_bound(self, bound: float) -> Solution:
         main = self._main
@@ -347,6 +347,13 @@ class ConeSolver(Planned):
             solver=self.name,
             attempts=attempts,
         )
+
+
+def _is_finished(fit: Solution) -> bool:
+    """Whether a fit is exact, or as near as a degenerate semidefinite program allows."""
+    face = fit.face
+    is_semidefinite = isinstance(face, ConeFace) and face.program.is_semidefinite
+    return fit.exact_zeros or (is_semidefinite and face.point.error <= LAM_ACCURACY / 10)  # type: ignore[union-attr]
 
 
 def _with_multipliers(point: Point, both: Array) -> Point:
