@@ -56,7 +56,7 @@ DENSE_DATA = 25_000_000
 """The most entries in a Schur complement, and in sparse data that is made dense for one."""
 
 LU_LIMIT = 4000
-"""Past this many equations, and ten times as many entries, LU takes seconds."""
+"""Past this many equations LU takes seconds, unless it has few entries and little fill."""
 
 SOLVES_AT_ONCE = 256
 """How many right-hand sides `leverages` holds in memory."""
@@ -173,6 +173,8 @@ class KKT:
 
     def solve(self, right: Array, accuracy: float = 1e-4) -> Array:
         """The solution. A reduced system's is accepted at this relative residual."""
+        if not np.isfinite(right).all():
+            raise SolverError("a Newton system was not finite")
         if self._reduced:
             step, has_converged = self._refined(right, accuracy)
             if has_converged or not self._affords_lu:  # the step is then only more damped
@@ -286,9 +288,8 @@ class KKT:
         """Whether LU is worth its cost where a reduced system falls short."""
         if not isinstance(self._reduced, NormalEquations):
             return True
-        return bool(
-            self.units.size <= LU_LIMIT or self.program.A.size + self.B.nnz <= 10 * LU_LIMIT
-        )
+        is_sparse = self.program.A.size + self.B.nnz <= 10 * LU_LIMIT and self._reduced.is_cheap
+        return bool(self.units.size <= LU_LIMIT or is_sparse)
 
     @cached_property
     def _lu(self) -> Callable[[Array], Array]:

@@ -60,6 +60,12 @@ class NormalEquations:
                 self._long @ self._moves[0] + np.diag(delta[self._is_long])
             )
 
+    @property
+    def is_cheap(self) -> bool:
+        """Whether the factor takes so little work that a sparse LU would fill in little too."""
+        band = self._factor.band
+        return (band.cost if band else self._others.size**3 / 3) <= 3e7
+
     def _factored(self, S: Any, is_dense: bool) -> Cholesky:
         """The factor of the normal equations, from the matrix S of all but the local variables."""
         program, A, p = self.program, self.program.A, self.program.p
