@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 
 
 class TlambdaError(Exception):
@@ -26,6 +27,11 @@ class UsersCodeError(InputError):
 
 class SolverError(TlambdaError):
     """No answer passed its certificate. The message says what was tried."""
+
+
+def require_whole_number(value: object, name: str, least: int) -> None:
+    if not isinstance(value, Integral) or value < least:
+        raise InputError(f"{name}={value!r} must be a whole number, {least} or more")
 
 
 def require_instance(value: object, kind: type, name: str) -> None:

@@ -19,7 +19,7 @@ from tlambda.model import Model
 from tlambda.penalties.applied import Applied
 from tlambda.penalties.base import Penalty
 from tlambda.penalties.matrices import as_matrix
-from tlambda.util.arrays import EPS, Array
+from tlambda.util.arrays import EPS, Array, as_dense
 from tlambda.util.threads import cached_property, exclusive
 
 RTOL = 1e-5
@@ -69,7 +69,7 @@ def parameter_values(models: list[Model]) -> list[Any]:
         rows = models[0].sample
         written.append(design.loss.total(cp.Variable(rows.base.shape), rows.y, rows.weights))
     values = (parameter.value for each in written for parameter in each.parameters())
-    return [np.array(v.toarray() if sparse.issparse(v) else v).tolist() for v in values]
+    return [np.array(as_dense(v)).tolist() for v in values]
 
 
 def _on_matrix(subject_to: Any, K: int, b: Any) -> Any:

@@ -72,8 +72,7 @@ class NesterovTodd:
         v = self.point
         wanted = -_jordan(v, v) - _jordan(self._over(ds), self.times(dz))
         wanted[:, 0] += target
-        head = v[:, 0] * wanted[:, 0] - row_dots(v[:, 1:], wanted[:, 1:])
-        head /= _hyperbolic_norm(v) ** 2
+        head = _hyperbolic_dot(v, wanted) / _hyperbolic_norm(v) ** 2
         return np.column_stack([head, (wanted[:, 1:] - head[:, None] * v[:, 1:]) / v[:, :1]])
 
     def room(self, ds: Array, dz: Array) -> float:
@@ -88,7 +87,7 @@ class NesterovTodd:
     def _room(self, step: Array) -> float:
         size = _hyperbolic_norm(self.point)[:, None]
         v, step = self.point / size, step / size
-        head = v[:, 0] * step[:, 0] - row_dots(v[:, 1:], step[:, 1:])
+        head = _hyperbolic_dot(v, step)
         tail = step[:, 1:] - ((head + step[:, 0]) / (v[:, 0] + 1))[:, None] * v[:, 1:]
         closing = float((np.sqrt(squared_norms(tail)) - head).max())
         return np.inf if closing <= 0 else 1 / closing
@@ -203,6 +202,10 @@ def _barrier(cone: Smooth, s: Array) -> tuple[Array, Array]:
 
 def _tail(v: Array) -> Array:
     return np.sqrt(squared_norms(v[:, 1:]))
+
+
+def _hyperbolic_dot(a: Array, b: Array) -> Array:
+    return a[:, 0] * b[:, 0] - row_dots(a[:, 1:], b[:, 1:])
 
 
 def _hyperbolic_norm(v: Array) -> Array:

@@ -92,7 +92,7 @@ class Cone(ABC):
 
     def frame(self, at: Indices) -> Rows:
         """The coordinates in which `complete` and `automorphism` take sizes."""
-        return _diagonal(np.ones(at.shape), at)
+        return _identity(at)
 
     def complete(self, sizes: Array) -> Array:
         """Typical sizes of the coordinates, with those that are unknown (0) inferred."""
@@ -104,14 +104,14 @@ class Cone(ABC):
 
     def _whole(self, kind: Any, chosen: Mask, at: Indices) -> Directions:
         at = at[chosen]
-        return Directions(kind, _diagonal(np.ones(at.shape), at), self.take(chosen))
+        return Directions(kind, _identity(at), self.take(chosen))
 
 
 class Zero(Cone):
     """s = 0."""
 
     def split(self, s: Array, z: Array, at: Indices) -> Split:
-        return 0 * s, z, [Directions("active", _diagonal(np.ones(at.shape), at))]
+        return 0 * s, z, [Directions("active", _identity(at))]
 
 
 class Nonnegative(Cone):
@@ -148,8 +148,7 @@ class SecondOrder(Cone):
         return s, z, corners + _edge(Rows(normal, places), Rows(ray, places), tangents, compliance)
 
     def frame(self, at: Indices) -> Rows:
-        ones = np.ones(at.shape)
-        return _rotation(ones, at) if self.rotated else _diagonal(ones, at)
+        return _rotation(np.ones(at.shape), at) if self.rotated else _identity(at)
 
     def complete(self, sizes: Array) -> Array:
         if not self.rotated:
@@ -198,7 +197,7 @@ class Smooth(Cone):
         near_s, near_z = (
             np.maximum(row_dots(v, u), 0)[..., None] * u for v, u in ((s, rays), (z, normals))
         )
-        distances = row_dots(s - near_s, s - near_s) + row_dots(z - near_z, z - near_z)
+        distances = squared_norms(s - near_s) + squared_norms(z - near_z)
         best = distances.argmin(axis=0), np.arange(self.count)
         ray, normal, distance = rays[best], normals[best], distances[best]
         along, across = row_dots(s - z, ray), row_dots(z - s, normal)
@@ -206,9 +205,9 @@ class Smooth(Cone):
         to_dual = np.broadcast_to(self._to_dual(), (self.count, 3, 3))
         has_s, has_z = self.contains(s), self.contains(z, is_dual=True)
         vertex = (along <= 0) & (across > 0) | has_z & (
-            row_dots(s, s) <= np.fmin(distance, row_dots(z, z))
+            squared_norms(s) <= np.fmin(distance, squared_norms(z))
         )
-        inside = ~vertex & ((across <= 0) | has_s & (row_dots(z, z) <= distance))
+        inside = ~vertex & ((across <= 0) | has_s & (squared_norms(z) <= distance))
         edge = ~(vertex | inside)
 
         raw_ray, raw_normal, turn_s, turn_z = self._curve(guesses[best], z - s)
@@ -242,7 +241,7 @@ class Exponential(Smooth):
         held = signs * (z - s) > 0
         flat_s, flat_z = s * ~held, z * held
         distances = [
-            row_dots(s - a, s - a) + row_dots(z - b, z - b)
+            squared_norms(s - a) + squared_norms(z - b)
             for a, b in ((flat_s, flat_z), (curved_s, curved_z))
         ]
         flat = ~held[:, 0] & held[:, 1] & (distances[0] < 1e-6 * distances[1])
@@ -404,6 +403,10 @@ def _edge(normals: Rows, rays: Rows, tangents: Rows, compliance: Array) -> list[
 
 def _diagonal(values: Array, at: Indices) -> Rows:
     return Rows(values[..., None], at[..., None])
+
+
+def _identity(at: Indices) -> Rows:
+    return _diagonal(np.ones(at.shape), at)
 
 
 def _rotation(scales: Array, at: Indices) -> Rows:

@@ -112,12 +112,12 @@ def extreme_multiplier(
     varying: Array,
     size: float,
     sign: float,
-    terms: Array | float = 0.0,
+    terms: Array,
 ) -> tuple[float, Array]:
     """The least (sign 1) or greatest (−1) μ >= 0 with fixed + μ·varying + Gᵀz = 0, and that z.
 
     z is complementary to the slacks at x. μ is expected to be `size`, or larger if constraints
-    take up the largest entries of `varying`. `terms` sizes the terms of Gᵀz, where known.
+    take up the largest entries of `varying`. `terms` sizes the terms of Gᵀz.
     """
     smallest, first = np.abs(varying).min(where=varying != 0, initial=np.inf), size
     while True:
@@ -140,7 +140,7 @@ def _extreme_multiplier(
     varying: Array,
     size: float,
     sign: float,
-    terms: Array | float,
+    terms: Array,
 ) -> tuple[float, Array, float]:
     """One try, as a cone program in μ and the multipliers active at x; and its KKT error."""
     costs = (linear_sizes(program, x, part).stationarity for part in (fixed, size * varying))

@@ -14,7 +14,7 @@ from tlambda.conic import backend, cones
 from tlambda.conic.program import ConeProgram, Point, Quadratic
 from tlambda.forms import formulas
 from tlambda.results.solution import Form, SolverStats
-from tlambda.util.arrays import Array, Indices
+from tlambda.util.arrays import Array, Indices, as_dense
 from tlambda.util.threads import exclusive
 
 
@@ -183,7 +183,7 @@ def _dual(cone: cones.Cone, constraints: list[Any]) -> Array:
 def _whitening(A: Any) -> Array:
     """T such that A·T, stacked on T, has orthonormal columns."""
     identity = np.eye(A.shape[1])
-    stacked = np.vstack([A.toarray() if sparse.issparse(A) else A, identity])
+    stacked = np.vstack([as_dense(A), identity])
     return linalg.solve_triangular(np.linalg.qr(stacked, mode="r"), identity)  # type: ignore[no-any-return]
 
 

@@ -30,7 +30,7 @@ from tlambda.conic.cones import (
     power_of_two,
     stack,
 )
-from tlambda.util.arrays import Array
+from tlambda.util.arrays import Array, as_dense
 from tlambda.util.threads import cached_property
 
 DENSE_SIZE = 160
@@ -218,7 +218,7 @@ class ConeProgram:
     def dense_data(self) -> Array:
         """[A, −F] as an array."""
         matrix = self.data_matrix
-        return np.asfortranarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
+        return np.asfortranarray(as_dense(matrix))
 
     def with_links_as_rows(self) -> "ConeProgram":
         """The same program, with the links as its last rows of G."""

@@ -12,7 +12,7 @@ from tlambda.data.matrix import Matrix, SparseMatrix
 from tlambda.data.stream import one_per_row
 from tlambda.losses.base import ConjugateLoss, CoupledLoss, Loss, SmoothLoss
 from tlambda.losses.reading import read
-from tlambda.util.arrays import Array, Indices, as_labels
+from tlambda.util.arrays import Array, Indices, as_dense, as_labels
 from tlambda.util.products import product
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import ROUNDING
@@ -147,7 +147,7 @@ class Sample:
 
     def moves(self, thetas: Any) -> Any:
         """The change in η that each row of `thetas` makes."""
-        thetas = thetas.toarray() if sparse.issparse(thetas) else thetas
+        thetas = as_dense(thetas)
         flat = (
             thetas.reshape(len(thetas), -1, self.K).swapaxes(1, 2).reshape(len(thetas) * self.K, -1)
         )
@@ -171,8 +171,7 @@ class Sample:
         for k in range(self.K):  # most directions move only one column of η
             own = np.flatnonzero(np.diff((part := directions[:, k :: self.K]).indptr))
             used, part = np.unique(part[:, :-1].indices), part[own]
-            image = self.X[:, used] @ part[:, used].T
-            image = image.toarray() if sparse.issparse(image) else image
+            image = as_dense(self.X[:, used] @ part[:, used].T)
             images.append((own, image + part[:, [-1]].T.toarray()))
         if isinstance(self.loss, CoupledLoss):
             return np.array([self.loss.gram(eta, images[0][1]) for eta in etas])

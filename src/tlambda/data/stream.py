@@ -13,7 +13,7 @@ from tlambda.data.factor import Factor, merge, require_room
 from tlambda.data.features import Features, is_frame, learn_features
 from tlambda.data.misreads import LastRow, is_categorical
 from tlambda.errors import InputError
-from tlambda.util.arrays import Array, Indices, as_vector, require_finite
+from tlambda.util.arrays import Array, Indices, as_dense, as_vector, require_finite
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ class Chunk(NamedTuple):
         (n, p), X = self.X.shape, self.X
         step = max(PIECE_ENTRIES // (p + 1), 8 * p) * sets
         for rows in (slice(at, min(at + step, n)) for at in range(0, n or 1, step)):
-            yield rows, X[rows].toarray() if sparse.issparse(X) else X[rows]
+            yield rows, as_dense(X[rows])
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from tlambda.data.factor import Factor, merge, require_room
 from tlambda.data.matrix import BLOCK_ENTRIES, DenseMatrix
 from tlambda.data.sample import Sample
 from tlambda.losses.base import CoupledLoss
-from tlambda.util.arrays import Array, reciprocal
+from tlambda.util.arrays import Array, as_dense, reciprocal
 from tlambda.util.tolerances import ROUNDING
 
 
@@ -86,7 +86,7 @@ def factor_of(expand: Callable[[Sample], Expansion], rows: Sample) -> Factor:
     working, q = working.reshape(n, K), q.reshape(n, K)
 
     def piece(some: slice) -> Factor:
-        block = X[some].toarray() if sparse.issparse(X) else X[some]
+        block = as_dense(X[some])
         roots = np.sqrt(rows.weights[some, None] * q[some] / 2)
         units = np.broadcast_to(np.eye(K), (len(block), K, K))
         R = loss.relative(q[some, None], units).swapaxes(1, 2) * roots[:, :, None]

@@ -1,13 +1,12 @@
 """A loss from one function."""
 
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
-from tlambda.errors import InputError, users_code
+from tlambda.errors import InputError, require_whole_number, users_code
 from tlambda.losses.base import Loss
 from tlambda.util.arrays import Array
 
@@ -72,8 +71,7 @@ def loss(
     `predict` is the inverse link, a NumPy function of η such as `np.exp`. Without it, a loss that
     is least at η = y predicts η, and any other offers only `linear_predictor`.
     """
-    if not isinstance(columns, Integral) or columns < 1:
-        raise InputError(f"columns={columns!r} must be a whole number, at least 1")
+    require_whole_number(columns, "columns", 1)
     if not callable(expression) or isinstance(expression, cp.Expression):
         raise InputError(f"tl.loss takes a function of (eta, y), not {expression!r}")
     if predict is not None and not callable(predict):

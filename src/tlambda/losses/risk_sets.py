@@ -11,9 +11,8 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from tlambda.util.arrays import Array, Indices
+from tlambda.util.arrays import Array, Indices, as_dense
 from tlambda.util.jit import compiled, vectorized
 
 WIDEST = 500.0
@@ -140,7 +139,7 @@ class RiskSets:
         gram, curvatures = np.empty((m, m), X.dtype), self.curvatures(eta)
         for j in range(0, m, BLOCK):
             block = X[:, j : j + BLOCK] if basis is None else X @ basis[:, j : j + BLOCK]
-            bent = self.product(curvatures, block.toarray() if sparse.issparse(block) else block)
+            bent = self.product(curvatures, as_dense(block))
             part = X[:, j:].T @ bent if basis is None else basis[:, j:].T @ (X.T @ bent)
             gram[j:, j : j + BLOCK], gram[j : j + BLOCK, j:] = part, part.T
         return gram

@@ -1,12 +1,11 @@
 """g(b) = ‖differences of order + 1‖₁."""
 
-from numbers import Integral
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
-from tlambda.errors import InputError
+from tlambda.errors import require_whole_number
 from tlambda.penalties.base import Catalogued
 from tlambda.penalties.structure import Structure
 from tlambda.penalties.terms import Absolute
@@ -16,8 +15,7 @@ class TrendFilter(Catalogued):
     """g(b) = ‖Db‖₁, with D the differences of `order` + 1: b is a piecewise polynomial."""
 
     def __init__(self, order: int = 1) -> None:
-        if not isinstance(order, Integral) or order < 0:
-            raise InputError(f"order={order!r} must be a whole number, 0 or more")
+        require_whole_number(order, "order", 0)
         self.order: int = int(order)
 
     def expression(self, b: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tlambda.errors import InputError, require_instance
+from tlambda.errors import InputError, require_instance, require_whole_number
 from tlambda.results.display import cell
 from tlambda.results.fit import Fit
 from tlambda.studies.cross_validate import named_levels
@@ -149,8 +149,7 @@ def _written(
     rows: list[Row], digits: int, number: Callable[[str], str], text: Callable[[str], str]
 ) -> list[list[str]]:
     """The rows as text, with rounded numbers passed through `number` and text through `text`."""
-    if not isinstance(digits, Integral) or digits < 1:
-        raise InputError(f"digits={digits!r} must be a whole number, 1 or more")
+    require_whole_number(digits, "digits", 1)
 
     def write(value: Any) -> str:
         if value is None:

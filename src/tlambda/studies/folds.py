@@ -73,7 +73,7 @@ def row_count(design: Design) -> int:
 
 
 def make_folds(
-    design: Design, splits: Splits, scorer: Any = None, needs_rows: bool = False
+    design: Design, splits: Splits, scorer: Any, needs_rows: bool
 ) -> tuple[Design, Callable[[], Iterator[Fold | RowFold | StreamFold]]]:
     """All the data in its quickest form, and a function that makes the folds one at a time.
 
@@ -161,17 +161,13 @@ def _from_sparse_rows(design: Design, splits: Splits, sets: Sequence[Indices]) -
     X, y = weighted.copy(), design.target / units
     X.data /= np.repeat(units, np.diff(X.indptr))
     options = transform.features, transform.intercept, transform.scale
-    for k in range(splits.count):
-        trained, tested = splits.sets(k)
-        train, test = np.sort(np.concatenate([sets[i] for i in trained])), sets[tested]
-        _require_training_rows(train.size, k)
-        if test.size:
-            weights = None if design.weights is None else design.weights[train]
-            fitted = Design.from_numbers(X[train], y[train], *options, weights)
-            means, ones = fitted.transform, roots[test]
-            rows: Matrix = SparseMatrix(weighted[test], ones, means.x_mean, matrix.norms)
-            held_out = Design(rows, design.target[test] - means.y_mean * ones, means)
-            yield Fold(fitted, held_out, float(ones @ ones))
+    for _, train, test in _fold_rows(splits, sets):
+        weights = None if design.weights is None else design.weights[train]
+        fitted = Design.from_numbers(X[train], y[train], *options, weights)
+        means, ones = fitted.transform, roots[test]
+        rows: Matrix = SparseMatrix(weighted[test], ones, means.x_mean, matrix.norms)
+        held_out = Design(rows, design.target[test] - means.y_mean * ones, means)
+        yield Fold(fitted, held_out, float(ones @ ones))
 
 
 def _from_rows(
@@ -188,28 +184,34 @@ def _from_rows(
     is_known = isinstance(design.loss, tuple(LOSSES.values()))
     may_couple = scorer is None and (isinstance(sample.loss, CoupledLoss) or not is_known)
     options = transform.features, transform.intercept, transform.scale
+    for k, *rows in _fold_rows(splits, sets):
+        train, test = (np.searchsorted(sample.rows, some) for some in rows)
+        weights, trained_X = None if design.weights is None else sample.weights[train], X[train]
+        if weights is not None and not sparse.issparse(X):
+            # Weighting has left rounding, as large as the mean's, in what was constant here.
+            centred = sample.X[train]
+            constant = is_constant(centred.min(axis=0), centred.max(axis=0))
+            trained_X[:, constant] = trained_X[0, constant]
+        y, offset = sample.y[train], sample.offset[train]
+        if classes is not None:
+            if offset.shape[1:] == classes.shape:
+                offset = offset[:, np.unique(y).astype(int)]
+            y = classes[y.astype(int)]
+        with suppress(OneOutcomeError), blaming(f"in the training rows of fold {k}"):
+            fitted = Design.from_numbers(trained_X, y, *options, weights, design.loss, offset)
+            kept = np.append(test, train) if may_couple else test
+            order = np.argsort(kept, kind="stable")  # a loss may depend on the rows' order
+            yield RowFold(fitted, whole.take(kept[order]), order < test.size, classes, scorer)
+
+
+def _fold_rows(splits: Splits, sets: Sequence[Indices]) -> Iterator[tuple[int, Indices, Indices]]:
+    """Yield the number, training rows and test rows of each fold that has test rows."""
     for k in range(splits.count):
         trained, tested = splits.sets(k)
-        rows = np.sort(np.concatenate([sets[i] for i in trained])), sets[tested]
-        train, test = (np.searchsorted(sample.rows, some) for some in rows)
+        train = np.sort(np.concatenate([sets[i] for i in trained]))
         _require_training_rows(train.size, k)
-        if test.size:
-            weights, trained_X = None if design.weights is None else sample.weights[train], X[train]
-            if weights is not None and not sparse.issparse(X):
-                # Weighting has left rounding, as large as the mean's, in what was constant here.
-                centred = sample.X[train]
-                constant = is_constant(centred.min(axis=0), centred.max(axis=0))
-                trained_X[:, constant] = trained_X[0, constant]
-            y, offset = sample.y[train], sample.offset[train]
-            if classes is not None:
-                if offset.shape[1:] == classes.shape:
-                    offset = offset[:, np.unique(y).astype(int)]
-                y = classes[y.astype(int)]
-            with suppress(OneOutcomeError), blaming(f"in the training rows of fold {k}"):
-                fitted = Design.from_numbers(trained_X, y, *options, weights, design.loss, offset)
-                kept = np.append(test, train) if may_couple else test
-                order = np.argsort(kept, kind="stable")  # a loss may depend on the rows' order
-                yield RowFold(fitted, whole.take(kept[order]), order < test.size, classes, scorer)
+        if sets[tested].size:
+            yield k, train, sets[tested]
 
 
 def _counted(design: Design, rows: Indices) -> Indices:

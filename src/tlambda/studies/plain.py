@@ -9,8 +9,7 @@ import numpy as np
 from tlambda.conic import backend
 from tlambda.conic.evaluate import Evaluator
 from tlambda.duality.ends import Ends
-from tlambda.duality.solve import judged, solve
-from tlambda.duality.solver import Request
+from tlambda.duality.solve import judged, solve_at
 from tlambda.errors import SolverError
 from tlambda.forms.formulas import Terms, plain_model
 from tlambda.losses import Loss
@@ -32,7 +31,7 @@ def plain_run(problem: Problem, form: Form, levels: Any, solver: str) -> Run:
 
     def certified() -> Certified:
         ends, level = _posed(problem, form, levels)
-        (ours,) = solve(ends, form, np.array([level]), Request())
+        ours = solve_at(ends, form, level)
         ends = _posed(written, form, levels)[0]
         model = ends.model.reduced if problem.loss.is_quadratic else ends.model
         if not (columns := needed_columns(ours.solution)).all():

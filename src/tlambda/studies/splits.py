@@ -98,7 +98,7 @@ def _rare_outcomes(sample: Sample, plain: Partition) -> Indices | None:
     """
     if not isinstance(sample.loss, SmoothLoss):
         return None
-    y = sample.y.reshape(len(sample.y), -1)
+    y = sample.columns_of_y
     eta = np.zeros((len(y), sample.K))
     low, high, _ = np.broadcast_arrays(*sample.loss.slopes(eta, y), eta)
     pulls, folds = np.hstack([low < 0, high > 0]), plain.labels[sample.rows % plain.labels.size]

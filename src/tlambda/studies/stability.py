@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tlambda.data.design import Design
 from tlambda.duality.levels import checked_levels, default_grid, one_of
-from tlambda.errors import InputError, blaming, require_instance
+from tlambda.errors import InputError, blaming, require_instance, require_whole_number
 from tlambda.penalties.learned import is_learned
 from tlambda.problem import Problem
 from tlambda.results.display import Displayed, Summary
@@ -102,8 +101,7 @@ def stability(
     """
     require_instance(problem, Problem, "problem")
     problem._require_one("stability", "add the penalties into one")
-    if not isinstance(subsamples, Integral) or subsamples < 2:
-        raise InputError(f"subsamples={subsamples!r} must be a whole number, 2 or more")
+    require_whole_number(subsamples, "subsamples", 2)
     is_default, design = lams is None and ts is None, problem.design
     form, levels = (
         default_grid(problem._ends, 40, 0.01) if is_default else one_of(ts, lams, ("ts", "lams"))

@@ -39,8 +39,7 @@ def as_vector(values: Any, name: str, *, nonnegative: bool = False, start: int =
     For a chunk of a longer vector, `start` is where it begins.
     """
     array = as_floats(values, name)
-    if array.ndim != 1 and array.shape[1:] != (1,):
-        raise InputError(f"{name} must be one-dimensional, but has shape {array.shape}")
+    _require_one_column(array, name)
     vector = array.flatten()
     require_finite(vector, name, start)
     if nonnegative and (vector < 0).any():
@@ -54,8 +53,7 @@ def as_labels(values: Any, name: str) -> tuple[Any, Indices]:
     if np.ma.is_masked(values):
         raise InputError(f"{name} has masked (missing) values; drop or fill them")
     labels = np.asarray(values)
-    if labels.ndim != 1 and labels.shape[1:] != (1,):
-        raise InputError(f"{name} must be one-dimensional, but has shape {labels.shape}")
+    _require_one_column(labels, name)
     if labels.dtype.kind in "OU":
         import pandas as pd
 
@@ -67,6 +65,11 @@ def as_labels(values: Any, name: str) -> tuple[Any, Indices]:
         return np.unique(labels.ravel(), return_inverse=True)
     except TypeError as error:
         raise InputError(f"{name} has labels that cannot be sorted ({error})") from error
+
+
+def _require_one_column(array: Any, name: str) -> None:
+    if array.ndim != 1 and array.shape[1:] != (1,):
+        raise InputError(f"{name} must be one-dimensional, but has shape {array.shape}")
 
 
 def as_number(value: Any, name: str) -> float:
@@ -90,6 +93,11 @@ def non_finite_error(name: str, value: float, row: int, column: int | None = Non
     what = "NaN (a missing value)" if np.isnan(value) else "infinity"
     where = f"row {row}" if column is None else f"row {row}, column {column}"
     return InputError(f"{name} contains {what} at {where}, counting from 0; drop or fill it")
+
+
+def as_dense(matrix: Any) -> Any:
+    """A sparse matrix as an array; anything else as it is."""
+    return matrix.toarray() if hasattr(matrix, "toarray") else matrix
 
 
 def read_only(array: Array) -> Array:

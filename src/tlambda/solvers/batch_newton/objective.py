@@ -18,7 +18,7 @@ class Objective:
         assert model.penalty.structure is not None and model.bounds is not None
         known, design, sample = model.penalty.structure, model.design, model.sample
         self.sample, self.loss = sample, sample.smooth
-        self.y, self.weights = sample.y.reshape(len(sample.y), -1), sample.weights[:, None]
+        self.y, self.weights = sample.columns_of_y, sample.weights[:, None]
         groups, self.p, K = known.groups, design.p, sample.K
         order = np.argsort(groups.labels, kind="stable")
         order = order[design.matrix.norms[order] > 0]

@@ -63,11 +63,11 @@ class Spectrum:
             return self.form.coef(self.form.tdot(duals @ self.left))
         return self.form.coef((duals * self.values) @ self.v_rows)
 
-    def lams_for_budgets(self, ts: Sequence[float], guess: float = 0.0) -> list[float]:
+    def lams_for_budgets(self, ts: Sequence[float], guess: float) -> list[float]:
         """The roots of ‖u(λ)‖² = t, or 0 where t is slack."""
         return _secular_roots(self.values * self.scores, self.values**2, np.sqrt(ts), guess)
 
-    def lam_for_surplus(self, surplus: float, guess: float = 0.0) -> float:
+    def lam_for_surplus(self, surplus: float, guess: float) -> float:
         """The λ at which RSS is this far above its least value: the same equation, in 1/λ."""
         if surplus <= 0:
             return 0.0
