@@ -11,6 +11,7 @@ from tlambda.duality.ends import Ends
 from tlambda.duality.solver import Request
 from tlambda.results.solution import Solution
 from tlambda.solvers.base import Planned
+from tlambda.util.tolerances import KKT_TOL
 
 
 class ClosedForm(Planned):
@@ -48,8 +49,15 @@ class ClosedForm(Planned):
         """A free coefficient on a slope fixes λ. Without one, the fit holds for an interval."""
         if (g := self.model.piecewise) is None:
             return None
-        if g.face(fit.coef, among=self.model.design.matrix.norms > 0).slopes.any():
-            return fit._replace(highest_lam=fit.lam)
+        free, start, stop, slopes, _ = g.face(fit.coef, among=self.model.design.matrix.norms > 0)
+        if (sloped := slopes != 0).any():
+            # A budget is met only to KKT_TOL, which can leave a coefficient just short of its kink.
+            coef, b = fit.coef.copy(), fit.coef[free]
+            nearest = np.where(b - start < stop - b, start, stop)[sloped]
+            if np.abs(nearest - b[sloped]) @ np.abs(slopes[sloped]) > KKT_TOL * abs(t):
+                return fit._replace(highest_lam=fit.lam)
+            coef[free[sloped]] = nearest
+            fit = fit._replace(coef=coef, t=None, df=None, face=None)
         if (found := separable.multipliers(self.model, g, fit)) is None:
             return None
         return fit._replace(lam=min(found[0], fit.lam), highest_lam=max(found[1], fit.lam))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tlambda.duality.solver import Request
+from tlambda.duality.solver import Request, Solver
 from tlambda.errors import SolverError
 from tlambda.losses.base import CoupledLoss
 from tlambda.model import Model
@@ -62,7 +62,12 @@ class Batches(Planned):
         return above + self._path(lams[len(above) :], are_budgets=False)
 
     def constrained_path(self, ts: Sequence[float]) -> list[Solution]:
-        return self._path(ts, are_budgets=True)
+        fits = self._path(ts, are_budgets=True)
+        if self.model.subject_to is None:  # only bounds give its penalties a kink
+            return fits
+        return [
+            self.ends.ask(Solver.with_lowest_lam, *pair) for pair in zip(fits, ts, strict=False)
+        ]
 
     def _path(self, levels: Sequence[float], are_budgets: bool) -> list[Solution]:
         has_path = levels and self.ends.lam_max
