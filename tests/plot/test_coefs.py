@@ -131,3 +131,9 @@ def test_the_shrinkage_factor_and_several_responses():
         "y0": fit.coef[:, 0].tolist(),
         "y1": fit.coef[:, 1].tolist(),
     }
+
+
+def test_the_legend_names_the_knots_and_the_mark_but_no_feature():
+    problem = tl.Problem(np.eye(3), [3.0, 2.0, 1.0], tl.Lasso(), intercept=False)
+    ax = plot.path(problem.knots(), ax=plot.offscreen(), mark=problem.penalized(1.0))
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["knots", "marked fit"]

@@ -70,7 +70,11 @@ def path(
         _draw_knots(ax, knots)
         _draw_lines(ax, x, coefs, [path.feature_names[j] for j in used], look)
     if np.isfinite(level):
-        ax.axvline(level, color="black", linestyle="--", linewidth=0.9)
+        ax.axvline(level, color="black", linestyle="--", lw=0.9, label="marked fit", gid="mark")
+    if "label" in look:
+        style.legend(ax)
+    elif marks := [each for each in ax.get_children() if each.get_gid() in ("knots", "mark")]:
+        style.legend(ax, handles=marks)  # the features are named in the margin
     what = style.coefficient_label(path.setting)
     ax.set_ylabel(f"length of the row of {what}s" if path.setting.transform.responses else what)
     return ax
@@ -178,14 +182,15 @@ def _draw_knots(ax: Axes, knots: Array) -> None:
     """Mark the knots with vertical lines, or with ticks if lines would hide the picture."""
     if knots.size:
         height, across = 1 if knots.size <= MAX_KNOT_LINES else 0.02, ax.get_xaxis_transform()
-        ax.vlines(knots, 0, height, transform=across, colors=style.FAINT, lw=0.6, gid="knots")
+        ax.vlines(
+            knots, 0, height, style.FAINT, transform=across, lw=0.6, gid="knots", label="knots"
+        )
 
 
 def _draw_as_one(ax: Axes, x: Array, coefs: Array, look: dict[str, Any]) -> None:
     """Draw all the features' paths as one line with gaps, so that they share a legend entry."""
     xs, ys = np.append(x, np.nan), np.vstack([coefs, np.full(coefs.shape[1], np.nan)])
     style.curve(ax, np.tile(xs, coefs.shape[1]), ys.T.ravel(), look, linewidth=1.0)
-    style.legend(ax)
 
 
 def _draw_lines(ax: Axes, x: Array, coefs: Array, names: list[str], look: dict[str, Any]) -> None:
