@@ -91,3 +91,14 @@ def test_a_singular_simplex_basis_leaks_no_warning():
     y = np.where(random.random(200) < 0.8, 0, random.exponential(1 + data[:, 0]).round(1))
     study = tl.cross_validate(tl.Problem(data, y, tl.Lasso(), loss="quantile"), folds=5)
     assert np.isfinite(study.mean).all()
+
+
+def test_the_cone_solver_takes_over_where_newton_stalls_on_a_flat_loss(monkeypatch):
+    def stall(*_):
+        raise tl.SolverError("stalled")
+
+    monkeypatch.setattr(ProximalNewton, "penalized", stall)
+    fit = tl.Problem(X, Y, tl.Lasso() + tl.FusedLasso(), loss=tl.losses.Huber(0.2)).penalized(1.0)
+    b, b0 = cp.Variable(4), cp.Variable()
+    objective = cp.sum(cp.huber(Y - b0 - X @ b, 0.2)) + cp.norm1(b) + cp.norm1(cp.diff(b))
+    assert fit.loss + fit.t == pytest.approx(cp.Problem(cp.Minimize(objective)).solve(), rel=1e-6)

@@ -62,9 +62,10 @@ def plan(ends: Ends, form: Form | None, request: Request, points: int) -> Iterat
         raise InputError(f"no native engine takes {model.penalty}, {cause}; use solver='auto'")
     if request.is_ours:
         yield from map(method, kinds)
-        if kinds and (
-            request.solver == "native" or kinds[-1].is_complete or not _is_affordable(model)
-        ):
+        # Where the loss is flat, a λ may have many solutions, among which Newton's steps can stall.
+        is_complete = kinds and kinds[-1].is_complete and model.loss.is_strictly_convex
+        is_last = is_complete or cone in kinds or request.solver == "native"
+        if kinds and (is_last or not _is_affordable(model)):
             return
         if request.polish:
             yield method(cone)
