@@ -71,7 +71,7 @@ class PieceFace(Face):
     def response(self) -> tuple[Array, float] | None:
         if not self.dimension or (inverse := self.inverse()) is None:
             return None
-        (basis, gradient, solve), lam = inverse, self.fit.lam
+        (basis, gradient, solve, _), lam = inverse, self.fit.lam
         move = solve(gradient)
         return lam * move @ basis, lam * float(move @ gradient)
 
@@ -84,8 +84,8 @@ class PieceFace(Face):
             return None
         if self._is_wide(root):
             return Inverse(basis, gradient, _ByRows(self, root).solve)
-        W = self._whitener(root)
-        return Inverse(basis, gradient, lambda right: np.linalg.multi_dot([right, W.T, W / 2]))
+        W = self._whitener(root) / np.sqrt(2)
+        return Inverse(basis, gradient, lambda right: right @ W.T @ W, W)
 
     @one_pool
     def is_regular(self) -> bool | None:

@@ -20,6 +20,8 @@ class Inverse(NamedTuple):
     gradient: Array
     """Nᵀ∇g."""
     solve: Callable[[Array], Array]
+    root: Array | None = None
+    """W with WᵀW = H⁻¹, where that is at hand."""
 
 
 class Face(ABC):

@@ -188,13 +188,14 @@ class Tangent:
         """Changes Z in η, each with its H⁻¹·Z: along the face, along the levels, and along dη/dλ,
         which a budget takes away."""
         sample, (levels, inverse), basis = self.model.sample, self._levels, self._inverse.basis
-        m, shape = basis.shape[0], (len(sample.y), sample.K)
-        Z = (
-            sample.moves(np.hstack([basis.toarray(), basis @ levels]))
-            if m
-            else np.zeros((0, *shape))
-        )
-        V = self._inverse.solve(Z.reshape(m, sample.base.size).T).T.reshape(Z.shape)
+        root, shape = self._inverse.root, (len(sample.y), sample.K)
+        # Along the rows of its root H⁻¹ is I, which saves two of the three products with the rows.
+        directions = basis.toarray() if root is None else root @ basis
+        Z = V = np.zeros((0, *shape))
+        if m := len(directions):
+            Z = V = sample.moves(np.hstack([directions, directions @ levels]))
+        if root is None:
+            V = self._inverse.solve(Z.reshape(m, sample.base.size).T).T.reshape(Z.shape)
         units = np.broadcast_to(np.eye(sample.K)[: len(inverse), None], (len(inverse), *shape))
         pairs = [(Z, V), (units, np.tensordot(inverse, units, 1))]
         if self.fit.form != "penalized":
