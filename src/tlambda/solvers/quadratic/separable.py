@@ -30,7 +30,7 @@ class SeparableSubproblem(CoordinateDescent):
     def __init__(self, model: Model, columns: Indices, g: Univariate) -> None:
         super().__init__(model, columns)
         assert isinstance(g, Piecewise)
-        self.g, self._rank_tolerance = g[columns], model.design.tolerance
+        self.g = g[columns]
         self._last: tuple[Array, Pieces] | None = None
         tables = 2 * self.norms**2, self.g.knots, self.g.pieces, self.g.lower, self.g.upper
         starts = np.arange(columns.size + 1, dtype=np.uint32)
