@@ -25,7 +25,7 @@ CLARABEL_LIMIT = 3_000_000
 """On more entries of X than this Clarabel takes minutes, so it does not follow a near answer."""
 
 DEAR = 1000
-"""From this many rows, a step on a semidefinite program takes a tenth of a second or more."""
+"""From this many rows, the last digits are not worth Clarabel or many semidefinite steps."""
 
 WARM_DEPTH = 0.003
 """How far into the cones a warm start is moved, to restart the interior-point method."""
@@ -109,8 +109,10 @@ def _starts(
     for point, is_last in interior_points(program, cold._replace(lam=lam), t):
         yield "interior point", point, last if is_last else EARLY_PATIENCE
 
-    is_near = any(point.error < ESTIMATED_TOL for point in found)
-    if is_near and (is_dear or program.A.size > CLARABEL_LIMIT):
+    least = min((point.error for point in found), default=np.inf)
+    if least < ESTIMATED_TOL and (is_dear or program.A.size > CLARABEL_LIMIT):
+        return
+    if least <= NEARLY_EXACT and program.h.size > DEAR:
         return
     if isinstance(program.loss, SmoothCost):  # which cvxpy cannot be given
         return

@@ -41,11 +41,13 @@ def interior_points(
 
     `start` is first moved this `depth` into the cones. With a budget, its λ is only a guess.
     """
-    iterate, stalls, goal = _Iterate(program, start, t, depth), 0, FIRST_GOAL
+    iterate, stalls, goal, least = _Iterate(program, start, t, depth), 0, FIRST_GOAL, np.inf
     with suppress(SolverError, np.linalg.LinAlgError):  # Newton's method judges the last point
         for _ in range(ITERATIONS if iterate.cones else 0):
             if not (error := iterate.linearize()) > LAST_GOAL or stalls > 8:
                 break
+            stalls += 3 * (least / 2 < error < 4 * EPS)  # rounding is all that is left
+            least = min(least, error)
             if error <= goal:
                 yield iterate.point, False
                 goal = error / 1e4
