@@ -1,6 +1,7 @@
 """Solve a cone program to rounding error: find a point near the solution, and finish it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +24,9 @@ come nearer, from the answer at another level, and from any other start."""
 
 CLARABEL_LIMIT = 3_000_000
 """On more entries of X than this Clarabel takes minutes, so it does not follow a near answer."""
+
+QUICK = 40_000
+"""Under a loss with cones of its own, Clarabel is the quicker on up to this many entries of X."""
 
 DEAR = 1000
 """From this many rows, the last digits are not worth Clarabel or many semidefinite steps."""
@@ -94,10 +98,11 @@ def _starts(
     # A large semidefinite cone makes each step dear, and is often too degenerate to be finished.
     is_dear = program.is_semidefinite and program.h.size > DEAR
     last = EARLY_PATIENCE if is_dear else PATIENCE
+    is_quick = isinstance(program.loss, Quadratic) and program.A.size <= QUICK
     if warm is not None and (lam is not None or warm.lam > 0):
         near = warm if lam is None else warm._replace(lam=lam)
         yield "warm start", near, WARM_PATIENCE if warm.error < np.inf else PATIENCE
-        if warm.error <= KKT_TOL:
+        if warm.error <= KKT_TOL and not is_quick:
             for point, is_last in interior_points(program, near, t, WARM_DEPTH):
                 yield "warm interior point", point, last if is_last else EARLY_PATIENCE
 
@@ -106,6 +111,9 @@ def _starts(
         slope = float(np.abs(cold.w @ program.A).sum() + program.norms @ program.norms)
         slope = program.loss.variation if program.loss else slope
         lam = slope / program.g.variation or 1.0
+    if is_quick:
+        with suppress(NoAnswerError):
+            yield "clarabel", _by_clarabel(program, cold.x, lam, t), WARM_PATIENCE
     for point, is_last in interior_points(program, cold._replace(lam=lam), t):
         yield "interior point", point, last if is_last else EARLY_PATIENCE
 
@@ -116,14 +124,17 @@ def _starts(
         return
     if isinstance(program.loss, SmoothCost):  # which cvxpy cannot be given
         return
-    posed = Posed(program, cold.x, float(np.linalg.norm(program.norms)) or 1.0)
+    yield "clarabel", _by_clarabel(program, cold.x, lam, t), PATIENCE
+
+
+def _by_clarabel(program: ConeProgram, centre: Array, lam: float, t: float | None) -> Point:
+    posed = Posed(program, centre, float(np.linalg.norm(program.norms)) or 1.0)
     if program.bound is not None:
-        yield "clarabel", posed.solve("residual", program.bound)[0], PATIENCE
-    elif t is None:
-        yield "clarabel", posed.solve("penalized", lam)[0], PATIENCE
-    else:
-        point = posed.solve("constrained", t)[0]
-        yield "clarabel", point._replace(lam=point.lam or 1e-12 * lam), PATIENCE
+        return posed.solve("residual", program.bound)[0]
+    if t is None:
+        return posed.solve("penalized", lam)[0]
+    point = posed.solve("constrained", t)[0]
+    return point._replace(lam=point.lam or 1e-12 * lam)
 
 
 def solve_at(program: ConeProgram, coef: Array, sizes: Array) -> tuple[Equilibrated, Point]:

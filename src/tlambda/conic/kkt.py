@@ -49,8 +49,8 @@ SYMMETRIC_PIVOTS: dict[str, Any] = {
 REDUCED_FROM = 4000
 """From this many equations and entries of data, a reduced system is worth trying."""
 
-NORMAL_DAMPING = 1e-11
-"""The least damping of the normal equations, whose condition number is about its inverse square."""
+NORMAL_DAMPING = 1e-12
+"""The least damping of the normal equations. With less, refinement could not mend their rounding."""
 
 DENSE_DATA = 25_000_000
 """The most entries in a Schur complement, and in sparse data that is made dense for one."""
