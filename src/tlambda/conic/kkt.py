@@ -50,7 +50,7 @@ REDUCED_FROM = 4000
 """From this many equations and entries of data, a reduced system is worth trying."""
 
 NORMAL_DAMPING = 1e-12
-"""The least damping of the normal equations. With less, refinement could not mend their rounding."""
+"""The least damping of the normal equations. With less, refinement cannot mend them."""
 
 DENSE_DATA = 25_000_000
 """The most entries in a Schur complement, and in sparse data that is made dense for one."""

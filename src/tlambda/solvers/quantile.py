@@ -5,14 +5,16 @@ edge that holds a budget is found as by Eisner and Severance (1976): solve at th
 between two vertices, until no vertex lies below that chord.
 """
 
+from collections.abc import Callable
+from operator import attrgetter
+
 import numpy as np
 
-from tlambda.duality.solver import Request
 from tlambda.errors import SolverError
 from tlambda.model import Model
-from tlambda.results.solution import Form, Solution
+from tlambda.results.solution import Solution
 from tlambda.solvers.base import Planned
-from tlambda.solvers.simplex import Simplex
+from tlambda.solvers.simplex import Simplex, Vertex
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import BUDGET_ACCURACY, KKT_TOL, RIGOROUS_TOL
 
@@ -27,10 +29,6 @@ class QuantileLasso(Planned):
     def accepts(cls, model: Model) -> bool:
         return model.is_lasso and model.trusted and model.sample.K == 1
 
-    @classmethod
-    def pays(cls, model: Model, form: Form | None, request: Request, points: int) -> bool:
-        return form != "residual"
-
     @cached_property
     def simplex(self) -> Simplex:
         return Simplex(self.model)
@@ -40,6 +38,12 @@ class QuantileLasso(Planned):
 
     def constrained(self, t: float) -> Solution:
         return self._on_edge(t, t * (1 + BUDGET_ACCURACY))
+
+    def residual(self, bound: float) -> Solution:
+        def gain(vertex: Vertex) -> float:
+            return -self.model.sample.value(vertex.fit.coef, vertex.fit.shift)
+
+        return self._on_edge(-bound, -bound * (1 - BUDGET_ACCURACY), gain)
 
     def null_fit(self) -> Solution:
         first_edge = self._on_edge(0.0, 0.0)
@@ -63,11 +67,13 @@ class QuantileLasso(Planned):
         low, high = (self.simplex.vertex(fit.lam * (1 + side)).t for side in (NUDGE, -NUDGE))
         return low, high
 
-    def _on_edge(self, t: float, side: float) -> Solution:
-        """The fit at t, on the edge whose budgets span `side`."""
+    def _on_edge(
+        self, level: float, side: float, of: Callable[[Vertex], float] = attrgetter("t")
+    ) -> Solution:
+        """The fit at a level, on the edge that spans `side`. `of` gives a vertex's level."""
         simplex = self.simplex
-        inner = max((v for v in simplex.known if v.t <= side), key=lambda v: (v.t, -v.fit.lam))
-        outer = min((v for v in simplex.known if v.t > side), key=lambda v: v.t, default=None)
+        inner = max((v for v in simplex.known if of(v) <= side), key=lambda v: (v.t, -v.fit.lam))
+        outer = min((v for v in simplex.known if of(v) > side), key=lambda v: v.t, default=None)
         while True:
             lam = simplex.slope(inner, outer) if outer else min(inner.fit.lam, simplex.top) / 2
             if not lam > RIGOROUS_TOL * simplex.top:
@@ -75,10 +81,11 @@ class QuantileLasso(Planned):
             new = simplex.vertex(lam)
             if outer and not inner.t * (1 + KKT_TOL) < new.t < outer.t * (1 - KKT_TOL):
                 break
-            inner, outer = (new, outer) if new.t <= side else (inner, new)
+            inner, outer = (new, outer) if of(new) <= side else (inner, new)
         if outer.t - inner.t < RIGOROUS_TOL * outer.t:
             raise SolverError("the edge is too short to give its slope")
-        share = (t - inner.t) / (outer.t - inner.t) if t > inner.t * (1 + BUDGET_ACCURACY) else 0.0
+        past = level - of(inner)
+        share = past / (of(outer) - of(inner)) if past > BUDGET_ACCURACY * abs(level) else 0.0
         a, b = inner.fit, outer.fit
         coef, shift = a.coef + share * (b.coef - a.coef), a.shift + share * (b.shift - a.shift)
         return a._replace(coef=coef, shift=shift, lam=lam, slope=new.fit.slope)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import linalg
@@ -9,6 +10,7 @@ from scipy.linalg import lapack
 
 from tlambda.data.row_space import RowSpace
 from tlambda.errors import SolverError
+from tlambda.model import Model
 from tlambda.solvers.quadratic.spectral.standard_form import StandardForm
 from tlambda.util.arrays import EPS, Array
 from tlambda.util.threads import cached_property
@@ -78,12 +80,17 @@ class Spectrum:
         return 1 / root if root else np.inf
 
 
+_EIGENPAIRS: "WeakKeyDictionary[Model, tuple[Array, Array]]" = WeakKeyDictionary()
+
+
 def by_eigenvalues(form: StandardForm) -> Spectrum:
     """The spectrum from the smaller Gram matrix. It is quick, but loses small singular values."""
-    squares, vectors = np.linalg.eigh(form.gram().T)
+    if form.model not in _EIGENPAIRS:
+        _EIGENPAIRS[form.model] = np.linalg.eigh(form.gram().T)
+    squares, vectors = _EIGENPAIRS[form.model]
     largest = max(squares[-1], form.norms.max() ** 2)
     rank = min(form.greatest_rank, np.count_nonzero(squares > 64 * EPS * largest))
-    squares, rows = squares[::-1][:rank], np.ascontiguousarray(vectors.T[::-1][:rank])
+    squares, rows = squares[::-1][:rank], vectors.T[::-1][:rank].copy()
     smallest = squares.min(initial=np.inf) if rank == form.greatest_rank else 0.0
     least_lam = max(largest / GRAM_CONDITION - smallest, 0.0)
     if least_lam > 0:
