@@ -42,6 +42,7 @@ def test_each_form_is_solved_without_clarabel(loss, X, g, monkeypatch):
     (n, p), random, reduced = X.shape, np.random.default_rng(1), []
     y = X @ np.repeat([1.0, 0.0], p // 2) + random.normal(size=n)
     monkeypatch.setattr("tlambda.conic.kkt.REDUCED_FROM", 0)
+    monkeypatch.setattr("tlambda.conic.exact.QUICK", 0)
     make = KKT._normal_equations
     monkeypatch.setattr(
         KKT, "_normal_equations", lambda *a, **k: reduced.append(1) or make(*a, **k)
