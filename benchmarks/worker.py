@@ -23,6 +23,10 @@ WINDOW, LONG = 0.2, 1.0
 @cache
 def prepare(name, folder):
     """Which of tlambda's kernels are loaded depends on the data's size."""
+    if name == "ours":
+        from tlambda.util import jit
+
+        jit.allowance = 0  # or a small case would be interpreted after an install
     PEERS[name].call(Case.load(folder / ("case" if name == "ours" else "tiny")), 1e-3)
 
 

@@ -13,6 +13,7 @@ from tlambda.solvers.quadratic.homotopy import active_set
 from tlambda.solvers.quadratic.homotopy.active_set import SMALL_PIVOT
 from tlambda.solvers.quadratic.homotopy.tableau import Q, Tableau, U
 from tlambda.util.arrays import Array, Indices
+from tlambda.util.jit import soonest
 
 GRAM_CONDITION = 2e3
 """Past this condition number, its square would cost the coefficients their ninth digit."""
@@ -98,16 +99,17 @@ class Restricted:
         coefs = np.zeros((lams.size, self.columns.size))
         target_norm = float(np.linalg.norm(design.target))
         steps = max(WORK_PER_CALL // tableau.rows.size, 8) if may_enter else 0
-        done = taken = 0
+        m, done, taken = self.columns.size, 0, 0
+        solve = soonest(active_set.solve, (lams.size + m) * (m + 20) ** 2)
         while done < lams.size:
             rest = lams[done:], budgets[done:], coefs[done:]
-            self.size, solved = active_set.solve(
+            self.size, solved = solve(
                 tableau, self.size, *rest, target_norm, design.tolerance, steps
             )
             if self.size == active_set.NEEDS_REFLECTIONS:
                 raise IllConditionedError
             done, taken = done + solved, 0 if solved else taken + steps
-            if taken > 1000 * self.columns.size:
+            if taken > 1000 * m:
                 raise SolverError(f"the active set did not settle at lam={lams[done]:.10g}")
         if tableau.gram.size and self._condition() > GRAM_CONDITION:
             raise IllConditionedError
