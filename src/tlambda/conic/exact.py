@@ -26,7 +26,7 @@ CLARABEL_LIMIT = 3_000_000
 """On more entries of X than this Clarabel takes minutes, so it does not follow a near answer."""
 
 QUICK = 40_000
-"""Under a loss with cones of its own, Clarabel is the quicker on up to this many entries of X."""
+"""Under a loss with cones of its own, Clarabel is the quicker on up to this many rows × columns."""
 
 DEAR = 1000
 """From this many rows, the last digits are not worth Clarabel or many semidefinite steps."""
@@ -98,7 +98,7 @@ def _starts(
     # A large semidefinite cone makes each step dear, and is often too degenerate to be finished.
     is_dear = program.is_semidefinite and program.h.size > DEAR
     last = EARLY_PATIENCE if is_dear else PATIENCE
-    is_quick = isinstance(program.loss, Quadratic) and program.A.size <= QUICK
+    is_quick = isinstance(program.loss, Quadratic) and program.y.size * program.p <= QUICK
     if warm is not None and (lam is not None or warm.lam > 0):
         near = warm if lam is None else warm._replace(lam=lam)
         yield "warm start", near, WARM_PATIENCE if warm.error < np.inf else PATIENCE

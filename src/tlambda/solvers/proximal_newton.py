@@ -28,6 +28,7 @@ from tlambda.model import Model
 from tlambda.results.solution import Certified, Form, Solution
 from tlambda.solvers.base import Planned
 from tlambda.util.arrays import Array
+from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import NEARLY_EXACT, RIGOROUS_TOL, ROUNDING
 
 MAX_STEPS = 400
@@ -111,7 +112,7 @@ class ProximalNewton(Planned):
         return None
 
     def unpenalized(self, fit: Solution | None = None) -> Solution | None:
-        return None if self._may_be_flat(fit := self.penalized(0.0)) else fit
+        return None if self._is_flat_at_least or self._may_be_flat(fit := self.penalized(0.0)) else fit
 
     def with_lowest_lam(self, fit: Solution, t: float) -> Solution:
         self.start_from(fit)
@@ -140,6 +141,8 @@ class ProximalNewton(Planned):
             design, shift_of = least_squares_design(model.design, here.expand, factor)
             point = solve_at(quadratic := self.ends.on(design), form, level, request)
             fit = Predictor(point.solution.coef, shift_of(point.solution.coef))
+            if point.solution.lam == 0 and self._is_flat_at_least:
+                raise SolverError(f"{sample.loss} is flat at its minimum, where Newton's steps drift")
             ahead = here.towards(fit, 1.0) if model.design.source else None
             sums, factor = sample.scan(partial(_survey, here, fit, ahead), _merged)
             loss, miss, size, unsettled, decrement, *slopes = sums
@@ -160,6 +163,14 @@ class ProximalNewton(Planned):
             f"Newton's method on {sample.loss} did not converge in {steps} steps, as happens when "
             "the loss has no minimum, or λ is too small for double precision"
         )
+
+    @cached_property
+    def _is_flat_at_least(self) -> bool:
+        """Whether the data is wide, so that it can reach the side on which a row's loss is flat."""
+        sample, design = self.model.sample, self.model.design
+        if sample.loss.is_strictly_convex or design.n > design.p or design.source:
+            return False
+        return not np.all(sample.smooth.slopes(0 * sample.base, sample.y))
 
     def _may_be_flat(self, fit: Solution) -> bool:
         """Whether η could move without moving any row in which the loss has curvature."""
