@@ -24,7 +24,6 @@ from scipy import sparse
 from scipy.linalg import lapack
 from scipy.sparse.linalg import splu
 
-from tlambda.conic.normal import NormalEquations
 from tlambda.conic.program import DENSE_SIZE, ConeProgram, Point
 from tlambda.errors import SolverError
 from tlambda.util.arrays import EPS, Array, Indices, reciprocal
@@ -206,7 +205,7 @@ class KKT:
         return self._lu(rights / self.terms[:, None]) * self.units[:, None]  # type: ignore[no-any-return]
 
     @cached_property
-    def _dense_normal(self) -> NormalEquations | None:
+    def _dense_normal(self) -> Any:
         return None if self._affords_lu else self._normal_equations(is_dense=True)
 
     def soften(self, softness: float) -> None:
@@ -225,7 +224,7 @@ class KKT:
 
     def trace(self, accuracy: float) -> float:
         """The sum of the leverages."""
-        is_schur = self._reduced and not isinstance(self._reduced, NormalEquations)
+        is_schur = hasattr(self._reduced, "inverse_trace")
         with suppress(np.linalg.LinAlgError):
             if is_schur and self.program.has_squares and (found := self._trace_by_schur(accuracy)):
                 return found
@@ -272,7 +271,9 @@ class KKT:
                 return self._schur_complement(1)
         return None
 
-    def _normal_equations(self, is_dense: bool) -> NormalEquations:
+    def _normal_equations(self, is_dense: bool) -> Any:
+        from tlambda.conic.normal import NormalEquations  # loads Numba
+
         diagonal = np.maximum(abs(self._diagonal), abs(self.diagonal(NORMAL_DAMPING)))
         return NormalEquations(self.program, self.H, self.B, diagonal, is_dense)
 
@@ -286,7 +287,7 @@ class KKT:
     @property
     def _affords_lu(self) -> bool:
         """Whether LU is worth its cost where a reduced system falls short."""
-        if not isinstance(self._reduced, NormalEquations):
+        if not hasattr(self._reduced, "is_cheap"):
             return True
         is_sparse = self.program.A.size + self.B.nnz <= 10 * LU_LIMIT and self._reduced.is_cheap
         return bool(self.units.size <= LU_LIMIT or is_sparse)

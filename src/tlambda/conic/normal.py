@@ -10,14 +10,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from tlambda.conic.cholesky import Band, Cholesky
 from tlambda.conic.program import ConeProgram
-from tlambda.util.arrays import Array, Mask
-
-LOCAL = 64
-"""The most variables in a block that is eliminated, and the most entries in a short row."""
+from tlambda.conic.sparse_ldl import LOCAL, SparseLDL
+from tlambda.util.arrays import Array
 
 LONG_ROWS = 100
 """The most long rows of B that are kept apart. More are added to M like the short ones."""
@@ -41,16 +38,9 @@ class NormalEquations:
         self._is_long = is_long & (is_long.sum() <= LONG_ROWS)
         self._stiffness = np.where(self._is_long, 0.0, 1 / delta)[:, None]
         roots, many = np.sqrt(self._stiffness[:, 0]), is_long & ~self._is_long
-        W = _scaled_rows(B[~is_long], roots[~is_long]) if is_long.any() else _scaled_rows(B, roots)
-        own = H + sparse.diags_array(rho)
-        if many.any():
-            own = own + _dense_gram(B[many], roots[many])
-        M = sparse.csr_array(W.T @ W + own)
-        is_local, self._half = _local_factor(M, program.fitted.stop)
-        keep = sparse.eye_array(size, format="csr")[:, ~is_local]
-        # N lets the local variables follow the others. Forming NᵀMN from W·N cancels nothing.
-        self._N = N = sparse.csr_array(keep - self._half.T @ (self._half @ (M @ keep)))
-        self._S = S = sparse.csr_array((T := W @ N).T @ T + N.T @ (own @ N))
+        own = H + _dense_gram(B[many], roots[many]) if many.any() else H
+        self._local = SparseLDL.of(own, rho, scaled_rows(B, roots * ~is_long), program.fitted.stop)
+        self._S = S = self._local.complement()
         self._factor = self._factored(S, is_dense)
         if self._is_long.any():
             self._long = B[self._is_long].toarray()
@@ -73,7 +63,7 @@ class NormalEquations:
         if not program.links.size:
             of_data, rest = program.gram / program.data_compliance, S
         else:
-            rows = _scaled_rows(S[program.fitted], 1 / program.links)
+            rows = scaled_rows(S[program.fitted], 1 / program.links)
             weights, cross = rows[:, program.fitted] / program.links, rows[:, others]
             of_data, rest = _weighted_gram(A, sparse.csr_array(weights)), S[others][:, others]
             if cross.nnz:
@@ -110,23 +100,27 @@ class NormalEquations:
     def _without_long_rows(self, top: Array, bottom: Array) -> tuple[Array, Array]:
         """dx and dw, where M·dx + [A, −F]ᵀdw = top and the data's equations have `bottom`."""
         program, A, p, S = self.program, self.program.A, self.program.p, self._S
-        reduced, fitted, links = self._N.T @ top, program.fitted, program.links[:, None]
-        kept = np.zeros_like(reduced)
-        if not links.size:
-            reduced[:p] += A.T @ bottom / program.data_compliance
-            kept = self._factor.solve(reduced)
-            dw = (A @ kept[:p] - bottom) / program.data_compliance
-        else:
-            kept[fitted] = -bottom / links
-            left = reduced - S @ kept
-            left[:p] += A.T @ (left[fitted] / links)
-            kept[self._others] = self._factor.solve(left[self._others])
-            kept[fitted] += A @ kept[:p] / links
-            dw = (S @ kept - reduced)[fitted] / links
-        return self._N @ kept + self._half.T @ (self._half @ top), dw
+        fitted, links, dw = program.fitted, program.links[:, None], np.empty_like(bottom)
+
+        def solve_complement(reduced: Array) -> Array:
+            kept = np.zeros_like(reduced)
+            if not links.size:
+                reduced[:p] += A.T @ bottom / program.data_compliance
+                kept = self._factor.solve(reduced)
+                dw[:] = (A @ kept[:p] - bottom) / program.data_compliance
+            else:
+                kept[fitted] = -bottom / links
+                left = reduced - S @ kept
+                left[:p] += A.T @ (left[fitted] / links)
+                kept[self._others] = self._factor.solve(left[self._others])
+                kept[fitted] += A @ kept[:p] / links
+                dw[:] = (S @ kept - reduced)[fitted] / links
+            return kept
+
+        return self._local.solve(top, solve_complement), dw
 
 
-def _scaled_rows(matrix: Any, scales: Array) -> Any:
+def scaled_rows(matrix: Any, scales: Array) -> Any:
     values = matrix.data * np.repeat(scales, np.diff(matrix.indptr))
     scaled = sparse.csr_array((values, matrix.indices.copy(), matrix.indptr.copy()), matrix.shape)
     scaled.eliminate_zeros()
@@ -146,7 +140,9 @@ def _dense_gram(rows: Any, scales: Array) -> Any:
 
 def _weighted_gram(A: Any, weights: Any) -> Any:
     """AᵀWA, for a sparse positive semidefinite W."""
-    if sparse.issparse(A) or weights.nnz > weights.shape[0]:
+    if sparse.issparse(A):
+        return (A.T @ (weights @ A)).T  # by rows, at no cost
+    if weights.nnz > weights.shape[0]:
         return A.T @ (weights @ A)
     scaled = A * np.sqrt(weights.diagonal())[:, None]
     return scaled.T @ scaled
@@ -158,32 +154,3 @@ def _band(program: ConeProgram, matrix: Any) -> Band:
     if matrix.shape not in known:
         known[matrix.shape] = Band(matrix)
     return known[matrix.shape]  # type: ignore[no-any-return]
-
-
-def _local_factor(M: Any, first: int) -> tuple[Mask, Any]:
-    """The variables from `first` on that M links in small blocks; and L⁻¹, for M = L·Lᵀ on those.
-
-    M⁻¹ itself would spread its rounding error into the directions that constraints hold stiff.
-    """
-    size, lengths = M.shape[0], np.diff(M.indptr)
-    is_local = (np.arange(size) >= first) & (lengths <= 2 * LOCAL)
-    rows, columns = np.repeat(np.arange(size), lengths), M.indices
-    is_inner = is_local[rows] & is_local[columns]
-    rows, columns, values = rows[is_inner], columns[is_inner], M.data[is_inner]
-    if rows.size == is_local.sum():  # each is alone
-        return is_local, sparse.csr_array((values**-0.5, (rows, columns)), M.shape)
-    labels = connected_components(sparse.coo_array((values, (rows, columns)), M.shape), False)[1]
-    sizes = np.bincount(labels)[labels] * is_local
-    parts = [(np.zeros(0), np.zeros(0, np.intp), np.zeros(0, np.intp))]
-    for k in np.unique(sizes[(sizes > 0) & (sizes <= LOCAL)]).tolist():
-        members = np.flatnonzero(sizes == k)
-        members = members[np.argsort(labels[members], kind="stable")]
-        places, own = np.empty(size, np.intp), sizes[rows] == k
-        places[members] = np.arange(members.size)
-        blocks = np.zeros((members.size, k))
-        blocks[places[rows[own]], places[columns[own]] % k] = values[own]
-        blocks = blocks.reshape(-1, k, k) * (1 + 1e-14 * np.eye(k))
-        across = np.tile(members.reshape(-1, k), k).ravel()
-        parts.append((np.linalg.inv(np.linalg.cholesky(blocks)).ravel(), members.repeat(k), across))
-    values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
-    return is_local & (sizes <= LOCAL), sparse.csr_array((values, (rows, columns)), M.shape)

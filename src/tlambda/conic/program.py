@@ -181,7 +181,7 @@ class ConeProgram:
     @cached_property
     def gram(self) -> Any:
         """AᵀA."""
-        return self.A.T @ self.A
+        return (self.A.T @ self.A).T  # by rows, if it is sparse
 
     def slack(self, x: Array) -> Array:
         return self.h - self.quick_G @ x  # type: ignore[no-any-return]

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from tlambda.conic.kkt import DENSE_ROW
+from tlambda.conic.normal import scaled_rows
 from tlambda.conic.sparse_ldl import Compressed, SparseLDL
 from tlambda.util.arrays import Array, Indices, squared_norms
 from tlambda.util.jit import vectorized
@@ -29,10 +30,8 @@ class SchurComplement:
         delta = np.where(self._is_long, damped, np.split(diagonal, cuts)[1])
         self._B, self._Bt, self._A, self._long = B, B.T.tocsr(), A, B[self._is_long].toarray()
         self._stiffness = np.where(self._is_long, 0.0, 1 / delta)
-        weighted = B.copy()
-        weighted.data *= np.repeat(np.sqrt(self._stiffness), np.diff(B.indptr))
-        weighted.eliminate_zeros()
-        self._sparse = order, factor, pivots = SparseLDL.of(H, rho, weighted)
+        self._sparse = SparseLDL.of(H, rho, scaled_rows(B, np.sqrt(self._stiffness)))
+        order, factor, pivots, _ = self._sparse
 
         own = np.append(delta[self._is_long], data)
         is_used = (order < A.shape[1]) | self._long.any(axis=0)[order]

@@ -5,12 +5,14 @@ in double-double arithmetic (Dekker, 1971). Rounding the finished factor does no
 then as accurate as the R of a QR decomposition.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import qdldl
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.jit import compiled
@@ -18,6 +20,10 @@ from tlambda.util.jit import compiled
 STIFF = 1e15
 """While M's diagonal is within this multiple of ρ, the elimination needs only double precision."""
 
+LOCAL = 64
+"""The most variables in a local block, such as those of one row's loss or of one term of g."""
+
+Pattern = tuple[Indices, Indices]
 Compressed = tuple[Indices, Indices, Array]
 """The starts, indices and values of a sparse matrix's rows or columns."""
 
@@ -31,24 +37,38 @@ class SparseLDL(NamedTuple):
     L: Compressed
     """By columns."""
     pivots: Array
+    eliminated: int
+    """How many variables are. Past them, `L` and `pivots` hold the others' Schur complement."""
 
     @classmethod
-    def of(cls, H: Any, rho: Array, B: Any) -> "SparseLDL":
-        """For CSR arrays."""
+    def of(cls, H: Any, rho: Array, B: Any, kept: int | None = None) -> "SparseLDL":
+        """For CSR arrays. If some leading variables are `kept`, only local ones are eliminated."""
         patterns = (a.astype(np.intp).tobytes() for M in (H, B) for a in (M.indptr, M.indices))
-        order, columns, rows = _pattern(*patterns)
+        order, eliminated, columns, rows = _pattern(kept, *patterns)
         L, pivots = (*columns, np.empty(columns[1].size)), np.empty(rho.size)
-        H, B = H[order][:, order], B[:, order]
         work = np.zeros((rho.size, 2)), np.empty((L[2].size, 2)), np.empty((rho.size, 2))
-        parts = _compressed(H), rho[order], _compressed(B), _compressed(B.tocsc())
-        is_stiff = bool((np.bincount(B.indices, B.data**2, rho.size) > STIFF * rho[order]).any())
-        _factor(is_stiff, *parts, rows, L, pivots, columns[0].copy(), *work)
-        return cls(order, L, pivots)
+        parts = _compressed(H), rho, _compressed(B), _compressed(B.tocsc())
+        is_stiff = bool((np.bincount(B.indices, B.data**2, rho.size) > STIFF * rho).any())
+        places = np.empty_like(order)
+        places[order] = np.arange(order.size)
+        _factor(is_stiff, order, places, *parts, rows, L, pivots, columns[0].copy(), *work)
+        return cls(order, L, pivots, eliminated)
 
-    def solve(self, right: Array) -> Array:
-        ordered, solution = right[self.order], np.empty(right.size)
-        _solve(self.L, self.pivots, ordered)
-        solution[self.order] = ordered
+    def complement(self) -> Any:
+        """The Schur complement of M on the variables that are not eliminated."""
+        (starts, rows, values), k = self.L, self.eliminated
+        starts, own, pivots = starts[k:] - starts[k], slice(starts[k], None), self.pivots[k:]
+        entries = values[own] * np.repeat(pivots, np.diff(starts)), rows[own] - k, starts
+        upper = sparse.csr_array(entries, shape=2 * pivots.shape)
+        return upper + upper.T + sparse.diags_array(pivots)
+
+    def solve(self, right: Array, solve_complement: Callable[[Array], Array] = np.asarray) -> Array:
+        """M⁻¹·right, for a vector or for several as columns."""
+        x, solution, k = right[self.order].reshape(len(right), -1), np.empty(right.shape), self.eliminated
+        _forward(self.L, self.pivots[:k], x := np.ascontiguousarray(x))
+        x[k:] = solve_complement(x[k:])
+        _backward(self.L, k, x)
+        solution[self.order] = x.reshape(right.shape)
         return solution
 
 
@@ -57,17 +77,33 @@ def _compressed(matrix: Any) -> Compressed:
 
 
 @lru_cache(maxsize=2)  # all the steps of the interior-point method have one pattern
-def _pattern(*patterns: bytes) -> tuple[Indices, tuple[Indices, Indices], tuple[Indices, Indices]]:
-    """A minimum-degree order, and where L has entries, by columns and by rows."""
+def _pattern(kept: int | None, *patterns: bytes) -> tuple[Indices, int, Pattern, Pattern]:
+    """The order and how many are eliminated; and where L has entries, by columns and by rows."""
     arrays = [np.frombuffer(each, np.intp) for each in patterns]
     size = arrays[0].size - 1
     H, B = (
         sparse.csr_array((np.ones(indices.size), indices, starts), (starts.size - 1, size))
         for starts, indices in (arrays[:2], arrays[2:])
     )
-    M = B.T @ B + H
-    L, _, order = qdldl.Solver(sparse.csc_matrix(M + sparse.diags(M.sum(axis=0) + 1))).factors()
-    return order.astype(np.intp), _compressed(L)[:2], _compressed(L.tocsr())[:2]
+    M = sparse.csr_array(B.T @ B + H)
+    M += sparse.diags_array(M.sum(axis=0) + 1)
+    if kept is not None:
+        blocks = _local_blocks(M, kept)
+        order, eliminated = np.argsort(-np.diff(blocks.indptr), kind="stable"), blocks.nnz
+        neighbours = M @ blocks
+        L = sparse.tril((M + neighbours @ neighbours.T)[order][:, order], -1, "csc")
+    else:
+        (L, _, order), eliminated = qdldl.Solver(sparse.csc_matrix(M)).factors(), size
+    rows = _compressed(L[:, :eliminated].tocsr())[:2]
+    return order.astype(np.intp), eliminated, _compressed(L.sorted_indices())[:2], rows
+
+
+def _local_blocks(M: Any, first: int) -> Any:
+    """An indicator column for each small block that M links among the variables from `first` on."""
+    short = first + np.flatnonzero(np.diff(M.indptr)[first:] <= 2 * LOCAL)
+    labels = connected_components(M[short][:, short], directed=False)[1]
+    is_small = np.bincount(labels)[labels] <= LOCAL
+    return sparse.csr_array((np.ones(is_small.sum()), (short[is_small], labels[is_small])), M.shape)
 
 
 @compiled
@@ -93,11 +129,13 @@ def _add(column: Array, i: int, a: Pair, b: Pair) -> None:
 @compiled
 def _factor(
     is_stiff: bool,
+    order: Indices,
+    places: Indices,
     H: Compressed,
     rho: Array,
     B: Compressed,
     Bt: Compressed,
-    earlier: tuple[Indices, Indices],
+    earlier: Pattern,
     L: Compressed,
     pivots: Array,
     unused: Indices,
@@ -107,15 +145,16 @@ def _factor(
 ) -> None:
     """Left-looking. `entries` is L·diag(pivots), and `unused` points into each of its columns."""
     starts, rows, values = L
-    for j in range(rho.size):
-        _add(column, j, (rho[j], 0.0), (1.0, 0.0))
-        for at in range(H[0][j], H[0][j + 1]):
-            if H[1][at] >= j:
-                _add(column, H[1][at], (H[2][at], 0.0), (1.0, 0.0))
-        for own in range(Bt[0][j], Bt[0][j + 1]):
+    for j in range(order.size):
+        variable = order[j]
+        _add(column, j, (rho[variable], 0.0), (1.0, 0.0))
+        for at in range(H[0][variable], H[0][variable + 1]):
+            if places[H[1][at]] >= j:
+                _add(column, places[H[1][at]], (H[2][at], 0.0), (1.0, 0.0))
+        for own in range(Bt[0][variable], Bt[0][variable + 1]):
             for at in range(B[0][Bt[1][own]], B[0][Bt[1][own] + 1]):
-                if B[1][at] >= j:
-                    _add(column, B[1][at], (B[2][at], 0.0), (Bt[2][own], 0.0))
+                if places[B[1][at]] >= j:
+                    _add(column, places[B[1][at]], (B[2][at], 0.0), (Bt[2][own], 0.0))
         for k in earlier[1][earlier[0][j] : earlier[0][j + 1]]:
             own, inverse = unused[k], (inverses[k, 0], inverses[k, 1])
             multiple = _plus_product((0.0, 0.0), (-entries[own, 0], -entries[own, 1]), inverse)
@@ -136,12 +175,20 @@ def _factor(
 
 
 @compiled
-def _solve(L: Compressed, pivots: Array, x: Array) -> None:
+def _forward(L: Compressed, pivots: Array, x: Array) -> None:
     starts, rows, values = L
-    for j in range(x.size):
+    for j in range(pivots.size):
         for at in range(starts[j], starts[j + 1]):
-            x[rows[at]] -= values[at] * x[j]
-    for j in range(x.size - 1, -1, -1):
-        x[j] /= pivots[j]
+            for k in range(x.shape[1]):
+                x[rows[at], k] -= values[at] * x[j, k]
+        for k in range(x.shape[1]):
+            x[j, k] /= pivots[j]
+
+
+@compiled
+def _backward(L: Compressed, eliminated: int, x: Array) -> None:
+    starts, rows, values = L
+    for j in range(eliminated - 1, -1, -1):
         for at in range(starts[j], starts[j + 1]):
-            x[j] -= values[at] * x[rows[at]]
+            for k in range(x.shape[1]):
+                x[j, k] -= values[at] * x[rows[at], k]
