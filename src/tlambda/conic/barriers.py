@@ -11,6 +11,9 @@ import numpy as np
 from tlambda.conic.cones import Cone, Power, Rows, Semidefinite, Smooth, with_heads
 from tlambda.util.arrays import EPS, Array, Indices, row_dots, squared_norms
 
+SHARES = np.append([1.25, 1.1, 1.0, 0.95, 0.9, 0.85], 0.8 ** np.arange(1, 40))
+"""The multiples of a step that are tried in a smooth cone. Near the solution, about 1 fits."""
+
 
 def scaling(
     cone: Cone, s: Array, z: Array, at: Indices
@@ -174,10 +177,10 @@ class QuasiNewton:
 
     def room(self, ds: Array, dz: Array) -> float:
         """By backtracking, and with a margin: this scaling is poor near the boundary."""
-        for share in 0.8 ** np.arange(-1, 40):
+        for share in SHARES:
             is_inside = self.cone.contains(self.s + share * ds)
             if is_inside.all() and self.cone.contains(self.z + share * dz, is_dual=True).all():
-                return 0.9 * float(share)
+                return 0.97 * float(share)
         return 0.0
 
 

@@ -195,7 +195,7 @@ class KKT:
         loss, gradient, _ = program.total_loss(x)
         rate = -gradient @ self._response[: x.size]
         wanted = program.bound - loss - gradient @ step[: x.size]
-        change = float(np.clip(wanted / max(float(rate), 1e-300), -0.75 * lam, 3 * lam))
+        change = float(np.clip(wanted / max(float(rate), 1e-300), -lam / 2, lam))
         return step - change * self._response, change
 
     def solve_each(self, rights: Array) -> Array:

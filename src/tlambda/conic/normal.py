@@ -54,7 +54,7 @@ class NormalEquations:
     def is_cheap(self) -> bool:
         """Whether the factor takes so little work that a sparse LU would fill in little too."""
         band = self._factor.band
-        return (band.cost if band else self._others.size**3 / 3) <= 3e7
+        return (band.cost if band else 3 * self._others.size**3) <= 3e7
 
     def _factored(self, S: Any, is_dense: bool) -> Cholesky:
         """The factor of the normal equations, from the matrix S of all but the local variables."""

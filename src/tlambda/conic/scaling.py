@@ -155,7 +155,8 @@ class Rescaled:
                 and ratios.max() <= SMALLER
                 and abs(point.x).max() < 1e6 * max(abs(self.centre).max(), 1)
             )
-            if serves or is_free_fit or not rounds_left or not np.isfinite(ratios).all():
+            is_slack = point.lam == 0 and point.error > ESTIMATED_TOL
+            if serves or is_free_fit or is_slack or not rounds_left or not np.isfinite(ratios).all():
                 break
             self.rescale(wanted, self.frame.to_natural(point))
         alike = [at for at in self._earlier[-2:] if np.array_equal(_zeros(at), _zeros(point))]
