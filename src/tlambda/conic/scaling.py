@@ -156,7 +156,13 @@ class Rescaled:
                 and abs(point.x).max() < 1e6 * max(abs(self.centre).max(), 1)
             )
             is_slack = point.lam == 0 and point.error > ESTIMATED_TOL
-            if serves or is_free_fit or is_slack or not rounds_left or not np.isfinite(ratios).all():
+            if (
+                serves
+                or is_free_fit
+                or is_slack
+                or not rounds_left
+                or not np.isfinite(ratios).all()
+            ):
                 break
             self.rescale(wanted, self.frame.to_natural(point))
         alike = [at for at in self._earlier[-2:] if np.array_equal(_zeros(at), _zeros(point))]

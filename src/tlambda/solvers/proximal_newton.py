@@ -10,6 +10,7 @@ Stopping rule: at the model's solution, the model's gradient is that of L to rou
 """
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -112,7 +113,9 @@ class ProximalNewton(Planned):
         return None
 
     def unpenalized(self, fit: Solution | None = None) -> Solution | None:
-        return None if self._is_flat_at_least or self._may_be_flat(fit := self.penalized(0.0)) else fit
+        return (
+            None if self._is_flat_at_least or self._may_be_flat(fit := self.penalized(0.0)) else fit
+        )
 
     def with_lowest_lam(self, fit: Solution, t: float) -> Solution:
         self.start_from(fit)
@@ -135,14 +138,18 @@ class ProximalNewton(Planned):
     ) -> tuple[Solution, Ends, Solution]:
         """The solution; and the last quadratic model, with its own solution."""
         model, sample, last_error, factor = self.model, self.model.sample, np.inf, None
-        start = self._last or Solution(np.zeros(model.design.p), 0.0)
+        start = (near := self._last) or Solution(np.zeros(model.design.p), 0.0)
         here, request = Predictor(start.coef, start.shift), self.request.for_a_step()
         for _ in range(steps):
             design, shift_of = least_squares_design(model.design, here.expand, factor)
+            request = replace(request, near=near and Solution(near.coef, near.lam))
             point = solve_at(quadratic := self.ends.on(design), form, level, request)
+            near = point.solution
             fit = Predictor(point.solution.coef, shift_of(point.solution.coef))
             if point.solution.lam == 0 and self._is_flat_at_least:
-                raise SolverError(f"{sample.loss} is flat at its minimum, where Newton's steps drift")
+                raise SolverError(
+                    f"{sample.loss} is flat at its minimum, where Newton's steps drift"
+                )
             ahead = here.towards(fit, 1.0) if model.design.source else None
             sums, factor = sample.scan(partial(_survey, here, fit, ahead), _merged)
             loss, miss, size, unsettled, decrement, *slopes = sums
