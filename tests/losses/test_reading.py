@@ -139,3 +139,15 @@ def test_a_loss_that_reaches_zero_on_separable_classes_has_a_finite_t_max():
     problem = tl.Problem(data, signs, tl.Lasso(), loss=loss)
     assert problem.t_max == pytest.approx(least)
     assert problem.constrained(2 * least).lam == 0
+
+
+def test_a_slack_budget_under_a_flat_loss_gives_the_least_penalty_with_no_loss():
+    random, b = np.random.default_rng(0), cp.Variable(90)
+    X, y = random.normal(size=(20, 90)), random.choice([-1.0, 1.0], 20)
+    loss = tl.loss(lambda eta, y: cp.square(cp.pos(1 - cp.multiply(y, eta))))
+    fit = tl.Problem(X, y, tl.penalty(lambda b: cp.sum(cp.huber(b, 0.05))), loss=loss).constrained(
+        9
+    )
+    margins = [cp.multiply(y, X @ b + cp.Variable()) >= 1]
+    least = cp.Problem(cp.Minimize(cp.sum(cp.huber(b, 0.05))), margins).solve("CLARABEL")
+    assert (fit.lam, fit.t) == (0, pytest.approx(least, rel=1e-6))

@@ -2,9 +2,10 @@
 
 import signal
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from multiprocessing import current_process
-from threading import Event, Thread
+from threading import Event
 from time import perf_counter
 from types import SimpleNamespace
 from typing import Any
@@ -191,17 +192,15 @@ def _in_thread(P: Any, c: Any, A: Any, b: Any, dims: Any, options: dict[str, Any
     """A thread that the caller has left ends with its iteration."""
     settings = clarabel_conif.CLARABEL.parse_solver_opts(False, options)
     solver = clarabel.DefaultSolver(P, c, A, b, clarabel_conif.dims_to_solver_cones(dims), settings)
-    is_left, answers = Event(), []
+    is_left, pool = Event(), ThreadPoolExecutor(1)
     solver.set_termination_callback(lambda _: is_left.is_set())
-    worker = Thread(target=lambda: answers.append(solver.solve()), daemon=True)
     try:
-        worker.start()
-        worker.join()
+        solving = pool.submit(solver.solve)
+        if solving.exception():
+            raise cp.SolverError("Clarabel stopped without an answer")
     finally:
         is_left.set()
-    if not answers:
-        raise cp.SolverError("Clarabel stopped without an answer")
+        pool.shutdown(wait=False)  # Python waits at exit: a thread cut off there would abort it
+    answer = solving.result()
     fields = "x", "z", "obj_val", "iterations", "solve_time"  # its own class cannot be pickled
-    return SimpleNamespace(
-        status=str(answers[0].status), **{f: getattr(answers[0], f) for f in fields}
-    )
+    return SimpleNamespace(status=str(answer.status), **{f: getattr(answer, f) for f in fields})

@@ -201,7 +201,7 @@ class KKT:
     def solve_each(self, rights: Array) -> Array:
         """The solution for each column, without refinement."""
         if self._dense_normal:
-            return self._dense_normal.solve(rights)
+            return self._dense_normal.solve(rights)  # type: ignore[no-any-return]
         return self._lu(rights / self.terms[:, None]) * self.units[:, None]  # type: ignore[no-any-return]
 
     @cached_property
