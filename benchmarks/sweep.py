@@ -26,6 +26,7 @@ from tlambda.estimators import (
     RegularizedRegressor,
     RegularizedRegressorCV,
 )
+from tlambda.util import jit
 
 SHAPES = [(300, 20), (3000, 200), (30_000, 200), (150, 1500)]
 PENALTIES = {
@@ -91,6 +92,10 @@ def data(n, p):
     return X, X[:, :10] @ random.normal(size=10) + 2 * random.normal(size=n)
 
 
+def validated(over, problem, fit):
+    return tl.cross_validate(problem, over=over, folds=5)
+
+
 def on_problem(make, call, X, y):
     penalty = make(X.shape[1])
     fit = tl.Problem(X, y, penalty).penalized(0.2 * len(y))
@@ -119,6 +124,8 @@ def features():
             CALLS | STUDIES if name in ("lasso", "ridge", "group") else CALLS
         ).items():
             yield f"{name}: {what}", partial(on_problem, make, call)
+        for over in "lam", "t":
+            yield f"{name}: cv over {over}", partial(on_problem, make, partial(validated, over))
     for name, pose in MODELS.items():
         for what in "constrained", "verify", "cv":
             yield f"{name}: {what}", partial(on_model, pose, (CALLS | STUDIES)[what])
@@ -160,6 +167,7 @@ if __name__ == "__main__":
     parser.add_argument("--limit", type=float, default=10)
     parser.add_argument("--shapes", type=int, nargs="+", help="which of them, counting from 0")
     options = parser.parse_args()
+    jit.allowance = 0  # so that the warm-up compiles
     shapes = [SHAPES[i] for i in options.shapes or range(len(SHAPES))]
     print(
         "| Seconds |",

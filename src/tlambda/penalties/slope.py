@@ -58,11 +58,15 @@ class Sorted(Symmetric):
         starts = np.flatnonzero(is_first | is_loose)
         m, bounds = starts.size, np.append(starts, order.size)
         basis = sparse.csr_array((np.copysign(1.0, b[order]), order, bounds), (m, b.size))
-        edges = sparse.diags_array([1.0, -1.0], offsets=[0, 1], shape=(m + 1, m + 1), format="csr")
         room = -np.diff(sizes[starts], append=0.0)
-        kept = slice(m) if room.all() else np.flatnonzero(room)
-        gradient = np.add.reduceat(w[: order.size], starts)
-        return Piece.linear(basis, gradient, edges[kept, :m], room[kept])
+        # An edge is a size less the next one; or the last size, alone.
+        kept = np.flatnonzero(room)
+        places = (pairs := np.add.outer(kept, [0, 1]))[pairs < m]
+        stops = np.minimum(2 * np.arange(kept.size + 1), places.size)
+        edges = sparse.csr_array(
+            (np.resize([1.0, -1.0], places.size), places, stops), (kept.size, m)
+        )
+        return Piece.linear(basis, np.add.reduceat(w[: order.size], starts), edges, room[kept])
 
 
 class Slope(Catalogued):

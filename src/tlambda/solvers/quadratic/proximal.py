@@ -8,14 +8,15 @@ point of the proximal gradient step.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 
 from tlambda.model import Model
+from tlambda.penalties.face import Piece
 from tlambda.penalties.slope import Sorted
+from tlambda.solvers.quadratic.budgets import FaceEngine, OnFaces
 from tlambda.solvers.quadratic.proximal_point import ProximalPoint
 from tlambda.solvers.quadratic.splitting import ROUND, Prox, Splitting
 from tlambda.solvers.quadratic.subproblem import (
@@ -25,7 +26,7 @@ from tlambda.solvers.quadratic.subproblem import (
     Descent,
     Subproblem,
 )
-from tlambda.solvers.quadratic.working_set import ROUGH, WorkingSetEngine
+from tlambda.solvers.quadratic.working_set import ROUGH
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import ROUNDING
@@ -40,7 +41,7 @@ FACTOR_LIMIT = 1200
 """The largest Gram matrix whose eigenvalues repay their cost."""
 
 
-class Proximal(WorkingSetEngine["ProximalSubproblem"]):
+class Proximal(FaceEngine["ProximalSubproblem"]):
     name = "proximal"
 
     @cached_property
@@ -70,7 +71,7 @@ class Proximal(WorkingSetEngine["ProximalSubproblem"]):
         return bool(np.abs(unseen).max() <= 2 * ROUNDING * np.abs(coef).max())
 
 
-class ProximalSubproblem(Subproblem):
+class ProximalSubproblem(OnFaces):
     def __init__(self, model: Model, columns: Indices, before: "ProximalSubproblem | None") -> None:
         super().__init__(model, columns)
         side, room = min(self.matrix.shape), max(self.matrix.stored, DENSE_ENTRIES // 4)
@@ -94,13 +95,20 @@ class ProximalSubproblem(Subproblem):
     def newton_step(self, coef: Array, lam: float, precision: float) -> Array:
         if not self.penalty.offers("face"):
             return self._proximal_points(coef, lam, precision)
-        face = self.penalty.face(self.embed(coef))
-        face = replace(face, basis=face.basis[:, self.columns])
-        face = face.take(np.flatnonzero(np.diff(face.basis.indptr)))
-        hessian = self._hessian_on(face.basis)
+        face, hessian = self.piece(coef)
         if face.curvature.any():
             hessian += lam * face.hessian()
         return self.step_on_face(coef, lam, face, hessian)
+
+    def piece(self, coef: Array) -> tuple[Piece, Array]:
+        face = self.penalty.face(self.embed(coef))
+        if self.columns.size < self.p:
+            face = replace(face, basis=face.basis[:, self.columns])
+            face = face.take(np.flatnonzero(np.diff(face.basis.indptr)))
+        return face, self._hessian_on(face.basis)
+
+    def can_factor(self, coef: Array) -> bool:
+        return self.penalty.offers("face") and self.newton_cost(coef) < np.inf
 
     def _hessian_on(self, basis: Any) -> Array:
         """The loss's Hessian in the directions that are the rows of `basis`."""
@@ -132,7 +140,10 @@ class ProximalSubproblem(Subproblem):
             scores: Array = right @ vectors / (1 + 2 * step * np.maximum(values, 0))
             return scores @ vectors.T  # type: ignore[no-any-return]
 
-        rows, error = self.matrix.rows(), partial(self._error, lam=lam, precision=precision)
+        def error(coef: Array) -> float:
+            return self.error(coef, self.gradient(coef), lam, precision)
+
+        rows = self.matrix.rows()
         return ProximalPoint(rows, self.target, prox, solve).minimize(coef, self._steps[0], error)
 
     def descend(self, coef: Array, lam: float, precision: float) -> Descent:
@@ -142,7 +153,7 @@ class ProximalSubproblem(Subproblem):
         # FISTA often finds a rough answer in less time than the splitting's factor would take.
         tries = min(self.matrix.shape) // 20 if precision >= ROUGH else 0
         for turn, (b, gradient) in enumerate(self._fista(coef, prox)):
-            error = self._error(b, lam, precision, gradient)
+            error = self.error(b, gradient, lam, precision)
             if error <= 1 or not self._can_split:
                 yield b, error
             elif self._splitting or turn >= tries:
@@ -150,7 +161,7 @@ class ProximalSubproblem(Subproblem):
         self._splitting = self._splitting or Splitting(self.matrix)
         for x, at_x, step in self._splitting.iterates(b, gradient, self._step, self.gradient, prox):
             self._step = step
-            yield x, self._error(x, lam, precision, at_x)
+            yield x, self.error(x, at_x, lam, precision)
 
     def _fista(self, coef: Array, prox: Prox) -> Iterator[tuple[Array, Array]]:
         """Yield b and ∇L by FISTA, with the adaptive restart of O'Donoghue and Candès (2015)."""
@@ -179,12 +190,11 @@ class ProximalSubproblem(Subproblem):
             steps.append(1e3 * steps[-1])
         return steps
 
-    def _error(self, coef: Array, lam: float, precision: float, gradient: Any = None) -> float:
+    def error(self, coef: Array, gradient: Array, lam: float, precision: float) -> float:
         """How far a proximal gradient step moves `coef`, as a multiple of what is tolerated.
 
         It tries several lengths, since a short step rounds small moves away.
         """
-        gradient = self.gradient(coef) if gradient is None else gradient
         ceiling = 2 * COARSEST * self.target_norm * self.norms
         rounding = np.minimum(self.rounding(coef).max(), ceiling)
         allowed = self.tolerance(gradient, precision) + rounding

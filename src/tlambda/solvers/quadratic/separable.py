@@ -14,19 +14,21 @@ from scipy import sparse
 from tlambda.duality.face import PieceFace
 from tlambda.errors import SolverError
 from tlambda.model import Model
+from tlambda.penalties.face import Piece
 from tlambda.penalties.piecewise import Pieces, Piecewise, Univariate
 from tlambda.results.solution import Solution
+from tlambda.solvers.quadratic.budgets import FaceEngine, OnFaces
 from tlambda.solvers.quadratic.descent import CoordinateDescent
 from tlambda.solvers.quadratic.newton import bounded_step
 from tlambda.solvers.quadratic.proximal_point import ProximalPoint
 from tlambda.solvers.quadratic.subproblem import DENSE_ENTRIES, Convergence, Descent
-from tlambda.solvers.quadratic.working_set import FEW, FINE, FINEST, ROUGH, WorkingSetEngine
+from tlambda.solvers.quadratic.working_set import FEW, FINE, FINEST, ROUGH
 from tlambda.util.arrays import Array, Indices, reciprocal
 from tlambda.util.threads import cached_property, one_pool
 from tlambda.util.tolerances import ROUNDING
 
 
-class SeparableSubproblem(CoordinateDescent):
+class SeparableSubproblem(CoordinateDescent, OnFaces):
     def __init__(self, model: Model, columns: Indices, g: Univariate) -> None:
         super().__init__(model, columns)
         assert isinstance(g, Piecewise)
@@ -64,7 +66,7 @@ class SeparableSubproblem(CoordinateDescent):
         On collinear columns a small KKT residual alone says little.
         """
         coef, last = super().minimize(coef, lam, precision, rates), np.inf
-        while precision < ROUGH and self._can_factor(self.face(coef).free.size):
+        while precision < ROUGH and self.can_factor(coef):
             refined = self.newton_step(coef, lam, precision)
             move = np.abs((refined - coef) * self.norms).max()
             if move <= FINE * np.abs(coef * self.norms).max():
@@ -90,7 +92,12 @@ class SeparableSubproblem(CoordinateDescent):
         n, k = self.matrix.shape
         return FEW < m > 1.5 * n and n * (n if self.is_dense else k) <= DENSE_ENTRIES
 
-    def _can_factor(self, m: int) -> bool:
+    def piece(self, coef: Array) -> tuple[Piece, Array]:
+        face = self.face(coef)
+        return Piece.separable(coef, *face), self.hessian_of(face.free)
+
+    def can_factor(self, coef: Array) -> bool:
+        m = self.face(coef).free.size
         return self.face_cost(m) < np.inf and not self._is_wide(m)
 
     def newton_step(self, coef: Array, lam: float, precision: float) -> Array:
@@ -122,7 +129,7 @@ class SeparableSubproblem(CoordinateDescent):
         return reciprocal(self.lipschitz(self.norms) * self.norms**2)
 
 
-class Separable(WorkingSetEngine[SeparableSubproblem]):
+class Separable(FaceEngine[SeparableSubproblem]):
     name, is_exact = "separable", True
 
     def __init__(self, model: Model, tol: float, points: int) -> None:

@@ -69,17 +69,17 @@ class GeneralizedActiveSet(Engine):
         return self._solution(self._solve(lam))
 
     def least_squares(self) -> Solution:
-        return self._unique_least_squares or self._root(lambda fit, rate: 0.0)
+        return self._unique_least_squares or self._root(lambda fit: 0.0)
 
     def constrained(self, t: float) -> Solution:
         if (fit := self._unique_least_squares) and t >= self._system.term.value(fit.coef):
             return fit
-        return self._root(lambda fit, rate: fit.lam + (fit.terms.sum() - t) / rate)
+        return self._root(lambda fit: fit.lam + (fit.terms.sum() - t) / fit.face.rate)
 
     def residual(self, rss: float) -> Solution:
-        def crossing(fit: FaceFit, rate: float) -> float:
+        def crossing(fit: FaceFit) -> float:
             surplus = squared_norms(fit.residual) + self.design.offset - rss
-            return float(np.sqrt(np.maximum(fit.lam**2 - 2 * surplus / rate, 0.0)))
+            return float(np.sqrt(np.maximum(fit.lam**2 - 2 * surplus / fit.face.rate, 0.0)))
 
         return self._root(crossing)
 
@@ -150,16 +150,15 @@ class GeneralizedActiveSet(Engine):
             coef = coef + FaceFit(face, self.design.residuals(coef), 0.0).coef
         return Solution(coef, 0.0, rows + system.free_rank)
 
-    def _root(self, crossing: Callable[[FaceFit, float], float]) -> Solution:
+    def _root(self, crossing: Callable[[FaceFit], float]) -> Solution:
         """The solution at a level, by Newton's method on λ within a bracket.
 
-        `crossing` is the λ at which a fit's face meets the level, given rate = −dt/dλ on it.
+        `crossing` is the λ at which a fit's face meets the level.
         """
         low, high = 0.0, float(np.abs(self._top.dual).max())
-        fit = self._solve(self._last.lam or high / 2)
+        fit = self._last if self._last.lam else self._solve(high / 2)
         for _ in range(ROUNDS):
-            rate = -FaceFit(fit.face, 0 * self._target, 1.0).terms.sum()
-            lam = crossing(fit, rate) if rate > 0 else 0.0
+            lam = crossing(fit) if fit.face.rate > 0 else 0.0
             if lam <= TIE * fit.lam:
                 end = FaceFit(fit.face, self._target, 0.0)
                 if end.is_least_squares and (end.terms >= -end.rounding).all():

@@ -149,6 +149,11 @@ class Face:
         changed[at] = signs
         return Face(self.system, changed)
 
+    @cached_property
+    def rate(self) -> float:
+        """−dt/dλ."""
+        return -float(FaceFit(self, 0 * self.system.design.target, 1.0).terms.sum())
+
     @property
     def is_singular(self) -> bool:
         """Whether one step of inverse iteration shows a singular value near the ridge."""
