@@ -18,7 +18,9 @@ PENALTIES = {
 @pytest.mark.parametrize(("n", "p", "density"), [(80, 12, 1), (50, 160, 1), (120, 40, 0.2)])
 def test_faces_meet_the_budgets_of_a_penalized_path(name, n, p, density, monkeypatch):
     random = np.random.default_rng(n)
-    X = (random.normal(size=(n, p)) + random.normal(size=(n, 1))) * (random.random((n, p)) < density)
+    X = (random.normal(size=(n, p)) + random.normal(size=(n, 1))) * (
+        random.random((n, p)) < density
+    )
     y = X[:, :6] @ random.normal(size=6) + random.normal(size=n)
     problem = tl.Problem(X if density == 1 else sparse.csc_array(X), y, PENALTIES[name](p))
     expected = problem.path(lams=problem.lam_max * np.geomspace(0.9, 0.02, 40))
