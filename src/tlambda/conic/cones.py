@@ -356,7 +356,12 @@ class Semidefinite(Cone):
         i, j = np.triu_indices(self.order)
         scales = np.where(i == j, 0.5**0.5, 1.0)
         first, second = Q[..., i, :] * scales[:, None], Q[..., j, :]
-        return (first[..., i] * second[..., j] + first[..., j] * second[..., i]) * scales
+        T: Array = np.empty((*Q.shape[:-2], self.dim, self.dim))
+        for k, start in enumerate(np.flatnonzero(i == j)):  # by rows of S, which stay in cache
+            own = slice(start, start + self.order - k)
+            T[..., own] = first[..., [k]] * second[..., k:] + first[..., k:] * second[..., [k]]
+        T *= scales
+        return T
 
     def split(self, s: Array, z: Array, at: Indices) -> Split:
         """By Moreau's decomposition of z − s, in the basis of its eigenvectors."""

@@ -115,7 +115,8 @@ def _starts(
         with suppress(NoAnswerError):
             yield "clarabel", _by_clarabel(program, cold.x, lam, t), WARM_PATIENCE
     for point, is_last in interior_points(program, cold._replace(lam=lam), t):
-        yield "interior point", point, last if is_last else EARLY_PATIENCE
+        if is_last or not is_dear:
+            yield "interior point", point, last if is_last else EARLY_PATIENCE
 
     least = min((point.error for point in found), default=np.inf)
     if least < ESTIMATED_TOL and (is_dear or program.A.size > CLARABEL_LIMIT):

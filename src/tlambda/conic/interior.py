@@ -42,11 +42,12 @@ def interior_points(
     `start` is first moved this `depth` into the cones. With a budget, its λ is only a guess.
     """
     iterate, stalls, goal, least = _Iterate(program, start, t, depth), 0, FIRST_GOAL, np.inf
+    rounding = 4 * EPS * max((cone.dim for cone, _ in iterate.cones), default=1)
     with suppress(SolverError, np.linalg.LinAlgError):  # Newton's method judges the last point
         for _ in range(ITERATIONS if iterate.cones else 0):
             if not (error := iterate.linearize()) > LAST_GOAL or stalls > 8:
                 break
-            stalls += 3 * (least / 2 < error < 4 * EPS)  # rounding is all that is left
+            stalls += 3 * (least / 2 < error < rounding)  # rounding is all that is left
             least = min(least, error)
             if error <= goal:
                 yield iterate.point, False

@@ -132,8 +132,10 @@ def _dense_gram(rows: Any, scales: Array) -> Any:
     used = np.flatnonzero(np.bincount(rows.indices))
     if used.size * max(used.size, scales.size) > DENSE_LIMIT**2:
         raise np.linalg.LinAlgError("too many long rows")
-    block, lengths = rows[:, used].toarray() * scales[:, None], np.zeros(rows.shape[1] + 1, int)
-    lengths[used + 1] = used.size
+    places, lengths = np.zeros((2, rows.shape[1] + 1), rows.indices.dtype)
+    places[used], lengths[used + 1] = np.arange(used.size), used.size
+    block = sparse.csr_array((rows.data, places[rows.indices], rows.indptr)).toarray()
+    block *= scales[:, None]
     entries = (block.T @ block).ravel(), np.tile(used, used.size), lengths.cumsum()
     return sparse.csr_array(entries, shape=2 * rows.shape[1:])
 

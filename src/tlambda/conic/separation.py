@@ -77,6 +77,8 @@ def _by_rows(model: Model, holds_g: bool) -> bool:
     coef, shift = np.zeros(model.design.p), np.zeros(sample.K)
     held = sample.scan(partial(_worst, coef, shift), _worst_of) if count else None
     if held and holds_g and _free(model) is None:  # usually g alone allows no direction
+        if compiled(model).program.is_semidefinite and not _by_rows(model, False):  # far cheaper
+            return False
         few = np.unique(held.sides, return_index=True, axis=0)[1]  # to hold the intercepts
         if not _direction(model, True, _Rows(*(part[few] for part in held)), sums / count):
             return False
