@@ -24,7 +24,8 @@ glmnet <- function(lams, tol) {
     glmnet::glmnet.control(epsnr = if (tol > 0) tol else 1e-6, mxitnr = if (tol > 0) 1000 else 25)
   }
   model <- glmnet::glmnet(
-    X, y, switch(loss, logistic = "binomial", squared = "mgaussian", gamma = Gamma(link = "log"),
+    X, y, switch(loss, logistic = "binomial", gamma = Gamma(link = "log"),
+                 squared = if (is.matrix(y)) "mgaussian" else "gaussian",
                  tweedie = statmod::tweedie(var.power = 1.5, link.power = 0), loss),
     lambda = lams / n / if (loss == "squared") 2 else 1, standardize = FALSE,
     type.multinomial = if (arguments["penalty"] == "lasso") "ungrouped" else "grouped",

@@ -38,6 +38,31 @@ LOOSEST, TIGHTEST = (
 """The first tolerance that is tried, and the last. scikit-learn's linear programs take none."""
 
 
+def sparse_columns(pattern, n, p, random):
+    """Gaussian entries, scattered evenly; or, by Zipf's law, tf-idf of text or one-hot factors."""
+
+    def zipf(levels, *shape):
+        shares = 1 / np.arange(1, levels + 1)
+        return random.choice(levels, shape, p=shares / shares.sum())
+
+    if pattern == "scattered":
+        return sparse.random_array(
+            (n, p), density=10 / n, format="csc", rng=random, data_sampler=random.normal
+        )
+    if pattern == "text":
+        columns = zipf(p, n, 120)
+    else:
+        sizes = np.diff(np.geomspace(8, p + 8, 31).round().astype(int))
+        columns = np.column_stack([zipf(k, n) for k in sizes]) + sizes.cumsum() - sizes
+    rows = np.repeat(np.arange(n), columns.shape[1])
+    X = sparse.csc_array((np.ones(rows.size), (rows, columns.ravel())), (n, p))
+    if pattern == "text":
+        counts = np.diff(X.indptr)
+        X.data *= np.repeat(1 + np.log((1 + n) / (1 + counts)), counts)
+        X.data /= np.sqrt(X.power(2).sum(axis=1))[X.indices]
+    return X
+
+
 class Case(NamedTuple):
     loss: str
     n: int
@@ -46,25 +71,25 @@ class Case(NamedTuple):
     ratio: float
     """The least λ over lam_max."""
     penalty: str = "lasso"
-    per_column: int = 0
-    """For sparse X, the mean number of entries in a column."""
+    pattern: str = ""
+    """For sparse X, a kind that `sparse_columns` draws."""
 
     def __str__(self):
-        kind = "sparse" if self.per_column else f"correlation {self.rho}"
+        kind = self.pattern or f"correlation {self.rho}"
         return f"{self.loss}, {self.penalty}, {self.n} x {self.p}, {kind}"
 
     def arrays(self):
-        """AR(1) or sparse columns, of which up to 50 matter."""
+        """AR(1) columns, of which up to 50 matter; or sparse ones, of which 500 do."""
         random, (n, p) = np.random.default_rng(self.n + self.p), self[1:3]
-        if self.per_column:
-            X = sparse.random_array((n, p), density=self.per_column / n, format="csc", rng=random)
-            X.data = random.normal(size=X.nnz)
+        if self.pattern:
+            X = sparse_columns(self.pattern, n, p, random)
         else:
             X = random.normal(size=(p, n)).T
             for j in range(1, p):
                 X[:, j] = self.rho * X[:, j - 1] + np.sqrt(1 - self.rho**2) * X[:, j]
-        coef, count = np.zeros((p, CLASSES)), min(p // 5, 50)
-        coef[random.choice(p, count, replace=False)] = random.normal(size=(count, CLASSES))
+        coef, count = np.zeros((p, CLASSES)), min(p // 5, 500 if self.pattern else 50)
+        shares = np.diff(X.indptr) / X.nnz if self.pattern else None  # common columns matter more
+        coef[random.choice(p, count, False, shares)] = random.normal(size=(count, CLASSES))
         signals = X @ coef / (X @ coef).std(axis=0)
         if self.loss == "cox":  # about a third are censored
             death, end = random.exponential([np.exp(-signals[:, 0]), np.full(n, 3)])
@@ -78,7 +103,7 @@ class Case(NamedTuple):
             "multinomial": (2 * signals + random.gumbel(size=signals.shape)).argmax(axis=1),
             "squared": 3 * signals + random.normal(size=signals.shape),
         }.get(self.loss, 3 * signals[:, 0] + random.standard_t(3, n))
-        return X, 1.0 * y
+        return X, y[:, 0] if (self.loss, self.penalty) == ("squared", "lasso") else 1.0 * y
 
     @property
     def options(self):
@@ -121,6 +146,13 @@ class Case(NamedTuple):
 
 TALL, WIDE, SQUARE = (20_000, 500, 0.6, 1e-3), (500, 20_000, 0.6, 1e-2), (2000, 2000, 0.6, 1e-2)
 LESS_TALL, LESS_WIDE = (5000, 200, 0.6, 1e-3), (300, 5000, 0.6, 1e-2)
+SPARSE = {
+    loss: [
+        Case(loss, 8000, 60_000, 0, ratio, "lasso", pattern)
+        for pattern, ratio in (("scattered", 1e-2), ("text", 1e-2), ("one-hot", 1e-3))
+    ]
+    for loss in ("squared", "logistic")
+}
 GLM = "adelie", "glmnet"
 JOBS = {
     "Logistic and Poisson lasso path, tall": (
@@ -133,7 +165,8 @@ JOBS = {
         GLM,
         [Case(loss, *shape) for loss in ("logistic", "poisson") for shape in (WIDE, SQUARE)],
     ),
-    "Logistic lasso path, sparse": (2, GLM, [Case("logistic", 4000, 40_000, 0, 1e-2, "lasso", 10)]),
+    "Lasso path, sparse with thousands selected": (2, GLM, SPARSE["squared"]),
+    "Logistic lasso path, sparse": (2, GLM, SPARSE["logistic"]),
     "Cox lasso path, tall": (2, GLM, [Case("cox", *TALL), Case("cox", *LESS_TALL)]),
     "Cox lasso path, wide and square": (3, GLM, [Case("cox", *WIDE), Case("cox", *SQUARE)]),
     "Gamma and Tweedie lasso path": (
@@ -257,9 +290,7 @@ def measure(job, case, options):
 
     timings, cap = [timing], max(options.patience * target * timing.seconds, 2.0)
     with tempfile.TemporaryDirectory() as folder:
-        parts = (
-            {"X": X.data, "rows": X.indices, "starts": X.indptr} if case.per_column else {"X": X.T}
-        )
+        parts = {"X": X.data, "rows": X.indices, "starts": X.indptr} if case.pattern else {"X": X.T}
         for name, array in (parts | {"y": y.T, "lams": lams}).items():
             np.ascontiguousarray(array, float).tofile(Path(folder, name))
         for name in peers:
