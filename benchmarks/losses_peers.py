@@ -19,7 +19,9 @@ def adelie(X, y, lams, loss, tol):
 
     if loss == "multinomial":
         y = 1.0 * np.equal.outer(y, np.unique(y))
-    family = {"logistic": "binomial", "squared": "multi" * (y.ndim > 1) + "gaussian"}.get(loss, loss)
+    family = {"logistic": "binomial", "squared": "multi" * (y.ndim > 1) + "gaussian"}.get(
+        loss, loss
+    )
     (n, p), K = X.shape, y.size // len(y)
     if loss == "cox":
         K, glm = 1, ad.glm.cox(np.zeros(n), *y.T.copy())

@@ -37,6 +37,7 @@ MODES = {"double": {}, "single": {"LARGE": 0}, "columns": {"WIDE": 0, "FEW_ENTRI
         ("logistic", "lasso", "single"),
         ("logistic", "net", "columns"),
         ("poisson", "lasso", "double"),
+        ("multinomial", "rows", "columns"),
         ("huber", "net", "single"),
         ("multinomial", "lasso", "single"),
         ("multinomial", "rows", "double"),

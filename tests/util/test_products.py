@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import sparse
 
 from tlambda.util import products
 
@@ -14,3 +15,14 @@ def test_blocks_make_up_the_product(order, shape, dtype, monkeypatch):
     found = products.product(rows.astype(dtype), X.astype(dtype, order))
     assert found.dtype == dtype
     assert (found == rows @ X).all()
+
+
+@pytest.mark.parametrize("kind", [sparse.csc_array, sparse.csr_array, sparse.coo_array])
+@pytest.mark.parametrize("count", [1, 3, 8, 19])
+def test_lanes_make_up_a_sparse_product(kind, count, monkeypatch):
+    monkeypatch.setattr(products, "SMALL", 0)
+    random = np.random.default_rng(0)
+    rows, X = (
+        random.integers(-9, 9, s) * (random.random(s) < 0.2) for s in [(count, 23), (23, 41)]
+    )
+    assert (products.product(1.0 * rows, kind(1.0 * X)) == rows @ X).all()

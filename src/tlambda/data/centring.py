@@ -142,6 +142,8 @@ def _centre_sparse(X: Any, weights: Array | None, intercept: bool, scale: Scale)
     entries = sparse.csc_array(X, copy=True)
     entries.data = as_floats(entries.data, "X")
     entries.sum_duplicates()
+    if max(n, entries.nnz) < 2**31:  # compiled products take these without a copy
+        entries.indices, entries.indptr = sparse.safely_cast_index_arrays(entries)
     require_finite_entries(entries)
     w = np.ones(n) if weights is None else weights
     total = w.sum()

@@ -165,7 +165,7 @@ class SparseMatrix(Matrix):
     def dot(self, coefs: Array) -> Array:
         if coefs.ndim == 2 and 4 * (used := np.flatnonzero(coefs.any(axis=0))).size < self.shape[1]:
             return self.take(used).dot(coefs[:, used])
-        result: Array = (self.entries @ coefs.T).T
+        result: Array = self.entries @ coefs if coefs.ndim == 1 else product(coefs, self._transpose)
         result -= np.multiply.outer(coefs @ self.right, self.left)
         return result
 
@@ -175,10 +175,7 @@ class SparseMatrix(Matrix):
             residuals = residuals - np.multiply.outer(shares, self.left)
         if residuals.ndim == 1:
             return self._transpose @ residuals  # type: ignore[no-any-return]
-        result = np.empty((len(residuals), self.shape[1]))
-        for start in range(0, len(residuals), 16):  # few enough to stay in the cache
-            result[start : start + 16] = (self._transpose @ residuals[start : start + 16].T).T
-        return result
+        return product(residuals, self.entries)
 
     @cached_property
     def _transpose(self) -> Any:

@@ -31,7 +31,7 @@ class Sample:
     loss: Loss
     """With what is recognised in its expression on these rows."""
     X: Any
-    """Scaled; dense and centred, or sparse."""
+    """Scaled; dense and centred, or sparse and stored by columns."""
     origin: Array
     y: Array
     weights: Array
@@ -66,6 +66,7 @@ class Sample:
             rows = np.flatnonzero(weights)
             kept = weights[rows]
             X = sparse.diags_array(kept**-0.5) @ X[rows]
+            X = X.tocsc() if sparse.issparse(X) else X
         y, offset, length = y[rows], offset[rows], len(y)
         loss = read(loss, y, np.size(y_mean)).on(y, kept)
         return cls(loss, X, origin, y, kept, offset, offset + y_mean, rows, length, classes)
@@ -140,30 +141,31 @@ class Sample:
     def etas(self, coefs: Array, shifts: Any) -> Array:
         """η for each row of coefficients, with its shift."""
         levels = np.broadcast_to(np.reshape(shifts, (len(coefs), -1)), (len(coefs), self.K))
-        levels = levels - self.origin @ coefs.reshape(len(coefs), -1, self.K)
-        etas: Array = self.moves(np.hstack([coefs, levels]))
+        coefs = coefs.reshape(len(coefs), -1, self.K)
+        etas: Array = self._moves(coefs, levels - self.origin @ coefs)
         etas += self.base.reshape(len(self.y), -1)
         return etas
 
     def moves(self, thetas: Any) -> Any:
         """The change in η that each row of `thetas` makes."""
-        thetas = as_dense(thetas)
-        flat = (
-            thetas.reshape(len(thetas), -1, self.K).swapaxes(1, 2).reshape(len(thetas) * self.K, -1)
-        )
-        X, coefs, used = self.X, flat[:, :-1], np.flatnonzero(flat[:, :-1].any(axis=0))
+        thetas = as_dense(thetas).reshape(thetas.shape[0], -1, self.K)
+        return self._moves(thetas[:, :-1], thetas[:, -1])
+
+    def _moves(self, coefs: Array, levels: Array) -> Array:
+        """X·B plus a row of levels, for each p × K matrix B."""
+        X, used = self.X, np.flatnonzero(np.any(np.any(coefs, axis=0), axis=1))
         if 4 * used.size < X.shape[1]:
             X, coefs = X[:, used], coefs[:, used]
-        moves = np.ascontiguousarray(coefs @ X.T) if self.is_sparse else product(coefs, X.T)
-        moves += flat[:, -1:]
-        return moves.reshape(len(thetas), self.K, -1).swapaxes(1, 2)
+        moves = product(coefs.mT.reshape(levels.size, X.shape[1]), X.T)
+        moves += levels.reshape(-1, 1)
+        return moves.reshape(*levels.shape, -1).mT
 
     def gradients(self, slopes: Array) -> Any:
         """The gradient of L in θ, from the slopes ℓ′."""
         flat = (slopes.swapaxes(1, 2) * self.weights).reshape(-1, len(self.y))
-        parts = flat @ self.X if self.is_sparse else product(flat, self.X), flat.sum(axis=1)
-        whole = np.column_stack(parts).reshape(len(slopes), self.K, -1)
-        return whole.swapaxes(1, 2).reshape(len(slopes), -1)
+        parts = product(flat, self.X), flat.sum(axis=1)
+        whole = np.hstack([part.reshape(len(slopes), self.K, -1).mT for part in parts])
+        return whole.reshape(len(slopes), -1)
 
     def hessians(self, etas: Array, directions: Any) -> Array:
         """For each η, the Hessian of L along the rows of a sparse matrix of directions in θ."""

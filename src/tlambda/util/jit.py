@@ -1,4 +1,4 @@
-"""Numba's decorator with this package's options. No other module touches Numba's internals."""
+"""Numba's decorator with this package's options. Only `lanes` also touches Numba's internals."""
 
 import gc
 import logging

@@ -1,6 +1,9 @@
 """Products of a few vectors with a large matrix."""
 
+from typing import Any
+
 import numpy as np
+from scipy import sparse
 
 from tlambda.util.arrays import Array
 from tlambda.util.threads import blas_threads
@@ -14,13 +17,25 @@ UNPACKED = 1_000_000
 THREADED = 2_000_000
 """From this many entries, more threads gain more than blocks do."""
 
+SMALL = 30_000
+"""With fewer entries than this, SciPy's own product of a sparse matrix is quick enough."""
 
-def product(rows: Array, X: Array) -> Array:
-    """rows·X. BLAS first copies X into its own order, which blocks of X are spared."""
+
+def product(rows: Array, X: Any) -> Array:
+    """rows·X, for a dense or sparse X.
+
+    BLAS first copies X into its own order, which blocks of X are spared.
+    """
     m, (k, q) = len(rows), X.shape
+    if sparse.issparse(X):
+        if rows.ndim == 1 or m < 3 or X.nnz < SMALL or X.format not in ("csc", "csr"):
+            return np.ascontiguousarray(rows @ X)
+        from tlambda.util.lanes import sparse_product  # only now is Numba worth loading
+
+        return sparse_product(rows, X)
     is_thin = rows.ndim == 2 and 1 < m <= THIN and m * X.size > UNPACKED
     if not is_thin or (X.size > THREADED and m > 2 and blas_threads() > 1):
-        return rows @ X
+        return rows @ X  # type: ignore[no-any-return]
     step = max(UNPACKED // (m * min(k, q)) // 16 * 16, 16)
     out, columns = np.zeros((m, q), X.dtype), rows.T.copy()
     is_by_rows = X.strides[1] == X.itemsize

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from reference import error, regression
+from scipy import sparse
 from sklearn.linear_model import ElasticNet
 
 import tlambda as tl
@@ -173,3 +174,20 @@ def test_a_net_whose_squares_are_negligible_is_the_lasso():
     lasso = tl.Problem(X, y, tl.Lasso()).path()
     path = tl.Problem(1e30 * X, y, tl.ElasticNet(0.5)).path(2e30 * lasso.lams, solver="native")
     assert error(1e30 * path.coefs, lasso.coefs) < 1e-7
+
+
+@pytest.mark.parametrize("size", [1e-40, 1.0])
+def test_a_path_on_one_hot_columns_meets_the_kkt_conditions_in_lanes(size, monkeypatch):
+    monkeypatch.delattr("tlambda.solvers.quadratic.subproblem.Subproblem.minimize")
+    random, n = np.random.default_rng(0), 4000
+    levels = [random.zipf(1.3, n) % count for count in 5 * 2 ** np.arange(10)]
+    X = sparse.hstack([sparse.csc_array((np.ones(n), (np.arange(n), each))) for each in levels])
+    y = X @ (random.normal(size=X.shape[1]) * (random.random(X.shape[1]) < 0.2))
+    y, weights = size * (y + random.normal(size=n)), random.uniform(0.5, 2, n)
+    path = tl.Problem(X, y, tl.Lasso(), weights=weights).path(points=30, ratio=0.01)
+    assert np.count_nonzero(path[-1].coef) > 50
+    for fit in path[1:]:
+        slopes = 2 * weights * (y - X @ fit.coef - fit.intercept) @ X / fit.lam
+        assert fit.solver == "blocks"
+        assert np.abs(slopes).max() < 1 + 1e-7
+        assert slopes[fit.coef != 0] == pytest.approx(np.sign(fit.coef[fit.coef != 0]), abs=1e-7)

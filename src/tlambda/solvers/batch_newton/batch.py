@@ -1,8 +1,9 @@
-"""Proximal Newton steps for several λ on one working set, all with one Hessian.
+"""Proximal Newton steps for several λ on one working set.
 
-Each λ scales that Hessian by its own mean curvature, and Anderson extrapolation makes up for the
-rest of the difference. Only changes in η and in the gradient are computed in single precision, so
-that their error shrinks with the steps, as in iterative refinement.
+They share one Hessian, which each λ scales by its own mean curvature, and Anderson extrapolation
+makes up for the rest of the difference. Sparse columns cost little to weigh, so there each λ has
+its own. Only changes in η and in the gradient are computed in single precision, so that their
+error shrinks with the steps, as in iterative refinement.
 """
 
 from typing import Any
@@ -11,9 +12,9 @@ import numpy as np
 
 from tlambda.data.sample import Sample
 from tlambda.losses.base import CoupledLoss
-from tlambda.solvers.batch_newton.steps import steps_for
+from tlambda.solvers.batch_newton.steps import ColumnSteps, steps_for
 from tlambda.solvers.batch_newton.working_set import WorkingSet
-from tlambda.solvers.blockwise import ENTRY_MARGIN
+from tlambda.solvers.blockwise import with_entry_margin
 from tlambda.solvers.blockwise.anderson import Anderson
 from tlambda.solvers.blockwise.grouping import Grouping
 from tlambda.util.arrays import Array, Indices, Mask, squared_norms
@@ -31,6 +32,9 @@ A least curvature in proportion to the KKT residual gives it one, and vanishes a
 
 SHORT_STEP = 2.0
 """The trapezoid rule is trusted for a step that changes no difference in η by more than this."""
+
+STALE = 0.2
+"""Sparse columns are weighed again once some η has moved this far, in the same units."""
 
 FALL, PROBE = 4.0, 1e-2
 """How far a budget's λ may fall on one working set; and a step in log λ that gives a slope."""
@@ -57,11 +61,17 @@ class Batch:
         `steps_for`.
         """
         self.quick, self.g, self.norms, self.theta, self.lams = quick, g, norms, theta, lams.copy()
-        self.loss, self.weights = loss, weights = sample.smooth, sample.weights[:, None]
-        self.y, self.base = (each.reshape(len(weights), -1) for each in (sample.y, sample.base))
+        self.loss, self.weights = sample.smooth, sample.weights[:, None]
+        self.y, self.base = sample.columns_of_y, sample.base.reshape(len(self.weights), -1)
         self.budgets, self.least, self.rates = budgets, lams[:, 0] / FALL, np.zeros(lams.size)
-        self.anderson = Anderson(lams.size, np.append(norms, 0.0))
+        self.anderson = Anderson(lams.size, np.append(norms, 0.0), np.append(g.l1 > 0, False))
+        self.peaks, self.effort = peaks, effort
         self.refresh(quick)
+        self._form_hessian()
+
+    def _form_hessian(self) -> None:
+        """Set up the steps, and the sizes of errors, from the curvatures at θ."""
+        loss, weights, norms = self.loss, self.weights, self.norms
         eta, sizes = self.eta, np.abs(self.slopes)
         step_scale = loss.step_scale(eta, self.y)
         floor = LEAST_CURVATURE * sizes / step_scale
@@ -72,11 +82,15 @@ class Batch:
         self.sensitivity = self.length(diagonals) * norms / len(weights)
         scales = diagonals.sum(axis=(1, 2))[:, None]
         self.scales = scales / scales.mean()
-        curvature = (curvatures / self.scales[:, :, None]).mean(axis=0)
-        lam = float((lams / self.scales).mean())
-        damping = (np.abs(self.residual) / self.scales).mean(axis=0) * peaks
+        curvature = curvatures / self.scales[:, :, None]
+        lam = float((self.lams / self.scales).mean())
+        damping = np.abs(self.residual) / self.scales * self.peaks
         damping /= LONGEST_STEP * np.mean(step_scale)
-        self.step = steps_for(quick, g, loss, eta, curvature, norms, theta, lam, damping, effort)
+        self.step = steps_for(
+            self.quick, self.g, loss, eta, curvature, norms, self.theta, lam, damping, self.effort
+        )
+        is_cheap = self.quick.is_sparse and isinstance(self.step, ColumnSteps)
+        self.fresh = (eta.copy("K"), STALE * step_scale) if is_cheap else None
 
     def length(self, slopes: Array) -> Array:
         """The largest gradient that these slopes could give a column of norm 1."""
@@ -128,6 +142,9 @@ class Batch:
 
     def _advance(self, rows: Indices) -> None:
         """Take an accelerated step. Where the objective would rise, backtrack on the plain one."""
+        if self.fresh and (np.abs(self.eta - self.fresh[0]) > self.fresh[1]).any():
+            self._form_hessian()
+            self.anderson.interrupt()
         old, lams = np.hstack([self.theta[rows], self.lams[rows]]), self.lams[rows]
         target = self._target(rows, lams)
         if self.budgets is not None:
@@ -143,13 +160,11 @@ class Batch:
 
     def _target(self, rows: Indices, lams: Array) -> Array:
         """Where the proximal Newton step takes these rows, at these λ."""
-        scales, theta, gradient = self.scales[rows], self.theta[rows], self.gradient[rows]
-        residuals = np.abs(self.residual[rows])
-        unsolved = (residuals * (theta != 0) / self.norms).max(axis=1, keepdims=True)
-        margins = np.minimum(3 * unsolved * self.norms, ENTRY_MARGIN * np.abs(gradient))
-        stays = (theta == 0) & (residuals <= margins + self.rounding[rows] / 4)
-        gradient *= 1 - 2 * ENTRY_MARGIN * stays
-        target = self.step(theta, gradient / scales, lams / scales)
+        scales, theta = self.scales[rows], self.theta[rows]
+        gradient = with_entry_margin(
+            theta, self.gradient[rows], self.residual[rows], self.norms, self.rounding[rows]
+        )
+        target = self.step(theta, gradient / scales, lams / scales, rows)
         if self.loss.is_shift_invariant:  # g alone decides this, however small it is beside L
             self.g.centre(target, self.quick.full_rows)
         return target

@@ -21,6 +21,7 @@ from tlambda.solvers.batch_newton.batch import Batch
 from tlambda.solvers.batch_newton.objective import Objective
 from tlambda.solvers.batch_newton.working_set import WorkingSet
 from tlambda.util.arrays import Array, Indices, Mask, reciprocal
+from tlambda.util.lanes import LANES
 from tlambda.util.threads import cached_property, one_pool
 
 BATCH, SPAN = 12, 2.5
@@ -82,7 +83,7 @@ class BatchNewton:
             while left.size and rounds < ROUNDS:
                 # With few rows for each coefficient, the Hessian changes faster along the path.
                 known, used = (solved + pending)[-2:], np.count_nonzero(solved[-1].theta)
-                size = BATCH if self.n > 10 * used else BATCH * 2 // 3
+                size = BATCH if self.n > 10 * used and not self.sample.is_sparse else LANES
                 batch = left[: min(size, self.sample.room) >> rounds or 1]
                 lams = self._multipliers(known, batch) if are_budgets else batch.copy()
                 lams[: len(pending)] = [iterate.lam for iterate in pending[: lams.size]]

@@ -1,17 +1,18 @@
-"""Proximal Newton steps for a batch, all from one Hessian H of the loss.
+"""Proximal Newton steps for a batch, from a Hessian H of the loss.
 
 Each returns, for every row of θ, about argmin gradient·d + ½dᵀHd + λ·g(θ + d), plus θ.
 """
 
 import numpy as np
-from scipy import sparse
 
 from tlambda.losses.base import CoupledLoss, SmoothLoss
 from tlambda.solvers.batch_newton.working_set import WorkingSet
-from tlambda.solvers.blockwise.descent import WeightedColumns, descended, dominate, largest
+from tlambda.solvers.blockwise.descent import Sweeps
 from tlambda.solvers.blockwise.grouping import Grouping
 from tlambda.solvers.blockwise.schur import SchurSteps
-from tlambda.util.arrays import Array, Mask
+from tlambda.util.arrays import Array, Indices, Mask
+from tlambda.util.lanes import to_lanes
+from tlambda.util.products import SMALL
 
 WIDE, FEW_ENTRIES = 6, 500
 """H is formed for up to this many times the numbers in a column, or for few entries."""
@@ -34,13 +35,20 @@ def steps_for(
 ) -> "SchurSteps | ColumnSteps":
     """The cheaper way to take steps, with the diagonal of H raised to at least `damping`.
 
-    `theta` holds guesses at the solutions, and `lam` is their mean λ. `effort` multiplies the
-    number of entries that count as few, and the sweeps of coordinate descent.
+    `theta` holds guesses at the solutions, each with its row of `curvature` and `damping`, and
+    `lam` is their mean λ. `effort` multiplies the number of entries that count as few, and the
+    sweeps of coordinate descent.
     """
     X, m, size = active.X, norms.size, curvature.mean()
-    per_column = 4 * X.nnz / max(X.shape[1], 1) if sparse.issparse(X) else X.shape[0]
-    if m > max(WIDE * per_column, FEW_ENTRIES * effort):
+    per_column = 4 * X.nnz / max(X.shape[1], 1) if active.is_sparse else X.shape[0]
+    is_wide = m > max(WIDE * per_column, FEW_ENTRIES * effort)
+    # Forming H from sparse columns costs more than all the sweeps, unless those are slow.
+    is_quick = effort == 1 and g.sizes.max() <= active.K and not isinstance(loss, CoupledLoss)
+    if active.is_sparse and (is_wide or (is_quick and X.nnz > SMALL)):
         return ColumnSteps(active, g, loss, curvature, damping, effort)
+    curvature, damping = curvature.mean(axis=0), damping.mean(axis=0)
+    if is_wide:
+        return ColumnSteps(active, g, loss, curvature[None], damping[None], effort)
     if isinstance(loss, CoupledLoss):
         hessian = active.coupled_hessian(loss, etas.mean(axis=0), norms * np.sqrt(size))
     else:
@@ -55,7 +63,11 @@ def steps_for(
 
 
 class ColumnSteps:
-    """Coordinate descent on the columns themselves, where H would be far larger than they are."""
+    """Coordinate descent on the columns themselves, with the intercepts eliminated.
+
+    That centres the columns by their curvatures. Otherwise a common one would crawl along with
+    the intercept.
+    """
 
     def __init__(
         self,
@@ -66,23 +78,33 @@ class ColumnSteps:
         damping: Array,
         effort: int,
     ) -> None:
-        X, (n, K), places = active.with_ones(), curvature.shape, active.places
-        if sparse.issparse(X):
-            values, starts, rows = X.data, X.indptr.astype(np.uintp), X.indices.astype(np.uint32)
-        else:
-            values, starts, rows = X.ravel("F"), n * np.arange(X.shape[1] + 1, dtype=np.uintp), None
-        units, curvature = np.append(active.units, 1.0)[places], curvature.T.copy()
-        extents = starts[places], starts[places + 1]
-        columns = WeightedColumns(
-            values, *extents, active.classes, units, curvature, np.zeros((K + 1, n))
-        )
-        shares = curvature / curvature.sum(axis=0) if loss.is_shift_invariant else None
-        self.g, self.of_loss, bounds = g, (None, columns, rows, shares), np.zeros(units.size)
-        dominate(bounds, g.starts, columns, rows, shares)
-        self.metric, self.effort = largest(np.maximum(bounds, damping), g), effort
+        """`curvature` and `damping` have a row for each λ on sparse X, and else one for all."""
+        X, places, classes, self.effort = active.X, active.places, active.classes, effort
+        m, pack = np.count_nonzero(places < X.shape[1]), to_lanes if active.is_sparse else np.ravel
+        cross = np.zeros(
+            (len(curvature), places.size - m, places.size)
+        )  # the intercepts' rows of H
+        for r, ones in enumerate(np.eye(active.K)[classes[m:], None, None]):
+            cross[:, r] = active.gradient(curvature * loss.relative(curvature, ones))
+            cross[:, r, m + r] = np.maximum(cross[:, r, m + r] * (1 + 1e-10), damping[:, m + r])
+        self.whitener = np.linalg.inv(np.linalg.cholesky(cross[..., m:]))
+        self.means = self.whitener @ cross[..., :m]
+        shares = None
+        if loss.is_shift_invariant:
+            shares = pack((curvature / curvature.sum(axis=2, keepdims=True)).mT)
+        entries = places[:m], classes[:m], active.units[places[:m]]
+        of_loss = pack(curvature.mT), pack(self.means.mT), shares, pack(damping[:, :m])
+        self.descent = Sweeps.on_columns(g.take(np.arange(m)), X, entries, *of_loss)
 
     def rank(self, is_used: Mask) -> None:
         """The rank of H on some entries is not known without a factor."""
 
-    def __call__(self, theta: Array, gradient: Array, lams: Array) -> Array:
-        return descended(theta, gradient, lams, self.g, self.metric, self.of_loss, self.effort)
+    def __call__(self, theta: Array, gradient: Array, lams: Array, rows: Indices) -> Array:
+        """These rows of the batch after their steps."""
+        m, own = self.means.shape[2], rows if len(self.means) > 1 else [0]
+        means, whitener = self.means[own], self.whitener[own]
+        half = np.matvec(whitener, gradient[:, m:])
+        slopes = gradient[:, :m] - np.vecmat(half, means)
+        new = self.descent(theta[:, :m], slopes, lams, rows, self.effort)
+        half += np.matvec(means, new - theta[:, :m])
+        return np.hstack([new, theta[:, m:] - np.vecmat(half, whitener)])

@@ -30,6 +30,10 @@ class WorkingSet:
     places: Indices
     classes: Indices
 
+    @property
+    def is_sparse(self) -> bool:
+        return bool(sparse.issparse(self.X))
+
     def single(self, norms: Array) -> "WorkingSet":
         """A copy in float32, for quicker products. Dividing by `norms` keeps it in range."""
         X, units = np.empty_like(self.X, np.float32), np.zeros(self.X.shape[1] + 1)
@@ -41,7 +45,7 @@ class WorkingSet:
         """The working set of some entries, with their columns copied if at most `share` of X."""
         X, places, classes = self.X, self.places[entries], self.classes[entries]
         used = np.unique(places[places < X.shape[1]])
-        if sparse.issparse(X) or used.size <= share * X.shape[1]:
+        if self.is_sparse or used.size <= share * X.shape[1]:
             places = np.searchsorted(used, places)
             return WorkingSet(_columns(X, used), self.units[used], self.K, places, classes)
         return replace(self, places=places, classes=classes)
@@ -57,7 +61,7 @@ class WorkingSet:
         """For each entry, the most that a unit step in it changes any η."""
         peaks = (
             np.abs(self.X).max(axis=0).toarray()
-            if sparse.issparse(self.X)
+            if self.is_sparse
             else np.maximum(self.X.max(axis=0), -self.X.min(axis=0))
         )
         return np.append(peaks * self.units, 1.0)[self.places]
@@ -107,8 +111,8 @@ class WorkingSet:
     def _gram(self, some: Any, roots: Array, scales: Array) -> Array:
         """The Gram matrix of some entries' columns, times `roots` by row and `scales` by column."""
         X, places, classes, scales = self.X, self.places[some], self.classes[some], scales[some]
-        if sparse.issparse(X):
-            Z = self.with_ones()[:, places]
+        if self.is_sparse:
+            Z = sparse.hstack([X, sparse.csc_array(np.ones((X.shape[0], 1)))], "csc")[:, places]
             owners = np.repeat(np.arange(places.size), np.diff(Z.indptr))
             Z.data *= roots[Z.indices, classes[owners]] * scales[owners]
             return (Z.T @ Z).toarray()  # type: ignore[no-any-return]
@@ -125,15 +129,6 @@ class WorkingSet:
         gram *= scales[:, None]
         return gram
 
-    def with_ones(self) -> Any:
-        """X with the intercept's column of ones appended, stored by columns."""
-        n, width = self.X.shape
-        if sparse.issparse(self.X):
-            return sparse.hstack([self.X, sparse.csc_array(np.ones((n, 1)))], format="csc")
-        columns = np.ones((n, width + 1), self.X.dtype, order="F")
-        columns[:, :-1] = self.X
-        return columns
-
 
 def _columns(X: Any, some: Indices) -> Any:
     """A copy of some columns, gathered in the order in which X is stored."""
@@ -148,6 +143,4 @@ def _multiply(rows: Array, X: Any, units: Array | float, out: Array) -> None:
     if X.dtype != rows.dtype:
         size = max(rows.max(initial=0.0), -rows.min(initial=0.0)) or 1.0
         rows = np.multiply(rows, 1 / size, out=np.empty_like(rows, X.dtype), casting="same_kind")
-    np.multiply(
-        rows @ X if sparse.issparse(X) else product(rows, X), np.float64(size) * units, out=out
-    )
+    np.multiply(product(rows, X), np.float64(size) * units, out=out)

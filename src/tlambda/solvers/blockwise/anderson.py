@@ -18,7 +18,7 @@ from tlambda.solvers.blockwise.vectors import (
     dot,
     forward_substitute,
 )
-from tlambda.util.arrays import Array, Indices
+from tlambda.util.arrays import Array, Indices, Mask
 from tlambda.util.jit import kernel, vectorized
 
 MEMORY = 8
@@ -69,11 +69,11 @@ def record_difference(history: Array, at: int) -> None:
 class Anderson:
     """Many iterations at once, one in each row."""
 
-    def __init__(self, count: int, norms: Array) -> None:
-        """Steps are compared after multiplying them by `norms`."""
+    def __init__(self, count: int, norms: Array, has_kink: Mask) -> None:
+        """Steps are compared after multiplying them by `norms`. F may have a kink at 0."""
         self.histories = np.zeros((2, count, 3 + MEMORY, norms.size))
         self.products, self.norms = np.zeros((count, 2 * MEMORY + 1, MEMORY)), norms
-        self.is_new, self.turn = np.ones(count, dtype=bool), 0
+        self.is_new, self.turn, self.has_kink = np.ones(count, dtype=bool), 0, has_kink
 
     def interrupt(self) -> None:
         """Keep only the differences, as F has changed by a constant."""
@@ -84,12 +84,17 @@ class Anderson:
         self.histories[:, rows], self.products[rows], self.is_new[rows] = 0.0, 0.0, True
 
     def __call__(self, rows: Indices, theta: Array, target: Array) -> Array:
-        """The accelerated `target` = F(θ). An entry that would change sign is left as it is."""
+        """The accelerated `target` = F(θ). No entry changes sign.
+
+        It stops at the first kink, as nearly dependent columns can only move together.
+        """
         histories, new = self.histories, rows[self.is_new[rows]]
         histories[:, rows, 0] = (target - theta) * self.norms, target
         histories[:, new, 1], self.is_new[rows] = histories[:, new, 0], False
         _correct_rows(histories, self.products, rows, self.turn)
-        mixed, self.turn = target + histories[1, rows, 2], self.turn + 1
+        change, self.turn = histories[1, rows, 2], self.turn + 1
+        room = np.where(self.has_kink & (target != 0), -target, np.inf)
+        mixed = target + change / (np.max(change / room, 1, keepdims=True, initial=1.0) + 1e-9)
         return np.where(mixed * target > 0, mixed, target)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg
 
 from tlambda.solvers.blockwise.cholesky import damped_cholesky, solve_triangular
-from tlambda.solvers.blockwise.descent import descended, largest
+from tlambda.solvers.blockwise.descent import Sweeps, largest
 from tlambda.solvers.blockwise.grouping import Grouping
 from tlambda.util.arrays import Array, Mask
 
@@ -38,7 +38,7 @@ class SchurSteps:
         schur.flat[:: rest.size + 1] += least
         self.schur = schur * self.units[rest]
         self.schur *= self.units[rest, None]
-        self.metric = _dominating(self.schur, self.of_rest)
+        self.descent = Sweeps(self.of_rest, _dominating(self.schur, self.of_rest), self.schur)
 
     def rank(self, is_used: Mask) -> int:
         """The rank of H on some entries, which include the eliminated ones."""
@@ -51,7 +51,7 @@ class SchurSteps:
             rank += linalg.lapack.dpstrf(schur, tol=least)[2]
         return int(rank)
 
-    def __call__(self, theta: Array, gradient: Array, lams: Array) -> Array:
+    def __call__(self, theta: Array, gradient: Array, lams: Array, _: object = None) -> Array:
         """Each row of θ after its step. An entry that crosses a kink stops being eliminated."""
         while True:
             new, smooth, rest = theta.copy(), self.is_smooth, ~self.is_smooth
@@ -61,8 +61,7 @@ class SchurSteps:
             half = solve_triangular(self.factor, residual.T / size, "T")
             if rest.any():
                 slopes = gradient[:, rest] - size * self.units[rest] * (half.T @ self.coupling)
-                of_loss = self.schur, None, None, None
-                found = descended(theta[:, rest], slopes, lams, self.of_rest, self.metric, of_loss)
+                found = self.descent(theta[:, rest], slopes, lams)
                 new[:, rest], moved = found, (found - theta[:, rest]) * self.units[rest] / size
                 half += self.coupling @ moved.T.astype(self.dtype)
             new[:, smooth] -= size / self.units[smooth] * solve_triangular(self.factor, half, "N").T

@@ -159,9 +159,8 @@ class WorkingSetEngine(Engine, Generic[Part]):
         """The coefficients on `active` at each λ, a row each. They are kept as warm starts."""
         held = active.columns
         precision = self.rough if is_rough else self._fine(active)
-        guesses = np.array(
-            [self._guess(lam, held)[1] for lam in lams[: 2 if self._is_tall else BATCH]]
-        )
+        count = 2 if self.design.is_dense and self._is_tall else BATCH
+        guesses = np.array([self._guess(lam, held)[1] for lam in lams[:count]])
         coefs = list(active.follow(guesses, lams, precision))
         whole = np.zeros((len(lams), self.design.p))  # one large array has far fewer page faults
         for i, lam in enumerate(lams):

@@ -10,10 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from tlambda.data.matrix import Matrix
+from tlambda.data.matrix import Matrix, SparseMatrix
 from tlambda.errors import SolverError
 from tlambda.model import Model
 from tlambda.results.solution import Solution
+from tlambda.solvers.blockwise import with_entry_margin
+from tlambda.solvers.blockwise.anderson import Anderson
+from tlambda.solvers.blockwise.descent import Sweeps
 from tlambda.solvers.blockwise.grouping import Grouping
 from tlambda.solvers.quadratic import sweeps
 from tlambda.solvers.quadratic.blocks.axes import LARGEST_BLOCK, Axes, rotated
@@ -23,11 +26,15 @@ from tlambda.solvers.quadratic.descent import CoordinateDescent
 from tlambda.solvers.quadratic.subproblem import DENSE_ENTRIES, Descent
 from tlambda.solvers.quadratic.working_set import BATCH, FEW, WorkingSetEngine
 from tlambda.util.arrays import Array, Indices
+from tlambda.util.products import SMALL
 from tlambda.util.threads import cached_property, one_pool
 from tlambda.util.tolerances import KKT_TOL
 
 CHEAP = 4e5
 """Up to this cost of one sweep, a whole path returns soon enough for Ctrl-C to be heard."""
+
+DESCENTS = 16
+"""A λ that takes more descents than this on sparse columns is left to Newton's method."""
 
 
 class BlockSubproblem(CoordinateDescent):
@@ -35,6 +42,7 @@ class BlockSubproblem(CoordinateDescent):
         super().__init__(model, columns)
         assert model.structure is not None
         self.grouping, self._known_axes = Grouping.on(model.structure, columns), axes
+        self._is_large = self.design.matrix.stored > SMALL
 
     @cached_property
     def _metric_and_axes(self) -> tuple[Array, Any]:
@@ -70,14 +78,42 @@ class BlockSubproblem(CoordinateDescent):
         return ((self._rotated(x, back=True), error) for x, error in iterates)
 
     def follow(self, starts: Array, lams: Sequence[float], precision: float) -> Array:
+        A, levels = self.matrix, np.array(lams[: len(starts)], dtype=float)[:, None]
+        if isinstance(A, SparseMatrix) and self._is_large and not self.grouping.has_groups:
+            return self._follow_sparse(A, starts, levels, precision)
         if len(lams) > 2 and self._suits_one_factor(starts):
-            return self._follow_dual(starts, np.array(lams[: len(starts)])[:, None], precision)
+            return self._follow_dual(starts, levels, precision)
         if len(lams) <= 2 or self.sweep_cost > CHEAP:
             return starts[:0]
         coefs = np.zeros((len(lams), self.columns.size))
         coefs[:2] = self._rotated(starts[:2])
         done, _ = self.sweep(np.array(lams, dtype=float), coefs, precision, (0, sweeps.QUICK))
         return self._rotated(coefs[:done], back=True)
+
+    def _follow_sparse(
+        self, A: SparseMatrix, starts: Array, lams: Array, precision: float
+    ) -> Array:
+        """The leading solutions that come from sweeping the columns once for all the λ."""
+        (n, m), g, coefs, rows = A.shape, self.grouping, starts.copy(), np.arange(len(starts))
+        entries = np.arange(m), np.zeros(m, int), np.ones(m)
+        of_loss = (
+            np.full(n, 2.0),
+            np.sqrt(2 * A.left @ A.left) * A.right,
+            None,
+            self.norms[:, None] ** 2,
+        )
+        step = Sweeps.on_columns(g, A.entries, entries, *of_loss)
+        anderson = Anderson(rows.size, self.norms, g.l1 > 0)
+        for _ in range(DESCENTS):
+            gradients, rounding = self.gradient(coefs, by_residual=True), self.rounding(coefs)
+            residuals = g.kkt_residual(coefs, gradients, lams)
+            is_solved = np.abs(residuals) <= self.tolerance(gradients, precision) + rounding
+            if not (rows := np.flatnonzero(~is_solved.all(axis=1))).size:
+                return coefs
+            gradients = with_entry_margin(coefs, gradients, residuals, self.norms, rounding)
+            target = step(coefs[rows], gradients[rows], lams[rows], rows)
+            coefs[rows] = anderson(rows, coefs[rows], target)
+        return coefs[: rows[0]]
 
     def _suits_one_factor(self, starts: Array) -> bool:
         """Whether one dual factor would serve all of these guesses.
