@@ -139,6 +139,29 @@ def test_a_deep_path_of_groups_shares_factors_and_meets_the_kkt_conditions(size,
         assert np.allclose(v[:, used], b[:, used] / np.linalg.norm(b[:, used], axis=0), 0, 1e-8)
 
 
+def test_a_deep_path_of_row_groups_is_solved_on_the_dual(monkeypatch):
+    random = np.random.default_rng(0)
+    X, Y = random.normal(size=(40, 600)), random.normal(size=(40, 4))
+    problem = tl.Problem(X, Y, tl.RowGroups())
+    lams, solved, original = (
+        problem.lam_max * np.geomspace(1, 0.01),
+        [],
+        BlockSubproblem._follow_dual,
+    )
+
+    def counted(*arguments):
+        solved.extend(coefs := original(*arguments))
+        return coefs
+
+    monkeypatch.setattr(BlockSubproblem, "_follow_dual", counted)
+    path = problem.path(lams=lams)
+    assert len(solved) > 30
+    for fit in path[1:]:
+        v, sizes = 2 * X.T @ (Y - fit.predict(X)) / fit.lam, np.linalg.norm(fit.coef, axis=1)
+        assert np.linalg.norm(v, axis=1).max() < 1 + 1e-8
+        assert np.allclose(v[sizes > 0], fit.coef[sizes > 0] / sizes[sizes > 0, None], 0, 1e-8)
+
+
 def test_a_path_of_nets_near_ridge_agrees_with_scikit_learn():
     X, y = regression(30, 500, noise=3.0)
     path = tl.Problem(X, y, tl.ElasticNet(0.05)).path(solver="native")

@@ -18,7 +18,7 @@ from tlambda.util.arrays import Array, Indices
 from tlambda.util.jit import inlined, vectorized
 from tlambda.util.lanes import in_lanes, lane_zeros, to_lanes
 
-ACCURACY, SWEEPS, COLUMN_SWEEPS = 0.01, 200, 30
+ACCURACY, SWEEPS, COLUMN_SWEEPS = 0.01, 200, 20
 """It stops when a sweep adds this share to the step, or after so many sweeps."""
 
 FULL_SWEEPS = 6
@@ -171,12 +171,20 @@ def descend(
 
 @vectorized
 def dominate(out: Array, starts: Indices, columns: WeightedColumns, rows: Any, shares: Any) -> None:
-    """Add to `out` each entry's Gershgorin bound within its group's block of H."""
+    """Add to `out` each entry's Gershgorin bound within its group's block of H.
+
+    Coupled classes have negative entries off the diagonal. Adding a constant to the block, which
+    lowers no eigenvalue, cancels most of them and so tightens the bound.
+    """
     for k in range(starts.size - 1):
-        for e in range(starts[k], starts[k + 1]):
+        start, stop, constant = starts[k], starts[k + 1], 0.0
+        for e in range(start, stop):
             _add_column(columns, rows, shares, e, 1.0)
-            for f in range(starts[k], starts[k + 1]):
-                in_lanes(out)[e] += abs(_column_dot(columns, rows, shares, f))
+            for f in range(start, stop):
+                entry = _column_dot(columns, rows, shares, f)
+                if shares is not None and e == f == start < stop - 1:
+                    constant = abs(entry) / (stop - start - 1)
+                in_lanes(out)[e] += abs(entry + constant)
             _add_column(columns, rows, shares, e, -1.0)
 
 

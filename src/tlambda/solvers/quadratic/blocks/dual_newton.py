@@ -6,6 +6,8 @@ norms, scales = ‖bₖ‖/(λ·radiusₖ), and those lengths are found along wi
 programming (Nocedal and Wright, "Numerical Optimization", chapter 18). Every matrix is formed once,
 in the midst of the λ. It stops when z − A·b − r and the groups' KKT residuals are within a
 tolerance, or stop falling.
+
+With K responses whose groups are the rows of B, M is one n × n matrix for all of them.
 """
 
 from typing import Any
@@ -19,6 +21,7 @@ from tlambda.solvers.blockwise.cholesky import damped_cholesky, solve_triangular
 from tlambda.solvers.blockwise.grouping import Grouping
 from tlambda.solvers.blockwise.schur import SchurSteps
 from tlambda.solvers.quadratic.blocks.axes import combined
+from tlambda.solvers.quadratic.columns import unrolled
 from tlambda.solvers.quadratic.subproblem import DENSE_ENTRIES
 from tlambda.util.arrays import Array, reciprocal, soft_threshold, squared_norms
 
@@ -98,13 +101,15 @@ class RowFactor:
     """The Cholesky factor F of M at the mean scales. Each λ's own M is about a multiple of FᵀF."""
 
     def __init__(self, A: Matrix, scales: Array) -> None:
-        traces, roots = 2 * scales @ A.norms**2 + 1e-300, np.sqrt(2 * scales.mean(axis=0))
+        base, K, _ = unrolled(A)
+        scales = scales[:, ::K]
+        traces, roots = 2 * scales @ base.norms**2 + 1e-300, np.sqrt(2 * scales.mean(axis=0))
         self.dtype = np.float32 if traces.mean() < SINGLE_PRECISION else np.float64
         used = np.flatnonzero(roots)
         weights = sparse.csr_array(
             (roots[used], used, np.arange(used.size + 1)), (used.size, roots.size)
         )
-        scaled = combined(A.rows(), weights, self.dtype)
+        scaled = combined(base.rows(), weights, self.dtype)
         hessian = scaled @ scaled.T
         hessian.flat[:: len(hessian) + 1] += 1
         self.factor = damped_cholesky(hessian)
@@ -113,8 +118,10 @@ class RowFactor:
 
     def solve(self, rows: Array, trans: str) -> Any:
         """Each row times F⁻¹ for "T", or F⁻ᵀ for "N". Scaling keeps float32 within its range."""
-        size = np.abs(rows).max() or 1.0
-        return np.multiply(solve_triangular(self.factor, rows.T / size, trans).T, size, dtype=float)
+        size, n = np.abs(rows).max() or 1.0, len(self.factor)
+        columns = rows.reshape(len(rows), n, -1).mT.reshape(-1, n).T / size
+        found = solve_triangular(self.factor, columns, trans).T.reshape(len(rows), -1, n)
+        return np.multiply(found.mT, size, dtype=float, order="C").reshape(rows.shape)
 
 
 class Lengths:
@@ -133,11 +140,20 @@ class Lengths:
         self.lasso = Grouping.of(radii[near], zeros, zeros, near)
         directions = u.sum(axis=0) * reciprocal(g.lengths(u.sum(axis=0)))
         units = g.norms(directions * A.norms) + 1e-300  # about the lengths of A·directions
-        rays = sparse.csr_array((directions / units[g.labels], np.arange(u.shape[1]), g.starts))
-        images = solve_triangular(M.factor, combined(A.rows(), rays[near], M.dtype), "T")
+        # A group's image A·direction is a combination of the columns, times a row of K `mixes`.
+        base, K, _ = unrolled(A)
+        weights = directions if K == 1 else np.ones(units.size)
+        rays = sparse.csr_array(
+            (weights / units[g.labels[::K]], np.arange(weights.size), g.starts // K)
+        )
+        images = solve_triangular(M.factor, combined(base.rows(), rays[near], M.dtype), "T")
         self.units, self.images = units[near], images * units[near]
+        self.mixes = directions.reshape(-1, K)[near].T if K > 1 else np.ones((1, near.size))
+        mixes: Any = self.mixes.astype(M.dtype)
+        hessian = images.T @ images
+        hessian *= 2 * mixes.T @ mixes
         lam = float(np.mean(M.multiples * lams))
-        self.steps = SchurSteps(2 * images.T @ images, self.units, self.lasso, self.values, lam)
+        self.steps = SchurSteps(hessian, self.units, self.lasso, self.values, lam)
 
     def gradient(self, u: Array) -> Array:
         """The loss's gradient in the group norms."""
@@ -150,9 +166,15 @@ class Lengths:
 
     def step(self, gradient: Array, whitened: Array) -> Array:
         """Take a Newton step in the norms, and return the whitened mismatch that remains."""
-        old, slopes = self.values, self.multiples * gradient - 2 * whitened @ self.images
+        n, K = len(self.images), len(self.mixes)
+        along = whitened.reshape(-1, n, K).mT.reshape(-1, n) @ self.images
+        along = (along.reshape(len(whitened), K, -1) * self.mixes).sum(axis=1)
+        old, slopes = self.values, self.multiples * gradient - 2 * along
         self.values = self.steps(old, slopes, self.multiples * self.lams).clip(min=0.0)
-        return whitened - (self.values - old) @ self.images.T
+        moves = ((self.values - old)[:, None] * self.mixes).reshape(
+            len(old) * K, -1
+        ) @ self.images.T
+        return whitened - moves.reshape(-1, K, n).mT.reshape(whitened.shape)
 
     def meet(self, budgets: Array, residuals: Array) -> None:
         """Move each row's norms, r and λ to its budget, along the curve through all the rows."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tlambda.data.matrix import Matrix, SparseMatrix
+from tlambda.data.matrix import DenseMatrix, Matrix, SparseMatrix
 from tlambda.errors import SolverError
 from tlambda.model import Model
 from tlambda.results.solution import Solution
@@ -22,6 +22,7 @@ from tlambda.solvers.quadratic import sweeps
 from tlambda.solvers.quadratic.blocks.axes import LARGEST_BLOCK, Axes, rotated
 from tlambda.solvers.quadratic.blocks.dual_newton import dual_newton, is_curved
 from tlambda.solvers.quadratic.blocks.kernel import Blocks
+from tlambda.solvers.quadratic.columns import unrolled
 from tlambda.solvers.quadratic.descent import CoordinateDescent
 from tlambda.solvers.quadratic.subproblem import DENSE_ENTRIES, Descent
 from tlambda.solvers.quadratic.working_set import BATCH, FEW, WorkingSetEngine
@@ -33,7 +34,7 @@ from tlambda.util.tolerances import KKT_TOL
 CHEAP = 4e5
 """Up to this cost of one sweep, a whole path returns soon enough for Ctrl-C to be heard."""
 
-DESCENTS = 16
+DESCENTS = 24
 """A λ that takes more descents than this on sparse columns is left to Newton's method."""
 
 
@@ -197,10 +198,17 @@ class BlockSubproblem(CoordinateDescent):
         return self.rows_cost(m) if self._is_wide(coef) else self.face_cost(m)
 
     def _is_wide(self, coef: Array) -> bool:
-        """Whether the support outnumbers the rows, and g curves on all of it."""
-        n, m = self.target.size, int(np.count_nonzero(coef))
-        fits = self.is_dense and FEW < m > n and n**2 <= DENSE_ENTRIES
-        return fits and is_curved(self.grouping)
+        """Whether the support outnumbers the rows, and g curves on all of it.
+
+        With several responses, the groups must be the rows of B.
+        """
+        (base, K, columns), g, m = unrolled(self.matrix), self.grouping, np.count_nonzero(coef)
+        n = base.shape[0]
+        fits = isinstance(base, DenseMatrix) and FEW < m > n * K and n**2 <= DENSE_ENTRIES
+        is_by_rows = K == 1 or (
+            np.array_equal(g.labels, columns // K) and columns.size == K * base.shape[1]
+        )
+        return bool(fits and is_curved(g) and is_by_rows)
 
     def _rotated(self, coefs: Array, back: bool = False) -> Array:
         """The coefficients along the groups' own axes, or `back` from those axes."""
