@@ -122,7 +122,7 @@ def dispatched(stub: Function) -> Function:
 def soonest(function: Any, operations: int) -> Any:
     """The kernel; or for a small job that would have to compile it first, its Python source."""
     global allowance
-    if function.signatures or operations > allowance or _is_cached(function):
+    if function.overloads or operations > allowance or _is_cached(function):
         return function
     allowance -= operations
     return np.errstate(all="ignore")(function.py_func)
