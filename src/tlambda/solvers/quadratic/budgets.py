@@ -31,7 +31,8 @@ class FaceEngine(WorkingSetEngine[Part]):
     _meet_budgets: Any = BlockDescent._meet_budgets
 
     def constrained_path(self, ts: Sequence[float]) -> Iterable[Solution | None]:
-        if self.model.may_have_kinks:  # a face could give any of the budget's multipliers
+        # At a kink, a face could give any of the budget's multipliers.
+        if self.model.may_have_kinks or not (self.model.piecewise or self.model.offers("face")):
             return super().constrained_path(ts)
         return BlockDescent.constrained_path(self, ts)  # type: ignore[arg-type]
 
@@ -43,7 +44,7 @@ class OnFaces(Subproblem):
 
     @abstractmethod
     def can_factor(self, coef: Array) -> bool:
-        """Whether `piece` is known, and small enough to factor."""
+        """Whether `piece` is small enough to factor."""
 
     @abstractmethod
     def error(self, coef: Array, gradient: Array, lam: float, precision: float) -> float:

@@ -108,7 +108,7 @@ class ProximalSubproblem(OnFaces):
         return face, self._hessian_on(face.basis)
 
     def can_factor(self, coef: Array) -> bool:
-        return self.penalty.offers("face") and self.newton_cost(coef) < np.inf
+        return self.newton_cost(coef) < np.inf
 
     def _hessian_on(self, basis: Any) -> Array:
         """The loss's Hessian in the directions that are the rows of `basis`."""
