@@ -32,7 +32,7 @@ class SquaresFit(Datafit):
     @property
     def batch_size(self) -> int:
         # Without products with all of X to share, a batch is quickest where it stays in the cache.
-        entries, fewest = (CACHED_ENTRIES, 1) if self.solutions[-1].slope else (BLOCK_ENTRIES, 16)
+        entries, fewest = (CACHED_ENTRIES, 8) if self.solutions[-1].slope else (BLOCK_ENTRIES, 16)
         return max(entries // max(self.design.matrix.shape), fewest)
 
     @cached_property
