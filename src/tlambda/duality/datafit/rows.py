@@ -33,7 +33,7 @@ class RowsFit(Datafit):
     def batch_size(self) -> int:
         if self.design.source:
             return len(self.solutions)
-        return min(self.model.sample.room, max(BLOCK_ENTRIES // 4 // self.design.p, 8))
+        return min(self.model.sample.room, max(BLOCK_ENTRIES // self.design.p, 8))
 
     @cached_property
     def losses(self) -> Array:
