@@ -29,6 +29,7 @@ TARGETS = {
     ),
 }
 MODES = {"double": {}, "single": {"LARGE": 0}, "columns": {"WIDE": 0, "FEW_ENTRIES": 10}}
+MODES["single columns"] = MODES["single"] | MODES["columns"]
 
 
 @pytest.mark.parametrize(
@@ -38,6 +39,7 @@ MODES = {"double": {}, "single": {"LARGE": 0}, "columns": {"WIDE": 0, "FEW_ENTRI
         ("logistic", "net", "columns"),
         ("poisson", "lasso", "double"),
         ("multinomial", "rows", "columns"),
+        ("multinomial", "rows", "single columns"),
         ("huber", "net", "single"),
         ("multinomial", "lasso", "single"),
         ("multinomial", "rows", "double"),
@@ -46,7 +48,7 @@ MODES = {"double": {}, "single": {"LARGE": 0}, "columns": {"WIDE": 0, "FEW_ENTRI
 def test_batches_meet_the_kkt_conditions(loss, kind, mode, monkeypatch):
     for name, value in MODES[mode].items():
         monkeypatch.setattr(engine if name == "LARGE" else steps, name, value)
-    (y, slope), data = TARGETS[loss], X if mode == "single" else sparse.csr_array(X)
+    (y, slope), data = TARGETS[loss], X if "single" in mode else sparse.csr_array(X)
     penalty = {"lasso": tl.Lasso(FACTORS), "net": tl.ElasticNet(0.8), "rows": tl.RowGroups()}[kind]
     problem = tl.Problem(data, y, penalty, weights=WEIGHTS, loss=loss)
     path = problem.path(points=20, ratio=0.05)

@@ -1,9 +1,9 @@
 """Proximal Newton steps for several λ on one working set.
 
 They share one Hessian, which each λ scales by its own mean curvature, and Anderson extrapolation
-makes up for the rest of the difference. Sparse columns cost little to weigh, so there each λ has
-its own. Only changes in η and in the gradient are computed in single precision, so that their
-error shrinks with the steps, as in iterative refinement.
+makes up for the rest of the difference. On sparse columns, which need only the rows' curvatures,
+each λ has its own. Only changes in η and in the gradient are computed in single precision, so that
+their error shrinks with the steps, as in iterative refinement.
 """
 
 from typing import Any
@@ -30,11 +30,11 @@ A rare column may see only rows with almost no curvature, so that Newton's step 
 A least curvature in proportion to the KKT residual gives it one, and vanishes at the solution.
 """
 
+STALE = 0.2
+"""Sparse columns get new curvatures once some η has moved this far, in the same units."""
+
 SHORT_STEP = 2.0
 """The trapezoid rule is trusted for a step that changes no difference in η by more than this."""
-
-STALE = 0.2
-"""Sparse columns are weighed again once some η has moved this far, in the same units."""
 
 FALL, PROBE = 4.0, 1e-2
 """How far a budget's λ may fall on one working set; and a step in log λ that gives a slope."""

@@ -3,10 +3,13 @@
 Each returns, for every row of θ, about argmin gradient·d + ½dᵀHd + λ·g(θ + d), plus θ.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from tlambda.losses.base import CoupledLoss, SmoothLoss
 from tlambda.solvers.batch_newton.working_set import WorkingSet
+from tlambda.solvers.blockwise.cholesky import damped_cholesky
 from tlambda.solvers.blockwise.descent import Sweeps
 from tlambda.solvers.blockwise.grouping import Grouping
 from tlambda.solvers.blockwise.schur import SchurSteps
@@ -80,20 +83,15 @@ class ColumnSteps:
     ) -> None:
         """`curvature` and `damping` have a row for each λ on sparse X, and else one for all."""
         X, places, classes, self.effort = active.X, active.places, active.classes, effort
-        m, pack = np.count_nonzero(places < X.shape[1]), to_lanes if active.is_sparse else np.ravel
-        cross = np.zeros(
-            (len(curvature), places.size - m, places.size)
-        )  # the intercepts' rows of H
-        for r, ones in enumerate(np.eye(active.K)[classes[m:], None, None]):
-            cross[:, r] = active.gradient(curvature * loss.relative(curvature, ones))
-            cross[:, r, m + r] = np.maximum(cross[:, r, m + r] * (1 + 1e-10), damping[:, m + r])
-        self.whitener = np.linalg.inv(np.linalg.cholesky(cross[..., m:]))
+        m, pack = int(np.sum(places < X.shape[1])), to_lanes if active.is_sparse else np.ravel
+        shares = curvature / curvature.sum(axis=2, keepdims=True)
+        cross = _intercept_rows(active, m, curvature, loss.is_shift_invariant * shares)
+        corners = cross[..., m:] + damping[:, m:, None] * np.eye(places.size - m)
+        self.whitener = np.linalg.inv([damped_cholesky(corner).T for corner in corners])
         self.means = self.whitener @ cross[..., :m]
-        shares = None
-        if loss.is_shift_invariant:
-            shares = pack((curvature / curvature.sum(axis=2, keepdims=True)).mT)
+        coupling = pack(shares.mT) if loss.is_shift_invariant else None
         entries = places[:m], classes[:m], active.units[places[:m]]
-        of_loss = pack(curvature.mT), pack(self.means.mT), shares, pack(damping[:, :m])
+        of_loss = pack(curvature.mT), pack(self.means.mT), coupling, pack(damping[:, :m])
         self.descent = Sweeps.on_columns(g.take(np.arange(m)), X, entries, *of_loss)
 
     def rank(self, is_used: Mask) -> None:
@@ -108,3 +106,16 @@ class ColumnSteps:
         new = self.descent(theta[:, :m], slopes, lams, rows, self.effort)
         half += np.matvec(means, new - theta[:, :m])
         return np.hstack([new, theta[:, m:] - np.vecmat(half, whitener)])
+
+
+def _intercept_rows(active: WorkingSet, m: int, curvature: Array, shares: Array) -> Array:
+    """For each row of `curvature`, the rows of H from entry m on, which are the intercepts'."""
+    count, n, _ = curvature.shape
+    classes, theirs = active.classes, active.classes[m:]
+    rows, shares = np.empty((count, theirs.size, classes.size)), shares.mT[:, theirs]
+    for k in np.unique(classes):
+        own = np.flatnonzero(classes == k)
+        slopes = curvature[:, None, :, k] * ((theirs == k)[:, None] - shares)
+        alone = replace(active.take(own, 1.0), K=1, classes=0 * own)
+        rows[..., own] = alone.gradient(slopes.reshape(-1, n, 1)).reshape(count, -1, own.size)
+    return rows

@@ -45,7 +45,7 @@ class WorkingSet:
         """The working set of some entries, with their columns copied if at most `share` of X."""
         X, places, classes = self.X, self.places[entries], self.classes[entries]
         used = np.unique(places[places < X.shape[1]])
-        if self.is_sparse or used.size <= share * X.shape[1]:
+        if used.size < X.shape[1] and (self.is_sparse or used.size <= share * X.shape[1]):
             places = np.searchsorted(used, places)
             return WorkingSet(_columns(X, used), self.units[used], self.K, places, classes)
         return replace(self, places=places, classes=classes)
@@ -84,7 +84,8 @@ class WorkingSet:
         whole = np.empty((len(flat), width + 1))
         _multiply(flat, self.X, self.units, whole[:, :-1])
         whole[:, -1] = flat.sum(axis=1)
-        return whole.reshape(len(slopes), -1).take(self.classes * (width + 1) + self.places, axis=1)  # type: ignore[no-any-return]
+        whole = whole.reshape(len(slopes), self.K * (width + 1))
+        return whole.take(self.classes * (width + 1) + self.places, axis=1)  # type: ignore[no-any-return]
 
     def hessian(self, loss: SmoothLoss, curvature: Array, norms: Array) -> Array:
         """The loss's Hessian in θ·norms, from the rows' weighted curvatures, which are n × K."""

@@ -102,8 +102,8 @@ class RowFactor:
 
     def __init__(self, A: Matrix, scales: Array) -> None:
         base, K, _ = unrolled(A)
-        scales = scales[:, ::K]
-        traces, roots = 2 * scales @ base.norms**2 + 1e-300, np.sqrt(2 * scales.mean(axis=0))
+        scales = 2 * scales[:, ::K]
+        traces, roots = scales @ base.norms**2 + 1e-300, np.sqrt(scales.mean(axis=0))
         self.dtype = np.float32 if traces.mean() < SINGLE_PRECISION else np.float64
         used = np.flatnonzero(roots)
         weights = sparse.csr_array(
@@ -150,8 +150,7 @@ class Lengths:
         self.units, self.images = units[near], images * units[near]
         self.mixes = directions.reshape(-1, K)[near].T if K > 1 else np.ones((1, near.size))
         mixes: Any = self.mixes.astype(M.dtype)
-        hessian = images.T @ images
-        hessian *= 2 * mixes.T @ mixes
+        hessian = (images.T @ images) * (2 * mixes.T @ mixes)
         lam = float(np.mean(M.multiples * lams))
         self.steps = SchurSteps(hessian, self.units, self.lasso, self.values, lam)
 
@@ -166,15 +165,12 @@ class Lengths:
 
     def step(self, gradient: Array, whitened: Array) -> Array:
         """Take a Newton step in the norms, and return the whitened mismatch that remains."""
-        n, K = len(self.images), len(self.mixes)
-        along = whitened.reshape(-1, n, K).mT.reshape(-1, n) @ self.images
-        along = (along.reshape(len(whitened), K, -1) * self.mixes).sum(axis=1)
+        mismatch = whitened.reshape(len(whitened), len(self.images), -1)
+        along = (np.tensordot(mismatch, self.images, (1, 0)) * self.mixes).sum(axis=1)
         old, slopes = self.values, self.multiples * gradient - 2 * along
         self.values = self.steps(old, slopes, self.multiples * self.lams).clip(min=0.0)
-        moves = ((self.values - old)[:, None] * self.mixes).reshape(
-            len(old) * K, -1
-        ) @ self.images.T
-        return whitened - moves.reshape(-1, K, n).mT.reshape(whitened.shape)
+        moves = np.tensordot((self.values - old)[:, None] * self.mixes, self.images, (2, 1))
+        return whitened - moves.mT.reshape(whitened.shape)
 
     def meet(self, budgets: Array, residuals: Array) -> None:
         """Move each row's norms, r and λ to its budget, along the curve through all the rows."""

@@ -43,7 +43,6 @@ class BlockSubproblem(CoordinateDescent):
         super().__init__(model, columns)
         assert model.structure is not None
         self.grouping, self._known_axes = Grouping.on(model.structure, columns), axes
-        self._is_large = self.design.matrix.stored > SMALL
 
     @cached_property
     def _metric_and_axes(self) -> tuple[Array, Any]:
@@ -80,7 +79,8 @@ class BlockSubproblem(CoordinateDescent):
 
     def follow(self, starts: Array, lams: Sequence[float], precision: float) -> Array:
         A, levels = self.matrix, np.array(lams[: len(starts)], dtype=float)[:, None]
-        if isinstance(A, SparseMatrix) and self._is_large and not self.grouping.has_groups:
+        is_large = self.design.matrix.stored > SMALL
+        if isinstance(A, SparseMatrix) and is_large and not self.grouping.has_groups:
             return self._follow_sparse(A, starts, levels, precision)
         if len(lams) > 2 and self._suits_one_factor(starts):
             return self._follow_dual(starts, levels, precision)
@@ -97,13 +97,8 @@ class BlockSubproblem(CoordinateDescent):
         """The leading solutions that come from sweeping the columns once for all the λ."""
         (n, m), g, coefs, rows = A.shape, self.grouping, starts.copy(), np.arange(len(starts))
         entries = np.arange(m), np.zeros(m, int), np.ones(m)
-        of_loss = (
-            np.full(n, 2.0),
-            np.sqrt(2 * A.left @ A.left) * A.right,
-            None,
-            self.norms[:, None] ** 2,
-        )
-        step = Sweeps.on_columns(g, A.entries, entries, *of_loss)
+        of_loss = np.full(n, 2.0), np.sqrt(2 * A.left @ A.left) * A.right
+        step = Sweeps.on_columns(g, A.entries, entries, *of_loss, least=self.norms[:, None] ** 2)
         anderson = Anderson(rows.size, self.norms, g.l1 > 0)
         for _ in range(DESCENTS):
             gradients, rounding = self.gradient(coefs, by_residual=True), self.rounding(coefs)
@@ -203,11 +198,9 @@ class BlockSubproblem(CoordinateDescent):
         With several responses, the groups must be the rows of B.
         """
         (base, K, columns), g, m = unrolled(self.matrix), self.grouping, np.count_nonzero(coef)
-        n = base.shape[0]
+        n, p = base.shape
         fits = isinstance(base, DenseMatrix) and FEW < m > n * K and n**2 <= DENSE_ENTRIES
-        is_by_rows = K == 1 or (
-            np.array_equal(g.labels, columns // K) and columns.size == K * base.shape[1]
-        )
+        is_by_rows = K == 1 or (columns.size == K * p and (g.labels == columns // K).all())
         return bool(fits and is_curved(g) and is_by_rows)
 
     def _rotated(self, coefs: Array, back: bool = False) -> Array:
