@@ -73,7 +73,10 @@ class Homotopy(Engine):
         self._jump(lams[0])
         coefs = self._tracer.solve(np.array(lams, dtype=float))
         slopes, self._tracer.slopes = self._tracer.slopes, {}
-        return list(map(self._solution, coefs, lams, map(slopes.get, lams)))
+        return [
+            Solution(coef, lam, df, solver=self.name, slope=slopes.get(lam))
+            for coef, lam, df in zip(coefs, lams, lasso_df(self.model, coefs), strict=True)
+        ]
 
     def _jump(self, lam: float, t: float | None = None) -> Segment | None:
         """The piece at λ, from a rough solution by coordinate descent; None if not worthwhile.
@@ -203,11 +206,12 @@ class Homotopy(Engine):
         step = max(self._lam_max - lam, 0.0) if t is None else t / first.rate
         return self._solution(self.model.free_fit + step * first.direction, self._lam_max - step)
 
-    def _solution(self, coef: Array, lam: float, slope: Any = None) -> Solution:
-        return Solution(coef, lam, lasso_df(self.model, coef), solver=self.name, slope=slope)
+    def _solution(self, coef: Array, lam: float) -> Solution:
+        return Solution(coef, lam, lasso_df(self.model, coef), solver=self.name)
 
 
-def lasso_df(model: Model, coef: Array) -> int:
-    if (free := model.free_space) and model.lasso:
-        return int(np.count_nonzero(coef * model.lasso[0])) + free.rank
-    return int(np.count_nonzero(coef))
+def lasso_df(model: Model, coefs: Any) -> Any:
+    """The degrees of freedom of a solution, or a list with those of each of several."""
+    free = model.free_space
+    is_counted = np.not_equal(coefs * model.lasso[0] if free and model.lasso else coefs, 0)
+    return (is_counted.sum(axis=-1) + (free.rank if free else 0)).tolist()
