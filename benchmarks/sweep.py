@@ -6,6 +6,7 @@ Each call runs once, after a warm-up on tiny data, in a forked process that is s
 """
 
 import argparse
+import contextlib
 import multiprocessing
 import re
 import subprocess
@@ -45,12 +46,17 @@ PENALTIES = {
 }
 ADAPTIVE = tl.learned(lambda X, y: tl.Lasso(1 / abs(X.T @ y)))
 HINGE = tl.loss(lambda eta, y: cp.pos(1 - cp.multiply(2 * y - 1, eta)))
+LOGISTIC = tl.loss(lambda eta, y: cp.logistic(eta) - cp.multiply(y, eta))
 # From X and y, the arguments of a problem; each is solved at a tenth of its own scale of λ.
 MODELS = {
     "logistic": lambda X, y: (y > 0, tl.Lasso(), "logistic"),
     "logistic, fused": lambda X, y: (y > 0, tl.Lasso() + tl.FusedLasso(), "logistic"),
     "multinomial": lambda X, y: (np.digitize(y, [-3, 0, 3]), tl.RowGroups(), "multinomial"),
     "poisson": lambda X, y: (np.rint(abs(y)), tl.ElasticNet(0.5), "poisson"),
+    "gamma": lambda X, y: (abs(y), tl.Lasso(), "gamma"),
+    "tweedie": lambda X, y: (np.maximum(y, 0), tl.Lasso(), tl.losses.Tweedie(1.5)),
+    "cox": lambda X, y: (np.column_stack([np.exp(y / 4), X[:, 0] < 1]), tl.Lasso(), "cox"),
+    "own logistic": lambda X, y: (y > 0, tl.Lasso(), LOGISTIC),
     "huber": lambda X, y: (y, tl.Lasso(), "huber"),
     "quantile": lambda X, y: (y, tl.Lasso(), "quantile"),
     "sqrt": lambda X, y: (y, tl.Lasso(), "sqrt"),
@@ -60,11 +66,11 @@ MODELS = {
     "two budgets": lambda X, y: (y, [tl.Lasso(), tl.FusedLasso()], "squared"),
     "learned": lambda X, y: (y, ADAPTIVE, "squared"),
 }
-# Each is a function of a fresh problem and of a fit of it, whose t, λ and RSS it may use.
+# Each is a function of a fresh problem and of a fit of it, whose t, λ and loss it may use.
 CALLS = {
     "penalized": lambda problem, fit: problem.penalized(fit.lam),
     "constrained": lambda problem, fit: problem.constrained(fit.t),
-    "residual": lambda problem, fit: problem.residual(fit.rss),
+    "residual": lambda problem, fit: problem.residual(fit.loss),
     "multipliers": lambda problem, fit: problem.multipliers(fit.t),
     "ends": lambda problem, fit: (problem.t_min, problem.t_max, problem.lam_max),
     "path": lambda problem, fit: problem.path(),
@@ -76,13 +82,23 @@ STUDIES = {
     "plot path": lambda problem, fit: tl.plot.path(problem.path(), ax=tl.plot.offscreen()),
     "report": lambda problem, fit: tl.html_report(problem, fit.t),
 }
+FROM_THE_FACE = {
+    "sensitivity": lambda problem, fit: tl.sensitivity(problem, fit).df,
+    "unique": lambda problem, fit: problem.penalized(fit.lam).unique,
+    "leave one out": lambda problem, fit: tl.leave_one_out(problem),
+    "criteria": lambda problem, fit: tl.information_criteria(problem, noise_variance=4.0),
+    "stability": lambda problem, fit: tl.stability(problem, [fit.lam], subsamples=20),
+    "l-curve": lambda problem, fit: tl.l_curve(problem),
+}
 ESTIMATORS = {
     "regressor": lambda X, y: RegularizedRegressor(tl.Lasso(), t=5).fit(X, y),
     "regressor cv": lambda X, y: RegularizedRegressorCV(tl.Lasso()).fit(X, y),
+    "regressor loo": lambda X, y: RegularizedRegressorCV(tl.Lasso(), cv="loo").fit(X, y),
+    "gamma cv": lambda X, y: RegularizedRegressorCV(tl.Lasso(), loss="gamma").fit(X, abs(y)),
     "classifier": lambda X, y: IndicatorClassifier(tl.Ridge(), lam=1).fit(X, np.rint(y) % 5),
     "classifier cv": lambda X, y: RegularizedClassifierCV(cv=5).fit(X, y > 0),
 }
-COMMANDS = ["fit --t 5", "path", "verify --t 5", "cv", "path --loss huber"]
+COMMANDS = ["fit --t 5", "path", "verify --t 5", "cv", "cv --folds loo", "path --loss huber"]
 
 
 def data(n, p):
@@ -124,11 +140,16 @@ def features():
             CALLS | STUDIES if name in ("lasso", "ridge", "group") else CALLS
         ).items():
             yield f"{name}: {what}", partial(on_problem, make, call)
+        for what, call in FROM_THE_FACE.items():
+            yield f"{name}: {what}", partial(on_problem, make, call)
         for over in "lam", "t":
             yield f"{name}: cv over {over}", partial(on_problem, make, partial(validated, over))
     for name, pose in MODELS.items():
-        for what in "constrained", "verify", "cv":
-            yield f"{name}: {what}", partial(on_model, pose, (CALLS | STUDIES)[what])
+        for what in "constrained", "residual", "verify", "cv", "sensitivity", "stability":
+            yield (
+                f"{name}: {what}",
+                partial(on_model, pose, (CALLS | STUDIES | FROM_THE_FACE)[what]),
+            )
     for name, call in ESTIMATORS.items():
         yield f"estimator: {name}", partial(partial, call)
     for command in COMMANDS:
@@ -177,6 +198,7 @@ if __name__ == "__main__":
     for name, prepare in features():
         if re.search(options.rows, name):
             if not name.startswith("command"):
-                prepare(*data(40, 10))()
+                with contextlib.suppress(tl.TlambdaError):  # which the row will name
+                    prepare(*data(40, 10))()
             cells = [seconds(prepare, shape, options.limit) for shape in shapes]
             print(f"| {name} |", " | ".join(cells), "|", flush=True)

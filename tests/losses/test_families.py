@@ -129,3 +129,21 @@ def test_an_exposure_that_was_not_logged_is_named(loss):
         tl.Problem(X, COUNTS, tl.Lasso(), loss=loss, offset=days)
     with pytest.raises(tl.InputError, match="not logged"):
         tl.Problem.from_chunks([(X, COUNTS, None, days)], tl.Lasso(), loss=loss)
+
+
+def test_the_multipliers_of_a_kink_under_hinge_loss_are_the_slopes_of_the_least_loss():
+    random = np.random.default_rng(3)
+    X = random.normal(size=(600, 12))
+    signs = np.sign(X[:, :4].sum(axis=1) + random.normal(size=600))
+    problem, b = tl.Problem(X, signs, tl.Lasso(), loss="hinge"), cp.Variable(12)
+    t, loss = (
+        problem.penalized(20.0).t,
+        cp.sum(cp.pos(1 - cp.multiply(signs, X @ b + cp.Variable()))),
+    )
+    slopes = []
+    for nudge in 1e-6, -1e-6:
+        budget = cp.norm1(b) <= t + nudge
+        cp.Problem(cp.Minimize(loss), [budget]).solve("HIGHS")
+        slopes.append(float(budget.dual_value))
+    assert slopes[0] < 20 < slopes[1]
+    assert problem.multipliers(t) == pytest.approx(slopes, rel=1e-8)

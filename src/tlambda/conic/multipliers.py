@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import splu
 
 from tlambda.conic.cones import Nonnegative, Power, Zero
 from tlambda.conic.exact import solve_exactly
@@ -16,7 +17,7 @@ from tlambda.conic.kkt import Sizes, filled_by_cone
 from tlambda.conic.newton import ActiveSet
 from tlambda.conic.program import ConeProgram, Equilibrated, Point, Quadratic
 from tlambda.errors import SolverError
-from tlambda.util.arrays import EPS, Array, reciprocal
+from tlambda.util.arrays import EPS, Array, Mask, reciprocal
 from tlambda.util.tolerances import KKT_TOL, LAM_ACCURACY, NEARLY_EXACT
 
 
@@ -158,10 +159,37 @@ def _extreme_multiplier(
     h, cones = np.pad(-fixed, (0, is_bounded.sum())), (Zero(x.size), *(k for k, _ in kinds if k))
     natural = ConeProgram(Quadratic.linear(sign * np.eye(1, count)[0]), G, h, cones)
     frame = Equilibrated(natural, np.append(size, face.constraints.multipliers[: count - 1]))
-    found = frame.to_natural(solve_exactly(frame.program, 1.0))
+    start = _by_ratio_test(natural, is_bounded, sign)
+    found = frame.to_natural(
+        solve_exactly(frame.program, 1.0, warm=start and frame.from_natural(start))
+    )
     if not found.error <= LAM_ACCURACY / 1e3:
         raise SolverError(f"the optimality conditions gave λ only to {found.error:.0e}")
     return float(found.x[0]) * (found.x[0] > NEARLY_EXACT * size), found.x[1:] @ active, found.error
+
+
+def _by_ratio_test(program: ConeProgram, is_bounded: Mask, sign: float) -> Point | None:
+    """The solution at a simple vertex, where μ fixes z, up to the first multiplier that reaches 0.
+
+    The interval of μ is then often too thin for the interior-point method.
+    """
+    m, bounded = program.size - 1, np.flatnonzero(is_bounded)
+    if program.cones[0].count != m or any(cone.dim > 1 for cone in program.cones):
+        return None
+    equations = program.G[:m]
+    try:
+        factor = splu(equations[:, 1:].T)  # the few long equations are then eliminated last
+    except RuntimeError:  # singular
+        return None
+    rights = np.column_stack([program.h[:m], -equations[:, [0]].toarray()])
+    origin, slope = np.vstack([[0, 1], factor.solve(rights, "T")]).T
+    if not (falling := bounded[sign * slope[bounded] > 0]).size:
+        return None
+    limits = -origin[falling] / slope[falling]
+    first = np.argmax(sign * limits)
+    price = (np.arange(m + 1) == falling[first]) / abs(slope[falling[first]])
+    z = np.append(factor.solve(price[1:]), price[bounded])
+    return Point(origin + limits[first] * slope, z, np.zeros(0), 1.0)
 
 
 def linear_sizes(program: ConeProgram, x: Array, costs: Array) -> Sizes:
