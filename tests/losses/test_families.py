@@ -131,6 +131,7 @@ def test_an_exposure_that_was_not_logged_is_named(loss):
         tl.Problem.from_chunks([(X, COUNTS, None, days)], tl.Lasso(), loss=loss)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:cvxpy")
 def test_the_multipliers_of_a_kink_under_hinge_loss_are_the_slopes_of_the_least_loss():
     random = np.random.default_rng(3)
     X = random.normal(size=(600, 12))
