@@ -55,6 +55,8 @@ flush(stdout())
 requests <- file("stdin", "r")
 while (length(line <- readLines(requests, 1))) {
   spent <- system.time(answer <- peer(lams, as.numeric(line)), gcFirst = FALSE)
+  cat("solved\n")
+  flush(stdout())
   writeBin(as.vector(answer()), file.path(arguments["folder"], "answer"))
   cat(spent[["user.self"]] + spent[["sys.self"]], "\n", sep = "")
   flush(stdout())

@@ -249,8 +249,9 @@ def race(case, folder, name, python, cap, excess):
 
         def run(tolerance, kind):
             print(tolerance, file=peer.stdin, flush=True)
-            if (line := reply(cap)) is None:
+            if reply(cap) is None:
                 return Timing(name, cap, "stopped", tolerance)
+            line = peer.stdout.readline()  # the cap leaves out the writing of the answer
             return Timing(
                 name, float(line), kind, tolerance, excess(np.fromfile(folder / "answer"))
             )

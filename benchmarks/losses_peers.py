@@ -97,5 +97,6 @@ if __name__ == "__main__":
         start = time.process_time()
         answer = peer(X, y, lams, loss, float(line))
         seconds = time.process_time() - start
+        print("solved", flush=True)
         answer.tofile(Path(folder, "answer"))
         print(seconds, flush=True)
