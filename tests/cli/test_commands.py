@@ -282,8 +282,8 @@ import contextlib, sys, tlambda.cli
 with contextlib.suppress(SystemExit):
     tlambda.cli.main()
 assert "numba" not in sys.modules
-from tlambda.util.jit import njit
-njit(lambda: 1)(), njit(lambda: 2)()
+from tlambda.util.jit import compiled
+compiled(lambda: 1)(), compiled(lambda: 2)()
 """
     done = subprocess.run(
         [sys.executable, "-c", program, "--help"], capture_output=True, timeout=300

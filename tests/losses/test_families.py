@@ -131,20 +131,16 @@ def test_an_exposure_that_was_not_logged_is_named(loss):
         tl.Problem.from_chunks([(X, COUNTS, None, days)], tl.Lasso(), loss=loss)
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning:cvxpy")
 def test_the_multipliers_of_a_kink_under_hinge_loss_are_the_slopes_of_the_least_loss():
-    random = np.random.default_rng(3)
-    X = random.normal(size=(600, 12))
-    signs = np.sign(X[:, :4].sum(axis=1) + random.normal(size=600))
-    problem, b = tl.Problem(X, signs, tl.Lasso(), loss="hinge"), cp.Variable(12)
-    t, loss = (
-        problem.penalized(20.0).t,
-        cp.sum(cp.pos(1 - cp.multiply(signs, X @ b + cp.Variable()))),
-    )
-    slopes = []
-    for nudge in 1e-6, -1e-6:
-        budget = cp.norm1(b) <= t + nudge
-        cp.Problem(cp.Minimize(loss), [budget]).solve("HIGHS")
-        slopes.append(float(budget.dual_value))
+    random, (n, p) = np.random.default_rng(3), (600, 12)
+    X = random.normal(size=(n, p))
+    signs = np.sign(X[:, :4].sum(axis=1) + random.normal(size=n))
+    problem = tl.Problem(X, signs, tl.Lasso(), loss="hinge")
+    t, margins = problem.penalized(20.0).t, signs[:, None] * np.c_[X, np.ones(n)]
+    spent = np.r_[np.ones(p), 0, np.ones(p), np.zeros(n + 1)]
+    rows = np.vstack([np.c_[-margins, margins, -np.eye(n)], spent])
+    costs = np.r_[np.zeros(2 * p + 2), np.ones(n)]
+    solved = (optimize.linprog(costs, rows, np.r_[-np.ones(n), t + h]) for h in (1e-5, -1e-5))
+    slopes = [-each.ineqlin.marginals[-1] for each in solved]
     assert slopes[0] < 20 < slopes[1]
     assert problem.multipliers(t) == pytest.approx(slopes, rel=1e-8)
