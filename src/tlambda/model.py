@@ -131,6 +131,11 @@ class Model:
     def is_quadratic(self) -> bool:
         return self.structure is not None and self.structure.is_quadratic
 
+    @cached_property
+    def has_pieces(self) -> bool:
+        """Whether a closed form gives the smooth pieces of g and the bounds."""
+        return bool(self.piecewise) or self.offers("face")
+
     def piece(self, coef: Array) -> Piece | None:
         """The smooth piece of g and the bounds on which coef lies, if a closed form gives it."""
         if self.piecewise:

@@ -31,14 +31,18 @@ def face_of(model: Model, fit: Solution) -> Face | None:
     """The solver's own face, or else that of a closed form, if the solution is exact."""
     if fit.face or not (fit.exact_zeros and 0 < fit.lam < np.inf):
         return fit.face
-    return PieceFace(model, fit) if model.piecewise or model.offers("face") else None
+    return PieceFace(model, fit) if model.has_pieces else None
 
 
 class PieceFace(Face):
     def __init__(self, model: Model, fit: Solution, piece: Piece | None = None) -> None:
         """`piece` stands in for the fit's own."""
-        self.model, self._given = model, piece
-        self.fit = Solution(fit.coef, fit.lam, shift=fit.shift)
+        self.model, self._given, self._point = model, piece, (fit.coef, fit.lam, fit.shift)
+
+    @cached_property
+    def fit(self) -> Solution:
+        coef, lam, shift = self._point
+        return Solution(coef, lam, shift=shift)
 
     @cached_property
     def piece(self) -> Piece:

@@ -12,7 +12,7 @@ from tlambda.model import Model
 from tlambda.penalties import CATALOGUE
 from tlambda.results.fit import Setting
 from tlambda.results.path import Path, Provenance
-from tlambda.results.solution import Certified, Deferred, Form, Solution
+from tlambda.results.solution import Certified, Deferred, Form
 from tlambda.util.arrays import Array, read_only
 
 _NAMES = {kind: name for name, kind in CATALOGUE.items()}
@@ -63,26 +63,20 @@ def assemble(
     levels = [(p.lams, p.ts) if setting.several else (p.solution.lam, p.t) for p in points]
     lams, ts = np.array(levels, dtype=float).swapaxes(0, 1)
     losses = np.array([point.loss for point in points])
-    provenance = tuple(_provenance(model, form, point, problem) for point in points)
+    provenance = tuple(_provenance(model, point) for point in points)
     for array in (lams, ts, coefs, intercepts, scaled, losses):
         read_only(array)
     return Path(lams, ts, coefs, intercepts, scaled, losses, provenance, form, setting, problem)
 
 
-def _provenance(model: Model, form: Form, point: Certified, problem: Any) -> Provenance:
-    """How a point was reached, and its figures that are found only when they are read."""
+def _provenance(model: Model, point: Certified) -> Provenance:
+    """How a point was reached, with a df that may be found only when it is read."""
     fit, df = point.solution, point.solution.df
     if df is None and fit.exact_zeros and "df" in model.penalty.known.in_use and model.offers("df"):
         df = float(model.penalty.df(fit.coef)) if model.has_gradient else None  # a user's own
     deferred = Deferred(partial(getattr, fit.face, "df")) if df is None and fit.face else df
-    bare = Solution(fit.coef, fit.lam, None, fit.exact_zeros, lam_max=fit.lam_max, shift=fit.shift)
-    unique = Deferred(partial(_is_unique, problem, form, bare, point.lams), is_pickled=False)
     history = fit.duals, fit.solver, fit.attempts, fit.stats, fit.exact_zeros
-    return Provenance(point.certificate, *history, deferred, unique)
-
-
-def _is_unique(problem: Any, *question: Any) -> bool | None:
-    return None if (known := problem()) is None else known._is_unique(*question)
+    return Provenance(point.certificate, *history, deferred, fit.lam_max, fit.shift)
 
 
 def _stacked(rows: Sequence[Array]) -> Array:

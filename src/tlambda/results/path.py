@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
@@ -10,7 +11,7 @@ from tlambda.errors import InputError, PositionError
 from tlambda.results.certificate import Certificate
 from tlambda.results.display import Displayed, Summary
 from tlambda.results.fit import Fit, Setting
-from tlambda.results.solution import Attempt, Deferred, Df, Form, SolverStats, found
+from tlambda.results.solution import Attempt, Deferred, Df, Form, Solution, SolverStats, found
 from tlambda.util.arrays import Array, Indices, read_only, reciprocal
 
 if TYPE_CHECKING:
@@ -27,7 +28,9 @@ class Provenance(NamedTuple):
     stats: SolverStats | None
     exact_zeros: bool
     df: Df
-    unique: Deferred[bool] | None = None
+    lam_max: float | None
+    shift: Any
+    """As in a `Solution`. `Fit.unique` needs both."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,7 +56,7 @@ class Path(Displayed):
     form: Form
     setting: Setting
     _problem: Callable[[], Any] | None = None
-    """For `fractions`. On large data it is weak, so that a list of paths holds no copies of X."""
+    """For `fractions` and `unique`. On large data it is weak, so that a path holds no copy of X."""
     highest_lams: Array | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -124,19 +127,23 @@ class Path(Displayed):
         return replace(self, **arrays, provenance=tuple(self.provenance[i] for i in chosen))
 
     def _fit(self, i: int) -> Fit:
-        provenance = self.provenance[i]._asdict()
+        point, lam = self.provenance[i], _item(self.lams[i])
+        coef, exact = self.scaled_coefs[i].ravel(), point.exact_zeros
+        bare = Solution(coef, lam, None, exact, lam_max=point.lam_max, shift=point.shift)
+        unique = partial(_is_unique, self._problem, self.form, bare, lam)
+        history: dict[str, Any] = dict(zip(point._fields[:6], point, strict=False))
         return Fit(
             coef=self.coefs[i],
             intercept=_item(self.intercepts[i]),
             scaled_coef=self.scaled_coefs[i],
             t=_item(self.ts[i]),
-            lam=_item(self.lams[i]),
+            lam=lam,
             loss=float(self.losses[i]),
             form=self.form,
             setting=self.setting,
-            _df=provenance.pop("df"),
-            _unique=provenance.pop("unique"),
-            **provenance,
+            _df=point.df,
+            _unique=Deferred(unique, is_pickled=False),
+            **history,
         )
 
     def linear_predictor(self, X: Any, offset: Any = None) -> Array:
@@ -171,6 +178,11 @@ class Path(Displayed):
             ["point", *levels, self.setting.loss_label, "df", "nonzero"],
             [row(i, fit) for i, fit in enumerate(self)],
         )
+
+
+def _is_unique(problem: Any, *question: Any) -> bool | None:
+    known = problem and problem()
+    return None if known is None else known._is_unique(*question)
 
 
 def _item(value: Any) -> Any:
