@@ -6,7 +6,6 @@ if that point passes the KKT test. If not, the penalized solution at that λ giv
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -14,7 +13,6 @@ from scipy.linalg import lapack
 from tlambda.penalties.face import Piece
 from tlambda.results.solution import Solution
 from tlambda.solvers.blockwise.cholesky import damped_cholesky
-from tlambda.solvers.quadratic.blocks import BlockDescent
 from tlambda.solvers.quadratic.subproblem import Convergence, Subproblem
 from tlambda.solvers.quadratic.working_set import ROUGH, Part, WorkingSetEngine
 from tlambda.util.arrays import Array
@@ -28,13 +26,11 @@ FACES, NEWTON_STEPS = 8, 8
 class FaceEngine(WorkingSetEngine[Part]):
     """An engine whose subproblems are `OnFaces`."""
 
-    _meet_budgets: Any = BlockDescent._meet_budgets
-
     def constrained_path(self, ts: Sequence[float]) -> Iterable[Solution | None]:
         # At a kink, a face could give any of the budget's multipliers.
         if self.model.may_have_kinks or not (self.model.piecewise or self.model.offers("face")):
-            return super().constrained_path(ts)
-        return BlockDescent.constrained_path(self, ts)  # type: ignore[arg-type]
+            return [None] * len(ts)
+        return super().constrained_path(ts)
 
 
 class OnFaces(Subproblem):
@@ -55,7 +51,6 @@ class OnFaces(Subproblem):
         return Convergence()
 
     def meet_budgets(self, starts: Array, lams: Array, ts: Array, precision: float) -> Array:
-        """The solutions at the first few budgets after the two `starts`. Their λ go in `lams`."""
         coef, lam, point, found = starts[1], lams[1], None, list[Array]()
         for t in ts[2:]:
             for attempt in range(FACES):

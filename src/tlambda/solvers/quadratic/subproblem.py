@@ -103,6 +103,10 @@ class Subproblem(ABC):
     def newton_cost(self, coef: Array) -> float:
         """The cost of `newton_step` from `coef`; inf if it cannot be taken."""
 
+    @abstractmethod
+    def meet_budgets(self, starts: Array, lams: Array, ts: Array, precision: float) -> Array:
+        """The solutions at the first few budgets after the two `starts`. Their λ go in `lams`."""
+
     def follow(self, starts: Array, lams: Sequence[float], precision: float) -> Array:
         """The solutions at the first few λ, where they come cheaply. `starts` are guesses."""
         return starts[:0]

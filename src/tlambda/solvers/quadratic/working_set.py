@@ -7,7 +7,7 @@ columns are about to enter.
 """
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from math import log
 from typing import Generic, TypeVar
@@ -96,6 +96,42 @@ class WorkingSetEngine(Engine, Generic[Part]):
                 # A rough solve at the least λ finds nearly every column that the batch needs.
                 self._solve(batch[-1:], is_rough=True)
             solutions += self._solve(rest if self.takes_all and self._is_tall else batch)
+        return solutions
+
+    def constrained_path(self, ts: Sequence[float]) -> Iterable[Solution | None]:
+        """Yield the solution at each budget, from the two before it; or None where that fails."""
+        met: list[tuple[float, float]] = []
+        while rest := ts[len(met) :]:
+            found = self._meet_budgets(met[-2:], np.array(rest)) if met[1:] else []
+            yield from found
+            met += zip((solution.lam for solution in found), rest, strict=False)
+            if not found:
+                yield None
+                lam = next(reversed(self._known), np.inf)  # the caller's last solve
+                met.append((lam, self.penalty.value(self._known[lam]) if lam < np.inf else 0.0))
+
+    @one_pool
+    def _meet_budgets(self, before: list[tuple[float, float]], ts: Array) -> list[Solution]:
+        """The solutions at as many budgets as one working set gets right.
+
+        `before` holds the λ and t of the last two solutions.
+        """
+        lams, known_ts = np.array(before).T
+        if not (np.inf > lams[0] > lams[1] and known_ts[0] < known_ts[1]):
+            return []
+        guesses = lams[1] * (lams[1] / lams[0]) ** ((ts - known_ts[1]) / np.ptp(known_ts))
+        is_whole = self.takes_all and self._is_tall
+        count = len(ts) if is_whole else np.count_nonzero(guesses[:BATCH] >= lams[1] / 3)
+        levels, budgets = np.append(lams, guesses[:count]), np.append(known_ts, ts[:count])
+        active, solutions = self._first_set(levels[-1]) if count else None, list[Solution]()
+        while active and not solutions:
+            starts = np.array([self._known[lam][active.columns] for lam in lams])
+            coefs = active.meet_budgets(starts, levels, budgets, self._fine(active))
+            if not len(coefs):
+                break
+            found = levels[2 : 2 + len(coefs)].tolist()
+            self._known.update(zip(found, map(active.embed, coefs), strict=True))
+            solutions, active = self._checked(active, found, coefs)
         return solutions
 
     @property

@@ -4,7 +4,7 @@ Block coordinate descent, and where that is slow, Newton steps: on the support, 
 the support outnumbers the rows. It stops on the KKT residual.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +13,6 @@ import numpy as np
 from tlambda.data.matrix import DenseMatrix, Matrix, SparseMatrix
 from tlambda.errors import SolverError
 from tlambda.model import Model
-from tlambda.results.solution import Solution
 from tlambda.solvers.blockwise import with_entry_margin
 from tlambda.solvers.blockwise.anderson import Anderson
 from tlambda.solvers.blockwise.descent import Sweeps
@@ -28,7 +27,7 @@ from tlambda.solvers.quadratic.subproblem import DENSE_ENTRIES, Descent
 from tlambda.solvers.quadratic.working_set import BATCH, FEW, WorkingSetEngine
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.products import SMALL
-from tlambda.util.threads import cached_property, one_pool
+from tlambda.util.threads import cached_property
 from tlambda.util.tolerances import KKT_TOL
 
 CHEAP = 4e5
@@ -152,7 +151,6 @@ class BlockSubproblem(CoordinateDescent):
         return coefs
 
     def meet_budgets(self, starts: Array, lams: Array, ts: Array, precision: float) -> Array:
-        """The solutions at the first few budgets after the two `starts`. Their λ go in `lams`."""
         if (
             4 < ts.size <= BATCH + 2
             and self.grouping.radii.any()
@@ -226,42 +224,6 @@ class BlockDescent(WorkingSetEngine[BlockSubproblem]):
         labels, is_chosen = self._groups.labels, np.zeros(self._groups.weights.size, dtype=bool)
         is_chosen[labels[chosen]] = True
         return BlockSubproblem(self.model, self._order[is_chosen[labels[self._order]]], self._axes)
-
-    def constrained_path(self, ts: Sequence[float]) -> Iterator[Solution | None]:
-        """Yield the solution at each budget, from the two before it; or None where that fails."""
-        met: list[tuple[float, float]] = []
-        while rest := ts[len(met) :]:
-            found = self._meet_budgets(met[-2:], np.array(rest)) if met[1:] else []
-            yield from found
-            met += zip((solution.lam for solution in found), rest, strict=False)
-            if not found:
-                yield None
-                lam = next(reversed(self._known), np.inf)  # the caller's last solve
-                met.append((lam, self.penalty.value(self._known[lam]) if lam < np.inf else 0.0))
-
-    @one_pool
-    def _meet_budgets(self, before: list[tuple[float, float]], ts: Array) -> list[Solution]:
-        """The solutions at as many budgets as one working set gets right.
-
-        `before` holds the λ and t of the last two solutions.
-        """
-        lams, known_ts = np.array(before).T
-        if not (np.inf > lams[0] > lams[1] and known_ts[0] < known_ts[1]):
-            return []
-        guesses = lams[1] * (lams[1] / lams[0]) ** ((ts - known_ts[1]) / np.ptp(known_ts))
-        is_whole = self.takes_all and self._is_tall
-        count = len(ts) if is_whole else np.count_nonzero(guesses[:BATCH] >= lams[1] / 3)
-        levels, budgets = np.append(lams, guesses[:count]), np.append(known_ts, ts[:count])
-        active, solutions = self._first_set(levels[-1]) if count else None, list[Solution]()
-        while active and not solutions:
-            starts = np.array([self._known[lam][active.columns] for lam in lams])
-            coefs = active.meet_budgets(starts, levels, budgets, self._fine(active))
-            if not len(coefs):
-                break
-            found = levels[2 : 2 + len(coefs)].tolist()
-            self._known.update(zip(found, map(active.embed, coefs), strict=True))
-            solutions, active = self._checked(active, found, coefs)
-        return solutions
 
     def violations(self, coef: Array, gradient: Array, lam: float) -> Array:
         """The KKT violation of each coefficient's group at 0, so that groups enter whole."""
