@@ -21,7 +21,9 @@ def test_stiff_rows_do_not_round_the_diagonal_away():
 
 def test_local_variables_are_eliminated_into_a_schur_complement():
     random, kept = np.random.default_rng(1), 12
-    blocks = sparse.block_diag([random.normal(size=(4, k)) for k in (1, 3, 2, 3, 1)])
+    blocks = sparse.block_diag(
+        [sparse.csr_array(random.normal(size=(4, k))) for k in (1, 3, 2, 3, 1)]
+    )
     B = sparse.hstack([sparse.random_array((20, kept), density=0.2, rng=random), blocks], "csr")
     whole, right = (B.T @ B).toarray() + np.eye(22), random.normal(size=(22, 3))
     factor = SparseLDL.of(sparse.csr_array((22, 22)), np.ones(22), B, kept)

@@ -102,6 +102,7 @@ def test_a_lasso_path_meets_the_kkt_conditions(ties, shape, kind):
     ],
 )
 def test_any_penalty_agrees_with_cvxpy(penalty, subject_to):
+    pytest.importorskip("ecos")
     X, y, rows = survival()
     problem = tl.Problem(X, y, penalty, subject_to=subject_to, loss="cox", **rows)
     fit, (plain, b) = problem.penalized(4), problem.to_cvxpy(lam=4)

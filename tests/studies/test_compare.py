@@ -77,6 +77,13 @@ def test_slow_sign_rows_wait_to_be_named():
     assert "lazy_signs" in refused["reason"][0]
 
 
+def test_a_default_solver_that_is_absent_has_rows_that_say_so(monkeypatch):
+    monkeypatch.setattr("tlambda.conic.backend.installed", lambda: ("clarabel", "osqp"))
+    frame = tl.compare(small(tl.Ridge()), lam=5, encodings="norm")
+    assert row(frame, "penalized", "", "ecos")["status"] == "unsupported"
+    assert row(frame, "penalized", "", "clarabel")["status"] == "ok"
+
+
 def test_osqp_on_much_data_waits_to_be_named(monkeypatch):
     monkeypatch.setattr("tlambda.studies.compare.OSQP_LIMIT", 10)
     for solvers, status in ((None, "skipped"), ("osqp", "ok")):

@@ -311,3 +311,9 @@ def test_glmnet_takes_no_class_of_one_row(tmp_path, loss):
     tl.save(fit, path := tmp_path / "model.json")
     with pytest.raises(tl.InputError, match="only one row"):
         tl.convert(tl.load(path), "glmnet")
+
+
+@pytest.mark.parametrize("theirs", [{"C": 4.0, "alpha": 1.0}, {"C": "deprecated", "alpha": 0.25}])
+def test_logistic_regressions_level_has_two_names(theirs):
+    problem = tl.Problem(X, TWO, tl.Ridge(), loss="logistic")
+    assert tl.convert_from("sklearn", problem, **theirs) == pytest.approx({"lam": 1 / 8})

@@ -94,6 +94,10 @@ def convert_from(library: str, problem: Problem, **theirs: Any) -> dict[str, flo
     convention = _CONVENTIONS[library]
     expected = {convention.intercept: True} | _arguments(library, setting, 1.0)
     name = "C" if "C" in expected else convention.level
+    if name == "C" and setting.loss_name != "hinge":
+        _read_alpha_as_c(theirs)
+    elif library == "sklearn" and not setting.is_squared:
+        expected["l1_ratio"] = float(setting.penalty_name == "lasso")
     level, per_lam = _pop_level(theirs, name, library), expected.pop(name)
     if name == "C":  # the reciprocal of a strength
         level, per_lam = 1 / level if level else np.inf, 1 / per_lam
@@ -224,6 +228,15 @@ def _pop_level(theirs: Arguments, name: str, library: str) -> float:
     return level
 
 
+def _read_alpha_as_c(theirs: Arguments) -> None:
+    """From scikit-learn 1.10, LogisticRegression has `alpha` = 1/C, unless C itself is set."""
+    if theirs.get("C", "deprecated") == "deprecated" and "alpha" in theirs:
+        alpha = _pop_level(theirs, "alpha", "sklearn")
+        theirs["C"] = 1 / alpha if alpha else np.inf
+    elif theirs.get("alpha") == 1:  # its default
+        del theirs["alpha"]
+
+
 def _read_logistic(setting: Setting, theirs: Arguments, l1_ratio: float) -> None:
     """Turn LogisticRegression's older `penalty` into `l1_ratio`; refuse a solver that differs."""
     penalty, solver = theirs.pop("penalty", "deprecated"), theirs.get("solver", "saga")
@@ -236,7 +249,7 @@ def _read_logistic(setting: Setting, theirs: Arguments, l1_ratio: float) -> None
             "solver='liblinear' describes another problem, since it penalizes the intercept; "
             "use solver='saga'"
         )
-    if l1_ratio > 0 and solver not in ("saga", "liblinear"):
+    if l1_ratio > 0 and solver not in ("saga", "liblinear", "auto"):
         raise InputError(
             f"solver={solver!r} fits only ridge, and not {setting.penalty}; use solver='saga', or "
             "pose the problem with Ridge()"

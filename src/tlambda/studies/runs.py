@@ -88,9 +88,9 @@ def run(
     **options: Any,
 ) -> Run:
     """Solve with polishing off, since a shared polish would make any two answers agree."""
-    request = Request(solver, encoding, False, tol, **options)
+    request = partial(Request, solver, encoding, False, tol, **options)  # the solver may be absent
     return attempted(
-        lambda: problem._solve(form, np.array([level]), request)[0], form, encoding, solver
+        lambda: problem._solve(form, np.array([level]), request())[0], form, encoding, solver
     )
 
 

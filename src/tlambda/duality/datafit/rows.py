@@ -104,7 +104,7 @@ class RowsFit(Datafit):
         sample, basis = self.model.sample, self.model.null_space
         basis = np.zeros((self.design.p, 0)) if basis is None else basis
         count = sample.intercepts(self.design.transform.intercept)
-        return sparse.csr_array(sparse.block_diag([basis.T, np.eye(count, sample.K)]))
+        return sparse.block_diag([basis.T, sparse.eye_array(count, sample.K)], "csr")
 
     @cached_property
     def _norms(self) -> Array:
