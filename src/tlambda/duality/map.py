@@ -197,8 +197,11 @@ class DualityMap:
     def _root(
         self, finder: RootFinder, level: float, is_slack: Callable[[float], bool]
     ) -> Solution | None:
+        start, design = self._natural_lam, self.model.design
         if self.ends.has_closed_form and self.ends.lam_max < np.inf:
             finder.remember(self.ends.lowest._replace(lam_max=None))
+        else:  # a first solve is far slower below the root than above, most of all on wide data
+            start *= max(4 * design.p / design.n, 1)
         is_close = self.guess is not None and 0 < self.guess < np.inf
-        start = self.guess if self.guess and is_close else self._natural_lam
+        start = self.guess if self.guess and is_close else start
         return finder.root(level, start, is_close, is_slack)
