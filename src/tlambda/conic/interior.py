@@ -101,9 +101,9 @@ class _Iterate:
             z[at] += depth * self._dual[at].max(axis=1, keepdims=True) * cone.axis
         if program.links.size and depth == 1:
             # With a smaller share than g's cones, the loss's rows could not follow b's moves.
-            top = self._products(s, z).max(initial=0.0)
+            top = self._products(s, z)[: None if t is None else -1].max(initial=0.0)
             for _, at in self.cones:
-                z[at] *= np.minimum(top / row_dots(s[at], z[at]), 1e3)[:, None]
+                z[at] *= np.clip(top / row_dots(s[at], z[at]), 1, 1e3)[:, None]
         self._weights = self._products(self.s, self.z)
         self.point = start._replace(z=self.z[: self.m])
 
