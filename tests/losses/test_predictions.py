@@ -138,3 +138,21 @@ def test_a_named_offset_is_read_from_the_frame(tmp_path):
     assert fit.predict(frame.drop(columns="e")) == pytest.approx(rates)
     assert fit.predict(frame, offset=np.zeros(30)) == pytest.approx(rates)
     assert problem.path(lams=[1]).predict(frame)[:, 0] == pytest.approx(rates * TRIALS)
+
+
+def test_a_subclass_with_no_inverse_link_predicts_only_if_it_is_least_at_y():
+    class Counts(tl.losses.Loss):
+        name = "counts"
+
+        def expression(self, eta, y):
+            return cp.exp(eta) - cp.multiply(y, eta)
+
+    class Quartic(Counts):
+        def expression(self, eta, y):
+            return cp.power(y - eta, 4)
+
+    rows, counts = np.eye(4)[:, :2], np.array([3.0, 1, 2, 2])
+    with pytest.raises(tl.InputError, match="inverse link"):
+        tl.Problem(rows, counts, tl.Ridge(), loss=Counts()).penalized(1).predict(rows)
+    fit = tl.Problem(rows, counts, tl.Ridge(), loss=Quartic()).penalized(1)
+    assert fit.predict(rows) == pytest.approx(rows @ fit.coef + fit.intercept)

@@ -134,7 +134,7 @@ class Loss(ABC):
 
     def inverse_link(self, y: Array) -> Callable[[Array], Array] | None:
         """The function from η to a prediction of these y; None if it is not known."""
-        return self.predict
+        return self.predict if self.predict is not Loss.predict or self.is_least_at(y) else None
 
     @np.errstate(all="ignore")  # η = y may lie at the edge of the loss's domain, or outside it
     def is_least_at(self, y: Array) -> bool:

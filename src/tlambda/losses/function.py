@@ -40,7 +40,7 @@ class FunctionLoss(Loss):
         return y.shape == self._shape(y) and super().is_least_at(y)
 
     def inverse_link(self, y: Array) -> Callable[[Array], Array] | None:
-        return self.predict if self.mean is None and self.is_least_at(y) else self.mean
+        return self.mean or super().inverse_link(y)
 
     @property
     def parameters(self) -> dict[str, Any]:
