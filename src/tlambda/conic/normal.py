@@ -142,10 +142,8 @@ def _dense_gram(rows: Any, scales: Array) -> Any:
 
 def _weighted_gram(A: Any, weights: Any) -> Any:
     """AᵀWA, for a sparse positive semidefinite W."""
-    if sparse.issparse(A):
-        return (A.T @ (weights @ A)).T  # by rows, at no cost
-    if weights.nnz > weights.shape[0]:
-        return A.T @ (weights @ A)
+    if sparse.issparse(A) or weights.nnz > weights.shape[0]:
+        return (A.T @ (weights @ A)).T  # by rows, if it is sparse
     scaled = A * np.sqrt(weights.diagonal())[:, None]
     return scaled.T @ scaled
 

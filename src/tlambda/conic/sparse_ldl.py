@@ -64,12 +64,9 @@ class SparseLDL(NamedTuple):
 
     def solve(self, right: Array, solve_complement: Callable[[Array], Array] = np.asarray) -> Array:
         """M⁻¹·right, for a vector or for several as columns."""
-        x, solution, k = (
-            right[self.order].reshape(len(right), -1),
-            np.empty(right.shape),
-            self.eliminated,
-        )
-        _forward(self.L, self.pivots[:k], x := np.ascontiguousarray(x))
+        x = np.ascontiguousarray(right[self.order].reshape(len(right), -1))
+        solution, k = np.empty(right.shape), self.eliminated
+        _forward(self.L, self.pivots[:k], x)
         x[k:] = solve_complement(x[k:])
         _backward(self.L, k, x)
         solution[self.order] = x.reshape(right.shape)

@@ -1,7 +1,6 @@
 """The one loop: run each method of the plan on the levels still open, and certify its answers."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -37,11 +36,11 @@ def solve(ends: Ends, form: Form, levels: Array, request: Request) -> list[Certi
         unsettled = []
         for i, answer in zip(pending, answers, strict=True):
             if isinstance(answer, SolverError):
-                attempts[i] += _tried(method.name, str(answer))
+                attempts[i] += (Attempt(method.name, str(answer)),)
                 unsettled.append(i)
                 continue
             solution, outcome = answer.solution, _outcome(answer, method is methods[-1])
-            attempts[i] += solution.attempts + _tried(solution.solver, outcome)
+            attempts[i] += (*solution.attempts, Attempt(solution.solver, outcome))
             if outcome != "passed":
                 unsettled.append(i)
                 if best[i] and not answer.certificate.miss < best[i].certificate.miss:
@@ -61,11 +60,6 @@ def solve(ends: Ends, form: Form, levels: Array, request: Request) -> list[Certi
 def solve_at(ends: Ends, form: Form, level: float, request: Request | None = None) -> Certified:
     """The certified solution at one level."""
     return solve(ends, form, np.array([level]), request or Request())[0]
-
-
-@lru_cache(maxsize=16)  # most points of a path have the same one
-def _tried(method: str, outcome: str) -> tuple[Attempt]:
-    return (Attempt(method, outcome),)
 
 
 def _with_history(point: Certified, attempts: tuple[Attempt, ...]) -> Certified:

@@ -131,7 +131,6 @@ class Path(Displayed):
         coef, exact = self.scaled_coefs[i].ravel(), point.exact_zeros
         bare = Solution(coef, lam, None, exact, lam_max=point.lam_max, shift=point.shift)
         unique = partial(_is_unique, self._problem, self.form, bare, lam)
-        history: dict[str, Any] = dict(zip(point._fields[:6], point, strict=False))
         return Fit(
             coef=self.coefs[i],
             intercept=_item(self.intercepts[i]),
@@ -141,9 +140,14 @@ class Path(Displayed):
             loss=float(self.losses[i]),
             form=self.form,
             setting=self.setting,
+            certificate=point.certificate,
+            duals=point.duals,
+            solver=point.solver,
+            attempts=point.attempts,
+            stats=point.stats,
+            exact_zeros=exact,
             _df=point.df,
             _unique=Deferred(unique, is_pickled=False),
-            **history,
         )
 
     def linear_predictor(self, X: Any, offset: Any = None) -> Array:

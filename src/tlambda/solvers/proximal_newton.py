@@ -113,9 +113,9 @@ class ProximalNewton(Planned):
         return None
 
     def unpenalized(self, fit: Solution | None = None) -> Solution | None:
-        return (
-            None if self._is_flat_at_least or self._may_be_flat(fit := self.penalized(0.0)) else fit
-        )
+        if self._is_flat_at_least:
+            return None
+        return None if self._may_be_flat(fit := self.penalized(0.0)) else fit
 
     def with_lowest_lam(self, fit: Solution, t: float) -> Solution:
         self.start_from(fit)
@@ -145,8 +145,8 @@ class ProximalNewton(Planned):
             request = replace(request, near=near and Solution(near.coef, near.lam))
             point = solve_at(quadratic := self.ends.on(design), form, level, request)
             near = point.solution
-            fit = Predictor(point.solution.coef, shift_of(point.solution.coef))
-            if point.solution.lam == 0 and self._is_flat_at_least:
+            fit = Predictor(near.coef, shift_of(near.coef))
+            if near.lam == 0 and self._is_flat_at_least:
                 raise SolverError(
                     f"{sample.loss} is flat at its minimum, where Newton's steps drift"
                 )

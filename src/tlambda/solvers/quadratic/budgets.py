@@ -28,7 +28,7 @@ class FaceEngine(WorkingSetEngine[Part]):
 
     def constrained_path(self, ts: Sequence[float]) -> Iterable[Solution | None]:
         # At a kink, a face could give any of the budget's multipliers.
-        if self.model.may_have_kinks or not (self.model.piecewise or self.model.offers("face")):
+        if self.model.may_have_kinks or not self.model.has_pieces:
             return [None] * len(ts)
         return super().constrained_path(ts)
 
