@@ -85,6 +85,16 @@ def in_lanes(_: Any, array: Any) -> Any:
     return kind(array), view
 
 
+@extending.intrinsic  # type: ignore[untyped-decorator]
+def as_entry(_: Any, array: Any, value: Any) -> Any:
+    """A number as the type of an array's entries: in its precision, or in every lane."""
+
+    def cast(context: Any, builder: Any, _: Any, given: Any) -> Any:
+        return context.cast(builder, given[1], value, array.dtype)
+
+    return array.dtype(array, value), cast
+
+
 @extending.lower_cast(types.Number, _Lanes)  # type: ignore[untyped-decorator]
 def _broadcast(context: Any, builder: Any, kind: Any, _: Any, value: Any) -> Any:
     value, zero = context.cast(builder, value, kind, types.float64), ir.IntType(32)(0)

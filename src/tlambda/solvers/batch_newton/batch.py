@@ -14,8 +14,8 @@ from tlambda.data.sample import Sample
 from tlambda.losses.base import CoupledLoss
 from tlambda.solvers.batch_newton.steps import ColumnSteps, steps_for
 from tlambda.solvers.batch_newton.working_set import WorkingSet
-from tlambda.solvers.blockwise import with_entry_margin
 from tlambda.solvers.blockwise.anderson import Anderson
+from tlambda.solvers.blockwise.descent import entry_margins
 from tlambda.solvers.blockwise.grouping import Grouping
 from tlambda.util.arrays import Array, Indices, Mask, squared_norms
 from tlambda.util.tolerances import KKT_TOL, ROUNDING
@@ -160,11 +160,11 @@ class Batch:
 
     def _target(self, rows: Indices, lams: Array) -> Array:
         """Where the proximal Newton step takes these rows, at these λ."""
-        scales, theta = self.scales[rows], self.theta[rows]
-        gradient = with_entry_margin(
-            theta, self.gradient[rows], self.residual[rows], self.norms, self.rounding[rows]
+        scales, theta, gradient = self.scales[rows], self.theta[rows], self.gradient[rows]
+        margins = entry_margins(
+            theta, gradient, self.residual[rows], self.norms, self.rounding[rows]
         )
-        target = self.step(theta, gradient / scales, lams / scales, rows)
+        target = self.step(theta, gradient / scales, margins / scales, lams / scales, rows)
         if self.loss.is_shift_invariant:  # g alone decides this, however small it is beside L
             self.g.centre(target, self.quick.full_rows)
         return target

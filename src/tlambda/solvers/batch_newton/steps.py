@@ -10,7 +10,8 @@ import numpy as np
 from tlambda.losses.base import CoupledLoss, SmoothLoss
 from tlambda.solvers.batch_newton.working_set import WorkingSet
 from tlambda.solvers.blockwise.cholesky import damped_cholesky
-from tlambda.solvers.blockwise.descent import Sweeps
+from tlambda.solvers.blockwise.columns import Columns
+from tlambda.solvers.blockwise.descent import RoughDescent
 from tlambda.solvers.blockwise.grouping import Grouping
 from tlambda.solvers.blockwise.schur import SchurSteps
 from tlambda.util.arrays import Array, Indices, Mask
@@ -82,7 +83,7 @@ class ColumnSteps:
         effort: int,
     ) -> None:
         """`curvature` and `damping` have a row for each λ on sparse X, and else one for all."""
-        X, places, classes, self.effort = active.X, active.places, active.classes, effort
+        X, places, classes = active.X, active.places, active.classes
         m, pack = int(np.sum(places < X.shape[1])), to_lanes if active.is_sparse else np.ravel
         shares = curvature / curvature.sum(axis=2, keepdims=True)
         cross = _intercept_rows(active, m, curvature, loss.is_shift_invariant * shares)
@@ -90,20 +91,24 @@ class ColumnSteps:
         self.whitener = np.linalg.inv([damped_cholesky(corner).T for corner in corners])
         self.means = self.whitener @ cross[..., :m]
         coupling = pack(shares.mT) if loss.is_shift_invariant else None
-        entries = places[:m], classes[:m], active.units[places[:m]]
-        of_loss = pack(curvature.mT), pack(self.means.mT), coupling, pack(damping[:, :m])
-        self.descent = Sweeps.on_columns(g.take(np.arange(m)), X, entries, *of_loss)
+        units, size = active.units[places[:m]], curvature[0].size
+        H = Columns.of(X, places[:m], classes[:m], size, units, pack((self.means / units).mT))
+        H = H._replace(curvature=pack(curvature.mT), shares=coupling)
+        size += len(corners[0]) + X.shape[0] * loss.is_shift_invariant
+        self.descent = RoughDescent(g.take(np.arange(m)), H, size, pack(damping[:, :m]), effort)
 
     def rank(self, is_used: Mask) -> None:
         """The rank of H on some entries is not known without a factor."""
 
-    def __call__(self, theta: Array, gradient: Array, lams: Array, rows: Indices) -> Array:
+    def __call__(
+        self, theta: Array, gradient: Array, margins: Array, lams: Array, rows: Indices
+    ) -> Array:
         """These rows of the batch after their steps."""
         m, own = self.means.shape[2], rows if len(self.means) > 1 else [0]
         means, whitener = self.means[own], self.whitener[own]
         half = np.matvec(whitener, gradient[:, m:])
         slopes = gradient[:, :m] - np.vecmat(half, means)
-        new = self.descent(theta[:, :m], slopes, lams, rows, self.effort)
+        new = self.descent(theta[:, :m], slopes, margins[:, :m], lams, rows)
         half += np.matvec(means, new - theta[:, :m])
         return np.hstack([new, theta[:, m:] - np.vecmat(half, whitener)])
 

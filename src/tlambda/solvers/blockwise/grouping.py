@@ -4,6 +4,7 @@ The bounds allow 0, and are infinite in a group that has a radius. θ is one vec
 row for each λ, and those are then a column.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,9 @@ from scipy import sparse
 
 from tlambda.penalties.face import Piece, unit_rows
 from tlambda.penalties.structure import Structure
+from tlambda.solvers.blockwise.vectors import dot, soft
 from tlambda.util.arrays import Array, Indices, Mask, reciprocal, soft_threshold
+from tlambda.util.jit import inlined
 
 
 class Grouping(NamedTuple):
@@ -158,3 +161,54 @@ class Grouping(NamedTuple):
             is_smooth &= (self.radii == 0) | (2 * self.lengths(new - old) < self.lengths(old))
         is_rough = ~is_smooth.all(axis=0)
         return self.lengths(is_rough * 1.0) == 0  # type: ignore[no-any-return]
+
+    # What a sweep calls, in compiled code.
+
+    def minimize_block(self, block: range, lam: Any, theta: Array, x: Array, a: Array) -> None:
+        """Minimize over one group, as `sweep.minimize_block` describes."""
+        start, stop = block.start, block.stop
+        for e in block:
+            x[e - start] = soft(a[e - start] * theta[e] - x[e - start], lam * self.l1[e])
+            a[e - start] += lam * self.l2[e]
+        bend = 0 * lam
+        if self.radii[start]:
+            bend = _bend(theta[start:stop], x, a, lam * self.radii[start] + 1e-300)
+        for e in block:
+            free = x[e - start] / (a[e - start] + bend) + 0.0
+            x[e - start] = min(max(free, self.bounds[0, e]), self.bounds[1, e])
+
+    def total(self, theta: Array) -> float:
+        total = 0.0
+        for e in range(theta.size):
+            total += abs(theta[e]) * (self.l1[e] + self.l2[e] / 2 * abs(theta[e]))
+        for k in range(self.starts.size - 1):
+            if self.radii[self.starts[k]]:
+                group = theta[self.starts[k] : self.starts[k + 1]]
+                total += self.radii[self.starts[k]] * math.sqrt(dot(group, group))
+        return total
+
+
+@inlined
+def _bend(near: Array, x: Array, a: Array, radius: Any) -> Any:
+    """radius/‖b‖ at the minimum of ½a·b² − x·b + radius·‖b‖, where bⱼ = xⱼ/(aⱼ + radius/‖b‖).
+
+    Newton's method on the reciprocal of that equation finds ‖b‖, starting from ‖near‖.
+    """
+    squares = length = 0 * radius
+    steepest = flattest = a[0]
+    for j in range(near.size):
+        squares, length = squares + x[j] * x[j], length + near[j] * near[j]
+        steepest, flattest = max(steepest, a[j]), min(flattest, a[j])
+    excess = max(0.0, math.sqrt(squares) - radius)
+    least, most = excess / steepest, excess / flattest
+    length = min(max(math.sqrt(length), least), most)
+    for _ in range(60 if most - least else 0):
+        total, slope = 0 * radius, 0 * radius + 1e-300
+        for j in range(near.size):
+            share = 1 / (a[j] * length + radius)
+            part = x[j] * share * (x[j] * share)
+            total, slope = total + part, slope + part * share * a[j]
+        before, length = length, max(least, length + total * (math.sqrt(total) - 1) / slope)
+        if not max(0.0, abs(length - before) - 1e-8 * length):
+            break
+    return radius / length

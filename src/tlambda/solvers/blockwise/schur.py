@@ -4,7 +4,8 @@ import numpy as np
 from scipy import linalg
 
 from tlambda.solvers.blockwise.cholesky import damped_cholesky, solve_triangular
-from tlambda.solvers.blockwise.descent import Sweeps, largest
+from tlambda.solvers.blockwise.columns import Columns
+from tlambda.solvers.blockwise.descent import RoughDescent
 from tlambda.solvers.blockwise.grouping import Grouping
 from tlambda.util.arrays import Array, Mask
 
@@ -25,7 +26,7 @@ class SchurSteps:
     def _eliminate(self, is_smooth: Mask) -> None:
         """Factor the block of the smooth entries, and form the Schur complement on the rest."""
         self.is_smooth, smooth, rest = is_smooth, *map(np.flatnonzero, (is_smooth, ~is_smooth))
-        self.of_smooth, self.of_rest = self.g.take(smooth), self.g.take(rest)
+        self.of_smooth = self.g.take(smooth)
         rows, units = self.hessian[smooth], self.units[smooth]
         inner = rows.take(smooth, axis=1)
         if self.of_smooth.l2.any() or self.of_smooth.radii.any():
@@ -36,14 +37,14 @@ class SchurSteps:
         least = 100 * np.finfo(self.dtype).eps * schur.diagonal() + np.finfo(self.dtype).tiny
         schur -= self.coupling.T @ self.coupling
         schur.flat[:: rest.size + 1] += least
-        self.schur = schur * self.units[rest]
-        self.schur *= self.units[rest, None]
-        self.descent = Sweeps(self.of_rest, _dominating(self.schur, self.of_rest), self.schur)
+        self.schur = schur.astype(float, copy=False)
+        columns = Columns.of_gram(self.schur.T, np.arange(rest.size), 0, self.units[rest])
+        self.descent = RoughDescent(self.g.take(rest), columns, rest.size)
 
     def rank(self, is_used: Mask) -> int:
         """The rank of H on some entries, which include the eliminated ones."""
         sizes, rest = self.hessian.diagonal(), is_used[~self.is_smooth]
-        units = (self.units * np.sqrt(sizes))[is_used & ~self.is_smooth]
+        units = np.sqrt(sizes[is_used & ~self.is_smooth], dtype=float)
         schur = self.schur[np.ix_(rest, rest)] / units / units[:, None]
         least = np.finfo(self.dtype).eps ** 0.6
         rank = np.count_nonzero(self.factor.diagonal() ** 2 > least * sizes[self.is_smooth])
@@ -51,7 +52,9 @@ class SchurSteps:
             rank += linalg.lapack.dpstrf(schur, tol=least)[2]
         return int(rank)
 
-    def __call__(self, theta: Array, gradient: Array, lams: Array, _: object = None) -> Array:
+    def __call__(
+        self, theta: Array, gradient: Array, margins: Array, lams: Array, _: object = None
+    ) -> Array:
         """Each row of θ after its step. An entry that crosses a kink stops being eliminated."""
         while True:
             new, smooth, rest = theta.copy(), self.is_smooth, ~self.is_smooth
@@ -61,7 +64,7 @@ class SchurSteps:
             half = solve_triangular(self.factor, residual.T / size, "T")
             if rest.any():
                 slopes = gradient[:, rest] - size * self.units[rest] * (half.T @ self.coupling)
-                found = self.descent(theta[:, rest], slopes, lams)
+                found = self.descent(theta[:, rest], slopes, margins[:, rest], lams)
                 new[:, rest], moved = found, (found - theta[:, rest]) * self.units[rest] / size
                 half += self.coupling @ moved.T.astype(self.dtype)
             new[:, smooth] -= size / self.units[smooth] * solve_triangular(self.factor, half, "N").T
@@ -73,11 +76,3 @@ class SchurSteps:
 def _beyond(near: Array, far: Array) -> Array:
     """The point past `near` that is twice as far from `far`."""
     return 2 * near - far
-
-
-def _dominating(hessian: Array, g: Grouping) -> Array:
-    """Gershgorin's bound on each group's own block."""
-    if not g.has_groups:
-        return hessian.diagonal().copy()
-    i, j = np.nonzero(g.labels[:, None] == g.labels)
-    return largest(np.bincount(i, np.abs(hessian[i, j])).astype(float), g)

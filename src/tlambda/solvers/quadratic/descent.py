@@ -18,7 +18,12 @@ CHEAP_GRAM = 200
 
 class CoordinateDescent(Subproblem):
     blocks: Any
-    """g, as `sweeps` takes it."""
+    """g, as `sweep` takes it."""
+
+    @property
+    def metric(self) -> Array:
+        """A diagonal matrix that dominates each block's own part of 2AᵀA."""
+        return 2 * np.square(self.norms)
 
     @cached_property
     def swept(self) -> tuple[Matrix, Array | None]:
@@ -30,14 +35,14 @@ class CoordinateDescent(Subproblem):
 
     @cached_property
     def work(self) -> sweeps.Work:
-        return sweeps.Work.of(*self.swept, self.target)
+        return sweeps.Work.of(*self.swept, self.target, self.metric)
 
     @cached_property
     def sweep_cost(self) -> float:
         """The cost of one sweep."""
-        A = self.work.single
+        A = self.work.single.hessian
         entries = float((A.spans[:, 1] - A.spans[:, 0]).sum())
-        return entries * (1.0 if A.rows.size else 0.06) + 30 * self.columns.size + 500
+        return entries * (0.06 if A.rows is None else 1.0) + 30 * self.columns.size + 500
 
     @property
     def check_cost(self) -> float:

@@ -34,7 +34,7 @@ class SeparableSubproblem(CoordinateDescent, OnFaces):
         assert isinstance(g, Piecewise)
         self.g = g[columns]
         self._last: tuple[Array, Pieces] | None = None
-        tables = 2 * self.norms**2, self.g.knots, self.g.pieces, self.g.lower, self.g.upper
+        tables = self.g.knots, self.g.pieces, self.g.lower, self.g.upper
         starts = np.arange(columns.size + 1, dtype=np.uint32)
         self.blocks = Coordinates(starts, *map(np.ascontiguousarray, tables))
 
@@ -174,29 +174,30 @@ def _nearest_zero(low: Array, high: Array) -> Array:
 
 
 class Coordinates(NamedTuple):
-    """A `Piecewise` as `sweeps` takes it, with the diagonal of 2AᵀA."""
+    """A `Piecewise` as `sweep` takes it."""
 
     starts: Any
-    diagonal: Array
     knots: Array
     pieces: Array
     lower: Array
     upper: Array
 
-    def minimize_block(self, j: int, lam: float, coef: Array, scratch: Array) -> None:
-        """Minimize over coefficient j, as `Piecewise.argmin` does. On a tie it does not move."""
+    def minimize_block(
+        self, block: range, lam: float, coef: Array, x: Array, metric: Array
+    ) -> None:
+        """Minimize over one coefficient, as `Piecewise.argmin` does. On a tie it does not move."""
+        j = block.start
         old = new = coef[j]
         for k in range(self.pieces.shape[2]):
             if k and new < self.knots[j, k - 1]:
                 break
             centre, _, slope, curvature = self.pieces[:, j, k]
-            total = scratch[0, j] + lam * (slope + curvature * (old - centre))
-            new = old - total / (self.diagonal[j] + lam * curvature)
+            total = x[0] + lam * (slope + curvature * (old - centre))
+            new = old - total / (metric[0] + lam * curvature)
             new = max(new, self.knots[j, k - 1]) if k else new
-        scratch[1, j] = min(max(new, self.lower[j]), self.upper[j])
-        scratch[2, j] = self.diagonal[j] * (scratch[1, j] - old)
+        x[0] = min(max(new, self.lower[j]), self.upper[j])
 
-    def value(self, coef: Array) -> float:
+    def total(self, coef: Array) -> float:
         total = 0.0
         for j in range(coef.size):
             if not self.lower[j] <= coef[j] <= self.upper[j]:

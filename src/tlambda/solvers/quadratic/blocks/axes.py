@@ -11,9 +11,10 @@ import numpy as np
 from scipy import sparse
 
 from tlambda.data.matrix import DenseMatrix, Matrix
+from tlambda.solvers.blockwise.columns import Columns, add_step, hessian_dot
 from tlambda.solvers.blockwise.grouping import Grouping
 from tlambda.solvers.blockwise.vectors import clear
-from tlambda.solvers.quadratic.columns import Columns, correlation, subtract_column
+from tlambda.solvers.quadratic.columns import columns_of
 from tlambda.util.arrays import Array, Indices, reciprocal
 from tlambda.util.jit import vectorized
 
@@ -56,7 +57,7 @@ class Axes:
         """Store the metric and axes of groups of one size, each a row of `members`."""
         norms, size = A.norms[members], members.shape[1]
         own = np.empty((len(members), size, size))
-        _own_products(Columns.of(A), members[:, 0].copy(), np.zeros(2 * A.shape[0]), own)
+        _own_products(columns_of(A)[0], members[:, 0].copy(), np.zeros(2 * A.shape[0]), own)
         is_coupled = np.triu(own, 1).any(axis=(1, 2))
         is_round = ~g.l1[members].any(axis=1) & (np.ptp(g.l2[members], axis=1) == 0)
         is_alike = norms.max(axis=1) < LIKE_SIZES * norms.min(axis=1)
@@ -99,11 +100,11 @@ def _combine(weights: Array, which: Indices, starts: Indices, rows: Array, out: 
 
 
 @vectorized
-def _own_products(A: Columns, firsts: Indices, zeros: Array, out: Array) -> None:
+def _own_products(H: Columns, firsts: Indices, zeros: Array, out: Array) -> None:
     """Put in out[k] the Gram matrix of the columns from firsts[k] on. `zeros` is a work state."""
     for k, first in enumerate(firsts):
         for i in range(out.shape[1]):
-            subtract_column(A, first + i, -1.0, zeros)
+            add_step(H, first + i, 0.5, zeros)
             for j in range(i + 1):
-                out[k, i, j] = out[k, j, i] = correlation(A, first + j, zeros)
-            subtract_column(A, first + i, 1.0, zeros)
+                out[k, i, j] = out[k, j, i] = hessian_dot(H, first + j, zeros)
+            add_step(H, first + i, -0.5, zeros)

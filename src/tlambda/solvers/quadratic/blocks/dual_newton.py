@@ -168,7 +168,7 @@ class Lengths:
         mismatch = whitened.reshape(len(whitened), len(self.images), -1)
         along = (np.tensordot(mismatch, self.images, (1, 0)) * self.mixes).sum(axis=1)
         old, slopes = self.values, self.multiples * gradient - 2 * along
-        self.values = self.steps(old, slopes, self.multiples * self.lams).clip(min=0.0)
+        self.values = self.steps(old, slopes, 0 * old, self.multiples * self.lams).clip(min=0.0)
         moves = np.tensordot((self.values - old)[:, None] * self.mixes, self.images, (2, 1))
         return whitened - moves.mT.reshape(whitened.shape)
 

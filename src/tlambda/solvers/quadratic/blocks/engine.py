@@ -13,15 +13,13 @@ import numpy as np
 from tlambda.data.matrix import DenseMatrix, Matrix, SparseMatrix
 from tlambda.errors import SolverError
 from tlambda.model import Model
-from tlambda.solvers.blockwise import with_entry_margin
 from tlambda.solvers.blockwise.anderson import Anderson
-from tlambda.solvers.blockwise.descent import Sweeps
+from tlambda.solvers.blockwise.descent import RoughDescent, entry_margins
 from tlambda.solvers.blockwise.grouping import Grouping
 from tlambda.solvers.quadratic import sweeps
 from tlambda.solvers.quadratic.blocks.axes import LARGEST_BLOCK, Axes, rotated
 from tlambda.solvers.quadratic.blocks.dual_newton import dual_newton, is_curved
-from tlambda.solvers.quadratic.blocks.kernel import Blocks
-from tlambda.solvers.quadratic.columns import unrolled
+from tlambda.solvers.quadratic.columns import columns_of, unrolled
 from tlambda.solvers.quadratic.descent import CoordinateDescent
 from tlambda.solvers.quadratic.subproblem import DENSE_ENTRIES, Descent
 from tlambda.solvers.quadratic.working_set import BATCH, FEW, WorkingSetEngine
@@ -41,7 +39,8 @@ class BlockSubproblem(CoordinateDescent):
     def __init__(self, model: Model, columns: Indices, axes: Axes) -> None:
         super().__init__(model, columns)
         assert model.structure is not None
-        self.grouping, self._known_axes = Grouping.on(model.structure, columns), axes
+        self.grouping = self.blocks = Grouping.on(model.structure, columns)
+        self._known_axes = axes
 
     @cached_property
     def _metric_and_axes(self) -> tuple[Array, Any]:
@@ -52,12 +51,9 @@ class BlockSubproblem(CoordinateDescent):
             multiples[is_large[g.labels]] = self.lipschitz(self.norms) / 2
         return 2 * multiples * self.norms**2, axes
 
-    @cached_property
-    def blocks(self) -> Blocks:
-        l1, l2, radii, *_, starts = self.grouping
-        return Blocks(
-            starts.astype(np.uint32), l1, l2, radii[starts[:-1]], self._metric_and_axes[0]
-        )
+    @property
+    def metric(self) -> Array:
+        return self._metric_and_axes[0]
 
     @cached_property
     def swept(self) -> tuple[Matrix, Array | None]:
@@ -94,10 +90,8 @@ class BlockSubproblem(CoordinateDescent):
         self, A: SparseMatrix, starts: Array, lams: Array, precision: float
     ) -> Array:
         """The leading solutions that come from sweeping the columns once for all the λ."""
-        (n, m), g, coefs, rows = A.shape, self.grouping, starts.copy(), np.arange(len(starts))
-        entries = np.arange(m), np.zeros(m, int), np.ones(m)
-        of_loss = np.full(n, 2.0), np.sqrt(2 * A.left @ A.left) * A.right
-        step = Sweeps.on_columns(g, A.entries, entries, *of_loss, least=self.norms[:, None] ** 2)
+        (H, n), g, coefs, rows = columns_of(A), self.grouping, starts.copy(), np.arange(len(starts))
+        step = RoughDescent(g, H, n + 1, least=self.norms[:, None] ** 2)
         anderson = Anderson(rows.size, self.norms, g.l1 > 0)
         for _ in range(DESCENTS):
             gradients, rounding = self.gradient(coefs, by_residual=True), self.rounding(coefs)
@@ -105,8 +99,8 @@ class BlockSubproblem(CoordinateDescent):
             is_solved = np.abs(residuals) <= self.tolerance(gradients, precision) + rounding
             if not (rows := np.flatnonzero(~is_solved.all(axis=1))).size:
                 return coefs
-            gradients = with_entry_margin(coefs, gradients, residuals, self.norms, rounding)
-            target = step(coefs[rows], gradients[rows], lams[rows], rows)
+            margins = entry_margins(coefs, gradients, residuals, self.norms, rounding)
+            target = step(coefs[rows], gradients[rows], margins[rows], lams[rows], rows)
             coefs[rows] = anderson(rows, coefs[rows], target)
         return coefs[: rows[0]]
 
