@@ -11,9 +11,10 @@ from reference import error, opaque, regression
 
 import tlambda as tl
 from tlambda.conic.backend import NoAnswerError
-from tlambda.conic.compiler import Compiled, with_exact_powers
+from tlambda.conic.compiler import Compiled
 from tlambda.conic.evaluate import Evaluator
 from tlambda.conic.exact import solve_at
+from tlambda.forms import atoms
 from tlambda.penalties.base import expression_parts
 from tlambda.penalties.reading import read
 from tlambda.penalties.separable import read_separable
@@ -297,7 +298,7 @@ def test_rewrites_keep_the_value(name):
         assert values == pytest.approx([right] * len(values), rel=1e-7)
         if [v.id for v in g.variables()] == [b.id] and right < np.inf:
             b.value = point
-            assert with_exact_powers(g).value == pytest.approx(g.value, rel=1e-14)
+            assert atoms.rewritten(g, atoms.exact_power).value == pytest.approx(g.value, rel=1e-14)
 
 
 @pytest.mark.parametrize("name", RECIPES)

@@ -5,16 +5,17 @@ import numpy as np
 import pytest
 
 from tlambda.conic import cones
-from tlambda.conic.compiler import Compiled, with_exact_powers
+from tlambda.conic.compiler import Compiled
 from tlambda.conic.exact import solve_exactly
+from tlambda.forms.atoms import exact_power
 from tlambda.penalties.domain import domain
 
 
 def check_internals():
     other, b, M = cp.Variable(), cp.Variable(2), cp.Variable((3, 3), symmetric=True)
     root = cp.sqrt(b[0])
-    assert not type(with_exact_powers(root)).__name__.endswith("Approx"), "power's classes"
-    assert not type(with_exact_powers(cp.pnorm(b, 3))).__name__.endswith("Approx"), "pnorm's"
+    assert type(exact_power(root)).__name__ == "Power", "power's classes"
+    assert type(exact_power(cp.pnorm(b, 3))).__name__ == "Pnorm", "pnorm's"
     assert len(domain(root)) == 1, "Atom._domain"
 
     g = other + cp.sum_squares(b - [1, 5]) + cp.exp(b[0]) - root + cp.norm(b) + cp.trace(M) + 7

@@ -9,18 +9,15 @@ from weakref import WeakKeyDictionary
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.atom import Atom
-from cvxpy.atoms.elementwise.power import PowerApprox
-from cvxpy.atoms.pnorm import PnormApprox
-from cvxpy.transforms import indicator
 from scipy import sparse
 
 from tlambda.conic import cones
 from tlambda.conic.program import ConeProgram, Quadratic
 from tlambda.errors import InfeasibleError, InputError
+from tlambda.forms.atoms import exact_power, rewritten
 from tlambda.forms.formulas import Terms
 from tlambda.model import Model
-from tlambda.penalties.domain import domain, takes_any_sign
+from tlambda.penalties.domain import domain
 from tlambda.util.arrays import Array, Indices
 from tlambda.util.threads import exclusive
 
@@ -35,9 +32,9 @@ class Compiled:
     def __init__(self, b: Any, g: Any, constraints: Sequence[Any], reported: int = 0) -> None:
         """`duals` gives the multipliers of the first `reported` constraints."""
         self.reported = reported
-        self._constraints = [with_exact_powers(constraint) for constraint in constraints]
+        g, *self._constraints = (rewritten(each, exact_power) for each in (g, *constraints))
         keep_b = b[0] == b[0]  # even where nothing else mentions it
-        problem = cp.Problem(cp.Minimize(with_exact_powers(g)), [*self._constraints, keep_b])
+        problem = cp.Problem(cp.Minimize(g), [*self._constraints, keep_b])
         try:
             data, self._chain, self._inverse = problem.get_problem_data(
                 cp.SCS, ignore_dpp=True, solver_opts={}
@@ -93,30 +90,6 @@ def compiled(model: Model, has_g: bool = True) -> Compiled:
         constraints = [*terms.side, *terms.auxiliary, *implied]
         known[key] = Compiled(terms.b, terms.g if has_g else 0, constraints, len(terms.side))
     return known[key]
-
-
-def with_exact_powers(node: Any) -> Any:
-    """The same expression or constraint, with one power cone where cvxpy would nest many cones.
-
-    Nested cones have no clear face at 0, which is where the ends of a path lie.
-    """
-    if not isinstance(node, Atom | cp.Constraint | indicator):
-        return node
-    args = [with_exact_powers(arg) for arg in node.args]
-    if type(node) is PowerApprox and node.variables() and node.p.value not in (0, 1, 2):
-        # Its value has the exponent as written, not the fraction that cvxpy would solve with.
-        x, p = args[0], float(node.p.value)
-        if takes_any_sign(node):
-            x = -x if x.is_nonpos() else x
-        elif p % 2 == 0 and not x.is_nonneg():
-            p = np.nextafter(p, np.inf)  # an even exact power would lose the domain x >= 0
-        return cp.power(x, p, approx=False)
-    if type(node) is PnormApprox and node.p != 2:
-        return cp.pnorm(args[0], float(node.p), node.axis, node.keepdims, approx=False)
-    if isinstance(node, indicator):  # whose `copy` fails in cvxpy 1.9
-        return indicator(args, node.err_tol)
-    is_same = all(new is old for new, old in zip(args, node.args, strict=True))
-    return node if is_same else node.copy(args)
 
 
 def _cones(dims: Any, G: Any, h: Array) -> list[tuple[cones.Cone, Indices]]:

@@ -9,13 +9,14 @@ solution too. The upper one gives feasible answers, and the lower one dual point
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.atom import Atom
 
 from tlambda.data.features import Features
+from tlambda.forms.atoms import rewritten, sorted_sum
 from tlambda.model import Model
 from tlambda.penalties.applied import Applied
 from tlambda.penalties.base import expression_parts
@@ -41,32 +42,25 @@ def ordered_as(model: Model, coef: Array, gradient: Array, bound: Side) -> Model
 
     beyond = coef - gradient / matrix.norms.max() ** 2
 
-    def expression(b: Any) -> tuple[Any, list[Any]]:
+    def bounded(b: Any) -> tuple[Any, list[Any]]:
         b.value = beyond
         g, constraints = expression_parts(model.penalty, b)
-        return _bounded(g, bound, constraints), constraints
+        return rewritten(g, partial(_in_order, bound, constraints)), constraints
 
     b = cp.Variable(coef.size, value=beyond)
-    g = expression_parts(model.penalty, b)[0]
-    if _bounded(g, bound, []) is g:
+    if cp.dotsort not in expression_parts(model.penalty, b)[0].atoms():
         return model
-    penalty = Applied(FunctionPenalty(expression, {}, {}), Features(coef.size), recognise=False)
+    penalty = Applied(FunctionPenalty(bounded, {}, {}), Features(coef.size), recognise=False)
     return replace(model, penalty=penalty)
 
 
-def _bounded(node: Any, bound: Side, constraints: list[Any]) -> Any:
-    """The same tree with its sorted sums replaced, whose constraints are appended."""
-    if not isinstance(node, Atom):
-        return node
-    if type(node) is cp.dotsort and node.size == 1:
-        x, weights = cp.vec(node.args[0], order="C"), np.ravel(node.args[1].value)
-        if x.value is not None and x.size > 1 and weights.min() >= 0:
-            z = cp.Variable(x.size)
-            constraints.append(x[np.argsort(-x.value)] <= z)
-            if bound == "lower":
-                z += cp.diff(cp.hstack([0, cp.Variable(x.size - 1, nonneg=True), 0]))
-            constraints.append(cp.diff(z) <= 0)
-            return np.sort(weights)[::-1] @ z[: weights.size]
-    args = [_bounded(arg, bound, constraints) for arg in node.args]
-    is_same = all(new is old for new, old in zip(args, node.args, strict=True))
-    return node if is_same else node.copy(args)
+def _in_order(bound: Side, constraints: list[Any], node: Any) -> Any:
+    """Return this bound on a sorted sum, and append its constraints; None for any other node."""
+    if not (found := sorted_sum(node)) or found[0].value is None or found[0].size == 1:
+        return None
+    (x, weights), z = found, cp.Variable(found[0].size)
+    constraints.append(x[np.argsort(-x.value)] <= z)
+    if bound == "lower":
+        z += cp.diff(cp.hstack([0, cp.Variable(x.size - 1, nonneg=True), 0]))
+    constraints.append(cp.diff(z) <= 0)
+    return weights @ z

@@ -1,6 +1,5 @@
 """The three forms, as they are written on paper."""
 
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from tlambda.data.matrix import Matrix
-from tlambda.errors import InputError, SolverError, users_code
+from tlambda.errors import InputError, users_code
+from tlambda.forms.atoms import rewritten, sorted_without_zeros
 from tlambda.model import Model
 from tlambda.penalties.base import expression_parts, written_encoding
 from tlambda.results.solution import Form
@@ -19,9 +19,6 @@ from tlambda.util.threads import exclusive
 
 MODEL_LIMIT = 25_000_000
 """The most entries of X in a cvxpy model; compiling takes about 250 bytes for each."""
-
-SORTED_LIMIT = 150
-"""The most terms of a `dotsort` on chosen columns; cvxpy's model has their square in rows."""
 
 
 @dataclass(frozen=True)
@@ -53,26 +50,8 @@ class Terms:
         free = cp.Variable(count, value=np.random.default_rng(0).uniform(1, 2, count))
         placed = sparse.eye_array(columns.size, format="csc")[:, columns] @ free
         terms = cls.of(model, free if columns.all() else placed)
-        return cls(terms.b, _shortened(terms.g), terms.auxiliary, list(map(_shortened, terms.side)))
-
-
-def _shortened(node: Any) -> Any:
-    """Return the expression with each dotsort(|v|, w) on only the entries of v that are not 0.
-
-    Its variables have random values, so those entries are 0 always, and get the least weights.
-    """
-    if (
-        type(node) is cp.dotsort
-        and type(sizes := node.args[0]) is cp.abs
-        and sizes.value is not None
-    ):
-        kept, weights = np.flatnonzero(sizes.value), np.sort(node.args[1].value, axis=None)[::-1]
-        if kept.size * np.unique(weights[: kept.size]).size > SORTED_LIMIT**2:
-            raise SolverError(f"a sorted sum of {kept.size} terms is too large for a plain model")
-        if 0 < kept.size < sizes.size and weights.min() >= 0:
-            return cp.dotsort(cp.abs(cp.vec(sizes.args[0], order="C")[kept]), weights[: kept.size])
-    args = list(map(_shortened, node.args))
-    return node if all(map(operator.is_, args, node.args)) else node.copy(args)
+        g, *side = (rewritten(each, sorted_without_zeros) for each in (terms.g, *terms.side))
+        return cls(terms.b, g, terms.auxiliary, side)
 
 
 @dataclass(frozen=True)
