@@ -26,3 +26,15 @@ def test_cvxpy_and_the_native_engine_agree_on_many_distinct_weights():
     right = problem.penalized(problem.lam_max / 5)
     fit = problem.constrained(right.t, "clarabel", polish=False)
     assert error(fit.coef, right.coef) < 1e-5 and fit.lam == pytest.approx(right.lam, rel=1e-5)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_a_side_constraint_that_the_fit_meets_changes_nothing(loss, monkeypatch):
+    """The network's variables are all linked, so a dense factor of them would take minutes."""
+    monkeypatch.setattr("tlambda.conic.normal.NormalEquations", None)
+    X, y = regression(200, 140)
+    y, slope = y if loss == "squared" else y > np.median(y), tl.Slope(np.linspace(2, 1, 140))
+    free = tl.Problem(X, y, slope, loss=loss)
+    right = free.penalized(free.lam_max / 5)
+    held = tl.Problem(X, y, slope, loss=loss, subject_to=lambda b: [b.sum() == right.coef.sum()])
+    assert error(held.penalized(right.lam).coef, right.coef) < 1e-7

@@ -99,6 +99,8 @@ def _starts(
     is_dear = program.is_semidefinite and program.h.size > DEAR
     last = EARLY_PATIENCE if is_dear else PATIENCE
     is_quick = isinstance(program.loss, Quadratic) and program.y.size * program.p <= QUICK
+    # Clarabel's supernodal factor also suits variables that are all linked.
+    is_quick |= program.is_entangled and not isinstance(program.loss, SmoothCost)
     if warm is not None and (lam is not None or warm.lam > 0):
         near = warm if lam is None else warm._replace(lam=lam)
         yield "warm start", near, WARM_PATIENCE if warm.error < np.inf else PATIENCE

@@ -24,7 +24,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 from scipy.sparse.linalg import splu
 
-from tlambda.conic.program import DENSE_SIZE, ConeProgram, Point
+from tlambda.conic.program import DENSE_ROW, DENSE_SIZE, ConeProgram, Point
 from tlambda.errors import SolverError
 from tlambda.util.arrays import EPS, Array, Indices, reciprocal
 from tlambda.util.threads import cached_property
@@ -35,9 +35,6 @@ LEAST_DAMPING = 1e-13
 
 LONG_ROW = 30
 """More than this many rows, each with more than this many entries, call for symmetric pivots."""
-
-DENSE_ROW = 60
-"""A row with more entries than this is kept out of the sparse factor, by `schur`."""
 
 SYMMETRIC_PIVOTS: dict[str, Any] = {
     "permc_spec": "MMD_AT_PLUS_A",
@@ -260,7 +257,8 @@ class KKT:
     def _reduced(self) -> Any:
         """The system reduced to the data's shorter side; None if it is left to LU."""
         program, (n, p) = self.program, self.program.A.shape
-        is_wide = 2 * n < p and (not sparse.issparse(program.A) or n * p <= DENSE_DATA)
+        is_wide = 2 * n < (program.size if program.is_entangled else p)
+        is_wide &= not sparse.issparse(program.A) or n * p <= DENSE_DATA
         with suppress(np.linalg.LinAlgError):
             is_tall = n and not is_wide
             if self._is_large and (is_tall or program.is_semidefinite) and not program.interpolates:

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import spsolve
 
 from tlambda.conic.cones import (
@@ -32,6 +33,9 @@ from tlambda.conic.cones import (
 )
 from tlambda.util.arrays import Array, as_dense
 from tlambda.util.threads import cached_property
+
+DENSE_ROW = 60
+"""A row with more entries than this is kept out of the sparse factor, by `schur`."""
 
 DENSE_SIZE = 160
 """Up to this many equations, dense matrices are the quickest."""
@@ -148,6 +152,18 @@ class ConeProgram:
     @property
     def is_semidefinite(self) -> bool:
         return any(isinstance(cone, Semidefinite) for cone, _ in self.blocks)
+
+    @cached_property
+    def is_entangled(self) -> bool:
+        """Whether far more auxiliary variables than coefficients are all linked by short rows.
+
+        Those of a sorting network are. They cannot be eliminated term by term, as most can.
+        """
+        G, many = self.G[:, self.fitted.stop :], 10 * self.p or np.inf
+        if self.is_small or G.shape[1] <= many:
+            return False
+        short = abs(G[np.diff(G.indptr) <= DENSE_ROW])
+        return bool(np.bincount(connected_components(short.T @ short)[1]).max() > many)
 
     def objective(self, x: Array, lam: float) -> list[tuple[float, Quadratic]]:
         """The terms of loss + λ·g, as quadratics that match them at x, each with its weight."""

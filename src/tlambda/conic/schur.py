@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from tlambda.conic.kkt import DENSE_ROW
 from tlambda.conic.normal import scaled_rows
+from tlambda.conic.program import DENSE_ROW
 from tlambda.conic.sparse_ldl import Compressed, SparseLDL
 from tlambda.util.arrays import Array, Indices, squared_norms
 from tlambda.util.jit import vectorized

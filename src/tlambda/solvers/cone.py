@@ -127,7 +127,8 @@ class ConeSolver(Planned):
     # The ends.
 
     def least_penalty(self) -> Least:
-        alone = Rescaled(self.model, self._g, columns=self.programs.columns)
+        no_data = replace(self._g, A=np.zeros((0, self.programs.p)))
+        alone = Rescaled(self.model, no_data, columns=self.programs.columns)
         try:
             point = self._solve(alone, 1.0)
         except NoAnswerError as error:
