@@ -16,7 +16,7 @@ from tlambda.errors import SolverError
 from tlambda.losses.base import bulk
 from tlambda.model import Model
 from tlambda.results.solution import Solution
-from tlambda.util.arrays import Array, Indices, reciprocal
+from tlambda.util.arrays import Array, Indices, largest, reciprocal
 from tlambda.util.jit import kernel, vectorized
 from tlambda.util.threads import one_pool
 from tlambda.util.tolerances import KKT_TOL, ROUNDING
@@ -89,9 +89,8 @@ class Simplex:
         """The columns outside the basis that are nearest to entering it."""
         excess = np.maximum(np.abs(self.correlations) - 0.8 * costs, 0) * reciprocal(self.norms)
         excess[self.l1 == 0] = np.inf
-        excess[self.columns] = excess[self.norms == 0] = -1.0
-        wanted = np.flatnonzero(excess > 0)
-        return wanted[np.argsort(-excess[wanted])[: max(FEW, self.columns.size)]]
+        excess[self.columns] = excess[self.norms == 0] = 0.0
+        return largest(excess, max(FEW, self.columns.size))
 
     def dense(self, columns: Indices) -> Array:
         """These columns, each as a dense row."""

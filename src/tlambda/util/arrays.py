@@ -110,6 +110,12 @@ def soft_threshold(values: Array, threshold: Array | float) -> Array:
     return values - np.clip(values, -threshold, threshold)
 
 
+def largest(scores: Array, count: int) -> Indices:
+    """The positions of at most this many of the scores that are not 0, the largest first."""
+    positions = np.flatnonzero(scores)
+    return positions[np.argsort(-scores[positions])[:count]]
+
+
 def reciprocal(weights: Any) -> Array:
     """1/w, and 0 where w is 0: a dual norm ignores what is not penalized."""
     inverse: Array = np.divide(1.0, weights, out=np.zeros(np.shape(weights)), where=weights > 0)

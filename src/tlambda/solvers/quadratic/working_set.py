@@ -18,7 +18,7 @@ from tlambda.model import Model
 from tlambda.results.solution import Solution
 from tlambda.solvers.base import Engine
 from tlambda.solvers.quadratic.subproblem import Convergence, Subproblem
-from tlambda.util.arrays import Array, Indices
+from tlambda.util.arrays import Array, Indices, largest
 from tlambda.util.threads import cached_property, one_pool
 
 FEW = 100
@@ -239,10 +239,9 @@ class WorkingSetEngine(Engine, Generic[Part]):
     def _grown(self, held: Indices, violations: Array, more: int) -> Part:
         """The problem on `held` and at least `more` of the worst violators."""
         violations[held] = 0.0
-        wanted, taken = np.flatnonzero(violations), np.zeros(self.design.p, dtype=bool)
+        taken = np.zeros(self.design.p, dtype=bool)
         count = max(FEW, more) + (self.points > 1) * self.design.p // 50
-        entering = wanted[np.argsort(-violations[wanted])[:count]]
-        taken[held] = taken[entering] = True
+        taken[held] = taken[largest(violations, count)] = True
         is_small = 0 < taken.sum() <= (0.5 if self.points > 1 else 0.9) * taken.size
         return self.restrict(np.flatnonzero(taken) if is_small else np.arange(taken.size))
 

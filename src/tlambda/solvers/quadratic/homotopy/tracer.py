@@ -16,7 +16,7 @@ from tlambda.solvers.quadratic.homotopy.restricted import (
     IllConditionedError,
     Restricted,
 )
-from tlambda.util.arrays import Array, Indices, reciprocal, squared_norms
+from tlambda.util.arrays import Array, Indices, largest, reciprocal, squared_norms
 from tlambda.util.threads import cached_property, one_pool
 from tlambda.util.tolerances import ROUNDING, residual_rounding
 
@@ -323,9 +323,8 @@ class Tracer:
 
         A second retry also keeps all its columns, so that the retries end.
         """
-        violators = np.flatnonzero(excess > 0)
-        worst = np.argsort(-excess[violators] / self.norms[violators])[: columns.size]
-        self._missed = np.union1d(columns if self._missed.size else violators[:0], violators[worst])
+        worst = largest(excess.clip(min=0.0) * reciprocal(self.norms), columns.size)
+        self._missed = np.union1d(columns if self._missed.size else worst[:0], worst)
 
 
 def feasible_size(correlations: Array, cone: Array) -> Array:
