@@ -37,6 +37,9 @@ from tlambda.util.threads import cached_property
 DENSE_ROW = 60
 """A row with more entries than this is kept out of the sparse factor, by `schur`."""
 
+DEPTH = 16
+"""Sizes are inferred through this many constraints in a row. Each costs a pass over all of G."""
+
 DENSE_SIZE = 160
 """Up to this many equations, dense matrices are the quickest."""
 
@@ -354,7 +357,9 @@ def _inferred_sizes(program: ConeProgram, G: Any, h: Array, leading: Array) -> A
     """Each auxiliary variable is as large as whatever its constraints compare it with."""
     sizes, entries = np.pad(leading, (0, program.size - leading.size)), abs(G).tocoo()
     entries.eliminate_zeros()
-    while (unknown := sizes[entries.col] == 0).any():
+    for _ in range(DEPTH):
+        if not (unknown := sizes[entries.col] == 0).any():
+            break
         is_known = np.bincount(entries.row[unknown], minlength=h.size) == 0
         rows = entries @ sizes + is_known * np.abs(h)  # a loose bound says nothing of a size
         for cone, at in program.blocks:

@@ -10,6 +10,7 @@ from tlambda.conic import backend
 from tlambda.conic.evaluate import Evaluator
 from tlambda.duality.ends import Ends
 from tlambda.duality.solve import judged, solve_at
+from tlambda.duality.solver import Request
 from tlambda.errors import SolverError
 from tlambda.forms.formulas import Terms, plain_model
 from tlambda.losses import Loss
@@ -24,14 +25,19 @@ from tlambda.util.threads import exclusive
 from tlambda.util.tolerances import RIGOROUS_TOL, SOLVER_NOISE
 
 
-def plain_run(problem: Problem, form: Form, levels: Any, solver: str) -> Run:
-    """Solve a form's plain model, certify the answer, and compare its objective with ours."""
+def plain_run(
+    problem: Problem, form: Form, levels: Any, solver: str, near: Solution | None = None
+) -> Run:
+    """Solve a form's plain model, certify the answer, and compare its objective with ours.
+
+    Ours is solved from `near`, if an exact answer near these levels is known.
+    """
     written, solver = as_written(problem), "clarabel" if solver == "cvxpy" else solver
     notes: dict[str, Any] = {"is_plain": True}
 
     def certified() -> Certified:
         ends, level = _posed(problem, form, levels)
-        ours = solve_at(ends, form, level)
+        ours = solve_at(ends, form, level, Request(near=near))
         ends = _posed(written, form, levels)[0]
         model = ends.model.reduced if problem.loss.is_quadratic else ends.model
         if not (columns := needed_columns(ours.solution)).all():

@@ -1,13 +1,15 @@
 """Are the constrained form at t and the penalized form at λ the same fit?"""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from tlambda.duality.certify import misreading
 from tlambda.duality.levels import checked_level
+from tlambda.duality.solver import Request
 from tlambda.errors import InputError, SolverError, require_instance
 from tlambda.penalties.base import encoding_names
 from tlambda.problem import Problem
@@ -18,7 +20,7 @@ from tlambda.studies.runs import Run, Runner, lam_error, loss_scale, run
 from tlambda.studies.verification import Finding, Verification, verification
 from tlambda.studies.verify_several import verify_several
 from tlambda.util.arrays import as_number
-from tlambda.util.tolerances import ROUNDING, SOLVER_NOISE
+from tlambda.util.tolerances import RIGOROUS_TOL, ROUNDING, SOLVER_NOISE
 
 SIGN_ROWS_LIMIT = 12
 """Past this many features the lasso's sign encodings are too slow to run routinely."""
@@ -65,18 +67,19 @@ def verify(
         interval = problem.multipliers(t)
     budgets = list(_budget_runs(runner, t))
     first = next((r.fit for r in budgets if r.passed), None)
-    rooted = runner.run("constrained", t, by_root=True)
-    root = rooted.fit.lam if rooted.fit and rooted.passed else None
 
-    used, mismatch = root if lam is None else lam, None
+    used, mismatch = lam, None
     if lam is not None and interval and is_claim:
         mismatch = _mismatch(problem, t, lam, interval, rtol)
         used = lam if mismatch else float(np.clip(lam, *interval))  # λ before it was rounded
-    witnesses = [*budgets, *([] if used is None else [runner.run("penalized", used)])]
+    penalized = cache(partial(runner.run, "penalized"))
+    root = _root(runner, penalized, t, used, interval)
+    used = root if used is None else used
+    witnesses = [*budgets, *([] if used is None else [penalized(used)])]
     witnesses += [run(problem, "constrained", t, "native", tol=None)]
-    witnesses += [plain_run(problem, "constrained", t, solver)]
+    witnesses += [plain_run(problem, "constrained", t, solver, runner.near)]
     if (plain_lam := (interval and interval[0]) if used is None else used) is not None:
-        witnesses += [plain_run(problem, "penalized", plain_lam, solver)]
+        witnesses += [plain_run(problem, "penalized", plain_lam, solver, runner.near)]
 
     lead = first or next((w.fit for w in witnesses if w.fit), None)
     secants = _secants(runner, first, interval) if first and interval else None
@@ -112,6 +115,25 @@ def _budget_runs(runner: Runner, t: float) -> Iterator[Run]:
             yield result
         elif i == 0:
             raise InputError(result.failure)
+
+
+def _root(
+    runner: Runner,
+    penalized: Callable[[float], Run],
+    t: float,
+    lam: float | None,
+    interval: tuple[float, float] | None,
+) -> float | None:
+    """Return the λ at which the solver's penalized answer has g = t; None if none is certified.
+
+    The first try is the λ of the penalized witness, so that one solve usually serves for both.
+    """
+    if interval and 0 < interval[0] == interval[1] < np.inf:
+        guess = penalized(interval[0] if lam is None else lam)
+        if guess.fit and guess.passed and abs(guess.fit.t - t) <= RIGOROUS_TOL * abs(t):
+            return float(guess.fit.lam)
+    rooted = runner.run("constrained", t, by_root=True)
+    return rooted.fit.lam if rooted.fit and rooted.passed else None
 
 
 def _misread(problem: Problem, fit: Fit | None) -> Finding | None:
@@ -164,7 +186,8 @@ def _secants(
 ) -> tuple[float, float, float] | None:
     """Return −ΔL/Δt to the right and to the left of a fit, and their error.
 
-    The least loss is convex in t, so the two enclose every multiplier of the budget.
+    The least loss is convex in t, so the two enclose every multiplier of the budget. The fits on
+    either side are the library's own, since a difference needs every digit.
     """
     problem, at_t_min = runner.problem, interval[1] == np.inf
     if fit.lam in (0, np.inf):
@@ -177,8 +200,11 @@ def _secants(
         return 0.0, np.inf, 0.0
     slopes = [np.inf, np.inf]
     for side, t in enumerate([fit.t + step] if at_t_min else [fit.t + step, fit.t - step]):
-        other = runner.run("constrained", t).fit
-        if other is None or other.t == fit.t:
+        try:
+            other = problem._fit("constrained", t, Request(near=runner.near, needs_lam=False))
+        except SolverError:
+            return None
+        if other.t == fit.t:
             return None
         slopes[side] = (fit.loss - other.loss) / (other.t - fit.t)
     error = (SOLVER_NOISE * loss_scale(problem, fit.scaled_coef) + ROUNDING * abs(fit.loss)) / step
