@@ -357,6 +357,12 @@ def encoding_names(penalty: Penalty) -> list[str]:
     return list(dict.fromkeys([direct_encoding(penalty), *valid_encodings(penalty)]))
 
 
+def as_written(penalty: Penalty, b: Any, t: float) -> tuple[Any, ...]:
+    """The encoding g(b) <= t, whose dual is λ."""
+    g, zeros = expression_parts(penalty, b)
+    return [g <= t, *zeros], lambda duals: duals[0]
+
+
 def written_encoding(penalty: Penalty, name: str | None) -> str | None:
     """The key in `penalty.encodings` that a user asked for; None for the plain g(b) <= t."""
     if name is None:
@@ -364,7 +370,8 @@ def written_encoding(penalty: Penalty, name: str | None) -> str | None:
     if name not in encoding_names(penalty):
         known = ", ".join(encoding_names(penalty))
         raise InputError(f"encoding={name!r} is unknown for {penalty}; use one of: {known}")
-    return name if name in valid_encodings(penalty) else None
+    encoding = valid_encodings(penalty).get(name)
+    return None if encoding is None or getattr(encoding, "func", None) is as_written else name
 
 
 @cache

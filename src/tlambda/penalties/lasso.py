@@ -12,9 +12,9 @@ from tlambda.penalties.arguments import (
     finite,
     held_at_zero,
 )
-from tlambda.penalties.base import Encoding
+from tlambda.penalties.base import Encoding, as_written
 from tlambda.penalties.terms import Absolute
-from tlambda.penalties.weighted import Weighted, as_written
+from tlambda.penalties.weighted import Weighted
 from tlambda.util.arrays import Array
 
 SIGNS_LIMIT = 18

@@ -7,9 +7,9 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from tlambda.penalties.base import Catalogued, Encoding, expression_parts
+from tlambda.penalties.base import Catalogued, Encoding, as_written, expression_parts
 from tlambda.penalties.terms import Squares
-from tlambda.penalties.weighted import Weighted, as_written
+from tlambda.penalties.weighted import Weighted
 
 
 class Ridge(Weighted):

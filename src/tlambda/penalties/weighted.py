@@ -14,7 +14,7 @@ from tlambda.penalties.arguments import (
     optional_weights,
     require_length,
 )
-from tlambda.penalties.base import Catalogued, changed, expression_parts, joined
+from tlambda.penalties.base import Catalogued, changed, joined
 from tlambda.penalties.structure import Structure
 from tlambda.penalties.terms import Power
 
@@ -50,9 +50,3 @@ class Weighted(Catalogued):
     def _structure(self, p: int) -> Structure:
         weights = np.ones(p) if self.weights is None else self.weights
         return excluding(self._term(finite(weights)), weights)
-
-
-def as_written(penalty: Catalogued, b: Any, t: float) -> tuple[Any, ...]:
-    """The encoding g(b) <= t, whose dual is λ."""
-    g, zeros = expression_parts(penalty, b)
-    return [g <= t, *zeros], lambda duals: duals[0]
