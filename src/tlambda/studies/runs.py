@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tlambda.duality.several import Several
-from tlambda.duality.solve import solve_at
+from tlambda.duality.solve import multipliers, solve_at
 from tlambda.duality.solver import Request, Solver
 from tlambda.errors import InputError, SolverError, TlambdaError, UsersCodeError
 from tlambda.penalties.base import Penalty
@@ -118,9 +118,10 @@ class Runner:
         self.problem, self.written, self.solver = problem, as_written(problem), solver
         self.near: Solution | None = None
 
-    def aim_at(self, t: float) -> None:
-        """Let the exact answer at this budget guide the runs."""
-        self.near = self.with_dual_point(self.exact("constrained", t))
+    def aim_at(self, t: float) -> tuple[float, float]:
+        """Let the exact answer at this budget guide the runs, and return its interval of λ."""
+        self.near = self.with_dual_point(exact := self.exact("constrained", t))
+        return multipliers(self.problem._ends, t, exact)
 
     def exact(self, form: Form, level: float) -> Solution:
         """Return the library's own solution at a level."""

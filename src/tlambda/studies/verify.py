@@ -63,8 +63,7 @@ def verify(
 
     interval = None
     with suppress(SolverError):
-        runner.aim_at(t)
-        interval = problem.multipliers(t)
+        interval = runner.aim_at(t)
     budgets = list(_budget_runs(runner, t))
     first = next((r.fit for r in budgets if r.passed), None)
 
