@@ -23,3 +23,7 @@ class SquareRoot(Loss):
     def total(self, eta: Any, y: Array, weights: Array) -> Any:
         roots = np.broadcast_to(np.sqrt(weights), y.T.shape).T
         return cp.norm2(cp.vec(cp.multiply(roots, y - eta), "C"))
+
+    def value(self, eta: Array, y: Array, weights: Any = None) -> float:
+        squares = (y - eta) ** 2
+        return float(np.sum(squares if weights is None else weights @ squares) ** 0.5)

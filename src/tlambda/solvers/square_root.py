@@ -21,7 +21,7 @@ from tlambda.errors import InputError, SolverError
 from tlambda.results.face import Face
 from tlambda.results.solution import Certified, DualPoint, Form, Solution
 from tlambda.solvers.base import Planned
-from tlambda.util.arrays import Array
+from tlambda.util.arrays import Array, Indices, Mask
 from tlambda.util.threads import cached_property
 
 INTERPOLATES = 1e-6
@@ -116,23 +116,21 @@ class RootOfSquares(Planned):
         """
         wanted, found = np.array(lams) ** -2.0, dict[int, Certified]()
         points, mus = list[Certified](), 2 * np.array(lams) * self.model.sample.size
+        pending = np.arange(len(lams))
         for _ in range(MAX_ROUNDS if lams else 0):
             points += self._solved("penalized", np.unique(mus))
             points.sort(key=lambda point: -point.solution.lam)
             tried = np.array([point.solution.lam for point in points]) ** -2.0
-            reached, guesses = 4 * np.array([point.loss for point in points]) * tried, []
-            for i in set(range(len(lams))) - set(found):
-                misses = reached / wanted[i] - 1
-                low, high = tried[misses < 0].max(initial=0), tried[misses >= 0].min(initial=np.inf)
-                if np.abs(misses).min() <= ACCURACY or high <= low * (1 + ACCURACY):
-                    found[i] = points[np.abs(misses).argmin()]
-                elif high == np.inf and self._interpolates(points[-1]):
-                    found[i] = next(filter(self._interpolates, points))
-                else:
-                    guesses.append(_secant(tried, misses, low, high))
-            if not guesses:
+            reached = 4 * np.array([point.loss for point in points]) * tried
+            nearest, is_met, guesses = _secants(tried, reached, wanted[pending])
+            found |= {i: points[j] for i, j in zip(pending[is_met], nearest[is_met], strict=True)}
+            if self._interpolates(points[-1]):
+                is_past = ~is_met & (wanted[pending] > reached.max())
+                found |= dict.fromkeys(pending[is_past], next(filter(self._interpolates, points)))
+                is_met |= is_past
+            if is_met.all():
                 break
-            mus = np.array(guesses) ** -0.5
+            pending, mus = pending[~is_met], guesses[~is_met] ** -0.5
         return [found[i] for i in takewhile(found.__contains__, range(len(lams)))]
 
     def _interpolating(self, near: Certified, lams: Sequence[float]) -> Iterator[Solution]:
@@ -183,12 +181,22 @@ class _RootFace(Face):
         return float(df + extra)
 
 
-def _secant(tried: Array, misses: Array, low: float, high: float) -> float:
-    """A root through the two least misses, if that is inside the bracket and not far beyond."""
-    near, other = np.argsort(np.abs(misses := np.append(misses, -1.0)))[:2]
-    a, b = np.append(tried, 0.0)[[near, other]]  # at μ = inf the miss is −1
-    limits = low or high / 100, min(high, 100 * low or np.inf)
-    guess = a - misses[near] * (b - a) / (misses[other] - misses[near] or np.nan)
-    if limits[0] < guess < limits[1]:
-        return float(guess)
-    return limits[1] if high == np.inf else float(np.sqrt(limits[0] * limits[1]))
+@np.errstate(all="ignore")  # a secant that is flat gives no guess inside its bracket
+def _secants(tried: Array, reached: Array, wanted: Array) -> tuple[Indices, Mask, Array]:
+    """For each wanted value: the nearest try, whether that is its root, and the next guess.
+
+    `reached` rises with `tried`, from 0 at 0, up to rounding. The guess is the secant through the
+    two nearest tries, if that is inside the bracket and not far beyond the tries.
+    """
+    # Two entries at each end, so that every bracket has a neighbour on either side.
+    x, y = np.r_[0, 0, tried, np.inf, np.inf], np.r_[-np.inf, 0, reached, np.inf, np.inf]
+    above = np.searchsorted(np.maximum.accumulate(y), wanted)
+    below = np.searchsorted(np.minimum.accumulate(y[::-1])[::-1], wanted) - 1
+    low, high, around = x[below], x[above], above[:, None] + np.arange(-2, 2)
+    order = np.argsort(np.abs(y[around] - wanted[:, None]))
+    near, other = np.take_along_axis(around, order[:, :2], 1).T
+    is_met = (np.abs(y[near] / wanted - 1) <= ACCURACY) | (high <= low * (1 + ACCURACY))
+    guess = x[near] + (wanted - y[near]) * (x[other] - x[near]) / (y[other] - y[near])
+    least, most = np.where(low, low, high / 100), np.where(low, np.minimum(high, 100 * low), high)
+    otherwise = np.where(high == np.inf, most, np.sqrt(least * most))
+    return near - 2, is_met, np.where((least < guess) & (guess < most), guess, otherwise)
