@@ -16,8 +16,11 @@ from tlambda.util.arrays import Array, Indices
 from tlambda.util.jit import vectorized
 from tlambda.util.lanes import in_lanes, lane_zeros, to_lanes
 
-ACCURACY, SWEEPS, COLUMN_SWEEPS = 0.01, 200, 20
+ACCURACY, SWEEPS = 0.01, 20
 """It stops when a sweep adds this share to the step, or after so many sweeps."""
+
+GRAM_ACCURACY, GRAM_SWEEPS = 0.08, 200
+"""The same for a Schur complement. Finer steps there save few of Newton's."""
 
 FULL_SWEEPS = 6
 """Groups at rest are visited in only one of this many sweeps."""
@@ -32,7 +35,7 @@ class RoughDescent:
     ) -> None:
         """H has a state of this `size`, and its metric is at least `least`.
 
-        `effort` multiplies the accuracy, and the sweeps over columns.
+        On columns, `effort` multiplies the accuracy and the sweeps.
         """
         self.g, self.H, self.has_lanes = g, H, H.rows is not None
         zeros: Any = lane_zeros if self.has_lanes else np.zeros
@@ -40,7 +43,8 @@ class RoughDescent:
         add_gershgorin_bounds(metric, g.starts, H, self.state, H.shares is not None)
         self.metric = np.maximum(metric, least + 1e-300)
         self.room = np.zeros_like(metric), np.zeros((3, *metric.shape))
-        self.limits = ACCURACY / effort, SWEEPS if H.is_gram else COLUMN_SWEEPS * effort
+        on_columns = ACCURACY / effort, SWEEPS * effort
+        self.limits = (GRAM_ACCURACY, GRAM_SWEEPS) if H.is_gram else on_columns
 
     def __call__(
         self, theta: Array, gradient: Array, margins: Array, lams: Array, lanes: Any = None
