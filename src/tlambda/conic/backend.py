@@ -116,24 +116,25 @@ def _takes(problem: Any, solver: str) -> bool:
     return True
 
 
-def _compile(problem: Any, solver: str) -> Any:
-    # Keeping parameters symbolic saves recompiling, but long ones exhaust memory.
+def _compile(problem: Any, solver: str, is_once: bool = False) -> Any:
+    # Symbolic parameters save recompiling, but double a first compile; long ones exhaust memory.
     length = sum(parameter.size for parameter in problem.parameters())
-    as_constants = length > 0 and (length > 2000 or not problem.is_dcp(dpp=True))
+    as_constants = length > 0 and (is_once or length > 2000 or not problem.is_dcp(dpp=True))
     return problem.get_problem_data(solver.upper(), ignore_dpp=as_constants, solver_opts={})
 
 
-def solve(problem: Any, solver: str, eps: float = TIGHTEST) -> SolverStats:
+def solve(problem: Any, solver: str, eps: float = TIGHTEST, is_once: bool = False) -> SolverStats:
     """Fill the problem's variables and duals, or raise `NoAnswerError`.
 
     The steps of `Problem.solve` are taken one by one: it would warn about inaccurate answers,
     which certificates judge better, and would keep stale values after a failure. The solver
-    starts cold, so that no option or iterate survives from an earlier solve.
+    starts cold, so that no option or iterate survives from an earlier solve. `is_once` says that
+    the problem will not be solved again at other values of its parameters.
     """
     options = _OPTIONS[solver](eps) if solver in _OPTIONS else {}
     started = perf_counter()
     try:
-        data, chain, inverse = _compile(problem, solver)
+        data, chain, inverse = _compile(problem, solver, is_once)
     except cp.SolverError as error:
         raise _unsupported(problem, solver, "this form with this penalty") from error
     except ValueError as error:

@@ -103,7 +103,9 @@ def _starts(
     is_quick |= program.is_entangled and not isinstance(program.loss, SmoothCost)
     if warm is not None and (lam is not None or warm.lam > 0):
         near = warm if lam is None else warm._replace(lam=lam)
-        yield "warm start", near, WARM_PATIENCE if warm.error < np.inf else PATIENCE
+        # Newton's method finds another vertex of a linear program at once, or seldom at all.
+        patience = EARLY_PATIENCE if is_quick and program.is_linear else WARM_PATIENCE
+        yield "warm start", near, patience if warm.error < np.inf else PATIENCE
         if warm.error <= KKT_TOL and not is_quick:
             for point, is_last in interior_points(program, near, t, WARM_DEPTH):
                 yield "warm interior point", point, last if is_last else EARLY_PATIENCE
@@ -131,7 +133,7 @@ def _starts(
 
 
 def _by_clarabel(program: ConeProgram, centre: Array, lam: float, t: float | None) -> Point:
-    posed = Posed(program, centre, float(np.linalg.norm(program.norms)) or 1.0)
+    posed = Posed(program, centre, float(np.linalg.norm(program.norms)) or 1.0, is_once=True)
     if program.bound is not None:
         return posed.solve("residual", program.bound)[0]
     if t is None:

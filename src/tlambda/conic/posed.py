@@ -32,8 +32,13 @@ class Posed:
         fit_length: float,
         solver: str = "clarabel",
         whiten: bool = False,
+        is_once: bool = False,
     ) -> None:
-        """The answer is expected near `centre`, with a fit about `fit_length` away from its."""
+        """The answer is expected near `centre`, with a fit about `fit_length` away from its.
+
+        `is_once` says that only one level will be solved, which compiles faster.
+        """
+        self._is_once = is_once
         self.program, self.solver, self._fit_length = program, solver, fit_length
         self._u = step = cp.Variable(centre.size)
         self._A = program.A
@@ -89,7 +94,7 @@ class Posed:
             self._level.value = (level - program.loss.constant) / self._loss_size
         else:
             self._level.value = level**-0.5
-        stats = backend.solve(problem, self.solver, eps)
+        stats = backend.solve(problem, self.solver, eps, self._is_once)
 
         lam = level if form == "penalized" else self._multiplier(form, level)
         minimizes_g = form == "residual" or not (program.has_squares or program.loss)

@@ -23,6 +23,7 @@ from scipy.sparse.linalg import spsolve
 
 from tlambda.conic.cones import (
     Cone,
+    Nonnegative,
     Rows,
     Semidefinite,
     Zero,
@@ -151,6 +152,16 @@ class ConeProgram:
     @property
     def has_squares(self) -> bool:
         return self.y.size > self.links.size and not self.interpolates
+
+    @property
+    def is_polyhedral(self) -> bool:
+        return all(isinstance(cone, Zero | Nonnegative) for cone, _ in self.blocks)
+
+    @property
+    def is_linear(self) -> bool:
+        loss = self.loss
+        is_flat = isinstance(loss, Quadratic) and not (loss.P.nnz or self.g.P.nnz)
+        return is_flat and self.is_polyhedral
 
     @property
     def is_semidefinite(self) -> bool:

@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from tlambda.conic.compiler import compiled
-from tlambda.conic.cones import Nonnegative, Zero
 from tlambda.conic.programs import compiled_loss
 from tlambda.duality.certify import Certifier, misreading
 from tlambda.duality.datafit import datafit
@@ -54,8 +53,7 @@ class _Search:
         self._highest, self._slopes = dict[float, float](), dict[float, Any]()
         g = compiled(self.model).program
         loss = None if self.model.loss.is_quadratic else compiled_loss(self.model)
-        cones = g.blocks + (loss.blocks if loss else [])
-        if g.g.P.nnz or not all(isinstance(cone, Zero | Nonnegative) for cone, _ in cones):
+        if g.g.P.nnz or not g.is_polyhedral or (loss and not loss.is_polyhedral):
             raise InputError(
                 f"the path of {self.model.penalty} under loss {self.model.loss} is curved: knots() "
                 "needs a piecewise linear penalty, linear side constraints, and a piecewise linear "

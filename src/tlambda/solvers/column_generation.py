@@ -33,7 +33,7 @@ FIRST = 60
 DENSE = 1000
 """Tall data with up to this many columns is solved whole, by its normal equations."""
 
-NEAR = 0.85
+NEAR = 0.8
 """A column that would enter at this share of λ is worth having."""
 
 FEW = 0.05
@@ -95,7 +95,7 @@ class ColumnGeneration(ConeSolver):
 
         def roughly() -> Solution:
             main = self._main
-            posed = Posed(main.program, main.centre, main.scaling.fit_length)
+            posed = Posed(main.program, main.centre, main.scaling.fit_length, is_once=True)
             constant = self.model.design.offset * (form == "residual" and main.natural.has_squares)
             return self.programs.solution(main, posed.solve(form, level - constant, ROUGH)[0])
 
