@@ -83,7 +83,31 @@ def add_step(H: Columns, e: int, step: Any, state: Array) -> None:
         state[H.spans[e, 3] + r] += in_lanes(H.means)[np.uintp(e) * H.width + r] * factor
 
 
+@inlined
+def add_and_dot(H: Columns, last: int, step: Any, e: int, state: Array) -> Any:
+    """Add `step` to entry `last` of d, and return entry e of H·d.
+
+    On plain dense columns one loop does both, so that the stores hide the wait for column e.
+    """
+    is_plain = _is_plain(H.rows, H.curvature) and not (H.is_gram or H.width)
+    if not (is_plain and step and H.spans[last, 2] == H.spans[e, 2]):
+        if step:
+            add_step(H, last, step, state)
+        return hessian_dot(H, e, state)
+    start, first, other = H.spans[e, 0], H.spans[e, 2], H.spans[last, 0]
+    total, factor = as_entry(state, 0.0), as_entry(state, step * H.units[last])
+    for i in range(H.spans[e, 1] - start):
+        state[first + i] = change = state[first + i] + factor * H.values[other + i]
+        total += H.values[start + i] * change
+    return H.gain * H.units[e] * total
+
+
 # These take the optional arrays as arguments, since Numba then drops the branches on None.
+
+
+@inlined
+def _is_plain(rows: Any, curvature: Any) -> bool:
+    return rows is None and curvature is None
 
 
 @inlined

@@ -19,7 +19,7 @@ from tlambda.util.lanes import in_lanes, lane_zeros, to_lanes
 ACCURACY, SWEEPS = 0.01, 20
 """It stops when a sweep adds this share to the step, or after so many sweeps."""
 
-GRAM_ACCURACY, GRAM_SWEEPS = 0.08, 200
+GRAM_ACCURACY, GRAM_SWEEPS = 0.15, 200
 """The same for a Schur complement. Finer steps there save few of Newton's."""
 
 FULL_SWEEPS = 6

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tlambda.solvers.blockwise.columns import Columns, add_step, hessian_dot
+from tlambda.solvers.blockwise.columns import Columns, add_and_dot, add_step
 from tlambda.solvers.blockwise.vectors import soft
 from tlambda.util.arrays import Array
 from tlambda.util.jit import dispatched, inlined, kernel
@@ -60,14 +60,19 @@ def sweep(
     Unless `is_full`, it skips the blocks that did not move at their last visit, as at a kink.
     Blocks that are not 0 are over-relaxed, by taking the share `relief` off their metric.
     """
-    squares = 0 * lam
+    progress = 0 * lam, np.uintp(0), 0 * lam
     for k in range(g.starts.size - 1):
         start, stop = np.uintp(g.starts[k]), np.uintp(g.starts[k + 1])
         following = start + np.uintp(1)
         if stop == following:  # the compiler then drops the loops over the block
-            squares += _visit(q, g, range(start, following), lam, theta, state, is_full, relief)
+            entry = range(start, following)
+            progress = _visit(q, g, entry, lam, theta, state, is_full, relief, progress)
         else:
-            squares += _visit(q, g, range(start, stop), lam, theta, state, is_full, relief)
+            block = range(start, stop)
+            progress = _visit(q, g, block, lam, theta, state, is_full, relief, progress)
+    squares, last, owed = progress
+    if owed:
+        add_step(q.hessian, last, owed, state)
     return squares
 
 
@@ -81,17 +86,23 @@ def _visit(
     state: Array,
     is_due: bool,
     relief: float,
+    progress: Any,
 ) -> Any:
-    """Step in one block, if it `is_due` or has moved, and return the step's square."""
+    """Step in one block, if it `is_due` or has moved, and return the new `progress`.
+
+    That is the sum of the steps' squares, and the last entry to move with its step, which the
+    state is still owed.
+    """
     gradient, margins, metric = in_lanes(q.gradient), in_lanes(q.margins), in_lanes(q.metric)
     slopes, x, a = in_lanes(q.block[0]), in_lanes(q.block[1]), in_lanes(q.block[2])
-    before, first, squares = in_lanes(q.before), block.start, 0 * lam
+    before, first, (squares, last, owed) = in_lanes(q.before), block.start, progress
     for e in block:
         is_due |= bool(theta[e] != before[e])
     if not is_due:
-        return squares
+        return progress
     for e in block:
-        slopes[e - first], x[e - first] = gradient[e] + hessian_dot(q.hessian, e, state), theta[e]
+        slopes[e - first] = gradient[e] + add_and_dot(q.hessian, last, owed, e, state)
+        x[e - first], owed = theta[e], 0 * lam
     # An entry that passes its margin takes the full step, or it would leave its copy a violation.
     for _ in range(2):
         for e in block:
@@ -108,5 +119,7 @@ def _visit(
         step = theta[e] - before[e]
         if step:
             squares += metric[e] * step * step
-            add_step(q.hessian, e, step, state)
-    return squares
+            if e > first and owed:
+                add_step(q.hessian, last, owed, state)
+            last, owed = e, step
+    return squares, last, owed
