@@ -60,7 +60,7 @@ def sweep(
     Unless `is_full`, it skips the blocks that did not move at their last visit, as at a kink.
     Blocks that are not 0 are over-relaxed, by taking the share `relief` off their metric.
     """
-    progress = 0 * lam, np.uintp(0), 0 * lam
+    progress: Any = 0 * lam, np.uintp(0), 0 * lam
     for k in range(g.starts.size - 1):
         start, stop = np.uintp(g.starts[k]), np.uintp(g.starts[k + 1])
         following = start + np.uintp(1)
